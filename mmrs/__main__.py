@@ -1,0 +1,5 @@
+import sys
+
+from mmrs.cli import main
+
+sys.exit(main())

@@ -1,0 +1,35 @@
+"""The `mmrs` command. Its modules parse and print, and import the heavy libraries only to run."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from mmrs import __version__
+from mmrs.errors import UserError
+
+COMMANDS: tuple[str, ...] = (
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mmrs", description="Lightweight object detection in satellite and aerial images."
+    )
+    parser.add_argument("--version", action="version", version=f"mmrs {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        import_module(f"mmrs.cli.{command}").add_parser(subparsers)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except (UserError, OSError) as error:
+        print(f"mmrs: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interruption:
+        print(f"mmrs: {str(interruption) or 'interrupted'}", file=sys.stderr)
+        return 130

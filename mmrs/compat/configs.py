@@ -1,0 +1,31 @@
+"""`_base_ = 'package::path'` for mmrs too, and without the `pkg_resources` that setuptools dropped."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mmrs.paths import CONFIG_ROOT
+
+
+def _is_installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+def _installed_path(package: str) -> str:
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"{package} is not installed")
+    return str(Path(spec.origin).parent)
+
+
+def patch_config(module: Any) -> None:
+    module.is_installed = _is_installed
+    module.get_installed_path = _installed_path
+    upstream_path = module.Config._get_cfg_path
+
+    def _get_cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
+        if cfg_path.startswith("mmrs::"):
+            return str(CONFIG_ROOT / cfg_path.removeprefix("mmrs::")), None
+        return upstream_path(cfg_path, filename)
+
+    module.Config._get_cfg_path = staticmethod(_get_cfg_path)

@@ -1,0 +1,49 @@
+"""Opening checkpoints, OpenMMLab's included, without running code from them."""
+
+from pathlib import Path
+from typing import Any
+
+
+class Inert:
+    """Takes the place of a pickled class or function: it accepts anything and does nothing."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+# What mmengine pickles beside the weights: its log history, and NumPy values.
+_UPSTREAM_GLOBALS = (
+    "builtins.getattr",
+    "mmengine.logging.history_buffer.HistoryBuffer",
+    *(
+        f"mmengine.logging.history_buffer.HistoryBuffer.{s}"
+        for s in ("min", "max", "mean", "current")
+    ),
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(
+        f"numpy.{core}.multiarray.{name}"
+        for core in ("core", "_core")
+        for name in ("scalar", "_reconstruct")
+    ),
+)
+
+
+def load_tensors(path: str | Path, map_location: Any = "cpu") -> Any:
+    """`torch.load` for tensors and plain data. Upstream's other objects come back inert."""
+    import torch
+
+    # torch keeps one name per object, so each global needs a class of its own.
+    stand_ins: list[Any] = [(type("Inert", (Inert,), {}), name) for name in _UPSTREAM_GLOBALS]
+    with torch.serialization.safe_globals(stand_ins):
+        return torch.load(path, map_location=map_location, weights_only=True)
+
+
+def patch_checkpoint_loader(module: Any) -> None:
+    def load_from_local(filename: str, map_location: Any) -> Any:
+        return load_tensors(Path(filename).expanduser(), map_location)
+
+    module.CheckpointLoader.register_scheme(prefixes="", loader=load_from_local, force=True)

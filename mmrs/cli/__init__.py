@@ -9,6 +9,7 @@ from mmrs import __version__
 from mmrs.errors import UserError
 
 COMMANDS: tuple[str, ...] = (
+    "eval",
 )
 
 

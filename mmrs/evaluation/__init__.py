@@ -1,0 +1,7 @@
+"""Scoring of detections under the COCO and AI-TOD protocols. Nothing here imports torch."""
+
+from mmrs.evaluation.metric import score
+from mmrs.evaluation.protocols import detection_cap
+from mmrs.evaluation.text import format_scores
+
+__all__ = ["detection_cap", "format_scores", "score"]

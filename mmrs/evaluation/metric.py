@@ -1,0 +1,114 @@
+"""AP, and precision and recall at the best F1."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mmrs.evaluation.columns import Results
+from mmrs.evaluation.matching import ClassMatches, Matcher
+
+AT_50, AT_75 = 0, 5
+
+
+def score(
+    labels: Mapping[str, Any], predictions: Results, protocol: str = "auto"
+) -> dict[str, Any]:
+    """Score COCO-format results on every image that `labels` lists.
+
+    Figures run from 0 to 1, and are None for a class or a size range that has no label.
+    `precision`, `recall` and `f1` are means over classes at IoU 0.5, at the one `score_thr`
+    that gives the best mean F1.
+    """
+    return summarise(Matcher(labels, predictions, protocol))
+
+
+def summarise(matcher: Matcher) -> dict[str, Any]:
+    precision = matcher.precision()
+    matches = matcher.matches([0.5])
+    threshold = best_threshold(matches)
+    at_best = {name: _operating_point(verdicts, threshold) for name, verdicts in matches.items()}
+    point_keys = ("precision", "recall", "f1")
+    per_class = {
+        name: {
+            "AP": _mean(precision[:, :, label, 0]),
+            "AP50": _mean(precision[AT_50, :, label, 0]),
+            **at_best.get(name, dict.fromkeys(point_keys)),
+            "labels": int(matches[name].objects.sum()) if name in matches else 0,
+        }
+        for label, name in enumerate(matcher.labels.classes)
+    }
+    return {
+        "AP": _mean(precision[..., 0]),
+        "AP50": _mean(precision[AT_50, ..., 0]),
+        "AP75": _mean(precision[AT_75, ..., 0]),
+        **{key: _mean(precision[..., size]) for size, key in enumerate(matcher.protocol.sizes, 1)},
+        **{key: _mean(np.array([point[key] for point in at_best.values()])) for key in point_keys},
+        "score_thr": threshold,
+        "per_class": per_class,
+        "protocol": matcher.protocol.name,
+        "max_dets": matcher.protocol.max_dets,
+        "images": len(matcher.labels.images),
+        "labels": sum(int(verdicts.objects.sum()) for verdicts in matches.values()),
+        "detections": len(matcher.detections.score),
+        "notes": _notes(matcher, matches),
+    }
+
+
+def best_threshold(matches: Mapping[str, ClassMatches]) -> float | None:
+    """The highest threshold, one for all classes, that gives the best mean F1; None with no hit."""
+    # F1 rises only at a hit, so only the scores of hits can win.
+    scores = [verdicts.score[verdicts.hit[0]] for verdicts in matches.values()]
+    candidates = np.unique(np.concatenate([[], *scores]))[::-1]
+    if not candidates.size:
+        return None
+    total = np.zeros(len(candidates))
+    for verdicts in matches.values():
+        hits, false_alarms = _counts(verdicts, candidates)
+        total += 2 * hits / (hits + false_alarms + verdicts.objects.sum())
+    return float(candidates[total.argmax()])
+
+
+def _counts(verdicts: ClassMatches, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hits and false alarms that score at least each threshold."""
+    hits, false_alarms = (
+        np.searchsorted(-verdicts.score[kind[0]], -thresholds, side="right")
+        for kind in (verdicts.hit, verdicts.false_alarm)
+    )
+    return hits, false_alarms
+
+
+def _operating_point(verdicts: ClassMatches, threshold: float | None) -> dict[str, float]:
+    hits, false_alarms = (
+        int(n[0]) for n in _counts(verdicts, np.array([np.inf if threshold is None else threshold]))
+    )
+    objects = int(verdicts.objects.sum())
+    return {
+        "precision": hits / max(hits + false_alarms, 1),
+        "recall": hits / objects,
+        "f1": 2 * hits / (hits + false_alarms + objects),
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if known.size else None
+
+
+def _notes(matcher: Matcher, matches: Mapping[str, ClassMatches]) -> list[str]:
+    notes = []
+    cap, images = matcher.protocol.max_dets, len(matcher.labels.images)
+    most = np.max(
+        [np.zeros(images, np.int64), *(verdicts.objects for verdicts in matches.values())], axis=0
+    )
+    if crowded := int((most > cap).sum()):
+        notes.append(
+            f"The labels exceed the cap of {cap} detections per class in {crowded} of {images} "
+            f"images (up to {most.max()} objects), so even a perfect detector scores below 1. "
+            "The protocol 'auto' fits the cap to the labels."
+        )
+    if silent := len(np.setdiff1d(np.flatnonzero(most), matcher.detections.image)):
+        notes.append(
+            f"{silent} of {images} images have labels but no detection, and count as missed."
+        )
+    return notes

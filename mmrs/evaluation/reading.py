@@ -1,0 +1,44 @@
+"""Users' label and result files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmrs.errors import UserError
+from mmrs.evaluation.columns import Detections, Labels
+
+MAX_FILE_BYTES = 8 * 2**30
+# Fewer boxes than this could look like another convention by chance.
+ENOUGH_BOXES = 10
+
+
+def read_json(path: str | Path) -> Any:
+    path = Path(path)
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB.")
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from error
+
+
+def check_box_convention(labels: Labels, detections: Detections) -> None:
+    """Refuse fractions and corners in place of COCO's boxes, which would only score badly."""
+    boxes = detections.boxes
+    if len(boxes) and boxes.max() <= 1.5 and labels.boxes.max(initial=0) > 2:
+        found = "fractions of the image"
+    elif len(boxes) >= ENOUGH_BOXES and _could_be_corners(boxes).all() and _few_could_be(labels):
+        found = "corners, [x1, y1, x2, y2]"
+    else:
+        return
+    raise UserError(f"The predicted boxes look like {found}; COCO's are [x, y, w, h] in pixels.")
+
+
+def _could_be_corners(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)
+
+
+def _few_could_be(labels: Labels) -> bool:
+    return 4 * _could_be_corners(labels.boxes).sum() < len(labels.boxes)

@@ -1,0 +1,1 @@
+"""Pictures of detections, training runs and benchmarks. Nothing here imports torch."""

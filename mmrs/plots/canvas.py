@@ -1,0 +1,43 @@
+"""The one way charts are made and saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matplotlib import colormaps, rc_context
+from matplotlib.figure import Figure
+
+from mmrs.files import replacing
+
+_STYLE = {
+    # Names come from users' files, and a dollar sign in one is not a formula.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "legend.frameon": False,
+    "font.size": 9,
+}
+
+
+@contextmanager
+def chart(path: str | Path, width: float, height: float) -> Iterator[Figure]:
+    """A figure of this size in inches, saved in the suffix's format when the block ends."""
+    path = Path(path)
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        with replacing(path) as temporary:
+            figure.savefig(temporary, dpi=150, format=path.suffix[1:])
+
+
+def line_style(index: int) -> dict:
+    """Colour and dashes that keep up to forty lines apart."""
+    return {
+        "color": colormaps["tab10"](index % 10),
+        "linestyle": ("-", "--", ":", "-.")[index // 10 % 4],
+    }

@@ -1,0 +1,215 @@
+"""COCO JSON: a file per split, as COCO, Roboflow, CVAT and Label Studio write it."""
+
+import json
+import mmap
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mmrs.datasets import limits
+from mmrs.datasets.drafts import (
+    MISSING_IMAGE,
+    Box,
+    ClassIndex,
+    Draft,
+    Labels,
+    envelope,
+    parse_boxes,
+    renumber,
+)
+from mmrs.datasets.folder import Folder, split_in
+from mmrs.datasets.records import Id, complete_ids
+from mmrs.datasets.report import BadLabel, Report, quoted
+from mmrs.datasets.text import check_size, natural_order, to_name, to_number, to_numbers
+
+SECTIONS = ("images", "annotations", "categories")
+OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff|image_info")
+WHOLE_NUMBER = re.compile(r"([0-9]+)(\.0*)?")
+
+
+@dataclass
+class Category:
+    id: Id
+    name: str
+    parent: object
+
+
+def label_files(folder: Folder) -> list[Path]:
+    files = [file for file in folder.files(".json") if looks_like_coco(file)]
+    return [file for file in files if not OTHER_TASKS.match(file.name)] or files
+
+
+def looks_like_coco(file: Path) -> bool:
+    """Judged without parsing, so that a damaged file is reported and not passed over."""
+    try:
+        with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if content[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+                return False
+            if len(content) > limits.DATASET_LABEL_BYTES:
+                return True
+            keys = (b'"file_name"', b'"category_id"')
+            return (
+                any(content.find(key) >= 0 for key in keys)
+                and content.find(b'"Feature"', 0, 4096) < 0
+            )
+    except (OSError, ValueError):
+        return False
+
+
+def split_of(file: Path, folder: Folder) -> str | None:
+    return split_in(file.stem) or folder.split_of(file)
+
+
+def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Labels:
+    files = _without_unions(files or label_files(folder), folder, report)
+    # The scored split comes first: its ids are those that results must carry.
+    files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of(f, folder) or "", 2))
+    met = ClassIndex()
+    drafts: list[Draft] = []
+    tables: list[list[Category]] = []
+    for file in files:
+        with report.reading(file):
+            content = _load(file)
+            if not content["annotations"] and len(files) > 1 and split_of(file, folder) == "test":
+                report.remarks.append(f"{report.short(file)} has no labels, so it was left out.")
+                continue
+            categories = _read_categories(content["categories"])
+            labels = {key: met[category.name] for key, category in categories.items()}
+            drafts += _read_images(content, labels, file, folder, report)
+            tables.append(list(categories.values()))
+
+    used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
+    parents = {str(c.parent) for table in tables for c in table if c.parent != c.name}
+    # Roboflow lists the name of the whole project as a category, above the real ones.
+    classes = [name for name, label in met.items() if label in used or name not in parents]
+    renumber(drafts, list(met), classes)
+    scored = {c.name: c.id for c in reversed(tables[0])} if tables else {}
+    for category in (c for table in tables for c in table if c.name in parents):
+        same = [c for c in tables[0] if c.name == category.name and c.parent == c.name]
+        scored.update({c.name: c.id for c in same})
+    return Labels("coco", classes, drafts, category_ids=complete_ids(classes, scored))
+
+
+def _without_unions(files: list[Path], folder: Folder, report: Report) -> list[Path]:
+    """Leave out trainval.json, or the file that was split, where its parts are there too."""
+    present = {split_of(file, folder) for file in files}
+    unions = {None} if "train" in present and len(present - {None}) > 1 else set()
+    unions |= {"trainval"} if {"train", "val"} <= present else set()  # type: ignore[arg-type]
+    for file in files:
+        if split_of(file, folder) in unions:
+            report.remarks.append(
+                f"{report.short(file)} was not read: each split has its own file."
+            )
+    return [file for file in files if split_of(file, folder) not in unions]
+
+
+def _load(file: Path) -> dict[str, list[dict[str, Any]]]:
+    check_size(file, limits.DATASET_LABEL_BYTES)
+    try:
+        content = json.loads(file.read_bytes())
+    except json.JSONDecodeError as error:
+        raise BadLabel("A file is not valid JSON", error.msg, f"line {error.lineno}") from None
+    except (ValueError, RecursionError) as error:
+        raise BadLabel("A file is not valid JSON in UTF-8", str(error)[:100]) from None
+    if not isinstance(content, dict):
+        raise BadLabel("A file is not COCO labels", "it is not a JSON object")
+    content = {"annotations": [], **content}
+    for section in SECTIONS:
+        entries = content.get(section)
+        if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
+            raise BadLabel("A file is not COCO labels", f"it has no list of objects {section!r}")
+    return content
+
+
+def _key(value: object) -> str:
+    """The same for the ids 3, 3.0 and "3"."""
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, bool) or not isinstance(value, str | float):
+        raise BadLabel("An id is missing, or is neither a number nor text", quoted(value))
+    text = str(value).strip()
+    return text.partition(".")[0] if WHOLE_NUMBER.fullmatch(text) else text
+
+
+def _own_id(value: Any) -> Id:
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else str(value)
+    return value
+
+
+def _read_categories(entries: list[dict[str, Any]]) -> dict[str, Category]:
+    categories: dict[str, Category] = {}
+    for entry in entries:
+        key = _key(entry.get("id"))
+        category = Category(
+            _own_id(entry["id"]), to_name(entry.get("name")), entry.get("supercategory")
+        )
+        if categories.setdefault(key, category).name != category.name:
+            raise BadLabel("Two categories have the same id", quoted(entry["id"]))
+    return dict(sorted(categories.items(), key=lambda item: natural_order(item[0])))
+
+
+def _read_images(
+    content: dict[str, list[dict[str, Any]]],
+    labels: dict[str, int],
+    file: Path,
+    folder: Folder,
+    report: Report,
+) -> Iterator[Draft]:
+    objects = defaultdict(list)
+    for number, entry in enumerate(content["annotations"], 1):
+        try:
+            objects[_key(entry.get("image_id"))].append((number, entry))
+        except BadLabel as bad:
+            report.problem(file, bad.cause, bad.detail, f"annotation {number}")
+
+    split = split_of(file, folder)
+    parse = partial(parse_annotation, labels=labels)
+    keys, images = set(), set()
+    for number, entry in enumerate(content["images"], 1):
+        try:
+            if (key := _key(entry.get("id"))) in keys:
+                raise BadLabel("Two images have the same id", quoted(entry["id"]))
+            keys.add(key)
+            if not isinstance(name := entry.get("file_name"), str):
+                raise BadLabel("An image has no file_name", quoted(entry))
+            table = parse_boxes(objects.get(key, []), parse, file, report, "annotation")
+            if (image := folder.find_image(name, file, split)) is None:
+                raise BadLabel(MISSING_IMAGE, repr(name[-200:]))
+            if image in images:
+                raise BadLabel("Two entries lead to one image", folder.name_of(image))
+            images.add(image)
+            width, height = (to_number(entry.get(side) or 0) for side in ("width", "height"))
+            size = (width, height) if width and height else None
+            yield Draft(image, file, table, "annotation", False, size, split, _own_id(entry["id"]))
+        except BadLabel as bad:
+            report.problem(file, bad.cause, bad.detail, f"image {number}")
+    for key in (key for key in objects if key not in keys):
+        cause = "An annotation's image_id is not among the images"
+        for number, _ in objects[key]:
+            report.problem(file, cause, quoted(key), f"annotation {number}")
+
+
+def parse_annotation(entry: dict[str, Any], labels: dict[str, int]) -> Box:
+    if (label := labels.get(_key(entry.get("category_id")))) is None:
+        raise BadLabel("A category_id is not among the categories", quoted(entry["category_id"]))
+    bbox, outline = entry.get("bbox"), entry.get("segmentation")
+    if isinstance(bbox, list) and len(bbox) == 4:
+        x, y, width, height = to_numbers(bbox)
+        corners = x, y, x + width, y + height
+    elif not bbox and isinstance(outline, list) and outline and all(map(_is_ring, outline)):
+        corners = envelope([value for ring in outline for value in to_numbers(ring)])
+    else:
+        raise BadLabel("A bbox is not [x, y, width, height]", quoted(bbox))
+    crowd = bool(
+        to_number(int(flag) if isinstance(flag := entry.get("iscrowd") or 0, bool) else flag)
+    )
+    return Box(*corners, label, crowd, to_number(entry.get("area") or 0))
+
+
+def _is_ring(value: object) -> bool:
+    return isinstance(value, list) and len(value) >= 6 and len(value) % 2 == 0

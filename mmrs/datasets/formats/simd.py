@@ -1,0 +1,92 @@
+"""SIMD: 5,000 Google Earth images, with 15 classes of vehicles, aircraft and boats.
+
+Haroon, Shahzad and Fraz, IEEE JSTARS 13, 2020. `NNNN.jpg` has YOLO labels in `NNNN.txt`. The
+papers train on the training and validation lists (0001-4000) and score testing (4001-5000).
+"""
+
+import hashlib
+import re
+from contextlib import suppress
+from functools import partial
+
+from mmrs.datasets.drafts import Labels
+from mmrs.datasets.folder import Folder
+from mmrs.datasets.formats.class_names import folder_names
+from mmrs.datasets.formats.yolo_lines import read_label_file
+from mmrs.datasets.pairing import label_candidates, make_drafts, pair_labels, read_lists
+from mmrs.datasets.records import Record, Roles
+from mmrs.datasets.report import BadLabel, Report
+from mmrs.datasets.text import read_text
+
+CLASSES = (
+    *("car", "truck", "van", "longvehicle", "bus", "airliner", "propeller", "trainer"),
+    *("chartered", "fighter", "other", "stairtruck", "pushbacktruck", "helicopter", "boat"),
+)
+IMAGES = 5000
+LAST_TRAINING_IMAGE = 4000
+NUMBERED = re.compile("[0-9]{4}")
+# Digests of two of its label files, which identify a copy that has no file of class names.
+KNOWN_LABELS = {"0001": "740d838d4036336b", "0002": "cd2a112f09ee110f"}
+
+SOURCE = (
+    "Download it from https://github.com/ihians/simd and unpack the archives into {root}, so that "
+    "it holds images/0001.jpg, images/0001.txt, ..., training.txt, validation.txt and testing.txt."
+)
+
+
+def fits(folder: Folder) -> bool:
+    """Whether the folder could be SIMD: numbered images, and no other class names."""
+    labels = label_candidates(folder, ".txt")
+    stems = [file.stem for file in labels if file.stem.casefold() in folder.images_by_stem]
+    names = folder_names(folder, Report(folder.root))
+    return (
+        bool(stems)
+        and all(NUMBERED.fullmatch(stem) and int(stem) <= IMAGES for stem in stems)
+        and tuple(name.lower() for name in names) in ((), CLASSES)
+    )
+
+
+def recognises(folder: Folder) -> bool:
+    """Anyone may number their images, so it also takes SIMD's classes, labels or name."""
+    return fits(folder) and (
+        bool(folder_names(folder, Report(folder.root)))
+        or folder.root.name.lower() == "simd"
+        or _has_known_labels(folder)
+    )
+
+
+def _has_known_labels(folder: Folder) -> bool:
+    for file in (file for file in folder.files(".txt") if file.stem in KNOWN_LABELS):
+        with suppress(BadLabel, OSError):
+            values = " ".join(read_text(file).split())
+            if hashlib.sha256(values.encode()).hexdigest()[:16] == KNOWN_LABELS[file.stem]:
+                return True
+    return False
+
+
+def read(folder: Folder, report: Report) -> Labels:
+    files = [file for file in folder.files(".txt") if NUMBERED.fullmatch(file.stem)]
+    pairs = pair_labels(files, folder, report)
+    listing = read_lists(folder, report)
+    if listing is None and not any(map(folder.split_of, pairs)):
+        listing = [(image, _official_split(image.stem)) for image in pairs]
+    read_file = partial(read_label_file, class_count=len(CLASSES), report=report)
+    drafts = make_drafts(pairs, listing, read_file, folder, report)
+    for draft in drafts:
+        draft.image_id = int(draft.image.stem) if NUMBERED.fullmatch(draft.image.stem) else None
+    present = {draft.split for draft in drafts}
+    train = tuple(split for split in ("train", "val") if split in present)
+    roles = Roles(train, ("test",), ("test",)) if train and "test" in present else None
+    return Labels("simd", CLASSES, drafts, protocol="coco", roles=roles, name=_name)
+
+
+def _official_split(stem: str) -> str:
+    return "train" if int(stem) <= LAST_TRAINING_IMAGE else "test"
+
+
+def _name(splits: dict[str, list[Record]]) -> str:
+    count = sum(map(len, splits.values()))
+    if count != IMAGES:
+        return f"SIMD-{count}"
+    tested = {record.image_id for record in splits.get("test", ())}
+    return "SIMD" if tested == set(range(LAST_TRAINING_IMAGE + 1, IMAGES + 1)) else "SIMD-resplit"

@@ -1,0 +1,11 @@
+"""The largest inputs that are read. Anything past one is refused before it is loaded."""
+
+FILES = 5_000_000
+PIXELS_PER_IMAGE = 100_000 * 100_000
+OBJECTS_PER_IMAGE = 1_000_000
+CLASSES = 10_000
+
+# Bytes in a file that labels one image, in one that labels or lists many, and in one of settings.
+IMAGE_LABEL_BYTES = 64 * 2**20
+DATASET_LABEL_BYTES = 2 * 2**30
+SETTINGS_BYTES = 2**20

@@ -1,0 +1,126 @@
+"""What every format is read into."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mmrs.errors import UserError
+
+SPLITS = ("train", "val", "test")
+
+# A COCO file's ids are kept as it wrote them, so that results can be scored against it.
+Id = int | str
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One image and its objects.
+
+    Boxes are (N, 4) float64 x1, y1, x2, y2 in pixels of the upright image, inside it and of
+    positive size. Labels are (N,) int64 indices into the dataset's classes. Crowd regions are not
+    trained on, and a detection that falls on one is neither right nor wrong.
+    """
+
+    path: Path
+    name: str
+    image_id: Id
+    width: int
+    height: int
+    boxes: np.ndarray
+    labels: np.ndarray
+    crowd_boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    # A COCO file's own areas, which decide the size range that an object is scored in.
+    areas: np.ndarray | None = None
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The boxes' widths and heights, (N, 2)."""
+        return self.boxes[:, 2:] - self.boxes[:, :2]
+
+
+class Roles(NamedTuple):
+    """The splits that are trained on, validated on during training, and scored by a test."""
+
+    train: tuple[str, ...]
+    val: tuple[str, ...]
+    test: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledData:
+    """A dataset. `notes` says what reading it dropped, clipped or decided."""
+
+    root: Path
+    name: str
+    format: str
+    classes: tuple[str, ...]
+    splits: dict[str, list[Record]]
+    roles: Roles
+    notes: list[str] = field(default_factory=list)
+    protocol: str = "auto"
+    category_ids: tuple[Id, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.category_ids:
+            object.__setattr__(self, "category_ids", tuple(range(1, len(self.classes) + 1)))
+
+    def records(self, role: str) -> list[Record]:
+        """The images of the role 'train', 'val' or 'test'."""
+        names = getattr(self.roles, role)
+        records = [record for name in names for record in self.splits.get(name, ())]
+        if not records:
+            purpose = {"train": "train", "val": "validate", "test": "test"}[role]
+            held = ", ".join(f"{len(images)} in {name}" for name, images in self.splits.items())
+            raise UserError(
+                f"{self.root} has no images to {purpose} on ({held}). Training needs labelled "
+                "images of two scenes or more, or a train and a val split."
+            )
+        return records
+
+    def fingerprint(self) -> str:
+        """A digest of classes, roles, image names, sizes and boxes, wherever the folder lies."""
+        digest = hashlib.sha256(json.dumps([self.classes, self.roles]).encode())
+        for split, records in sorted(self.splits.items()):
+            for r in records:
+                digest.update(json.dumps([split, r.name, r.width, r.height, len(r.boxes)]).encode())
+                for array in (r.boxes, r.labels, r.crowd_boxes, r.crowd_labels):
+                    digest.update(array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def with_classes(self, classes: Sequence[str]) -> "LabelledData":
+        """The same data with labels that index `classes`, a model's for instance, by name."""
+        index = {name: label for label, name in enumerate(classes)}
+        relabel = np.array([index.get(name, -1) for name in self.classes], np.int64)
+        splits = {
+            split: [
+                replace(r, labels=relabel[r.labels], crowd_labels=relabel[r.crowd_labels])
+                for r in records
+            ]
+            for split, records in self.splits.items()
+        }
+        used = {
+            label
+            for records in self.splits.values()
+            for r in records
+            for label in (*r.labels.tolist(), *r.crowd_labels.tolist())
+        }
+        if unknown := [self.classes[label] for label in sorted(used) if relabel[label] < 0]:
+            raise UserError(
+                f"{self.root} labels {', '.join(map(repr, unknown))}, but the classes expected "
+                f"are {', '.join(map(repr, classes))}. Classes are matched by name."
+            )
+        ids = complete_ids(classes, dict(zip(self.classes, self.category_ids, strict=True)))
+        return replace(self, classes=tuple(classes), splits=splits, category_ids=ids)
+
+
+def complete_ids(classes: Sequence[str], known: dict[str, Id]) -> tuple[Id, ...]:
+    """Each class's category id: the known one, or else one that no other class has."""
+    taken = {str(value) for value in known.values()}
+    free = (n for n in range(1, len(taken) + len(classes) + 1) if str(n) not in taken)
+    return tuple(known[name] if name in known else next(free) for name in classes)

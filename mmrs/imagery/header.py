@@ -1,0 +1,125 @@
+"""What a picture file says of itself, without decoding its pixels."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+from PIL import TiffImagePlugin as tiff
+
+from mmrs.errors import UserError
+
+_ORIENTATION = 274
+_GEOTIFF_TAGS = (33550, 33922, 34264, 34735)
+_PNG_BIT_DEPTH_OFFSET = 24
+
+# Opened by class: Image.open would apply Pillow's own pixel limit, which scenes exceed.
+_FORMATS = {
+    b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+    b"\x89PNG": PngImagePlugin.PngImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"RIFF": WebPImagePlugin.WebPImageFile,
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    format: str
+    size: tuple[int, int]  # as stored
+    orientation: int
+    is_8_bit: bool
+    is_georeferenced: bool
+    has_alpha: bool = False
+    data_end: int = 0  # where a TIFF's last block ends
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.orientation in (5, 6, 7, 8) else self.size
+
+    @property
+    def is_turned(self) -> bool:
+        return self.orientation in range(2, 9)
+
+
+def damaged(path: Path, cause: object) -> UserError:
+    return UserError(f"{path}: the image is truncated or damaged ({cause}). Copy it again.")
+
+
+def read_header(path: Path) -> Header | None:
+    """The header of a JPEG, PNG, BMP, WebP or TIFF, told by content; None for anything else."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UserError(f"{path}: cannot open the image ({error.strerror}).") from error
+    with file:
+        start = file.read(32)
+        file.seek(0)
+        if not start:
+            raise damaged(path, "the file is empty")
+        try:
+            if start.startswith(tuple(tiff.PREFIXES)):
+                return _tiff_header(path, file, start)
+            for signature, opener in _FORMATS.items():
+                if start.startswith(signature):
+                    return _picture_header(path, opener(file), start)
+        except (OSError, SyntaxError, ValueError, OverflowError, struct.error) as error:
+            raise damaged(path, error) from error
+    return None
+
+
+def _picture_header(path: Path, image: Image.Image, start: bytes) -> Header:
+    georeferenced = _has_sidecar(path)
+    return Header(
+        format=str(image.format),
+        size=image.size,
+        orientation=1 if georeferenced else _exif_orientation(image),
+        is_8_bit=image.format != "PNG" or start[_PNG_BIT_DEPTH_OFFSET] <= 8,
+        is_georeferenced=georeferenced,
+        has_alpha=image.has_transparency_data,
+    )
+
+
+def _exif_orientation(image: Image.Image) -> int:
+    exif = Image.Exif()
+    try:
+        exif.load(image.info.get("exif", b""))  # getexif() would decode a whole PNG
+    except (SyntaxError, struct.error):
+        return 1  # viewers show a picture with broken EXIF as it is stored
+    return exif.get(_ORIENTATION, 1)
+
+
+def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header | None:
+    if start.startswith(b"MM\x00\x2b"):
+        return None  # big-endian BigTIFF, which only GDAL reads
+    tags = tiff.ImageFileDirectory_v2(start[: 16 if start[2] == 43 else 8])
+    if tags.next >= path.stat().st_size:
+        raise ValueError("it ends before its directory")
+    file.seek(tags.next)
+    tags.load(file)
+    if tiff.IMAGEWIDTH not in tags or tiff.IMAGELENGTH not in tags:
+        raise ValueError("it states no size")
+    offsets = tags.get(tiff.STRIPOFFSETS) or tags.get(tiff.TILEOFFSETS) or 0
+    lengths = tags.get(tiff.STRIPBYTECOUNTS) or tags.get(tiff.TILEBYTECOUNTS) or 0
+    georeferenced = any(tag in tags for tag in _GEOTIFF_TAGS) or _has_sidecar(path)
+    return Header(
+        format="TIFF",
+        size=(tags[tiff.IMAGEWIDTH], tags[tiff.IMAGELENGTH]),
+        orientation=1 if georeferenced else tags.get(_ORIENTATION, 1),
+        is_8_bit=bool(np.max(tags.get(tiff.BITSPERSAMPLE, 1)) <= 8),
+        is_georeferenced=georeferenced,
+        data_end=int(np.max(np.add(offsets, lengths))),
+    )
+
+
+def _has_sidecar(path: Path) -> bool:
+    """Whether a world file or GDAL's .aux.xml lies beside the picture."""
+    kind = path.suffix[1:].lower()
+    names = [f"{path.stem}.{end}" for end in (f"{kind[:1]}{kind[-1:]}w", f"{kind}w", "wld")]
+    names += [f"{path.stem}{name[len(path.stem) :].upper()}" for name in names]
+    if any((path.parent / name).exists() for name in names):
+        return True
+    # QGIS leaves an .aux.xml of statistics beside any picture it has shown.
+    auxiliary = path.parent / f"{path.name}.aux.xml"
+    return auxiliary.is_file() and b"<GeoTransform" in auxiliary.read_bytes()

@@ -6,7 +6,7 @@
 """
 
 from .reading import IMAGE_SUFFIXES, check_complete, image_size, open_scene, read_image
-from .resizing import PAD_VALUE, Letterbox, letterbox, resize, resize_long_side
+from .resizing import PAD_VALUE, Letterbox, letterbox, resize, resize_long_side, resized_size
 from .scene import MAX_PIXELS, Scene, Window
 from .stretch import Stretch
 
@@ -25,4 +25,5 @@ __all__ = [
     "read_image",
     "resize",
     "resize_long_side",
+    "resized_size",
 ]

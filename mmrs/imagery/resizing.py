@@ -17,11 +17,15 @@ def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=interpolation)
 
 
+def resized_size(width: int, height: int, size: int) -> tuple[int, int]:
+    """Width and height once the longer side is `size`."""
+    scale = size / max(height, width)
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
 def resize_long_side(image: np.ndarray, size: int) -> np.ndarray:
     """Resize so that the longer side is `size`. An image that already fits is returned itself."""
-    height, width = image.shape[:2]
-    scale = size / max(height, width)
-    return resize(image, max(1, round(width * scale)), max(1, round(height * scale)))
+    return resize(image, *resized_size(image.shape[1], image.shape[0], size))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,156 @@
+"""Merging the views that overlapping tiles have of the same objects.
+
+Two boxes are views of one object when they come from different tiles and agree inside the strip
+that both tiles cover. Plain IoU would miss a fragment, and containment would swallow a neighbour.
+Whole views go first, and each claims at most one box from each other tile, so two objects that any
+tile tells apart stay apart. What remains is cut by every tile, and is joined across the seams.
+
+Only tiles that touch are compared, so the time is linear in the number of tiles.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from .detections import Detections, box_areas, pairwise_iou
+
+_SAME_CLASS_IOU = 0.5
+_OTHER_CLASS_IOU = 0.7  # tiles may disagree about the class of one object
+# A network ends a cut object's box only near the seam: within these shares of the tile or the box.
+_TILE_MARGIN, _BOX_MARGIN = 0.01, 0.05
+
+
+def merge_tiles(
+    tiles: np.ndarray, views: Sequence[Detections], scene_size: tuple[int, int]
+) -> Detections:
+    """One box per object, best first.
+
+    `tiles` is (T, 4) xyxy, and `views[t]` holds what tile t found, in the scene's pixels.
+    """
+    found = Detections.concatenate(views)
+    if not len(found):
+        return found
+    tiles = np.asarray(tiles, np.float64)
+    seams = _Seams(tiles, views, found, scene_size)
+    is_whole = seams.clearance > 1
+    is_kept = is_whole.copy()
+    boxes, scores = found.boxes.copy(), found.scores.copy()
+
+    rank = np.where(is_whole, 2.0 + found.scores, seams.clearance)
+    order = np.lexsort((-box_areas(found.boxes), -rank))
+    is_claimed = np.zeros(len(found), bool)
+    for first in order[(seams.has_partners | ~is_whole)[order]].tolist():
+        if is_claimed[first] or (not is_whole[first] and seams.whole_elsewhere[first]):
+            continue
+        group = seams.claim(first, is_claimed, spread=not is_whole[first])
+        is_kept[group] = False
+        is_kept[first] = True
+        if is_whole[first]:
+            boxes[first] = found.boxes[seams.fullest_view(group)]
+        else:
+            parts = found.boxes[group]
+            boxes[first] = *parts[:, :2].min(axis=0), *parts[:, 2:].max(axis=0)
+            scores[first] = found.scores[group].max()
+    merged = Detections(boxes, scores, found.labels)[is_kept]
+    return merged[np.argsort(-merged.scores, kind="stable")]
+
+
+class _Seams:
+    """How each box lies against the seams, and which boxes of other tiles may be its object."""
+
+    def __init__(
+        self,
+        tiles: np.ndarray,
+        views: Sequence[Detections],
+        found: Detections,
+        scene_size: tuple[int, int],
+    ) -> None:
+        counts = [len(view) for view in views]
+        self.found = found
+        self.tiles = tiles
+        self.tile_of = np.repeat(np.arange(len(tiles)), counts)
+        # The scene's own border cuts nothing that another tile could show.
+        at_border = np.hstack([tiles[:, :2] <= 0, tiles[:, 2:] >= scene_size])
+        self.edges = np.where(at_border, [-np.inf, -np.inf, np.inf, np.inf], tiles)
+        tile_size = (tiles[:, 2:] - tiles[:, :2]).max()
+        box_sizes = found.boxes[:, 2:] - found.boxes[:, :2]
+        self.margins = np.tile(np.maximum(_TILE_MARGIN * tile_size, _BOX_MARGIN * box_sizes), 2)
+        self.clearance = self._clearance(np.arange(len(found)), self.tile_of)
+        self.whole_elsewhere = np.zeros(len(found), bool)
+
+        members = np.split(np.arange(len(found)), np.cumsum(counts)[:-1])
+        links = [np.empty((3, 0))]
+        for a, b in _touching_pairs(tiles, tile_size):
+            if counts[a] or counts[b]:
+                links += self._compare(a, b, members[a], members[b])
+        sources, targets, preference = np.hstack(links)
+        order = np.lexsort((-preference, sources))
+        self.partners = targets[order].astype(np.int64)
+        self.starts = np.searchsorted(sources[order], np.arange(len(found) + 1))
+        self.has_partners = np.diff(self.starts) > 0
+
+    def _clearance(self, indices: np.ndarray | list[int], tile: np.ndarray | int) -> np.ndarray:
+        """The gap to the tile's nearest seam, in margins: 0 touches it, and over 1 is clear."""
+        gaps = (self.found.boxes[indices] - self.edges[tile]) * [1, 1, -1, -1]
+        return (gaps / self.margins[indices]).min(axis=1)
+
+    def _compare(self, a: int, b: int, in_a: np.ndarray, in_b: np.ndarray) -> list[np.ndarray]:
+        """Links both ways between the boxes of two tiles, as rows of source, target, preference."""
+        in_a, boxes_a = self._seen_from(b, in_a)
+        in_b, boxes_b = self._seen_from(a, in_b)
+        if not len(in_a) or not len(in_b):
+            return []
+        labels, scores = self.found.labels, self.found.scores
+        iou = pairwise_iou(boxes_a, boxes_b)
+        same_class = labels[in_a, None] == labels[in_b]
+        pairs = np.nonzero(iou >= np.where(same_class, _SAME_CLASS_IOU, _OTHER_CLASS_IOU))
+        i, j, iou = in_a[pairs[0]], in_b[pairs[1]], iou[pairs]
+        # The same class first, then an identical box, then a confident box that fits well.
+        tier = 4.0 * same_class[pairs] + 2.0 * (iou > 1 - 1e-6)
+        return [np.stack([i, j, tier + iou * scores[j]]), np.stack([j, i, tier + iou * scores[i]])]
+
+    def _seen_from(self, tile: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of another tile's boxes that reach into `tile`, and their parts inside it."""
+        x1, y1, x2, y2 = self.tiles[tile]
+        boxes = self.found.boxes[indices].clip([x1, y1, x1, y1], [x2, y2, x2, y2])
+        inside = box_areas(boxes) > 0
+        indices = indices[inside]
+        self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
+        return indices, boxes[inside]
+
+    def claim(self, first: int, is_claimed: np.ndarray, spread: bool) -> list[int]:
+        """Take `first` and one free partner per tile; with `spread`, their partners too."""
+        group, tiles = [first], {self.tile_of[first]}
+        is_claimed[first] = True
+        for member in group:  # which grows on the way
+            for partner in self.partners[self.starts[member] : self.starts[member + 1]].tolist():
+                if not is_claimed[partner] and self.tile_of[partner] not in tiles:
+                    is_claimed[partner] = True
+                    tiles.add(self.tile_of[partner])
+                    group.append(partner)
+            if not spread:
+                break
+        return group
+
+    def fullest_view(self, group: list[int]) -> int:
+        """The first view, unless another shows that the object goes on beyond its tile."""
+        if len(group) == 1:
+            return group[0]
+        reach = self._clearance(group, self.tile_of[group[0]])
+        return group[reach.argmin()] if reach.min() < -1 else group[0]
+
+
+def _touching_pairs(tiles: np.ndarray, cell: float) -> Iterator[tuple[int, int]]:
+    """Each pair of tiles that overlap, once. No tile is larger than `cell`."""
+    earlier: dict[tuple[int, int], list[int]] = defaultdict(list)
+    corners = tiles.tolist()
+    for index, (x1, y1, x2, y2) in enumerate(corners):
+        column, row = int(x1 // cell), int(y1 // cell)
+        for near in product(range(column - 1, column + 2), range(row - 1, row + 2)):
+            for other in earlier.get(near, ()):
+                left, top, right, bottom = corners[other]
+                if left < x2 and x1 < right and top < y2 and y1 < bottom:
+                    yield other, index
+        earlier[column, row].append(index)

@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/yolov7_tiny.py",
+    "../_base_/datasets/simd.py",
+    "../_base_/recipes/yolov7.py",
+]

@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/mhldet.py",
+    "../_base_/datasets/ucas_aod.py",
+    "../_base_/recipes/yolov7.py",
+]

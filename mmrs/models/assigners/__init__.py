@@ -1,0 +1,1 @@
+"""Assignment of objects to predictions, for a whole batch at once and in bounded memory."""

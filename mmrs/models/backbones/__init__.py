@@ -1,0 +1,5 @@
+"""Backbones."""
+
+from .mhldet import MHLDetBackbone
+
+__all__ = ["MHLDetBackbone"]

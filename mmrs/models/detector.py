@@ -1,0 +1,148 @@
+"""The detector that every shipped config builds."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from mmdet.models.detectors import SingleStageDetector
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import get_box_tensor
+from mmengine import ConfigDict, DefaultScope
+from mmengine.structures import InstanceData
+from mmyolo.registry import MODELS
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from mmrs.errors import UserError
+
+from .heads import DenseHead, upstream
+from .precision import full_precision, widen
+from .selection import select_detections
+
+
+@MODELS.register_module()
+class OneStageDetector(SingleStageDetector):
+    """One interface over this package's heads, mmyolo's and mmdet's.
+
+    The network may run under autocast. Assignment, loss and decoding always run in fp32.
+
+    Args:
+        size_divisor: What the input's height and width must be multiples of.
+    """
+
+    def __init__(self, size_divisor: int = 32, **parts: Any) -> None:
+        # Upstream's constructors write into the settings that they are given.
+        super().__init__(**ConfigDict(copy.deepcopy(parts)))
+        self.size_divisor = size_divisor
+
+    @property
+    def num_classes(self) -> int:
+        return self.bbox_head.num_classes
+
+    @property
+    def can_decode(self) -> bool:
+        """Whether `decode` works, as it does for every head but mmdet's."""
+        return isinstance(self.bbox_head, DenseHead) or upstream.is_yolo_head(self.bbox_head)
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: Mapping | list) -> dict:
+        """Losses of a batch whose labels are `{'bboxes_labels': (N, 6)}` or mmdet's samples.
+
+        A row of `bboxes_labels` is image, class, x1, y1, x2, y2, and rows are sorted by image.
+        """
+        self._check_size(batch_inputs)
+        if isinstance(batch_data_samples, Mapping):
+            targets = batch_data_samples["bboxes_labels"]
+        else:
+            targets = _target_rows(batch_data_samples)
+        outputs = self._forward(batch_inputs)
+        with full_precision(batch_inputs.device):
+            outputs, targets = widen(outputs), widen(targets)
+            if isinstance(self.bbox_head, DenseHead):
+                return self.bbox_head.loss(outputs, targets)
+            return upstream.loss(self.bbox_head, outputs, targets, batch_inputs.shape)
+
+    def decode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Every prediction before NMS: xyxy boxes (B, N, 4) in pixels, scores (B, N, classes)."""
+        if not self.can_decode:
+            raise UserError(
+                f"{type(self.bbox_head).__name__} cannot be exported: only the YOLO and PicoDet "
+                "heads can. Predict with its .pth checkpoint."
+            )
+        outputs = self._forward(inputs)
+        with full_precision(inputs.device):
+            if isinstance(self.bbox_head, DenseHead):
+                return self.bbox_head.decode(widen(outputs))
+            return upstream.decode(self.bbox_head, widen(outputs))
+
+    @torch.no_grad()
+    def detect(self, inputs: Tensor) -> list[InstanceData]:
+        """Each image's `bboxes`, `scores` and `labels` under `test_cfg`, in input pixels."""
+        self._check_size(inputs)
+        if not self.can_decode:
+            outputs = self._forward(inputs)
+            with full_precision(inputs.device):
+                return upstream.detect(self.bbox_head, widen(outputs), inputs.shape, self.test_cfg)
+        height, width = inputs.shape[2:]
+        results = [
+            select_detections(boxes, scores, self.test_cfg)
+            for boxes, scores in zip(*self.decode(inputs), strict=True)
+        ]
+        for result in results:
+            result.bboxes[:, 0::2].clamp_(0, width)
+            result.bboxes[:, 1::2].clamp_(0, height)
+        return results
+
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: list | None = None, rescale: bool = True
+    ) -> list[DetDataSample]:
+        """mmdet's interface to `detect`, which undoes the resizing that a sample records."""
+        samples = batch_data_samples or [DetDataSample() for _ in batch_inputs]
+        results = self.detect(batch_inputs)
+        for sample, result in zip(samples, results, strict=True):
+            if rescale and "scale_factor" in sample:
+                top, _, left, _ = sample.get("pad_param", (0, 0, 0, 0))
+                height, width = sample.ori_shape
+                as_tensor = result.bboxes.new_tensor
+                boxes = result.bboxes - as_tensor([left, top] * 2)
+                boxes = boxes / as_tensor([*sample.scale_factor] * 2)
+                result.bboxes = boxes.clamp(min=0).minimum(as_tensor([width, height] * 2))
+        return self.add_pred_to_datasample(samples, results)
+
+    def set_epoch(self, epoch: int, max_epochs: int) -> None:
+        """Tell the head which epoch is starting, counted from 0.
+
+        Its behaviour is a function of the two numbers, so a resumed run equals an unbroken one.
+        """
+        if hasattr(self.bbox_head, "set_epoch"):
+            self.bbox_head.set_epoch(epoch, max_epochs)
+
+    def count_unmatched(self, sizes: ArrayLike | Tensor) -> int:
+        """How many boxes of these (N, 2) widths and heights, in input pixels, get no positive."""
+        if not hasattr(self.bbox_head, "count_unmatched"):
+            return 0
+        sizes = torch.as_tensor(sizes, dtype=torch.float32).reshape(-1, 2)
+        return self.bbox_head.count_unmatched(sizes)
+
+    def _check_size(self, inputs: Tensor) -> None:
+        height, width = inputs.shape[2:]
+        if height % self.size_divisor or width % self.size_divisor:
+            raise UserError(
+                f"This model's input size must be a multiple of {self.size_divisor}, "
+                f"and {width} x {height} is not."
+            )
+
+
+def _target_rows(samples: list[DetDataSample]) -> Tensor:
+    rows = []
+    for image, sample in enumerate(samples):
+        boxes = get_box_tensor(sample.gt_instances.bboxes)
+        labels = sample.gt_instances.labels[:, None].to(boxes)
+        rows.append(torch.cat([torch.full_like(labels, image), labels, boxes], 1))
+    return torch.cat(rows)
+
+
+def build_detector(model_cfg: Mapping) -> OneStageDetector:
+    """Build a config's `model`. Nothing is read or downloaded until its `init_weights()`."""
+    with DefaultScope.overwrite_default_scope("mmyolo"):
+        return MODELS.build(dict(model_cfg))

@@ -1,0 +1,62 @@
+"""Runs the heads of mmyolo and mmdet behind the detector's interface."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine import ConfigDict
+from mmengine.structures import InstanceData
+from mmyolo.models import YOLOv5Head
+from torch import Tensor
+
+from .base import flatten_levels
+
+
+def is_yolo_head(head: Any) -> bool:
+    """Whether this is one of mmyolo's heads, all of which derive from YOLOv5's."""
+    return isinstance(head, YOLOv5Head)
+
+
+def loss(head: Any, outputs: tuple, targets: Tensor, input_shape: Sequence[int]) -> dict:
+    """The head's own loss, given (N, 6) rows of image, class, x1, y1, x2, y2."""
+    metas = _metas(input_shape)
+    if is_yolo_head(head):
+        # These heads rewrite the boxes in place.
+        return head.loss_by_feat(*outputs, targets.clone(), metas)
+    per_image = (targets[targets[:, 0] == image] for image in range(len(metas)))
+    instances = [InstanceData(bboxes=rows[:, 2:], labels=rows[:, 1].long()) for rows in per_image]
+    return head.loss_by_feat(*outputs, instances, metas)
+
+
+def decode(head: Any, outputs: tuple) -> tuple[Tensor, Tensor]:
+    """Boxes (B, N, 4) and scores (B, N, classes) of an mmyolo head in eval mode."""
+    class_maps, box_maps, *objectness_maps = outputs
+    priors = head.prior_generator.grid_priors(
+        [level.shape[2:] for level in class_maps], device=class_maps[0].device
+    )
+    strides = [
+        torch.full_like(level[:, 0], stride)
+        for level, stride in zip(priors, head.featmap_strides, strict=True)
+    ]
+    boxes = head.bbox_coder.decode(
+        torch.cat(priors)[None], flatten_levels(box_maps, 4), torch.cat(strides)
+    )
+    scores = flatten_levels(class_maps, head.num_classes).sigmoid()
+    if objectness_maps:
+        scores = scores * flatten_levels(objectness_maps[0], 1).sigmoid()
+    return boxes, scores
+
+
+def detect(
+    head: Any, outputs: tuple, input_shape: Sequence[int], test_cfg: Mapping
+) -> list[InstanceData]:
+    """Detections of an mmdet head."""
+    return head.predict_by_feat(
+        *outputs, batch_img_metas=_metas(input_shape), cfg=ConfigDict(test_cfg), rescale=False
+    )
+
+
+def _metas(input_shape: Sequence[int]) -> list[dict]:
+    batch, _, *size = input_shape
+    keys = ("img_shape", "pad_shape", "batch_input_shape")
+    return [dict.fromkeys(keys, tuple(size)) for _ in range(batch)]

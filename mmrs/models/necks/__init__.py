@@ -1,0 +1,5 @@
+"""Necks."""
+
+from .mhldet import MHLDetNeck
+
+__all__ = ["MHLDetNeck"]

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+from mmengine import DefaultScope
+from PIL import Image
+
+from mmrs.config import load_config
+from mmrs.models import build_detector
+
+
+@pytest.fixture(autouse=True)
+def seeded_in_mmyolo_scope():
+    torch.manual_seed(0)
+    with DefaultScope.overwrite_default_scope("mmyolo"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def build():
+    """Builds a shipped config's model, with options as `--cfg-options` takes them."""
+    return lambda name, options=None: build_detector(load_config(name, options).model)
+
+
+@pytest.fixture(scope="session")
+def random_targets():
+    """Rows of image, class and box, `counts[i]` of them in image i, with log-uniform sides."""
+
+    def make(counts, size, classes, sides=(4, 80)):
+        images = torch.repeat_interleave(torch.tensor(counts))
+        height, width = (size, size) if isinstance(size, int) else size
+        limit = torch.tensor([width, height])
+        centres = torch.rand(len(images), 2) * limit
+        halves = torch.empty(len(images), 2).uniform_(*np.log(sides)).exp() / 2
+        corners = [(centres - halves).clamp(min=0), (centres + halves).minimum(limit)]
+        labels = torch.randint(classes, (len(images), 1))
+        return torch.cat([images[:, None], labels, *corners], 1)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def simd_batches(shared_data):
+    """The labels of the 16 most crowded images of the SIMD sample at 256 pixels, in fours."""
+    files = sorted((shared_data / "simd_sample" / "images").glob("[0-9]*.txt"))
+    rows = []
+    for index, path in enumerate(sorted(files, key=lambda p: -p.stat().st_size)[:16]):
+        with Image.open(path.with_suffix(".jpg")) as image:
+            scale = np.array(image.size) * 256 / max(image.size)
+        labels, centres, sizes = np.split(np.loadtxt(path, ndmin=2), [1, 3], axis=1)
+        corners = [
+            (centres - sizes / 2).clip(0, 1) * scale,
+            (centres + sizes / 2).clip(0, 1) * scale,
+        ]
+        rows.append(np.hstack([np.full_like(labels, index % 4), labels, *corners]))
+    return [torch.tensor(np.vstack(rows[i : i + 4]), dtype=torch.float32) for i in range(0, 16, 4)]

@@ -1,6 +1,6 @@
 """Matching of detections to labels, by hotcoco."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +13,14 @@ from mmrs.evaluation.protocols import ANY_SIZE, IOU_THRESHOLDS, choose_protocol
 
 @dataclass(frozen=True)
 class ClassMatches:
-    """The D detections of one class, best first, judged at T IoU thresholds.
+    """The detections of one class, best first, less those that fall on a crowd region.
 
-    `hit` and `false_alarm` are (T, D); a detection on a crowd region is neither.
-    `score` and `image` are (D,). `objects` counts the labels of this class in each image.
+    `score`, `image` and `hit` have one entry per detection; `objects` counts each image's labels.
     """
 
     score: np.ndarray
     image: np.ndarray
     hit: np.ndarray
-    false_alarm: np.ndarray
     objects: np.ndarray
 
 
@@ -59,7 +57,7 @@ class Matcher:
         precision = np.asarray((evaluator.eval or {})["precision"])[..., 0]
         return np.where(precision < 0, np.nan, precision)
 
-    def matches(self, iou_thresholds: Sequence[float] | np.ndarray) -> dict[str, ClassMatches]:
+    def matches(self, iou_threshold: float) -> dict[str, ClassMatches]:
         """The verdict on each detection, for the classes that have labels."""
         truth = self.labels
         matches = {}
@@ -69,10 +67,10 @@ class Matcher:
             )
             if objects.any():
                 # One class at a time, because hotcoco hands its verdicts over as Python lists.
-                evaluator = self._evaluator(iou_thresholds, [ANY_SIZE])
+                evaluator = self._evaluator([iou_threshold], [ANY_SIZE])
                 evaluator.params.cat_ids = [label + 1]
                 evaluator.evaluate()
-                matches[name] = _ranked(evaluator.eval_imgs, objects, len(iou_thresholds))
+                matches[name] = _ranked(evaluator.eval_imgs, objects)
         return matches
 
     def confusion(self, min_score: float) -> np.ndarray:
@@ -93,23 +91,15 @@ class Matcher:
         return evaluator
 
 
-def _ranked(
-    verdicts: list[dict[str, Any] | None], objects: np.ndarray, thresholds: int
-) -> ClassMatches:
-    images = sorted(
-        (image for image in verdicts if image and image["dtScores"]),
-        key=lambda image: image["image_id"],
-    )
-    score = np.array([value for image in images for value in image["dtScores"]], dtype=np.float64)
-    order = np.argsort(-score, kind="stable")
+def _ranked(verdicts: list[dict[str, Any] | None], objects: np.ndarray) -> ClassMatches:
+    images = [image for image in verdicts if image and image["dtScores"]]
+    score = np.array([value for image in images for value in image["dtScores"]], np.float64)
     matched, ignored = (
-        np.hstack(
-            [np.zeros((thresholds, 0), bool), *(np.array(image[key], bool) for image in images)]
-        )[:, order]
+        np.array([value for image in images for value in image[key][0]], bool)
         for key in ("dtMatched", "dtIgnore")
     )
-    owners = np.array([image["image_id"] - 1 for image in images], dtype=np.int64)
+    owners = np.array([image["image_id"] - 1 for image in images], np.int64)
     image_index = np.repeat(owners, [len(image["dtScores"]) for image in images])
-    return ClassMatches(
-        score[order], image_index[order], matched & ~ignored, ~matched & ~ignored, objects
-    )
+    order = np.lexsort((image_index, -score))
+    order = order[~ignored[order]]
+    return ClassMatches(score[order], image_index[order], matched[order], objects)

@@ -25,7 +25,7 @@ def score(
 
 def summarise(matcher: Matcher) -> dict[str, Any]:
     precision = matcher.precision()
-    matches = matcher.matches([0.5])
+    matches = matcher.matches(0.5)
     threshold = best_threshold(matches)
     at_best = {name: _operating_point(verdicts, threshold) for name, verdicts in matches.items()}
     point_keys = ("precision", "recall", "f1")
@@ -58,7 +58,7 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
 def best_threshold(matches: Mapping[str, ClassMatches]) -> float | None:
     """The highest threshold, one for all classes, that gives the best mean F1; None with no hit."""
     # F1 rises only at a hit, so only the scores of hits can win.
-    scores = [verdicts.score[verdicts.hit[0]] for verdicts in matches.values()]
+    scores = [verdicts.score[verdicts.hit] for verdicts in matches.values()]
     candidates = np.unique(np.concatenate([[], *scores]))[::-1]
     if not candidates.size:
         return None
@@ -72,8 +72,8 @@ def best_threshold(matches: Mapping[str, ClassMatches]) -> float | None:
 def _counts(verdicts: ClassMatches, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Hits and false alarms that score at least each threshold."""
     hits, false_alarms = (
-        np.searchsorted(-verdicts.score[kind[0]], -thresholds, side="right")
-        for kind in (verdicts.hit, verdicts.false_alarm)
+        np.searchsorted(-verdicts.score[kind], -thresholds, side="right")
+        for kind in (verdicts.hit, ~verdicts.hit)
     )
     return hits, false_alarms
 

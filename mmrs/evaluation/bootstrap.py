@@ -1,0 +1,66 @@
+"""AP on test sets redrawn with replacement, which tells a gain from the luck of the test images."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mmrs.evaluation.matching import ClassMatches, Matcher
+from mmrs.evaluation.protocols import IOU_THRESHOLDS, RECALL_POINTS
+
+RESAMPLES = 1000
+_CELLS_AT_ONCE = 2**22
+
+
+def draw_images(images: int, resamples: int = RESAMPLES) -> np.ndarray:
+    """How often each image is drawn, as (images, resamples).
+
+    The draws depend on nothing else, which pairs all detectors that are scored on one test set.
+    """
+    # Unlike a Generator's, this stream is the same in every version of NumPy.
+    random = np.random.RandomState(0)
+    return random.multinomial(images, np.full(images, 1 / images), resamples).T
+
+
+def resampled_scores(matcher: Matcher, draws: np.ndarray) -> dict[str, np.ndarray]:
+    """AP and AP50 for each column of `draws`. Columns that drew no label are left out."""
+    by_threshold = [_mean_ap(matcher.matches(iou), draws) for iou in IOU_THRESHOLDS]
+    return {"AP": np.mean(by_threshold, axis=0), "AP50": by_threshold[0]}
+
+
+def paired_interval(
+    after: Sequence[Sequence[float]], before: Sequence[Sequence[float]]
+) -> tuple[float, float]:
+    """The 95% interval of a gain in the mean over seeds, from (seeds, resamples) scores."""
+    low, high = np.percentile(np.mean(after, axis=0) - np.mean(before, axis=0), [2.5, 97.5])
+    return float(low), float(high)
+
+
+def _mean_ap(matches: Mapping[str, ClassMatches], draws: np.ndarray) -> np.ndarray:
+    total, classes = np.zeros((2, draws.shape[1]))
+    for verdicts in matches.values():
+        total += _class_ap(verdicts, draws)
+        classes += verdicts.objects @ draws > 0
+    return total[classes > 0] / classes[classes > 0]
+
+
+def _class_ap(verdicts: ClassMatches, draws: np.ndarray) -> np.ndarray:
+    """COCO's interpolated AP. Only hits can set it, so the ranking is summed from hit to hit."""
+    hits = int(verdicts.hit.sum())
+    ap = np.zeros(draws.shape[1])
+    if not hits:
+        return ap
+    next_hit = np.cumsum(verdicts.hit) - verdicts.hit
+    since_last_hit = csr_array(
+        (np.ones(len(next_hit)), (next_hit, verdicts.image)), shape=(hits + 1, len(draws))
+    )[:hits]
+    step = max(_CELLS_AT_ONCE // hits, 1)
+    for start in range(0, len(ap), step):
+        weights = draws[:, start : start + step]
+        found = weights[verdicts.image[verdicts.hit]].cumsum(axis=0)
+        precision = found / (since_last_hit @ weights).cumsum(axis=0).clip(min=1)
+        envelope = np.maximum.accumulate(precision[::-1])[::-1]
+        recall = found / (verdicts.objects @ weights).clip(min=1)
+        points = np.diff(np.searchsorted(RECALL_POINTS, recall, side="right"), axis=0, prepend=0)
+        ap[start : start + step] = (envelope * points).sum(axis=0) / len(RECALL_POINTS)
+    return ap

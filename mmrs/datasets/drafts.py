@@ -8,12 +8,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mmrs.datasets import limits
-from mmrs.datasets.records import Id, Record, Roles
+from mmrs.datasets.records import Id, Record
 from mmrs.datasets.report import BadLabel, Report
+from mmrs.datasets.text import natural_order
 
 Item = TypeVar("Item")
 
 MISSING_IMAGE = "A listed image is missing"
+DIFFICULT = "Objects marked difficult, which are trained on and scored like the others"
+TOO_MANY_CLASSES = f"There are more than {limits.CLASSES:,} classes, the limit"
 
 
 class Box(NamedTuple):
@@ -38,7 +41,7 @@ class Draft:
     stated_size: tuple[float, float] | None = None
     split: str | None = None
     image_id: Id | None = None
-    name: str | None = None
+    ground: str | None = None
 
     def place(self, row: int) -> str:
         return f"{self.unit} {int(self.table[row, -1])}"
@@ -53,7 +56,8 @@ class Labels:
     drafts: list[Draft]
     category_ids: tuple[Id, ...] = ()
     protocol: str = "auto"
-    roles: Roles | None = None
+    # Train on train and val together, and validate on test, as the papers do.
+    tested_each_epoch: bool = False
     name: Callable[[dict[str, list[Record]]], str] | None = None
     missing_image_advice: str = ""
 
@@ -63,7 +67,7 @@ class ClassIndex(dict[str, int]):
 
     def __missing__(self, name: str) -> int:
         if len(self) >= limits.CLASSES:
-            raise BadLabel(f"There are more than {limits.CLASSES:,} classes, the limit")
+            raise BadLabel(TOO_MANY_CLASSES)
         self[name] = len(self)
         return self[name]
 
@@ -76,9 +80,7 @@ def parse_boxes(
     unit: str = "line",
 ) -> np.ndarray:
     """A draft's table from one image's numbered lines or objects, reporting every bad one."""
-    if len(items) > limits.OBJECTS_PER_IMAGE:
-        cause = f"An image has more than {limits.OBJECTS_PER_IMAGE:,} objects, the limit"
-        report.problem(source, cause, f"{len(items):,}")
+    if too_crowded(len(items), source, report):
         items = []
     rows = []
     for number, item in items:
@@ -90,9 +92,23 @@ def parse_boxes(
     return np.array(rows, np.float64).reshape(-1, 8)
 
 
+def too_crowded(objects: int, source: Path, report: Report) -> bool:
+    if objects > limits.OBJECTS_PER_IMAGE:
+        cause = f"An image has more than {limits.OBJECTS_PER_IMAGE:,} objects, the limit"
+        report.problem(source, cause, f"{objects:,}")
+    return objects > limits.OBJECTS_PER_IMAGE
+
+
 def envelope(points: Sequence[float]) -> tuple[float, float, float, float]:
     """The box around x1, y1, x2, y2, ..."""
     return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+
+
+def in_name_order(drafts: Iterable[Draft], met: ClassIndex) -> list[str]:
+    """Renumber the classes so that their order does not depend on which file was read first."""
+    classes = sorted(met, key=lambda name: (natural_order(name), name))
+    renumber(drafts, list(met), classes)
+    return classes
 
 
 def renumber(drafts: Iterable[Draft], met: Sequence[str], classes: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from mmrs.datasets.report import BadLabel, quoted
 from mmrs.errors import UserError
 from mmrs.imagery import IMAGE_SUFFIXES
 
-SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "node_modules", "work_dirs"}
+SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "node_modules", "runs", "work_dirs"}
 # A folder that holds one of these is a training run or a Python environment.
 SKIPPED_MARKERS = {"last.pth", "pyvenv.cfg"}
 
@@ -26,13 +26,29 @@ SPLIT_WORDS = {
 }
 
 
+# Words that say what a folder holds, and not which part of the data.
+KIND_WORDS = {
+    *("images", "image", "imgs", "img", "jpegimages", "jpeg", "labels", "label", "labeltxt"),
+    *("annotations", "annotation", "annfiles", "txt", "xml", "obj", "data", "set", "split"),
+}
+
+
+def words_in(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
 def split_in(name: str) -> str | None:
-    """The split that a name such as 'valid', 'val2017' or 'obj_train_data' stands for."""
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    found = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    """The split that a file name such as 'instances_val2017' stands for."""
+    found = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}
     if found == {"train", "val"}:
         return "trainval"
     return found.pop() if len(found) == 1 else None
+
+
+def split_in_folder(name: str) -> str | None:
+    """'valid', 'obj_train_data' and 'DET-val' are splits, but 'test_site_north' is a place."""
+    words = [word for word in words_in(name) if word not in KIND_WORDS | {"dev"}]
+    return split_in(name) if words and words[-1] in SPLIT_WORDS else None
 
 
 def folded(name: str) -> str:
@@ -46,14 +62,14 @@ def written_parts(text: str) -> list[str]:
 
 
 class Folder:
-    """One walk of `root`, and of any other folders that the dataset names. Nothing is written."""
+    """One walk of `root`, or of `tops` alone where they are given. Nothing is written."""
 
-    def __init__(self, root: Path, others: Iterable[Path] = ()) -> None:
+    def __init__(self, root: Path, tops: Sequence[Path] = ()) -> None:
         self.root = root
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
         self._splits: dict[Path, str | None] = {}
         seen: set[tuple[int, int]] = set()
-        files = (file for top in (root, *others) for file in _walk(top, seen))
+        files = (file for top in tops or [root] for file in _walk(top, seen))
         for count, file in enumerate(files):
             if count >= limits.FILES:
                 raise UserError(f"{root} holds more than {limits.FILES:,} files, the limit.")
@@ -83,18 +99,19 @@ class Folder:
     def _image_splits(self) -> set[str | None]:
         return {self.split_of(image) for image in self.images}
 
+    @cached_property
+    def _image_folder_names(self) -> set[str]:
+        return {ending[0] for ending in self._images_by_ending if len(ending) == 2}
+
     def name_of(self, file: Path) -> str:
-        depth = len(self.root.parts)
-        inside = file.parts[:depth] == self.root.parts
-        parts = file.parts[depth:] if inside else Path(os.path.relpath(file, self.root)).parts
-        return "/".join(parts)
+        return "/".join(file.parts[len(self.root.parts) :])
 
     def split_of(self, file: Path) -> str | None:
         """The split named by the innermost folder, below the root, that names one."""
         parent = file.parent
         if parent not in self._splits:
             names = reversed(self.name_of(parent).split("/"))
-            self._splits[parent] = next(filter(None, map(split_in, names)), None)
+            self._splits[parent] = next(filter(None, map(split_in_folder, names)), None)
         return self._splits[parent]
 
     def find_image(self, written: str, source: Path, split: str | None = None) -> Path | None:
@@ -116,7 +133,9 @@ class Folder:
 
     def _ending_with(self, parts: list[str]) -> list[Path]:
         ending = tuple(map(folded, parts[-3:]))
-        for start in range(len(ending)):
+        # If its folder is here and it is not, a namesake in another folder is another image.
+        shortest = 2 if len(ending) > 1 and ending[-2] in self._image_folder_names else 1
+        for start in range(len(ending) - shortest + 1):
             if found := self._images_by_ending.get(ending[start:]):
                 return found
         return self.images_by_stem.get(ending[-1], [])
@@ -146,6 +165,11 @@ def only_best(
         choice = f"{quoted(wanted)} may be {folder.name_of(first)} or {folder.name_of(second)}"
         raise BadLabel("A name fits several images; remove one, or give its folder", choice)
     return first
+
+
+def outermost(files: Sequence[Path]) -> list[Path]:
+    depth = min((len(file.parts) for file in files), default=0)
+    return [file for file in files if len(file.parts) == depth]
 
 
 def by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:

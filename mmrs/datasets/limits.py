@@ -4,6 +4,8 @@ FILES = 5_000_000
 PIXELS_PER_IMAGE = 100_000 * 100_000
 OBJECTS_PER_IMAGE = 1_000_000
 CLASSES = 10_000
+# Attributes of vector labels that are looked at.
+FIELDS = 256
 
 # Bytes in a file that labels one image, in one that labels or lists many, and in one of settings.
 IMAGE_LABEL_BYTES = 64 * 2**20

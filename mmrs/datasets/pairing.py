@@ -9,13 +9,21 @@ from pathlib import Path
 
 from mmrs.datasets import limits
 from mmrs.datasets.drafts import MISSING_IMAGE, Draft
-from mmrs.datasets.folder import SPLIT_WORDS, Folder, folded, only_best, shared_start, split_in
+from mmrs.datasets.folder import (
+    KIND_WORDS,
+    SPLIT_WORDS,
+    Folder,
+    folded,
+    only_best,
+    shared_start,
+    split_in,
+)
 from mmrs.datasets.report import BadLabel, Report, quoted
 from mmrs.datasets.text import read_lines
+from mmrs.imagery import IMAGE_SUFFIXES
 
 Listing = list[tuple[Path, str | None]]
 
-IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages"}
 LIST_NAME = re.compile(rf"(autosplit_)?({'|'.join(SPLIT_WORDS)})([_-]?(list|set|\d{{4}}))?", re.I)
 NOT_LABELS = re.compile(r"(.*[_.-])?(classes|names|labels|labelmap)|(readme|licen[cs]e).*", re.I)
 
@@ -44,8 +52,23 @@ def label_candidates(folder: Folder, suffix: str) -> list[Path]:
     ]
 
 
-def pair_labels(files: Iterable[Path], folder: Folder, report: Report) -> dict[Path, Path]:
-    """Each labelled image's label file, matched by stem and then by how alike the folders are."""
+def pair_labels(
+    files: Iterable[Path],
+    folder: Folder,
+    report: Report,
+    find_named: Callable[[Path], Path | None] | None = None,
+) -> dict[Path, Path]:
+    """Each labelled image's label file, matched by stem and by how alike the folders are.
+
+    `find_named` gives the image that a label file names, for when no stem matches.
+    """
+
+    @cache
+    def outline(parent: Path) -> tuple[str, ...]:
+        """The same for images/train/a and labels/train/a."""
+        return tuple(
+            p for p in folded(folder.name_of(parent)).split("/") if p not in KIND_WORDS and p
+        )
 
     @cache
     def likeness(images: Path, labels: Path) -> tuple:
@@ -54,52 +77,45 @@ def pair_labels(files: Iterable[Path], folder: Folder, report: Report) -> dict[P
             images == labels,
             len(own & other),
             shared_start(images.parts, labels.parts),
-            bool(own & IMAGE_FOLDERS),
-            "labels" in other,
+            len((own | other) & KIND_WORDS),
             -len(own ^ other),
         )
 
-    @cache
-    def nearest_folder(labels: Path) -> Path:
-        return max(image_folders, key=lambda images: likeness(images, labels))
-
-    in_folder = defaultdict(list)
+    twins = defaultdict(list)
     for image in folder.images:
-        in_folder[image.parent, folded(image.stem)].append(image)
-    image_folders = list(dict.fromkeys(parent for parent, _ in in_folder))
+        twins[outline(image.parent), folded(image.stem)].append(image)
+    keys = {file: (outline(file.parent), folded(file.stem)) for file in files}
+    mirrored = {key[0] for key in keys.values() if key in twins}
+
+    def image_of(file: Path) -> Path | None:
+        place, stem = keys[file]
+        split = folder.split_of(file)
+        images = twins.get((place, stem), [])
+        if place not in mirrored:
+            images = folder.images_by_stem.get(stem, [])
+            images = [i for i in images if not split or folder.split_of(i) in (split, None)]
+        if images:
+            return only_best(
+                images,
+                lambda image: (likeness(image.parent, file.parent), image.stem == file.stem),
+                file.stem,
+                folder,
+            )
+        if stem.endswith(IMAGE_SUFFIXES):  # Some tools write 0001.jpg.txt.
+            return folder.find_image(file.stem, file, split)
+        return find_named(file) if find_named else None
 
     pairs: dict[Path, Path] = {}
-    for file in files:
+    for file in keys:
         with report.reading(file):
-            stem = folded(file.stem)
-            images = folder.images_by_stem.get(stem, [])
-            if len(images) > 8:  # Sequences that all count from 1: avoid comparing every pair.
-                images = in_folder.get((nearest_folder(file.parent), stem), [])
-            split = folder.split_of(file)
-            images = [i for i in images if not split or folder.split_of(i) in (split, None)]
-            # Some tools write 0001.jpg.txt.
-            image = (
-                only_best(
-                    images,
-                    lambda i: (likeness(i.parent, file.parent), i.stem == file.stem),  # noqa: B023
-                    file.stem,
-                    folder,
-                )
-                if images
-                else folder.find_image(file.stem, file, split)
-                if "." in stem
-                else None
-            )
-            if image is None:
+            if (found := image_of(file)) is None:
                 report.count("Label files left out because they have no image", file)
-                continue
-            rival = pairs.setdefault(image, file)
-            if rival is not file:
-                ours, theirs = (likeness(image.parent, f.parent) for f in (file, rival))
+            elif (rival := pairs.setdefault(found, file)) is not file:
+                ours, theirs = (likeness(found.parent, f.parent) for f in (file, rival))
                 if ours == theirs:
                     cause = "An image has two label files; remove one"
                     raise BadLabel(cause, f"the other is {folder.name_of(rival)}")
-                pairs[image], loser = (file, rival) if ours > theirs else (rival, file)
+                pairs[found], loser = (file, rival) if ours > theirs else (rival, file)
                 report.count("Label files left out because their image has a nearer one", loser)
     return pairs
 
@@ -124,8 +140,7 @@ def read_list(file: Path, split: str | None, folder: Folder, report: Report) -> 
 def read_lists(folder: Folder, report: Report) -> Listing | None:
     """The images that the folder's lists name, or None if it has no lists."""
     lists = split_lists(folder)
-    entries = [entry for f in lists for entry in read_list(f, split_in(f.stem), folder, report)]
-    return entries or None
+    return [e for f in lists for e in read_list(f, split_in(f.stem), folder, report)] or None
 
 
 def make_drafts(

@@ -1,6 +1,7 @@
 """From a path to a validated dataset."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.datasets.drafts import MISSING_IMAGE, Draft, Labels
-from mmrs.datasets.folder import Folder, split_in
+from mmrs.datasets.folder import split_in_folder
+from mmrs.datasets.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.recognition import read_labels
-from mmrs.datasets.records import SPLITS, LabelledData, Record
-from mmrs.datasets.report import DataError, Problem, Report
+from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles
+from mmrs.datasets.report import DataError, Problem, Report, printable
 from mmrs.datasets.splits import chosen_roles, hold_out, usual_roles
 from mmrs.datasets.validation import make_records
 
@@ -19,13 +21,14 @@ from mmrs.datasets.validation import make_records
 def read_dataset(path: str | Path, format: str | None = None, **options: Any) -> LabelledData:
     """Read a dataset in place, or raise `DataError` with everything that is wrong with it.
 
+    A dataset of one large scene is cut in two, to have something to validate on.
     `path` is a folder, or the one file in it that holds or describes the labels. `format` is what
     is expected there; None recognises it. The options are those of `survey_dataset`.
     """
     data, problems = survey_dataset(path, format, **options)
     if problems:
         raise DataError(data.root, problems)
-    return data
+    return cut_lone_scene(data) if is_lone_scene(data) else data
 
 
 def survey_dataset(
@@ -46,15 +49,17 @@ def survey_dataset(
     path = Path(os.path.abspath(Path(path).expanduser()))
     labels, folder, report = read_labels(path, format, split, class_field)
     _settle_missing_images(labels, report, skip_missing)
-    drafts = _one_split_each(labels.drafts, split_in(folder.root.name), folder, report)
+    drafts = _one_split_each(labels.drafts, split_in_folder(folder.root.name), report)
     splits = _gather(make_records(drafts, folder, report), report)
     if not report.problems and not any(len(r.boxes) for s in splits.values() for r in s):
         detail = " ".join([f"{len(drafts):,} images were read.", *report.notes()])
         report.problem(path, "There is no usable box", detail)
 
-    usual = labels.roles
-    if usual is None:
-        if "train" in splits and "val" not in splits:
+    if labels.tested_each_epoch and {"train", "test"} <= set(splits):
+        usual = Roles(tuple(name for name in splits if name != "test"), ("test",), ("test",))
+    else:
+        # Where roles are chosen, the splits are meant as they are.
+        if "train" in splits and "val" not in splits and not (roles and "val" in roles):
             splits["train"], splits["val"] = hold_out(splits["train"], report)
         splits = {name: splits[name] for name in SPLITS if splits.get(name)}
         usual = usual_roles(splits)
@@ -62,7 +67,7 @@ def survey_dataset(
             report.remarks.append("There is no test split, so a test scores the validation split.")
     data = LabelledData(
         root=folder.root,
-        name=labels.name(splits) if labels.name else folder.root.name,
+        name=labels.name(splits) if labels.name else _own_name(folder.root, len(drafts)),
         format=labels.format,
         classes=tuple(labels.classes),
         splits=splits,
@@ -72,6 +77,12 @@ def survey_dataset(
         category_ids=labels.category_ids,
     )
     return data, report.problems
+
+
+def _own_name(root: Path, images: int) -> str:
+    """The folder's name, unless that would pass for a published dataset."""
+    published = re.fullmatch("simd|ucas.?aod|ai.?tod", root.name, re.I)
+    return f"{root.name}-{images}" if published else printable(root.name)
 
 
 def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
@@ -87,9 +98,7 @@ def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
         report.problems += [p._replace(cause=f"{MISSING_IMAGE}; {advice}") for p in missing]
 
 
-def _one_split_each(
-    drafts: list[Draft], root_split: str | None, folder: Folder, report: Report
-) -> list[Draft]:
+def _one_split_each(drafts: list[Draft], root_split: str | None, report: Report) -> list[Draft]:
     """Put every image in exactly one of train, val and test. Held-out splits win."""
     images_in = defaultdict(set)
     for draft in drafts:
@@ -99,16 +108,19 @@ def _one_split_each(
         drafts = [draft for draft in drafts if draft.split != "val"]
     if images_in["test"] and images_in["test"] in (images_in["val"], images_in["train"]):
         drafts = [draft for draft in drafts if draft.split != "test"]
-    # Of a folder called test, everything is meant; a folder called my_test_data is no split.
-    alone = len(images_in[None]) == len(drafts) and folder.root.name.isalnum()
-    unsplit = "test" if alone and root_split in ("val", "test") else "train"
+    # A trainval folder often holds copies of the images in train and val.
+    parted = {image.name for image in images_in["train"] | images_in["val"]}
+    drafts = [d for d in drafts if d.split != "trainval" or d.image.name not in parted]
+    has_splits = any(draft.split for draft in drafts)
+    # A folder that is itself called test is meant whole.
+    unsplit = "test" if not has_splits and root_split in ("val", "test") else "train"
 
     precedence = ["test", "val", "train", "trainval", None]
     kept: dict[Path, Draft] = {}
     for draft in sorted(drafts, key=lambda draft: precedence.index(draft.split)):
         first = kept.setdefault(draft.image, draft)
         if first is draft:
-            if draft.split is None and len(images_in[None]) < len(drafts):
+            if draft.split is None and has_splits:
                 report.count("Images in no split, added to train", draft.image)
         elif first.split == draft.split and first.source != draft.source:
             cause = "An image is labelled in two files; remove one, or pass the one to use"

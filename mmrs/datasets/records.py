@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,6 +38,10 @@ class Record:
     crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     # A COCO file's own areas, which decide the size range that an object is scored in.
     areas: np.ndarray | None = None
+    # Shared by georeferenced images that overlap on the ground.
+    ground: str | None = None
+    # The scene, where `path` is a window onto it.
+    cut_from: Path | None = None
 
     @property
     def sizes(self) -> np.ndarray:
@@ -84,11 +89,12 @@ class LabelledData:
         return records
 
     def fingerprint(self) -> str:
-        """A digest of classes, roles, image names, sizes and boxes, wherever the folder lies."""
+        """A digest of classes, roles, labels and a sample of each image, wherever they lie."""
         digest = hashlib.sha256(json.dumps([self.classes, self.roles]).encode())
         for split, records in sorted(self.splits.items()):
             for r in records:
                 digest.update(json.dumps([split, r.name, r.width, r.height, len(r.boxes)]).encode())
+                digest.update(_sample_of(r.cut_from or r.path))
                 for array in (r.boxes, r.labels, r.crowd_boxes, r.crowd_labels):
                     digest.update(array.tobytes())
         return digest.hexdigest()[:16]
@@ -117,6 +123,14 @@ class LabelledData:
             )
         ids = complete_ids(classes, dict(zip(self.classes, self.category_ids, strict=True)))
         return replace(self, classes=tuple(classes), splits=splits, category_ids=ids)
+
+
+def _sample_of(path: Path) -> bytes:
+    """Enough of a file to notice that it was replaced: its length, and a page from its middle."""
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(size // 2)
+        return size.to_bytes(8, "little") + file.read(4096)
 
 
 def complete_ids(classes: Sequence[str], known: dict[str, Id]) -> tuple[Id, ...]:

@@ -1,5 +1,6 @@
 """Everything that is wrong with a dataset, gathered so that it is reported at once."""
 
+import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from typing import NamedTuple
 from mmrs.errors import UserError
 
 EXAMPLES_PER_CAUSE = 5
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring, _BRIEF.maxlevel = 160, 2
 
 
 class Problem(NamedTuple):
@@ -102,6 +106,5 @@ def printable(text: str) -> str:
 
 
 def quoted(value: object) -> str:
-    """A piece of a user's file, short enough for a message."""
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    """A piece of a user's file, short enough for a message however large or deep it is."""
+    return _BRIEF.repr(value)

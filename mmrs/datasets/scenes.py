@@ -6,13 +6,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+
 from mmrs.datasets.records import Record
 
 # Roboflow names each augmented copy of x.jpg x_jpg.rf.HASH.jpg.
 ROBOFLOW_COPY = re.compile(r"(_(jpe?g|png|tiff?|bmp|webp))*\.rf\.\w+$", re.I)
-AUGMENTED_COPY = re.compile(r"([_ -]+(aug|flip|hflip|vflip|rot|copy)[a-z]*[_-]?\d*)+$", re.I)
+AUGMENTED_COPY = re.compile(
+    r"([_ -]+(aug(mented)?|[hv]?flip(ped)?|rot(ated)?|copy)[_ -]?\d*){1,3}$", re.I
+)
 # scene_512_1024, scene_x512_y0, scene_r3_c4, scene_0_0_640_640, DOTA's P0001__1__0___824.
-TILE_POSITION = re.compile(r"(__[\d.]+(?=__))?([_-]+(x|y|r|c|row|col)?\d+){2}([_-]\d+){0,2}$", re.I)
+TILE_POSITION = re.compile(
+    r"(__[\d.]+(?=__))?([_-]+(x|y|r|c|row|col)?\d{1,9}){2}([_-]\d{1,9}){0,2}$", re.I
+)
 TILE_NUMBER = re.compile(r"(?<=.)[_-]+(tile|chip|patch|crop|frame|slice|part)[_-]?\d+$", re.I)
 
 
@@ -42,22 +48,41 @@ def identical_files(paths: Iterable[Path]) -> dict[Path, bytes]:
     return {path: key for key, group in by_digest.items() if len(group) > 1 for path in group}
 
 
-def group_by_keys(
-    records: Sequence[Record], keys: Iterable[Iterable[Hashable]]
-) -> list[list[Record]]:
-    """Groups in which records are linked by any key that they share."""
-    leader = list(range(len(records)))
+def linked_groups(keys: Iterable[Iterable[Hashable]]) -> list[list[int]]:
+    """Groups of indices into `keys`, linked by any key that two of them share."""
+    leader: list[int] = []
 
     def find(index: int) -> int:
         while leader[index] != index:
-            leader[index] = index = leader[leader[index]]
+            leader[index] = leader[leader[index]]
+            index = leader[index]
         return index
 
     first_with: dict[Hashable, int] = {}
     for index, own_keys in enumerate(keys):
+        leader.append(index)
         for key in own_keys:
             leader[find(index)] = find(first_with.setdefault(key, index))
     groups = defaultdict(list)
-    for index, record in enumerate(records):
-        groups[find(index)].append(record)
+    for index in range(len(leader)):
+        groups[find(index)].append(index)
     return list(groups.values())
+
+
+def overlapping_tiles(held: set[Record], records: Sequence[Record]) -> set[Record]:
+    """The other tiles that share pixels with `held`, where names end in pixel offsets."""
+    offsets = {}
+    for record in records:
+        if not (position := TILE_POSITION.search(original_name(record))):
+            return set()
+        numbers = re.findall(r"\d+", position[0].removeprefix(position[1] or ""))
+        offsets[record] = (int(numbers[0]), int(numbers[1]))
+    side = min(min(record.width, record.height) for record in records)
+    steps = [np.diff(np.unique(column)) for column in zip(*offsets.values(), strict=True)]
+    # Rows and columns, dates and serial numbers move in smaller steps than offsets do.
+    if not held or np.concatenate([[0], *steps]).max() < side / 8:
+        return set()
+    corners = np.array([offsets[record] for record in held])
+    rest = {record for record in records if record not in held}
+    near = {r for r in rest if (np.abs(corners - offsets[r]) < side).all(1).any()}
+    return near if any(len(record.boxes) for record in rest - near) else set()

@@ -7,7 +7,13 @@ import numpy as np
 
 from mmrs.datasets.records import SPLITS, Record, Roles
 from mmrs.datasets.report import Report
-from mmrs.datasets.scenes import group_by_keys, identical_files, original_name, scene_name
+from mmrs.datasets.scenes import (
+    identical_files,
+    linked_groups,
+    original_name,
+    overlapping_tiles,
+    scene_name,
+)
 from mmrs.datasets.text import natural_order
 from mmrs.errors import UserError
 
@@ -20,12 +26,12 @@ def fixed_order(name: str) -> bytes:
 
 
 def hold_out(records: list[Record], report: Report) -> tuple[list[Record], list[Record]]:
-    """Training and validation images. Validation is empty if they cannot be told apart."""
+    """Training and validation images. Validation is empty if they all show the same ground."""
     twins = identical_files(record.path for record in records)
 
     def groups_by(name_of: Callable[[Record], str]) -> list[list[Record]]:
-        keys = ([name_of(r), twins.get(r.path, r.path)] for r in records)
-        return group_by_keys(records, keys)
+        keys = ([name_of(r), twins.get(r.path, r.path), (r.ground or r.path,)] for r in records)
+        return [[records[i] for i in group] for group in linked_groups(keys)]
 
     scenes = groups_by(scene_name)
     scenes.sort(key=lambda scene: fixed_order(min(map(scene_name, scene))))
@@ -35,7 +41,11 @@ def hold_out(records: list[Record], report: Report) -> tuple[list[Record], list[
         tiles = groups_by(original_name)
         tiles.sort(key=lambda tile: natural_order(original_name(tile[0])), reverse=True)
         held = _take(tiles)
-        how = "from the last names, as all seem to be tiles of one scene (overlaps flatter scores)"
+        how = "from the last names, as the images seem to be tiles of one scene"
+        left_out = overlapping_tiles(held, records)
+        for record in (record for record in records if record in left_out):
+            report.count("Tiles left out of training for overlapping validation", record.path)
+        records = [record for record in records if record not in left_out]
     if held:
         report.remarks.append(
             f"No validation split was given, so a fixed one was made {how}: "

@@ -1,9 +1,11 @@
 """Lines, numbers and names in label files."""
 
+import json
 import math
 import re
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 from mmrs.datasets import limits
 from mmrs.datasets.report import BadLabel, quoted
@@ -32,6 +34,25 @@ def read_lines(path: Path, limit: int = limits.IMAGE_LABEL_BYTES) -> list[tuple[
     text = read_text(path, limit)
     lines = enumerate(map(str.strip, text.split("\n")), 1)
     return [(number, line) for number, line in lines if line and line[0] != "#"]
+
+
+def read_json(path: Path) -> Any:
+    check_size(path, limits.DATASET_LABEL_BYTES)
+    try:
+        return json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise BadLabel("A file is not valid JSON", error.msg, f"line {error.lineno}") from None
+    except (ValueError, RecursionError) as error:
+        raise BadLabel("A file is not valid JSON in UTF-8", str(error)[:100]) from None
+
+
+def opening(path: Path, size: int = 4096) -> str:
+    """The start of a file, for telling its format. Damage is left for its reader to report."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(size).replace("\0", "")
+    except OSError:
+        return ""
 
 
 def to_number(value: object) -> float:

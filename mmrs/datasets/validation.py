@@ -1,5 +1,7 @@
 """Checks drafts against their images, and makes records of them."""
 
+from pathlib import Path
+
 import numpy as np
 
 from mmrs.datasets import limits
@@ -10,7 +12,6 @@ from mmrs.datasets.report import Report
 from mmrs.errors import UserError
 from mmrs.imagery import check_complete
 
-UNREADABLE_IMAGE = "An image is truncated or cannot be read"
 # Rounded fractions leave the image by less than this, which is not worth a note.
 ROUNDING_PIXELS = 0.01
 FEWEST_BOXES_TO_JUDGE = 10
@@ -22,7 +23,7 @@ def make_records(drafts: list[Draft], folder: Folder, report: Report) -> dict[Dr
     astray: list[tuple[Draft, int]] = []
     for draft in drafts:
         if size := _checked_size(draft, report):
-            name = draft.name or folder.name_of(draft.image)
+            name = folder.name_of(draft.image)
             records[draft] = _make_record(draft, name, size, report, astray)
 
     total = sum(len(draft.table) for draft in records)
@@ -47,7 +48,7 @@ def _checked_size(draft: Draft, report: Report) -> tuple[int, int] | None:
     try:
         width, height = check_complete(draft.image)
     except (UserError, OSError) as error:
-        report.problem(draft.image, UNREADABLE_IMAGE, without_path(error, draft.image))
+        report_unreadable(draft.image, error, report)
         return None
     if width * height > limits.PIXELS_PER_IMAGE:
         cause = f"An image has more than {limits.PIXELS_PER_IMAGE:,} pixels, the limit"
@@ -64,8 +65,8 @@ def _checked_size(draft: Draft, report: Report) -> tuple[int, int] | None:
     return None
 
 
-def without_path(error: Exception, path: object) -> str:
-    return str(error).removeprefix(str(path)).lstrip(": ")
+def report_unreadable(image: Path, error: Exception, report: Report) -> None:
+    report.problem(image, "An image cannot be read", str(error).removeprefix(f"{image}: "))
 
 
 def _make_record(
@@ -110,4 +111,5 @@ def _make_record(
         crowd_boxes=boxes[regions],
         crowd_labels=labels[regions],
         areas=np.where(stated, stated_areas, areas)[objects] if stated.any() else None,
+        ground=draft.ground,
     )

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmrs.datasets import limits
-from mmrs.datasets.folder import Folder, folded
+from mmrs.datasets.drafts import TOO_MANY_CLASSES
+from mmrs.datasets.folder import Folder, folded, outermost
 from mmrs.datasets.report import BadLabel, Report, quoted
 from mmrs.datasets.text import read_text, to_name
 
@@ -20,9 +21,7 @@ def names_files(folder: Folder) -> list[Path]:
         for file in folder.files(".txt")
         if NAMES_STEM.fullmatch(file.stem) and folded(file.stem) not in folder.images_by_stem
     ]
-    files = folder.files(".names", ".labels") + texts
-    depth = min((len(file.parts) for file in files), default=0)
-    return [file for file in files if len(file.parts) == depth]
+    return outermost(folder.files(".names", ".labels") + texts)
 
 
 def read_names(file: Path) -> list[str]:
@@ -32,7 +31,7 @@ def read_names(file: Path) -> list[str]:
 
 def checked_names(values: Sequence[object]) -> list[str]:
     if len(values) > limits.CLASSES:
-        raise BadLabel(f"There are more than {limits.CLASSES:,} classes, the limit")
+        raise BadLabel(TOO_MANY_CLASSES)
     names = [to_name(value) for value in values]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise BadLabel("Two classes have the same name", quoted(repeated[0]))

@@ -1,6 +1,5 @@
 """COCO JSON: a file per split, as COCO, Roboflow, CVAT and Label Studio write it."""
 
-import json
 import mmap
 import re
 from collections import defaultdict
@@ -24,9 +23,10 @@ from mmrs.datasets.drafts import (
 from mmrs.datasets.folder import Folder, split_in
 from mmrs.datasets.records import Id, complete_ids
 from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import check_size, natural_order, to_name, to_number, to_numbers
+from mmrs.datasets.text import natural_order, opening, read_json, to_name, to_number, to_numbers
 
 SECTIONS = ("images", "annotations", "categories")
+TELLING_KEYS = ('"file_name"', '"category_id"')
 OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff|image_info")
 WHOLE_NUMBER = re.compile(r"([0-9]+)(\.0*)?")
 
@@ -45,19 +45,14 @@ def label_files(folder: Folder) -> list[Path]:
 
 def looks_like_coco(file: Path) -> bool:
     """Judged without parsing, so that a damaged file is reported and not passed over."""
-    try:
-        with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if content[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
-                return False
-            if len(content) > limits.DATASET_LABEL_BYTES:
-                return True
-            keys = (b'"file_name"', b'"category_id"')
-            return (
-                any(content.find(key) >= 0 for key in keys)
-                and content.find(b'"Feature"', 0, 4096) < 0
-            )
-    except (OSError, ValueError):
+    start = opening(file).lstrip()
+    if not start or start.startswith("[") or '"Feature' in start:
         return False
+    if file.stat().st_size > limits.DATASET_LABEL_BYTES:
+        return True
+    keys = [key.encode(code) for code in ("utf-8", "utf-16-le") for key in TELLING_KEYS]
+    with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return any(content.find(key) >= 0 for key in keys)
 
 
 def split_of(file: Path, folder: Folder) -> str | None:
@@ -77,28 +72,32 @@ def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Lab
             if not content["annotations"] and len(files) > 1 and split_of(file, folder) == "test":
                 report.remarks.append(f"{report.short(file)} has no labels, so it was left out.")
                 continue
-            categories = _read_categories(content["categories"])
-            labels = {key: met[category.name] for key, category in categories.items()}
+            table = _read_categories(content["categories"])
+            labels = {key: met[category.name] for key, category in table.items()}
             drafts += _read_images(content, labels, file, folder, report)
-            tables.append(list(categories.values()))
+            tables.append(list(table.values()))
 
     used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
-    parents = {str(c.parent) for table in tables for c in table if c.parent != c.name}
-    # Roboflow lists the name of the whole project as a category, above the real ones.
-    classes = [name for name, label in met.items() if label in used or name not in parents]
-    renumber(drafts, list(met), classes)
-    scored = {c.name: c.id for c in reversed(tables[0])} if tables else {}
-    for category in (c for table in tables for c in table if c.name in parents):
-        same = [c for c in tables[0] if c.name == category.name and c.parent == c.name]
-        scored.update({c.name: c.id for c in same})
-    return Labels("coco", classes, drafts, category_ids=complete_ids(classes, scored))
+    # The fullest table sets the order, the training split's if there is a tie.
+    categories = [c for table in sorted(reversed(tables), key=len, reverse=True) for c in table]
+    parents = {str(category.parent) for category in categories}
+    # Roboflow lists the whole project as a category, above the real ones.
+    classes = dict.fromkeys(
+        c.name
+        for c in categories
+        if not (c.parent == "none" and c.name in parents) or met[c.name] in used
+    )
+    renumber(drafts, list(met), list(classes))
+    ids = complete_ids(list(classes), {c.name: c.id for c in tables[0]} if tables else {})
+    return Labels("coco", list(classes), drafts, category_ids=ids)
 
 
 def _without_unions(files: list[Path], folder: Folder, report: Report) -> list[Path]:
     """Leave out trainval.json, or the file that was split, where its parts are there too."""
     present = {split_of(file, folder) for file in files}
-    unions = {None} if "train" in present and len(present - {None}) > 1 else set()
-    unions |= {"trainval"} if {"train", "val"} <= present else set()  # type: ignore[arg-type]
+    unions: set[str | None] = {"trainval"} if {"train", "val"} <= present else set()
+    if "train" in present and len(present - {None}) > 1:
+        unions.add(None)
     for file in files:
         if split_of(file, folder) in unions:
             report.remarks.append(
@@ -108,13 +107,7 @@ def _without_unions(files: list[Path], folder: Folder, report: Report) -> list[P
 
 
 def _load(file: Path) -> dict[str, list[dict[str, Any]]]:
-    check_size(file, limits.DATASET_LABEL_BYTES)
-    try:
-        content = json.loads(file.read_bytes())
-    except json.JSONDecodeError as error:
-        raise BadLabel("A file is not valid JSON", error.msg, f"line {error.lineno}") from None
-    except (ValueError, RecursionError) as error:
-        raise BadLabel("A file is not valid JSON in UTF-8", str(error)[:100]) from None
+    content = read_json(file)
     if not isinstance(content, dict):
         raise BadLabel("A file is not COCO labels", "it is not a JSON object")
     content = {"annotations": [], **content}
@@ -179,7 +172,7 @@ def _read_images(
                 raise BadLabel("An image has no file_name", quoted(entry))
             table = parse_boxes(objects.get(key, []), parse, file, report, "annotation")
             if (image := folder.find_image(name, file, split)) is None:
-                raise BadLabel(MISSING_IMAGE, repr(name[-200:]))
+                raise BadLabel(MISSING_IMAGE, quoted(name))
             if image in images:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             images.add(image)
@@ -205,9 +198,8 @@ def parse_annotation(entry: dict[str, Any], labels: dict[str, int]) -> Box:
         corners = envelope([value for ring in outline for value in to_numbers(ring)])
     else:
         raise BadLabel("A bbox is not [x, y, width, height]", quoted(bbox))
-    crowd = bool(
-        to_number(int(flag) if isinstance(flag := entry.get("iscrowd") or 0, bool) else flag)
-    )
+    flag = entry.get("iscrowd") or 0
+    crowd = flag is True or to_number(flag) != 0
     return Box(*corners, label, crowd, to_number(entry.get("area") or 0))
 
 

@@ -9,12 +9,12 @@ import re
 from contextlib import suppress
 from functools import partial
 
-from mmrs.datasets.drafts import Labels
+from mmrs.datasets.drafts import Draft, Labels, renumber
 from mmrs.datasets.folder import Folder
 from mmrs.datasets.formats.class_names import folder_names
 from mmrs.datasets.formats.yolo_lines import read_label_file
 from mmrs.datasets.pairing import label_candidates, make_drafts, pair_labels, read_lists
-from mmrs.datasets.records import Record, Roles
+from mmrs.datasets.records import Record
 from mmrs.datasets.report import BadLabel, Report
 from mmrs.datasets.text import read_text
 
@@ -22,6 +22,16 @@ CLASSES = (
     *("car", "truck", "van", "longvehicle", "bus", "airliner", "propeller", "trainer"),
     *("chartered", "fighter", "other", "stairtruck", "pushbacktruck", "helicopter", "boat"),
 )
+VOC_NAMES = {
+    "LongVehicle": "longvehicle",
+    "PropellerAircraft": "propeller",
+    "TrainerAircraft": "trainer",
+    "CharteredAircraft": "chartered",
+    "FighterAircraft": "fighter",
+    "Others": "other",
+    "StairTruck": "stairtruck",
+    "PushbackTruck": "pushbacktruck",
+}
 IMAGES = 5000
 LAST_TRAINING_IMAGE = 4000
 NUMBERED = re.compile("[0-9]{4}")
@@ -68,20 +78,31 @@ def read(folder: Folder, report: Report) -> Labels:
     files = [file for file in folder.files(".txt") if NUMBERED.fullmatch(file.stem)]
     pairs = pair_labels(files, folder, report)
     listing = read_lists(folder, report)
-    if listing is None and not any(map(folder.split_of, pairs)):
-        listing = [(image, _official_split(image.stem)) for image in pairs]
     read_file = partial(read_label_file, class_count=len(CLASSES), report=report)
     drafts = make_drafts(pairs, listing, read_file, folder, report)
+    return _with_conventions(drafts)
+
+
+def adopt_voc(labels: Labels) -> Labels | None:
+    """SIMD, if these labels are its VOC form."""
+    names = [VOC_NAMES.get(name, name.lower()) for name in labels.classes]
+    numbered = all(NUMBERED.fullmatch(draft.image.stem) for draft in labels.drafts)
+    if not (
+        numbered and set(names) <= set(CLASSES) and len(set(labels.classes) & set(VOC_NAMES)) > 1
+    ):
+        return None
+    renumber(labels.drafts, names, CLASSES)
+    return _with_conventions(labels.drafts)
+
+
+def _with_conventions(drafts: list[Draft]) -> Labels:
+    has_split = any(draft.split for draft in drafts)
     for draft in drafts:
-        draft.image_id = int(draft.image.stem) if NUMBERED.fullmatch(draft.image.stem) else None
-    present = {draft.split for draft in drafts}
-    train = tuple(split for split in ("train", "val") if split in present)
-    roles = Roles(train, ("test",), ("test",)) if train and "test" in present else None
-    return Labels("simd", CLASSES, drafts, protocol="coco", roles=roles, name=_name)
-
-
-def _official_split(stem: str) -> str:
-    return "train" if int(stem) <= LAST_TRAINING_IMAGE else "test"
+        if NUMBERED.fullmatch(draft.image.stem):
+            draft.image_id = int(draft.image.stem)
+            if not has_split:
+                draft.split = "train" if draft.image_id <= LAST_TRAINING_IMAGE else "test"
+    return Labels("simd", CLASSES, drafts, protocol="coco", tested_each_epoch=True, name=_name)
 
 
 def _name(splits: dict[str, list[Record]]) -> str:

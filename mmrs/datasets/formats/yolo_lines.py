@@ -12,9 +12,9 @@ from mmrs.datasets.text import read_lines, to_numbers
 LARGEST_FRACTION = 1.5
 
 
-def parse_line(line: str, class_count: int | None) -> Box:
+def parse_line(line: str, class_count: int | None, keypoints: bool = False) -> Box:
     """`class cx cy w h`, or `class x1 y1 x2 y2 x3 y3 ...` for a polygon or a rotated box."""
-    fields = line.split()
+    fields = line.split()[:5] if keypoints else line.split()
     if len(fields) < 5 or (len(fields) > 5 and len(fields) % 2 == 0):
         cause = "A line is neither 'class cx cy w h' nor a class and a polygon, set apart by spaces"
         raise BadLabel(cause, f"{len(fields)} values in {quoted(line)}")
@@ -31,6 +31,8 @@ def parse_line(line: str, class_count: int | None) -> Box:
     return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, int(label))
 
 
-def read_label_file(image: Path, file: Path, class_count: int | None, report: Report) -> Draft:
-    parse = partial(parse_line, class_count=class_count)
+def read_label_file(
+    image: Path, file: Path, class_count: int | None, report: Report, keypoints: bool = False
+) -> Draft:
+    parse = partial(parse_line, class_count=class_count, keypoints=keypoints)
     return Draft(image, file, parse_boxes(read_lines(file), parse, file, report), fractions=True)

@@ -1,0 +1,198 @@
+"""`mmrs data`: check a dataset, export it as COCO JSON, or fit anchors to it."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmrs.errors import UserError
+
+if TYPE_CHECKING:
+    from mmrs.datasets import LabelledData
+    from mmrs.datasets.report import Problem
+
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("data", help="check a dataset, export it, or fit anchors to it")
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    check = _add_action(actions, "check", "show what was read, and what is wrong")
+    _add_anchor_options(check)
+    check.add_argument(
+        "--sheet",
+        type=Path,
+        metavar="FILE",
+        help="where to save the contact sheet (default: work_dirs/data_check/NAME.jpg)",
+    )
+    check.add_argument(
+        "--quick",
+        action="store_true",
+        help="do not decode every image, so miss identical ones and damage inside a file",
+    )
+    check.set_defaults(run=run_check)
+
+    export = _add_action(actions, "export", "write COCO JSON, a file per split")
+    export.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="a folder outside the data")
+    export.set_defaults(run=run_export)
+
+    anchors = _add_action(actions, "anchors", "fit K-Means++ anchors to the training split")
+    _add_anchor_options(anchors)
+    anchors.set_defaults(run=run_anchors)
+
+
+def _add_action(actions: Any, name: str, purpose: str) -> argparse.ArgumentParser:
+    parser = actions.add_parser(
+        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+    )
+    parser.add_argument("path", type=Path, metavar="PATH", help="a dataset's folder, or label file")
+    parser.add_argument("--format", help="yolo, coco, voc, dota or vector (default: recognised)")
+    parser.add_argument("--split", help="AI-TOD: official, paper or v2. UCAS-AOD: 7:2:1 or common")
+    parser.add_argument("--class-field", metavar="FIELD", help="vector labels' class attribute")
+    parser.add_argument(
+        "--skip-missing", action="store_true", help="leave out listed images that are missing"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def _add_anchor_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--imgsz", type=int, help="the network's input size (default: 1024; AI-TOD: 800)"
+    )
+    parser.add_argument("--mode", choices=("auto", "resize", "crop"), default="auto")
+    parser.add_argument(
+        "--levels", type=int, choices=range(1, 7), default=3, help="of 3 anchors each (default: 3)"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the clustering (default: 0)")
+
+
+def _survey(args: argparse.Namespace) -> "tuple[LabelledData, list[Problem]]":
+    from mmrs.datasets.reading import survey_dataset
+
+    return survey_dataset(
+        args.path,
+        args.format,
+        split=args.split,
+        class_field=args.class_field,
+        skip_missing=args.skip_missing,
+    )
+
+
+def _read_sound(args: argparse.Namespace) -> "LabelledData":
+    from mmrs.datasets import DataError
+
+    data, problems = _survey(args)
+    if problems:
+        raise DataError(data.root, problems)
+    for note in data.notes:
+        print(note, file=sys.stderr)
+    return data
+
+
+def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
+    from mmrs.datasets.inspection import describe_anchors
+
+    if (args.imgsz is not None and args.imgsz < 1) or args.seed < 0:
+        raise UserError("--imgsz must be positive, and --seed must not be negative.")
+    img_scale = args.imgsz or (800 if data.format == "aitod" else 1024)
+    return describe_anchors(data, img_scale, args.mode, args.levels, args.seed)
+
+
+def _lies_in(path: Path, data: "LabelledData") -> bool:
+    return path.resolve().is_relative_to(data.root.resolve())
+
+
+def _check_outside(path: Path, data: "LabelledData") -> None:
+    if _lies_in(path, data):
+        raise UserError(f"{path} is inside the dataset, which is never written to. Choose another.")
+
+
+def run_check(args: argparse.Namespace) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    from mmrs.datasets import DataError, inspection
+    from mmrs.datasets.findings import format_findings
+
+    data, problems = _survey(args)
+    sheet = _sheet_path(args.sheet, data)
+    found = inspection.summarise(data)
+    if any(len(record.boxes) for record in inspection.training_records(data)):
+        found |= _anchors(data, args)
+    records = inspection.all_records(data)
+    if not args.quick:
+        console = Console(stderr=True)
+        digests = track(
+            inspection.pixel_digests(records),
+            "Decoding images",
+            len(records),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        identical, damaged = inspection.compare_pixels(data, list(digests))
+        found |= identical
+        problems += damaged
+    bad_files = {problem.file for problem in problems}
+    sound = [record for record in records if record.name not in bad_files and len(record.boxes)]
+    if sound:
+        _draw_sheet(sound, data, sheet)
+    found["sheet"] = str(sheet) if sound else None
+    found["problems"] = [problem._asdict() for problem in problems]
+
+    print(json.dumps(found, indent=2) if args.json else format_findings(found), flush=True)
+    if problems:
+        raise DataError(data.root, problems)
+    if not args.json:
+        print("No problems found.")
+
+
+def _sheet_path(chosen: Path | None, data: "LabelledData") -> Path:
+    if chosen:
+        if chosen.suffix.lower() not in PICTURE_SUFFIXES:
+            raise UserError(f"{chosen}: the sheet's name must end in .jpg or .png.")
+        _check_outside(chosen, data)
+        return chosen
+    folder = Path("work_dirs", "data_check")
+    if _lies_in(folder, data):
+        folder = Path(tempfile.mkdtemp(prefix="mmrs-"))
+    return folder / f"{data.name}.jpg"
+
+
+def _draw_sheet(records: list, data: "LabelledData", path: Path) -> None:
+    from mmrs.datasets.samples import sample_views
+    from mmrs.plots.detections import draw_boxes, save_sheet
+
+    save_sheet([draw_boxes(*view, data.classes) for view in sample_views(records)], path)
+
+
+def run_export(args: argparse.Namespace) -> None:
+    from mmrs.datasets import coco_labels
+    from mmrs.files import write_json
+
+    data = _read_sound(args)
+    _check_outside(args.out_dir, data)
+    written = {}
+    for split, records in data.splits.items():
+        path = args.out_dir / f"{split}.json"
+        labels = coco_labels(records, data.classes, data.category_ids)
+        write_json(path, labels)
+        boxes = sum(len(record.boxes) for record in records)
+        written[split] = {"file": str(path), "images": len(records), "boxes": boxes}
+    if args.json:
+        print(json.dumps({"image_root": str(data.root), "splits": written}, indent=2))
+        return
+    for entry in written.values():
+        print("{file}: {images:,} images, {boxes:,} boxes".format(**entry))
+    print(f"File names are relative to {data.root}")
+
+
+def run_anchors(args: argparse.Namespace) -> None:
+    from mmrs.datasets.findings import format_anchors
+
+    found = _anchors(_read_sound(args), args)
+    print(json.dumps(found, indent=2) if args.json else format_anchors(found))

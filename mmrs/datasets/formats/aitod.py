@@ -1,0 +1,111 @@
+"""AI-TOD: 28,036 aerial images of 800 x 800, with tiny objects of 8 classes, as COCO JSON.
+
+Wang et al., ICPR 2021; CC BY-NC-SA 4.0. Official results train on train and val, and score test.
+SCM-YOLO's paper splits all the images 19,462 / 8,574 instead, and does not say how.
+"""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from mmrs.datasets.drafts import Draft, Labels, renumber
+from mmrs.datasets.folder import Folder
+from mmrs.datasets.formats import coco
+from mmrs.datasets.records import Record, complete_ids
+from mmrs.datasets.report import Report, quoted
+from mmrs.datasets.splits import fixed_order
+
+CLASSES = (
+    *("airplane", "bridge", "storage-tank", "ship"),
+    *("swimming-pool", "vehicle", "person", "wind-mill"),
+)
+IMAGES = 28_036
+OFFICIAL_TEST_IMAGES = 14_018
+PAPER_TRAINING_IMAGES = 19_462
+FILE_NAME = re.compile(r"ai[-_]?tod([-_]?v2)?_", re.I)
+SPLITS = ("official", "paper", "v2")
+
+SOURCE = (
+    "Build it with the toolkit at https://github.com/jwwangchn/AI-TOD, which needs xView too, and "
+    "put it in {root}, so that it holds annotations/aitod_trainval_v1.json, "
+    "annotations/aitod_test_v1.json, images/trainval/ and images/test/."
+)
+MISSING_TILES = (
+    "9,306 of AI-TOD's images are not in its download, and must be cut from xView with the "
+    "toolkit at https://github.com/jwwangchn/AI-TOD"
+)
+
+
+def label_files(folder: Folder) -> list[Path]:
+    return [file for file in folder.files(".json") if FILE_NAME.match(file.name)]
+
+
+def read(folder: Folder, report: Report, files: list[Path], split: str | None = None) -> Labels:
+    v2 = [file for file in files if "v2" in file.stem.lower()]
+    if split == "v2" and not v2:
+        report.problem(folder.root, "There are no aitodv2_*.json files")
+    chosen = v2 if v2 and (split == "v2" or v2 == files) else [f for f in files if f not in v2]
+    by_split = defaultdict(list)
+    for file in chosen:
+        by_split[coco.split_of(file, folder)].append(file)
+    if "trainval" in by_split and not {"train", "val"} <= set(by_split):
+        by_split = defaultdict(
+            list, {s: by_split[s] for s in ("trainval", "test") if s in by_split}
+        )
+    # Copies of one split's file circulate under several names.
+    chosen = [group[-1] for group in by_split.values()]
+    if unread := [report.short(file) for file in files if file not in chosen]:
+        report.remarks.append(f"Not read: {', '.join(unread)}.")
+
+    labels = coco.read(folder, report, chosen)
+    for name in (name for name in labels.classes if _official_name(name) not in CLASSES):
+        cause = f"A category is not one of AI-TOD's ({', '.join(CLASSES)})"
+        report.problem(chosen[0], cause, quoted(name))
+    return adopt(labels, report, split, "AI-TOD-v2" if chosen[0] in v2 else "AI-TOD")
+
+
+def has_its_classes(labels: Labels) -> bool:
+    return sorted(map(_official_name, labels.classes)) == sorted(CLASSES)
+
+
+def adopt(labels: Labels, report: Report, split: str | None, title: str = "AI-TOD") -> Labels:
+    """COCO labels, under AI-TOD's conventions."""
+    names = [_official_name(name) for name in labels.classes]
+    renumber(labels.drafts, names, CLASSES)
+    for draft in labels.drafts:
+        draft.table = draft.table[draft.table[:, 4] >= 0]
+    if split == "paper":
+        _resplit(labels.drafts)
+        report.remarks.append(
+            "This split has the sizes of SCM-YOLO's, and trains on official test images. Its "
+            "scores are not comparable with official results."
+        )
+
+    def name(splits: dict[str, list[Record]]) -> str:
+        count = sum(map(len, splits.values()))
+        resplit = count == IMAGES and len(splits.get("test", ())) != OFFICIAL_TEST_IMAGES
+        return title + "-resplit" * (resplit or split == "paper") + f"-{count}" * (count != IMAGES)
+
+    return Labels(
+        "aitod",
+        CLASSES,
+        labels.drafts,
+        category_ids=complete_ids(CLASSES, dict(zip(names, labels.category_ids, strict=True))),
+        protocol="aitod",
+        tested_each_epoch=True,
+        name=name,
+        missing_image_advice=MISSING_TILES,
+    )
+
+
+def _official_name(name: str) -> str:
+    letters = re.sub("[-_ ]", "", name.lower())
+    return next((known for known in CLASSES if known.replace("-", "") == letters), name)
+
+
+def _resplit(drafts: list[Draft]) -> None:
+    training = round(len(drafts) * PAPER_TRAINING_IMAGES / IMAGES)
+    for rank, draft in enumerate(sorted(drafts, key=lambda d: fixed_order(d.image.name))):
+        draft.split = "train" if rank < training else "test"
+        # Each official file has ids of its own, and they collide.
+        draft.image_id = None

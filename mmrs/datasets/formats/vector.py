@@ -1,0 +1,214 @@
+"""Rasters labelled by polygons in a GIS. A polygon becomes its envelope on each raster under it."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from mmrs.datasets.drafts import ClassIndex, Draft, Labels, in_name_order, too_crowded
+from mmrs.datasets.folder import Folder, folded, split_in, written_parts
+from mmrs.datasets.formats.vector_layers import Layer, find_class_field, read_layers
+from mmrs.datasets.ground import Grid, overlapping
+from mmrs.datasets.report import BadLabel, Report, quoted
+from mmrs.datasets.text import LARGEST_NUMBER, to_name
+from mmrs.datasets.validation import report_unreadable
+from mmrs.errors import UserError
+from mmrs.imagery import open_scene
+
+# Layers that outline the area of work, and not objects in it.
+NOT_OBJECTS = re.compile(r"(.*[_ -])?(aoi|roi|extent|boundary|study.?area|tile.?index)", re.I)
+LABELS_AFFIX = re.compile(r"^(labels?|annotations?)[_ .-]|[_ .-](labels?|annotations?|boxes)$")
+SOURCE_FIELDS = ("source", "sourcefile", "filename", "image", "imagepath")
+
+
+def read(folder: Folder, report: Report, files: list[Path], class_field: str | None) -> Labels:
+    grids = _read_grids(folder, report)
+    met = ClassIndex()
+    # For each raster, the layers that cover it and their boxes on it.
+    found: dict[Path, list[tuple[Layer, np.ndarray]]] = defaultdict(list)
+    for file in files:
+        with report.reading(file):
+            for layer in read_layers(file):
+                if NOT_OBJECTS.fullmatch(layer.name):
+                    report.remarks.append(f"The layer {quoted(layer.name)} was not read as labels.")
+                    continue
+                labels = _read_classes(layer, class_field, met, folder, report)
+                for image, table in _place(layer, labels, grids, folder, report).items():
+                    found[image].append((layer, table))
+
+    for image in (image for image in grids if image not in found):
+        report.count("Images left out because the labels do not reach them", image)
+    images = list(found)
+    drafts = []
+    with report.reading(folder.root):
+        for group in overlapping([grids[image] for image in images]):
+            for image in (images[index] for index in group):
+                draft = _draft(image, found[image], grids[image], folder, report)
+                if grids[image].transform:
+                    draft.ground = folder.name_of(images[group[0]])
+                drafts.append(draft)
+    return Labels("vector", in_name_order(drafts, met), drafts)
+
+
+def _read_grids(folder: Folder, report: Report) -> dict[Path, Grid]:
+    grids = {}
+    for image in folder.images:
+        try:
+            with open_scene(image) as scene:
+                grids[image] = Grid.of(scene)
+        except UserError as error:
+            report_unreadable(image, error, report)
+    return grids
+
+
+def _read_classes(
+    layer: Layer, class_field: str | None, met: ClassIndex, folder: Folder, report: Report
+) -> np.ndarray:
+    """Each feature's label, or -1 for one that gives no box."""
+    labels = np.full(len(layer.shapes), -1)
+    if not len(labels):
+        return labels
+    if field := find_class_field(layer, class_field):
+        values, remark = layer.fields[field], f"Classes come from the field {quoted(field)}."
+    else:
+        generic = re.search(r"\d|label|annot", layer.name, re.I) or split_in(layer.name)
+        name = "object" if generic or _named_images(layer, folder) else layer.name
+        values = [name] * len(labels)
+        remark = f"Features with no class field are of the class {quoted(name)}."
+    if remark not in report.remarks:
+        report.remarks.append(remark)
+
+    empty = shapely.is_missing(layer.shapes) | shapely.is_empty(layer.shapes)
+    dimensions, parts = (
+        shapely.get_dimensions(layer.shapes),
+        shapely.get_num_geometries(layer.shapes),
+    )
+    finite = (np.abs(shapely.bounds(layer.shapes)) < LARGEST_NUMBER).all(1)
+    for index, value in enumerate(values):
+        place = f"feature {index + 1}"
+        try:
+            if empty[index]:
+                report.count("Features dropped for having no geometry", layer.file, place)
+                continue
+            if dimensions[index] == 0:
+                raise BadLabel("A feature is a point, which has no size; buffer it into a polygon")
+            if not finite[index]:
+                raise BadLabel("A value is not a usable number")
+            if parts[index] > 1:
+                report.count("Features of several parts, each read as one box", layer.file, place)
+            labels[index] = met[to_name(value)]
+        except BadLabel as bad:
+            report.problem(layer.file, bad.cause, bad.detail, place)
+    return labels
+
+
+def _named_images(layer: Layer, folder: Folder) -> list[Path]:
+    """The rasters that a layer is named after: scene.gpkg or scene_labels.gpkg for scene.tif."""
+    stem = folded(layer.file.stem)
+    by_stem = folder.images_by_stem
+    return by_stem.get(stem) or by_stem.get(LABELS_AFFIX.sub("", stem), [])
+
+
+def _place(
+    layer: Layer, labels: np.ndarray, grids: dict[Path, Grid], folder: Folder, report: Report
+) -> dict[Path, np.ndarray]:
+    """The layer's boxes on each raster that it covers; a table may be empty."""
+    named = _named_images(layer, folder)
+    sources = _sources(layer, folder)
+    split = folder.split_of(layer.file)
+    usable = np.flatnonzero(labels >= 0)
+    tree = shapely.STRtree(layer.shapes[usable])
+    extent = shapely.box(*shapely.total_bounds(layer.shapes[usable])) if len(usable) else None
+
+    tables = {}
+    placed = np.zeros(len(labels), bool)
+    failure = None
+    for image in named or grids:
+        grid = grids.get(image)
+        if grid is None or (split and folder.split_of(image) not in (split, None)):
+            continue
+        own = sources == folded(image.name)
+        meant = bool(named) or own.any()
+        if grid.transform is None:
+            if not meant and len(grids) > 1:
+                continue
+            # Small pixel coordinates in GeoJSON look like degrees.
+            if layer.crs and not (own.any() and layer.file.suffix.lower() == ".geojson"):
+                cause = "An image is not georeferenced, so map coordinates cannot be placed on it"
+                report.problem(image, cause)
+                continue
+            rows = usable
+        else:
+            try:
+                outline = grid.footprint(layer.crs)
+            except BadLabel as bad:  # The raster may simply lie far from the labels.
+                failure = bad
+                continue
+            if not (meant or outline.intersects(extent)):
+                continue
+            rows = usable[np.sort(tree.query(outline))]
+        rows = rows[own[rows] | (sources[rows] == "")]
+        boxes = _pixel_boxes(layer, rows, grid)
+        inside = ((boxes[:, 2:] > 0) & (boxes[:, :2] < [grid.width, grid.height])).all(1)
+        rows, boxes = rows[inside], boxes[inside]
+        placed[rows] = True
+        if meant or len(rows) or (sources == "").all():
+            tables[image] = np.column_stack(
+                [boxes, labels[rows], np.zeros((len(rows), 2)), rows + 1]
+            )
+
+    if len(usable) and not placed.any():
+        cause = "No feature of a layer lies on a raster; check the layer's CRS"
+        crs = layer.crs.to_string()[:40] if layer.crs else "no CRS"
+        raise failure or BadLabel(cause, f"{quoted(layer.name)} has {crs}")
+    if len(off := usable[~placed[usable]]):
+        what = "Features dropped for lying on no raster"
+        report.count(what, layer.file, f"feature {off[0] + 1}", len(off))
+    if layer.crs is None and len(usable):
+        report.count("Layers with no CRS, taken to be in their rasters' coordinates", layer.file)
+    return tables
+
+
+def _sources(layer: Layer, folder: Folder) -> np.ndarray:
+    """The file name of the image that each feature says it was found on, or ''."""
+    field = layer.field_like(*SOURCE_FIELDS)
+    values = [str(value) for value in layer.fields[field]] if field else [""] * len(layer.shapes)
+    names = {value: folded("".join(written_parts(value)[-1:])) for value in set(values)}
+    known = {name for name in names.values() if Path(name).stem in folder.images_by_stem}
+    return np.array([names[v] if names[v] in known else "" for v in values], object)
+
+
+def _pixel_boxes(layer: Layer, rows: np.ndarray, grid: Grid) -> np.ndarray:
+    """Envelopes are taken in pixels: on a rotated grid, a map's envelope would be too large."""
+    shapes = shapely.transform(layer.shapes[rows], lambda xy: grid.to_pixels(xy, layer.crs))
+    boxes = shapely.bounds(shapes).reshape(-1, 4)
+    if grid.transform is None and len(boxes) and (boxes[:, 1] < 0).all():
+        # A GIS draws a plain image below its x axis.
+        boxes = boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1]
+    return boxes
+
+
+def _draft(
+    image: Path, found: list[tuple[Layer, np.ndarray]], grid: Grid, folder: Folder, report: Report
+) -> Draft:
+    layers = [layer for layer, table in found if len(table)] or [found[0][0]]
+    table = np.concatenate([table for _, table in found])
+    if len(layers) > 1:
+        # The same layer saved in two formats must not double every object.
+        _, first = np.unique(table[:, :5].round(1), axis=0, return_index=True)
+        if repeats := len(table) - len(first):
+            report.count("Boxes dropped for repeating another layer's", image, number=repeats)
+        table = table[np.sort(first)]
+    if too_crowded(len(table), layers[0].file, report):
+        table = table[:0]
+    if (
+        len(table)
+        and (table[:, 2:4].max(0) - table[:, :2].min(0)).prod() < grid.width * grid.height / 10
+    ):
+        what = "Images labelled in one small part, the rest of which is learned as background"
+        report.count(what, image)
+    splits = {folder.split_of(layer.file) or split_in(layer.file.stem) for layer in layers}
+    split = folder.split_of(image) or (splits.pop() if len(splits) == 1 else None)
+    return Draft(image, layers[0].file, table, "feature", split=split)

@@ -1,0 +1,109 @@
+"""YOLO: a text file per image, as Darknet, Ultralytics, Roboflow, CVAT and LabelImg lay it out."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from mmrs.datasets import limits
+from mmrs.datasets.drafts import Labels
+from mmrs.datasets.folder import Folder, outermost
+from mmrs.datasets.formats import yolo_description
+from mmrs.datasets.formats.class_names import folder_names
+from mmrs.datasets.formats.yolo_description import Description, read_description
+from mmrs.datasets.formats.yolo_lines import read_label_file
+from mmrs.datasets.pairing import (
+    Listing,
+    label_candidates,
+    make_drafts,
+    pair_labels,
+    read_list,
+    read_lists,
+)
+from mmrs.datasets.report import BadLabel, Report
+from mmrs.datasets.text import read_lines
+from mmrs.errors import UserError
+
+
+def description_files(folder: Folder) -> list[Path]:
+    files = outermost(
+        [f for f in folder.files(*yolo_description.SUFFIXES) if yolo_description.looks_like(f)]
+    )
+    usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
+    return usual or [file for file in files if file.suffix.lower() != ".data"] or files
+
+
+def read(folder: Folder, report: Report, file: Path | None = None) -> tuple[Labels, Folder]:
+    """The labels, and the folder that holds them: a description may point to another."""
+    files = [file] if file else description_files(folder)
+    if len(files) > 1:
+        names = ", ".join(map(report.short, files))
+        raise UserError(f"{folder.root} has several descriptions ({names}). Pass the one to use.")
+    description = Description(folder.root, [], None, False, [])
+    for file in files:
+        with report.reading(file):
+            description = read_description(file, report)
+    folder = _widen(folder, description)
+    report.root = folder.root
+    names = description.names or folder_names(folder, report) or _names_above(folder.root)
+
+    pairs = pair_labels(label_candidates(folder, ".txt"), folder, report)
+    listing = _listed(description, folder, report) or read_lists(folder, report)
+    count = len(names) or description.class_count
+    read_file = partial(
+        read_label_file, class_count=count, report=report, keypoints=description.keypoints
+    )
+    drafts = make_drafts(pairs, listing, read_file, folder, report)
+    if not names:
+        count = count or max(
+            (int(d.table[:, 4].max()) + 1 for d in drafts if len(d.table)), default=0
+        )
+        names = [str(label) for label in range(count)]
+        report.remarks.append(
+            "No classes.txt or data.yaml names the classes, so they are numbered."
+        )
+    return Labels("yolo", names, drafts), folder
+
+
+def _names_above(root: Path) -> list[str]:
+    """Where `root` is one split of a dataset, the names in the data.yaml beside it."""
+    with suppress(BadLabel, OSError):
+        description = read_description(root.parent / "data.yaml", Report(root))
+        if any(source.is_relative_to(root) for source, _ in description.sources):
+            return description.names
+    return []
+
+
+def _listed(description: Description, folder: Folder, report: Report) -> Listing:
+    listing: Listing = []
+    for source, split in description.sources:
+        if source.is_dir():
+            start = source.parts
+            listing += [(i, split) for i in folder.images if i.parts[: len(start)] == start]
+        else:
+            listing += read_list(source, split, folder, report)
+    return listing
+
+
+def _widen(folder: Folder, description: Description) -> Folder:
+    """Take in the folders of images and labels that lie outside the description's own."""
+    places = {source for source, _ in description.sources if source.is_dir()}
+    for source in (source for source, _ in description.sources if not source.is_dir()):
+        with suppress(BadLabel, OSError):  # Reported when the list is read.
+            lines = [line for _, line in read_lines(source, limits.DATASET_LABEL_BYTES)]
+            if lines and not folder.find_image(lines[0], source):
+                parents = {os.path.dirname(line.replace("\\", "/")) for line in lines}
+                paths = (os.path.normpath(source.parent / parent) for parent in parents)
+                places |= {Path(path) for path in paths if os.path.isdir(path)}
+    outside = sorted(place for place in places if not place.is_relative_to(folder.root))
+    if not outside:
+        return folder
+    tops = outside + [twin for place in outside if (twin := _labels_twin(place)).is_dir()]
+    if len(outside) < len(places):
+        tops.append(folder.root)
+    return Folder(Path(os.path.commonpath(tops)), tops)
+
+
+def _labels_twin(images: Path) -> Path:
+    before, found, after = f"{images.as_posix()}/".rpartition("/images/")
+    return Path(f"{before}/labels/{after}") if found else images

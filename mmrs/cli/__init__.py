@@ -1,6 +1,7 @@
 """The `mmrs` command. Its modules parse and print, and import the heavy libraries only to run."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -9,7 +10,13 @@ from mmrs import __version__
 from mmrs.errors import UserError
 
 COMMANDS: tuple[str, ...] = (
+    "train",
+    "test",
     "eval",
+    "info",
+    "data",
+    "predict",
+    "export",
 )
 
 
@@ -26,6 +33,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return args.run(args) or 0
     except (UserError, OSError) as error:

@@ -41,24 +41,36 @@ def open_local(path: Path, depth: int = 0) -> DatasetReader:
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
             # Absolute, so that no name is taken for a URL or a driver's connection string.
             return DatasetReader(path.absolute(), driver=["VRT"] if is_vrt else _DRIVERS)
-    except (OSError, RasterioError, ParseError, DefusedXmlException, UnicodeError) as error:
+    except (OSError, RasterioError, UnicodeError) as error:
         raise UserError(f"{path}: not an image that can be read ({error})") from error
 
 
 def _check_sources(path: Path, depth: int) -> None:
     if depth > _MAX_VRT_DEPTH:
         raise UserError(f"{path}: VRT files are nested over {_MAX_VRT_DEPTH} deep, or in a loop.")
-    for name, is_relative in sorted(set(_sources(ElementTree.parse(path).getroot()))):
+    for source in vrt_sources(path):
+        open_local(source, depth + 1).close()
+
+
+def vrt_sources(path: Path) -> list[Path]:
+    """The files that a VRT names, all of which must be on this machine."""
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ParseError, DefusedXmlException) as error:
+        raise UserError(f"{path}: not a valid VRT file ({error})") from error
+    sources = []
+    for name, is_relative in sorted(set(_source_names(root))):
         source = path.resolve().parent / name if is_relative else Path(name)
         if "://" in name or name.startswith("/vsi") or not os.path.isfile(source):
             raise UserError(
                 f"{path}: its source {name} is not a file on this machine. Rasters are never "
                 "fetched over a network: copy it here, for example with gdal_translate."
             )
-        open_local(source, depth + 1).close()
+        sources.append(source)
+    return sources
 
 
-def _sources(root: Element) -> Iterator[tuple[str, bool]]:
+def _source_names(root: Element) -> Iterator[tuple[str, bool]]:
     # GDAL ignores the case of names, and takes an attribute in place of an element.
     for element in root.iter():
         attributes = {key.lower(): value for key, value in element.attrib.items()}

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .georeference import Georeference
+
 # (B, S, S, 3) RGB uint8 -> per image: boxes (N, 4) in input pixels, scores (N,), labels (N,)
 DetectBatch = Callable[[np.ndarray], Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]]
 
@@ -15,16 +17,16 @@ class Detections:
     scores: np.ndarray  # (N,) float32
     labels: np.ndarray  # (N,) int64 indices into the model's classes
 
-    @classmethod
-    def of(cls, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> "Detections":
+    @staticmethod
+    def of(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> "Detections":
         """Convert to the types above, and drop boxes that clipping left with no area."""
         boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
-        found = cls(boxes, np.asarray(scores, np.float32), np.asarray(labels, np.int64))
+        found = Detections(boxes, np.asarray(scores, np.float32), np.asarray(labels, np.int64))
         return found[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
 
-    @classmethod
-    def concatenate(cls, parts: Sequence["Detections"]) -> "Detections":
-        return cls(
+    @staticmethod
+    def concatenate(parts: Sequence["Detections"]) -> "Detections":
+        return Detections(
             np.concatenate([np.empty((0, 4)), *(part.boxes for part in parts)]),
             np.concatenate([np.empty(0, np.float32), *(part.scores for part in parts)]),
             np.concatenate([np.empty(0, np.int64), *(part.labels for part in parts)]),
@@ -39,6 +41,26 @@ class Detections:
 
     def __getitem__(self, selection: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[selection], self.scores[selection], self.labels[selection])
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction(Detections):
+    """Detections, best first, with what is needed to name them and put them on a map."""
+
+    classes: tuple[str, ...]
+    source: str
+    size: tuple[int, int]  # width, height
+    sizes_in_metres: np.ndarray  # (N, 2) widths and heights on the ground; NaN with no CRS
+    georeference: Georeference | None = None
+    notes: tuple[str, ...] = ()  # how the image was read: its stretch, scale and tiles
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+    @property
+    def is_on_earth(self) -> bool:
+        return self.georeference is not None and self.georeference.is_on_earth
 
 
 def box_areas(boxes: np.ndarray) -> np.ndarray:

@@ -90,7 +90,7 @@ def sweep(
 
     def read_tiles() -> Iterator[_Tile]:
         for box in tiles:
-            pixels = _read_tile(scene, box, tile_size, zoom)
+            pixels = read_tile(scene, box, tile_size, zoom)
             if on_tile:
                 on_tile(box, pixels)
             if pixels is not None:
@@ -114,7 +114,7 @@ def sweep(
     return merge_tiles(np.array(seen), views, (scene.width, scene.height))
 
 
-def _read_tile(
+def read_tile(
     scene: Scene, box: np.ndarray, tile_size: int, zoom: tuple[float, float]
 ) -> np.ndarray | None:
     """A tile at the input's resolution, or None if it is all nodata or all one colour."""

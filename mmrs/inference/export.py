@@ -1,0 +1,105 @@
+"""A checkpoint as one ONNX file, checked against PyTorch before it is kept."""
+
+import io
+import json
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from mmrs.card import ModelCard
+from mmrs.errors import UserError
+from mmrs.files import replacing
+from mmrs.models import OneStageDetector
+
+from .extras import require_extra
+from .folding import fold
+from .onnx_backend import CARD_KEY, FORMAT_VERSION, VERSION_KEY, OnnxBackend
+from .torch_backend import PixelsToBoxes
+
+OPSET = 17
+SCORE_TOLERANCE = 1e-3
+BOX_TOLERANCE = 0.05  # pixels, for every 100 px of a larger box's side
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The largest differences from the plain PyTorch model, over all boxes before NMS."""
+
+    box_error: float
+    score_error: float
+
+    @property
+    def is_close(self) -> bool:
+        return self.box_error <= BOX_TOLERANCE and self.score_error <= SCORE_TOLERANCE
+
+
+def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> Agreement:
+    """Write a model in eval mode with its normalisation, decoding and card inside."""
+    require_extra("onnx", "Exporting")
+    import onnx
+
+    images = _test_images(card.img_scale)
+    with torch.no_grad():
+        expected = [output.numpy() for output in PixelsToBoxes(model)(torch.from_numpy(images))]
+    # Traced at one batch size and checked at another, which proves the batch dynamic.
+    exported = onnx.load_from_string(_trace(PixelsToBoxes(fold(model)).eval(), images[:1]))
+    for output, example in zip(exported.graph.output, expected, strict=True):
+        for dimension, size in zip(
+            output.type.tensor_type.shape.dim[1:], example.shape[1:], strict=True
+        ):
+            dimension.dim_value = size
+    metadata = {CARD_KEY: json.dumps(card.to_dict()), VERSION_KEY: FORMAT_VERSION}
+    onnx.helper.set_model_props(exported, metadata)
+    with replacing(path) as staged:
+        staged.write_bytes(exported.SerializeToString())
+        found = OnnxBackend(staged, 0).session.run(["boxes", "scores"], {"images": images})
+        agreement = compare(expected, found)
+        if not agreement.is_close:
+            raise UserError(
+                f"The exported model disagrees with PyTorch, by {agreement.box_error:.3g} px in "
+                f"boxes and {agreement.score_error:.3g} in scores. Nothing was written."
+            )
+    return agreement
+
+
+def compare(expected: list[np.ndarray], found: list[np.ndarray]) -> Agreement:
+    """Of two pairs of boxes and scores."""
+    if [each.shape for each in expected] != [each.shape for each in found]:
+        return Agreement(np.inf, np.inf)
+    sides = (expected[0][..., 2:] - expected[0][..., :2]).max(axis=-1, keepdims=True)
+    box_errors = np.abs(found[0] - expected[0]) / np.maximum(1, sides / 100)
+    return Agreement(float(box_errors.max()), float(np.abs(found[1] - expected[1]).max()))
+
+
+def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracer warns of every size that it fixes, and only the batch is meant to vary.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network,
+            (torch.from_numpy(images),),
+            buffer,
+            input_names=["images"],
+            output_names=["boxes", "scores"],
+            dynamic_axes={name: {0: "batch"} for name in ("images", "boxes", "scores")},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return buffer.getvalue()
+
+
+def _test_images(size: int) -> np.ndarray:
+    """Two images with smooth ground and sharp patches, closer to imagery than noise is."""
+    rng = np.random.default_rng(0)
+    images = []
+    for _ in range(2):
+        image = cv2.resize(rng.integers(60, 160, (16, 16, 3), dtype=np.uint8), (size, size))
+        for x, y, width, height in rng.integers([0, 0, 4, 4], [size, size, 40, 40], (size // 8, 4)):
+            image[y : y + height, x : x + width] = rng.integers(0, 256, 3)
+        images.append(image)
+    return np.stack(images)

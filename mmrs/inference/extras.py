@@ -1,0 +1,13 @@
+"""A clear message for the optional libraries."""
+
+from importlib.util import find_spec
+
+from mmrs.errors import UserError
+
+_MODULES = {"geo": ("rasterio", "pyogrio", "shapely"), "onnx": ("onnx", "onnxruntime")}
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    missing = [module for module in _MODULES[extra] if not find_spec(module)]
+    if missing:
+        raise UserError(f"{purpose} needs {', '.join(missing)}: pip install 'mmrs[{extra}]'")

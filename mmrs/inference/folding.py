@@ -1,0 +1,55 @@
+"""Rewriting a trained network into a cheaper one that computes the same function."""
+
+import copy
+from typing import TypeVar
+
+import torch
+from mmcv.cnn import ConvModule
+from mmyolo.models.layers import ImplicitA, ImplicitM, RepVGGBlock
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@torch.no_grad()
+def fold(model: Network) -> Network:
+    """A copy for inference only. A block that no rule knows, a user's own too, stays as it is."""
+    model = copy.deepcopy(model).eval()
+    for module in list(model.modules()):
+        if isinstance(module, RepVGGBlock):
+            module.switch_to_deploy()
+    for module in list(model.modules()):
+        if isinstance(module, ConvModule):
+            _fold_batch_norm(module)
+        for name, child in module.named_children():
+            if _is_implicit_conv(child):
+                setattr(module, name, _fold_implicit(*child.children()))
+    return model.eval().requires_grad_(False)
+
+
+def _fold_batch_norm(block: ConvModule) -> None:
+    norm = block.norm
+    if (
+        isinstance(norm, _BatchNorm)
+        and norm.running_mean is not None
+        and isinstance(block.conv, nn.Conv2d)
+        and block.order.index("norm") == block.order.index("conv") + 1
+    ):
+        block.conv = fuse_conv_bn_eval(block.conv, norm)
+        setattr(block, block.norm_name, nn.Identity())
+    if isinstance(getattr(block, "activate", None), nn.LeakyReLU) and block.order[0] == "conv":
+        block.activate.inplace = True
+
+
+def _is_implicit_conv(module: nn.Module) -> bool:
+    kinds = [type(child) for child in module.children()]
+    return isinstance(module, nn.Sequential) and kinds == [ImplicitA, nn.Conv2d, ImplicitM]
+
+
+def _fold_implicit(add: ImplicitA, conv: nn.Conv2d, multiply: ImplicitM) -> nn.Conv2d:
+    """YOLOv7's m * conv(x + a), for a 1x1 convolution."""
+    conv.bias = nn.Parameter((conv(add.implicit) * multiply.implicit).flatten())
+    conv.weight.mul_(multiply.implicit.view(-1, 1, 1, 1))
+    return conv

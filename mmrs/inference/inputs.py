@@ -1,0 +1,66 @@
+"""The image files behind a list of files and folders."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from mmrs.errors import UserError
+from mmrs.imagery import IMAGE_SUFFIXES
+
+PREVIEW_SUFFIX = ".preview.jpg"
+
+
+def find_images(inputs: Sequence[str | Path]) -> list[Path]:
+    """Each image once, in the order given. Folders are searched recursively, by name."""
+    found: dict[str, Path] = {}
+    for path in map(Path, inputs):
+        if not os.path.lexists(path):
+            raise UserError(f"{path} does not exist. Inputs are files or folders on this machine.")
+        images = _without_vrt_sources(sorted(_walk(path))) if path.is_dir() else [path]
+        if not images:
+            raise UserError(f"{path} holds no image ({', '.join(IMAGE_SUFFIXES)}).")
+        for image in images:
+            found.setdefault(os.path.realpath(image), image)
+    return list(found.values())
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise UserError(f"{error.filename}: cannot list the folder ({error.strerror}).")
+
+    visited = set()
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if os.path.realpath(folder) in visited:  # a link that leads back
+            subfolders.clear()
+            continue
+        visited.add(os.path.realpath(folder))
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in names:
+            is_image = name.lower().endswith(IMAGE_SUFFIXES)
+            if is_image and not name.startswith(".") and not name.endswith(PREVIEW_SUFFIX):
+                yield Path(folder, name)
+
+
+def _without_vrt_sources(images: list[Path]) -> list[Path]:
+    """A mosaic stands for its pieces. Reading both would put every object on the map twice."""
+    mosaics = [image for image in images if image.suffix.lower() == ".vrt"]
+    if not mosaics or not find_spec("rasterio"):
+        return images
+    from mmrs.imagery.gdal import open_local, vrt_sources
+
+    pieces = set()
+    for mosaic in mosaics:
+        with suppress(UserError):  # it is reported when its turn comes, and its pieces are read
+            open_local(mosaic).close()
+            pieces.update(map(os.path.realpath, vrt_sources(mosaic)))
+    return [image for image in images if os.path.realpath(image) not in pieces]
+
+
+def check_not_an_input(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    if not output.exists():
+        return
+    for path in inputs:
+        if path and os.path.exists(path) and output.samefile(path):
+            raise UserError(f"{output} is an input, and is never overwritten. Choose another name.")

@@ -1,0 +1,122 @@
+"""Running a checkpoint's model with PyTorch."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmrs.card import ModelCard
+from mmrs.errors import UserError
+from mmrs.models import OneStageDetector
+
+from .backend import Backend
+from .folding import fold
+from .selection import Selected, apply_cap
+
+_UNCAPPED = 30_000
+_WARM_UP_RUNS = 3
+
+
+class PixelsToBoxes(nn.Module):
+    """(B, S, S, 3) RGB uint8 to boxes (B, N, 4) and scores (B, N, classes): what is exported."""
+
+    def __init__(self, model: OneStageDetector) -> None:
+        super().__init__()
+        self.model = model
+
+    def normalise(self, images: Tensor) -> Tensor:
+        # The permuted view is channels-last, which convolutions prefer, with no copy.
+        return self.model.data_preprocessor.normalise(images.permute(0, 3, 1, 2).float())
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.decode(self.normalise(images))
+
+
+class TorchBackend(Backend):
+    def __init__(
+        self,
+        model: OneStageDetector,
+        card: ModelCard,
+        score_thr: float,
+        device: str | None = None,
+        half: bool = False,
+        cuda_graphs: bool = False,
+    ) -> None:
+        super().__init__(card, score_thr)
+        self.device = _choose_device(device)
+        self.is_gpu = self.device.type == "cuda"
+        if cuda_graphs and not (self.is_gpu and model.can_decode):
+            raise UserError("CUDA graphs need a GPU, and a YOLO or PicoDet head.")
+        self.half, self.cuda_graphs = half, cuda_graphs
+        self.model = fold(model).to(self.device)
+        self.network = PixelsToBoxes(self.model).to(memory_format=torch.channels_last)
+        self.graph: _CudaGraph | None = None
+
+    @torch.inference_mode()
+    def __call__(self, images: np.ndarray) -> list[Selected]:
+        # A cast that autocast has cached cannot be captured in a graph.
+        with torch.autocast(self.device.type, torch.float16, self.half, cache_enabled=False):
+            if self.model.can_decode:
+                return super().__call__(images)
+            # mmdet's heads threshold and suppress by rules of their own.
+            self.model.test_cfg.update(self.test_cfg, max_per_img=_UNCAPPED)
+            results = self.model.detect(self.network.normalise(self._upload(images)))
+        return [
+            apply_cap(
+                (
+                    found.bboxes.cpu().numpy(),
+                    found.scores.cpu().numpy(),
+                    found.labels.cpu().numpy(),
+                ),
+                self.test_cfg["max_per_img"],
+            )
+            for found in results
+        ]
+
+    def decode(self, images: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        pixels = self._upload(images)
+        if self.cuda_graphs and (self.graph is None or len(pixels) > len(self.graph.pixels)):
+            self.graph = _CudaGraph(self.network, pixels)
+        for boxes, scores in zip(*(self.graph or self.network)(pixels), strict=True):
+            # Few rows pass, and only those leave the device. NaN passes, to be reported.
+            passed = ~(scores.amax(1) <= self.test_cfg["score_thr"])
+            yield boxes[passed].cpu().numpy(), scores[passed].cpu().numpy()
+
+    def _upload(self, images: np.ndarray) -> Tensor:
+        return torch.from_numpy(images).to(self.device)
+
+
+class _CudaGraph:
+    """A network recorded for one batch size, which smaller batches share."""
+
+    def __init__(self, network: nn.Module, pixels: Tensor) -> None:
+        self.pixels = pixels.clone()
+        with torch.cuda.device(pixels.device):
+            stream = torch.cuda.Stream()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                for _ in range(_WARM_UP_RUNS):
+                    network(self.pixels)
+            torch.cuda.current_stream().wait_stream(stream)
+            self.graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                self.outputs = network(self.pixels)
+
+    def __call__(self, pixels: Tensor) -> list[Tensor]:
+        self.pixels[: len(pixels)] = pixels
+        self.graph.replay()
+        return [output[: len(pixels)] for output in self.outputs]
+
+
+def _choose_device(name: str | None) -> torch.device:
+    gpus = torch.cuda.device_count()
+    if name in (None, "auto", "cuda") and gpus:
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    if name in (None, "auto", "cpu"):
+        return torch.device("cpu")
+    choices = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
+    if name not in choices:
+        raise UserError(f"There is no device {name!r} here, only {', '.join(choices)}.")
+    return torch.device(str(name))

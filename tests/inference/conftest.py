@@ -1,0 +1,62 @@
+import cv2
+import numpy as np
+import pytest
+import rasterio
+from rasterio.transform import Affine
+
+from mmrs.card import ModelCard
+from mmrs.inference import Detector
+from mmrs.inference.backend import Backend
+
+UTM = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
+
+
+class BrightPatchFinder(Backend):
+    """A stand-in for a network: each bright patch is an object of the first class."""
+
+    images_seen = 0
+
+    def decode(self, images):
+        self.images_seen += len(images)
+        for image in images:
+            stats = cv2.connectedComponentsWithStats(np.uint8(image[..., 0] > 160))[2][1:]
+            boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]).astype(np.float32)
+            yield boxes, np.tile(np.float32([0.9, 0.01]), (len(boxes), 1))
+
+
+@pytest.fixture
+def make_detector():
+    def make(trained="crop", image_side=None, classes=("car", "bus"), **options):
+        nms = {"iou_threshold": 0.65}
+        test_cfg = {"multi_label": True, "nms_pre": 1000, "max_per_img": 100, "nms": nms}
+        card = ModelCard(classes, 128, trained, {"test_cfg": test_cfg}, image_side=image_side)
+        return Detector(BrightPatchFinder(card, 0.25), **options)
+
+    return make
+
+
+@pytest.fixture
+def boxes():
+    return np.array([[8, 16, 24, 24], [112, 96, 136, 128], [360, 272, 376, 296]])
+
+
+@pytest.fixture
+def pixels(boxes):
+    image = np.random.default_rng(0).integers(20, 70, (304, 400, 3), dtype=np.uint8)
+    for x1, y1, x2, y2 in boxes:
+        image[y1:y2, x1:x2] = 250
+    return image
+
+
+@pytest.fixture
+def write_scene(tmp_path, pixels):
+    def write(name="scene.tif", crs="EPSG:32631", transform=UTM, values=pixels, **profile):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        height, width, count = values.shape
+        shape = {"width": width, "height": height, "count": count, "dtype": values.dtype}
+        with rasterio.open(path, "w", crs=crs, transform=transform, **shape, **profile) as dataset:
+            dataset.write(values.transpose(2, 0, 1))
+        return path
+
+    return write

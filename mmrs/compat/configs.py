@@ -1,4 +1,4 @@
-"""`_base_ = 'package::path'` for mmrs too, and without the `pkg_resources` that setuptools dropped."""
+"""`_base_ = 'package::path'` for mmrs too, and without `pkg_resources`, which is gone."""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,0 +1,51 @@
+"""The arguments that `mmrs train` and `mmrs test` share."""
+
+import argparse
+import os
+from typing import Any
+
+from mmrs.errors import UserError
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="PATH", help="a dataset folder, in place of the config's")
+    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/CONFIG")
+    parser.add_argument("--imgsz", type=int, metavar="PIXELS", help="the side of the square input")
+    parser.add_argument(
+        "--mode",
+        choices=("resize", "crop"),
+        help="shrink images to the input, or cut it from them at full resolution",
+    )
+    parser.add_argument("--device", help="auto, cpu, cuda or cuda:N")
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change any setting of the config",
+    )
+    parser.add_argument(
+        "--launcher",
+        choices=("none", "pytorch", "slurm"),
+        default="pytorch" if "TORCHELASTIC_RUN_ID" in os.environ else "none",
+        help="what started the ranks (torchrun is recognised)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+
+def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
+    """The settings that the arguments change. `flags` are further ones of `run_options`."""
+    from mmengine import DictAction
+
+    from mmrs.config import run_options
+
+    if malformed := [option for option in args.cfg_options if "=" not in option]:
+        raise UserError(f"--cfg-options takes KEY=VALUE, not {malformed[0]!r}")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(None, parsed, args.cfg_options)
+    common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
+    options = {**run_options(**common, **flags), "launcher": args.launcher}
+    if args.mode:
+        options["data.mode"] = args.mode
+    return options | parsed.options

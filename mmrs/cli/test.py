@@ -1,0 +1,47 @@
+"""`mmrs test`."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from mmrs.cli.run_arguments import add_run_arguments, config_options
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "test",
+        help="score a checkpoint on the test split",
+        description="Score a checkpoint on the test split, at the input size it was trained with. "
+        "The results go to the folder test in the work folder.",
+    )
+    parser.add_argument("config", help="the config that the checkpoint was trained with")
+    parser.add_argument("checkpoint")
+    parser.add_argument("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
+    parser.add_argument("--show-dir", metavar="DIR", help="draw each image's detections here")
+    parser.add_argument("--batch", type=int, help="images at a time")
+    add_run_arguments(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmrs.config import load_config
+
+    options = config_options(args)
+    if args.batch is not None:
+        options["test_dataloader.batch_size"] = args.batch
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+        cfg = load_config(args.config, options)
+
+        from mmengine.dist import is_main_process
+
+        from mmrs.engine import test
+        from mmrs.evaluation import format_scores
+
+        img_scale = cfg.img_scale if "img_scale" in options else None
+        scores = test(
+            cfg, args.checkpoint, img_scale=img_scale, out=args.out, show_dir=args.show_dir
+        )
+    if is_main_process():
+        print(json.dumps(scores, indent=2) if args.json else format_scores(scores))

@@ -1,0 +1,62 @@
+"""`mmrs train`."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+from mmrs.cli.run_arguments import add_run_arguments, config_options
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "train",
+        help="train a detector",
+        description="Train a detector. Leaves best.pth, last.pth, metrics.json and plots.",
+    )
+    parser.add_argument(
+        "config", help="a config file, or a shipped one's name, such as mhldet_simd"
+    )
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--batch", type=int, help="images a step on each device")
+    parser.add_argument("--seed", type=int)
+    parser.add_argument(
+        "--weights", metavar="CHECKPOINT", help="fine-tune from the layers that match"
+    )
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="continue from a last.pth; without a path, from the work folder's, if there is one",
+    )
+    parser.add_argument(
+        "--amp", action=argparse.BooleanOptionalAction, help="mixed precision on a GPU"
+    )
+    add_run_arguments(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmrs.config import load_config
+
+    options = config_options(args, epochs=args.epochs, batch=args.batch, seed=args.seed)
+    resume = True if args.resume == "auto" else args.resume
+    flags = {"resume": resume, "weights": args.weights, "speed.amp": args.amp}
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+        cfg = load_config(args.config, options | {k: v for k, v in flags.items() if v is not None})
+
+        from mmrs.engine import train
+        from mmrs.evaluation import format_scores
+
+        runner = train(cfg)
+    if runner.rank != 0 or "last" not in runner.scored:
+        return
+    scores = runner.scored["last"]
+    if args.json:
+        print(json.dumps({**scores, "work_dir": runner.work_dir}, indent=2))
+    else:
+        split = " and ".join(runner.data.roles.val)
+        print(f"\nlast.pth on the {split} split of {runner.data.name}:\n{format_scores(scores)}")
+        print(f"Weights, metrics and plots are in {runner.work_dir}")

@@ -1,0 +1,262 @@
+"""mmengine's Runner, with this package's data, checkpoints and guarantees."""
+
+import copy
+import logging
+import random
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import mmengine.runner
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.dist import broadcast, broadcast_object_list, is_main_process
+from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is_model_wrapper
+from torch import nn
+
+from mmrs.card import ModelCard
+from mmrs.checkpoints import describe_model, load_exactly, load_matching, read_checkpoint
+from mmrs.config import complete, config_name
+from mmrs.datasets import LabelledData
+from mmrs.datasets.anchors import fit_anchors, input_sizes
+from mmrs.engine import devices
+from mmrs.engine.loaders import Loaders
+from mmrs.engine.provenance import continued, describe_run
+from mmrs.engine.run_data import follow_data, read_data
+from mmrs.engine.stopping import naming_memory_settings, stopping_cleanly
+from mmrs.engine.work_folder import BEST, LAST, checkpoint_to_resume, locked
+from mmrs.errors import UserError
+
+
+class Runner(mmengine.runner.Runner):
+    """Built by `from_cfg`, which `mmengine.runner.Runner.from_cfg` calls for a config of ours."""
+
+    data: LabelledData
+    device: torch.device
+    provenance: dict[str, Any]
+    history: list[dict[str, Any]]  # one row an epoch
+    scored: dict[str, Any]  # the full scores of the last and best validations
+    epoch_losses: dict[str, float]
+
+    @classmethod
+    def from_cfg(cls, cfg: Config, data: LabelledData | None = None) -> "Runner":
+        cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
+        complete(cfg)
+        if cfg.get("param_scheduler"):
+            raise UserError("set the schedule in default_hooks.param_scheduler, a ScheduleHook")
+        dist_cfg = cfg.env_cfg.get("dist_cfg", {})
+        cfg.device = str(devices.start_device(cfg.device, cfg.get("launcher", "none"), dist_cfg))
+        if cfg.randomness.seed is None:
+            cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
+        data = data or read_data(cfg)
+        provenance = describe_run(cfg, data, torch.device(cfg.device))
+        lines = follow_data(cfg, data)
+        # mmengine prints the config several times, and yapf takes a second for each.
+        object.__setattr__(cfg, "_format_python_code", False)
+
+        runner = super().from_cfg(cfg)
+        runner.data, runner.provenance = data, provenance
+        runner.history, runner.scored = [], {}
+        runner.logger.handlers[0].setLevel(
+            cfg.get("log_level", "INFO") if runner.rank == 0 else "ERROR"
+        )
+        for line in (f"{config_name(cfg)} on {provenance['hardware']['device']}", *lines):
+            runner.logger.info(line)
+        return runner
+
+    @property
+    def detector(self) -> Any:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    @property
+    def card(self) -> ModelCard:
+        anchors = getattr(self.detector.bbox_head, "anchors", None)
+        sides = [max(record.width, record.height) for record in self.data.records("train")]
+        return ModelCard(
+            classes=self.data.classes,
+            img_scale=self.cfg.img_scale,
+            mode=self.cfg.data.mode,
+            model=describe_model(self.cfg.model),
+            anchors=None if anchors is None else anchors.tolist(),
+            image_side=int(np.median(sides)),
+        )
+
+    def train(self) -> nn.Module:
+        folder, resume = Path(self.work_dir), self.cfg.get("resume", False)
+        with ExitStack() as stack:
+            stack.enter_context(stopping_cleanly(self))
+            stack.enter_context(naming_memory_settings("--batch, --imgsz or speed.cache_gb"))
+
+            def claim() -> Path | None:
+                stack.enter_context(locked(folder))
+                return checkpoint_to_resume(folder, (resume and self._load_from) or resume)
+
+            self._resumed_path = _from_first_rank(claim)
+            if self.cfg.speed.compile:
+                devices.compile_network(
+                    self.detector, self.cfg.speed.compile, self.device, self.logger.info
+                )
+            return super().train()
+
+    def test(self) -> dict[str, float]:
+        self._load_for_scoring()
+        with naming_memory_settings("test_dataloader.batch_size"):
+            return super().test()
+
+    def val(self) -> dict[str, float]:
+        self._load_for_scoring()
+        return super().val()
+
+    def _load_for_scoring(self) -> None:
+        """The weights of `load_from`, or else the averaged ones of the run in this folder."""
+        path = Path(self.work_dir, LAST) if self.history else self._load_from
+        if path is None:
+            raise UserError("there are no weights to score: set load_from to a checkpoint")
+        checkpoint = read_checkpoint(path)
+        load_exactly(self.detector, checkpoint.state_dict, path)
+        if checkpoint.card.classes != self.data.classes:
+            raise UserError(f"{path} detects {checkpoint.card.classes}, not {self.data.classes}")
+        self._has_loaded = True
+
+    def _init_model_weights(self) -> None:
+        """Called once the loops and the optimiser exist: start afresh, fine-tune or resume."""
+        if self._resumed_path:
+            self.resume(self._resumed_path)
+        else:
+            if weights := self.cfg.get("weights") or self._load_from:
+                self._start_from(weights)
+            else:
+                self.detector.init_weights()
+            self._fit_anchors()
+            for tensor in self.detector.state_dict().values():
+                broadcast(tensor)
+            self.train_loop.start_at(0)
+            if is_main_process():
+                self.cfg.dump(Path(self.work_dir, "config.py"))
+        self._has_loaded = True
+
+    def _start_from(self, path: str) -> None:
+        # The head's priors, for the layers that other classes leave unmatched.
+        for part in (self.detector.neck, self.detector.bbox_head):
+            part.init_weights()
+        skipped = load_matching(self.detector, path)
+        layers = list(dict.fromkeys(name.rpartition(".")[0] for name in skipped))
+        self.logger.info(
+            f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}"
+        )
+
+    def _fit_anchors(self) -> None:
+        head = self.detector.bbox_head
+        sizes = input_sizes(self.data.records("train"), self.cfg.img_scale, self.cfg.data.mode)
+        if not len(sizes):
+            raise UserError(f"the training images of {self.data.root} have no boxes")
+        if getattr(head, "fits_anchors", False):
+            head.set_anchors(fit_anchors(sizes, len(head.anchors), self.seed))
+            anchors = " ".join(f"{w:.1f}x{h:.1f}" for w, h in head.anchors.view(-1, 2).tolist())
+            self.logger.info(f"Anchors fitted to the training boxes: {anchors}")
+        unmatched = self.detector.count_unmatched(sizes)
+        self.logger.log(
+            logging.WARNING if unmatched else logging.INFO,
+            f"{unmatched} of {len(sizes)} training boxes have a size that this model cannot match",
+        )
+
+    def resume(self, filename: str | Path, *args: Any, **kwargs: Any) -> None:
+        checkpoint = read_checkpoint(filename)
+        if checkpoint.training is None:
+            raise UserError(f"{filename} holds only weights: resume from {LAST}, or use --weights")
+        state = checkpoint.training
+        self.provenance = continued(checkpoint.run, self.provenance, Path(filename))
+        if len(state["history"]) > self.max_epochs:
+            raise UserError(
+                f"{filename} has done {len(state['history'])} epochs, more than {self.max_epochs}"
+            )
+        self.history, self.scored = state["history"], state["scored"]
+        if not Path(self.work_dir, BEST).exists():
+            self.scored.pop("best", None)
+        load_exactly(self.detector, state["weights"], filename)
+        self.optim_wrapper.load_state_dict(state["optimizer"])
+        self.train_loop.start_at(len(self.history))
+        if self.train_loop.average:
+            self.train_loop.average.restore(checkpoint.state_dict, state["average_steps"])
+        for line in (f"Resuming after epoch {self.epoch}", *self.provenance["changes"]):
+            self.logger.info(line)
+
+    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        self.device = torch.device(self.cfg.device)
+        model = model.to(self.device)
+        if self.cfg.speed.channels_last:
+            for layer in model.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.to(memory_format=torch.channels_last)
+        if self.world_size == 1:
+            return model
+        on_gpu = self.device.type == "cuda"
+        if on_gpu and self.cfg.get("sync_bn"):
+            model = convert_sync_batchnorm(model, self.cfg.sync_bn)
+        return MMDistributedDataParallel(
+            module=model,
+            device_ids=[self.device.index] if on_gpu else None,
+            broadcast_buffers=False,
+            # This also keeps the order of sums fixed, which an exact resume on the CPU needs.
+            find_unused_parameters=self.cfg.get("find_unused_parameters", not on_gpu),
+        )
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict):
+            optim_wrapper, speed, log = (
+                copy.deepcopy(optim_wrapper),
+                self.cfg.speed,
+                self.logger.info,
+            )
+            if (
+                optim_wrapper.get("type") != "SummingOptimWrapper"
+                or "accumulative_counts" in optim_wrapper
+            ):
+                raise UserError(
+                    "optim_wrapper must be a SummingOptimWrapper. For mixed precision use --amp, "
+                    "and for accumulation set optim_wrapper.nominal_batch."
+                )
+            optimizer = optim_wrapper["optimizer"]
+            optimizer.update(
+                devices.fused_option(speed.fused_optimizer, optimizer["type"], self.device, log)
+            )
+            optim_wrapper["amp_dtype"] = devices.amp_dtype(speed.amp, self.device, log)
+            optim_wrapper["total_batch"] = self.cfg.train_dataloader.batch_size * self.world_size
+        return super().build_optim_wrapper(optim_wrapper)
+
+    @cached_property
+    def loaders(self) -> Loaders:
+        return Loaders(self.cfg, self.data, self.device, self.rank, self.world_size)
+
+    def build_dataloader(self, dataloader: Any, **kwargs: Any) -> Any:
+        if dataloader is self._train_dataloader:
+            return self.loaders.training()
+        return self.loaders.scoring("val" if dataloader is self._val_dataloader else "test")
+
+    def build_logger(self, log_level: int | str = "INFO", **kwargs: Any) -> Any:
+        logger = super().build_logger(log_level, **kwargs)
+        # The config and the hooks' order go only to the log file; from_cfg lifts this.
+        logger.handlers[0].setLevel("ERROR")
+        return logger
+
+    def _log_env(self, env_cfg: dict) -> None:
+        self.logger.info(f"Config:\n{self.cfg.pretty_text}")
+
+    def dump_config(self) -> None:
+        """Upstream writes into the folder before a run has claimed it, and on testing too."""
+
+
+def _from_first_rank(decide: Any) -> Any:
+    """Let the first rank decide, and give every rank its answer or its refusal."""
+    outcome: list[Any] = [None]
+    if is_main_process():
+        try:
+            outcome = [decide()]
+        except UserError as error:
+            outcome = [error]
+    broadcast_object_list(outcome)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]

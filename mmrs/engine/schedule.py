@@ -1,0 +1,71 @@
+"""The learning rate, as a function of how far the run has come."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+from mmrs.errors import UserError
+
+# On a few images, some epochs are too few steps to warm up in.
+LEAST_WARMUP_STEPS = 100
+
+
+@HOOKS.register_module()
+@dataclass(eq=False)
+class ScheduleHook(Hook):
+    """Warm-up, then a decay that changes once an epoch. It keeps no state, so resuming is exact.
+
+    `milestones` and `decay_until` are shares of the run, and warm-up takes at most a third of it.
+    """
+
+    priority = "HIGHEST"
+
+    shape: str = "linear"  # or "cosine", or "steps": a tenth at each milestone
+    final_factor: float = 0.01
+    milestones: tuple[float, ...] = ()
+    decay_until: float = 1.0
+    warmup_epochs: float = 3
+    warmup_steps: int | None = None  # replaces warmup_epochs
+    warmup_power: float = 1
+    warmup_momentum: float | None = None
+    warmup_bias_lr: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.shape not in ("linear", "cosine", "steps"):
+            raise UserError(f"a schedule's shape is linear, cosine or steps, not {self.shape!r}")
+
+    def decay(self, progress: float) -> float:
+        if self.shape == "steps":
+            return 0.1 ** sum(progress >= milestone - 1e-9 for milestone in self.milestones)
+        done = min(progress / self.decay_until, 1)
+        left = 1 - done if self.shape == "linear" else (1 + math.cos(math.pi * done)) / 2
+        return self.final_factor + (1 - self.final_factor) * left
+
+    def warmth(self, step: int, steps_per_epoch: int, max_epochs: int) -> float:
+        """From 0 at the first optimiser step to 1 at the end of warm-up."""
+        total = steps_per_epoch * max_epochs
+        length = (
+            self.warmup_epochs * steps_per_epoch if self.warmup_steps is None else self.warmup_steps
+        )
+        if not length:
+            return 1.0
+        length = min(max(length, min(LEAST_WARMUP_STEPS, total / 10)), total // 3)
+        return min(step / length, 1) ** self.warmup_power if length else 1.0
+
+    def before_train(self, runner: Any) -> None:
+        self.initial = [dict(group) for group in runner.optim_wrapper.optimizer.param_groups]
+
+    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        wrapper = runner.optim_wrapper
+        per_epoch = math.ceil(len(runner.train_dataloader) / wrapper.batches_per_step)
+        step = runner.epoch * per_epoch + batch_idx // wrapper.batches_per_step
+        warmth = self.warmth(step, per_epoch, runner.max_epochs)
+        decay = self.decay(runner.epoch / runner.max_epochs)
+        for group, initial in zip(wrapper.optimizer.param_groups, self.initial, strict=True):
+            start = (group.get("holds_biases") and self.warmup_bias_lr) or 0.0
+            group["lr"] = start + warmth * (initial["lr"] * decay - start)
+            if "momentum" in group and (cold := self.warmup_momentum) is not None:
+                group["momentum"] = cold + warmth * (initial["momentum"] - cold)

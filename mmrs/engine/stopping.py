@@ -1,0 +1,39 @@
+"""Turning the ways a run ends early into a message that says what to do next."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from mmrs.errors import UserError
+
+
+@contextmanager
+def stopping_cleanly(runner: Any) -> Iterator[None]:
+    """SIGTERM acts as Ctrl-C does. Files are replaced whole, so any moment is safe to stop at."""
+    can_handle = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if can_handle else None
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(
+            f"stopped. To continue from the last finished epoch in {runner.work_dir}, run the "
+            "same command with --resume."
+        ) from None
+    finally:
+        if can_handle:
+            signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def naming_memory_settings(settings: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if is_memory or "can't allocate memory" in str(error):
+            raise UserError(f"out of memory. Lower {settings}.") from error
+        raise

@@ -1,0 +1,1 @@
+"""From labelled images to batches: decoding, caching and augmentation."""

@@ -1,0 +1,105 @@
+"""Training batches from a list of mmyolo or mmdet transforms, one image at a time."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
+from mmengine.dataset import Compose
+from torch.utils.data import DataLoader, Dataset
+
+from mmrs.imagery import letterbox
+from mmrs.loading.sources import View
+from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
+
+# Images arrive loaded and leave unpacked, so that a pipeline copied from upstream works as it is.
+_DONE_ALREADY = ("LoadImageFromFile", "LoadAnnotations", "PackDetInputs")
+
+Sample = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass
+class PerImageLoader(TrainLoader):
+    """`augmentation` has a `pipeline`, and may have a `late_pipeline` from `mosaic_until` on."""
+
+    def __post_init__(self) -> None:
+        early = self.augmentation["pipeline"]
+        late = self.augmentation.get("late_pipeline", early)
+        self.early, self.late = (Compose(_filled(steps, self.img_scale)) for steps in (early, late))
+        # Workers inherit the cache by fork, and whatever they add is lost with them.
+        for view in self.dataset.always if self.num_workers else []:
+            if self.cache.used + 3 * self.img_scale**2 > self.cache.budget:
+                break
+            self.cache.pixels(view)
+
+    def __iter__(self) -> Iterator[Batch]:
+        is_early = self.progress < self.augmentation.get("mosaic_until", 1.0)
+        yield from DataLoader(
+            _Epoch(self, self.early if is_early else self.late),
+            batch_sampler=self.places(),
+            num_workers=self.num_workers,
+            collate_fn=_collate,
+            worker_init_fn=self._stop_caching,
+            generator=torch.Generator(),
+        )
+
+    def _stop_caching(self, worker: int) -> None:
+        self.cache.budget = 0
+
+
+class _Epoch(Dataset):
+    """One epoch, with the part of mmengine's dataset interface that Mosaic and MixUp use."""
+
+    def __init__(self, loader: TrainLoader, pipeline: Compose) -> None:
+        self.loader, self.pipeline = loader, pipeline
+        self.views: list[View] = loader.epoch_views()
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def get_data_info(self, index: int) -> dict[str, Any]:
+        view = self.views[index]
+        image = self.loader.cache.pixels(view)[..., ::-1].copy()
+        return {
+            "img": image,
+            "img_shape": image.shape[:2],
+            "ori_shape": image.shape[:2],
+            "gt_bboxes": HorizontalBoxes(view.boxes.clip(0, view.size * 2), dtype=torch.float32),
+            "gt_bboxes_labels": view.labels.copy(),
+            "gt_ignore_flags": np.zeros(len(view.labels), bool),
+        }
+
+    def __getitem__(self, place: int) -> Sample:
+        seed = int(self.loader.rng(place).integers(2**32))
+        np.random.seed(seed)
+        random.seed(seed)
+        info = self.get_data_info(place % len(self))
+        # A filter returns None for an image that has lost all its boxes.
+        result = self.pipeline({**info, "dataset": self}) or self.get_data_info(place % len(self))
+        pixels = np.ascontiguousarray(result["img"][..., ::-1].clip(0, 255), np.uint8)
+        image, placement = letterbox(pixels, self.loader.img_scale)
+        boxes = placement.apply(np.asarray(get_box_tensor(result["gt_bboxes"])))
+        has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
+        return image, boxes[has_area], result["gt_bboxes_labels"][has_area]
+
+
+def _collate(samples: Sequence[Sample]) -> Batch:
+    return as_batch(stack_images([s[0] for s in samples]), [s[1:] for s in samples])
+
+
+def _filled(node: Any, size: int) -> Any:
+    """Transforms' configs with the input size in place of its placeholders."""
+    if isinstance(node, Mapping):
+        return {key: _filled(value, size) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_filled(item, size) for item in node if not _is_done_already(item)]
+    if isinstance(node, str):
+        return {"$img_scale": (size, size), "$border": (-size // 2, -size // 2)}.get(node, node)
+    return node
+
+
+def _is_done_already(step: Any) -> bool:
+    return isinstance(step, Mapping) and str(step.get("type")).split(".")[-1] in _DONE_ALREADY

@@ -1,0 +1,175 @@
+"""Augmentation decided ahead of any pixel work.
+
+A plan says where each source image lies on a canvas, and how the canvas maps to the output. The
+labels follow from that alone, and a renderer then resamples each output pixel once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.random import Generator
+
+# A box that an edge cuts keeps its label if this much of it shows, and it is not a sliver.
+MIN_VISIBLE_SHARE = 0.1
+MIN_CUT_SIDE = 2.0
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The `augmentation` of a config. The defaults change nothing."""
+
+    mosaic: float = 0.0  # probability
+    mosaic9: float = 0.0  # the share of mosaics that have nine images, not four
+    mosaic_until: float = 1.0  # the share of the run after which mosaic and mixup stop
+    mixup: float = 0.0  # probability
+    mixup_beta: float = 32.0  # the blend is Beta(b, b)
+    scale: tuple[float, float] = (1.0, 1.0)
+    translate: float = 0.0  # of the input size
+    hsv: tuple[float, float, float] = (0.0, 0.0, 0.0)  # largest relative change of each
+    flip: float = 0.0  # probability, left to right
+    flip_vertical: float = 0.0
+    transpose: float = 0.0  # with both flips at 0.5, 0.5 gives all eight symmetries
+
+
+class Source(Protocol):
+    """An image at training scale. Boxes are (N, 4) xyxy, and may reach past a crop's edges."""
+
+    @property
+    def size(self) -> tuple[int, int]: ...
+    @property
+    def boxes(self) -> np.ndarray: ...
+    @property
+    def labels(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Tile:
+    source: Source
+    x: int  # of the source's top left corner on the canvas
+    y: int
+
+    def clipped(self, x1: int, y1: int, x2: int, y2: int) -> tuple[int, int, int, int]:
+        """The part of the tile within a canvas rectangle; it may have no area."""
+        width, height = self.source.size
+        left, top = max(self.x, x1), max(self.y, y1)
+        return left, top, max(min(self.x + width, x2), left), max(min(self.y + height, y2), top)
+
+
+@dataclass(frozen=True)
+class Layer:
+    tiles: list[Tile]
+    canvas: int  # side
+    matrix: np.ndarray  # (3, 3), from the canvas to the output, in continuous coordinates
+    weight: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    layers: list[Layer]  # two under mixup
+    hsv_gains: np.ndarray
+    boxes: np.ndarray
+    labels: np.ndarray
+
+
+def plan_sample(
+    source: Source,
+    pool: Sequence[Source],
+    size: int,
+    settings: Augmentation,
+    progress: float,
+    rng: Generator,
+) -> Plan:
+    """Plan one output from `source` and partners in `pool`, `progress` (0-1) into the run."""
+
+    def partners(count: int) -> list[Source]:
+        return [pool[index] for index in rng.integers(len(pool), size=count)]
+
+    mixing = progress < settings.mosaic_until
+    firsts, weights = [source], [1.0]
+    if mixing and rng.random() < settings.mixup:
+        blend = rng.beta(settings.mixup_beta, settings.mixup_beta)
+        firsts, weights = [source, *partners(1)], [blend, 1 - blend]
+
+    symmetry = _symmetry(size, settings, rng)
+    layers = []
+    for first, weight in zip(firsts, weights, strict=True):
+        canvas = 2 * size
+        if not (mixing and rng.random() < settings.mosaic):
+            width, height = first.size
+            canvas, tiles = size, [Tile(first, (size - width) // 2, (size - height) // 2)]
+        elif rng.random() < settings.mosaic9:
+            tiles = mosaic9([first, *partners(8)], size, rng.integers(size, size=2))
+        else:
+            tiles = mosaic4([first, *partners(3)], rng.integers(size // 2, 3 * size // 2, size=2))
+        layers.append(Layer(tiles, canvas, symmetry @ _zoom(canvas, size, settings, rng), weight))
+
+    boxes, labels = zip(*(_visible_boxes(layer, size) for layer in layers), strict=True)
+    gains = 1 + rng.uniform(-1, 1, 3) * settings.hsv
+    return Plan(layers, gains, np.concatenate(boxes), np.concatenate(labels))
+
+
+def mosaic4(sources: Sequence[Source], centre: np.ndarray) -> list[Tile]:
+    """Four images that meet at `centre`, in reading order."""
+    x, y = centre.tolist()
+    return [
+        Tile(source, x - source.size[0] * left, y - source.size[1] * above)
+        for source, (left, above) in zip(sources, [(1, 1), (0, 1), (1, 0), (0, 0)], strict=True)
+    ]
+
+
+def mosaic9(sources: Sequence[Source], size: int, offset: np.ndarray) -> list[Tile]:
+    """One image, and eight around it clockwise from the top, shifted up and left by `offset`."""
+    w, h = zip(*(source.size for source in sources), strict=True)
+    corners = [
+        (0, 0),
+        (0, -h[1]),
+        (w[1], -h[2]),
+        (w[0], 0),
+        (w[0], h[3]),
+        (w[0] - w[5], h[0]),
+        (w[0] - w[5] - w[6], h[0]),
+        (-w[7], h[0] - h[7]),
+        (-w[8], h[0] - h[7] - h[8]),
+    ]
+    left, top = (size - offset).tolist()
+    return [Tile(s, left + x, top + y) for s, (x, y) in zip(sources, corners, strict=True)]
+
+
+def _zoom(canvas: int, size: int, settings: Augmentation, rng: Generator) -> np.ndarray:
+    scale = rng.uniform(*settings.scale)
+    x, y = size * (0.5 + rng.uniform(-1, 1, 2) * settings.translate) - scale * canvas / 2
+    return np.array([[scale, 0, x], [0, scale, y], [0, 0, 1]])
+
+
+def _symmetry(size: int, settings: Augmentation, rng: Generator) -> np.ndarray:
+    matrix = np.eye(3)
+    for axis, probability in enumerate((settings.flip, settings.flip_vertical)):
+        if rng.random() < probability:
+            matrix[axis, [axis, 2]] = -1, size
+    return matrix[[1, 0, 2]] if rng.random() < settings.transpose else matrix
+
+
+def map_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Map xyxy boxes through a matrix that keeps them upright."""
+    corners = boxes.reshape(-1, 2, 2) @ matrix[:2, :2].T + matrix[:2, 2]
+    return np.concatenate([corners.min(1), corners.max(1)], axis=1)
+
+
+def still_labelled(whole: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Which boxes keep their label when cut down to `shown`. Being tiny is no reason to lose it."""
+    whole_sides, sides = whole[:, 2:] - whole[:, :2], shown[:, 2:] - shown[:, :2]
+    slivers = ((sides < MIN_CUT_SIDE) & (sides < whole_sides / 2)).any(1)
+    return (sides.prod(1) > MIN_VISIBLE_SHARE * whole_sides.prod(1)) & ~slivers
+
+
+def _visible_boxes(layer: Layer, size: int) -> tuple[np.ndarray, np.ndarray]:
+    whole, shown = [], []
+    for tile in layer.tiles:
+        x1, y1, x2, y2 = tile.clipped(0, 0, layer.canvas, layer.canvas)
+        whole.append(tile.source.boxes + np.tile([tile.x, tile.y], 2))
+        shown.append(whole[-1].clip([x1, y1, x1, y1], [x2, y2, x2, y2]))
+    boxes = map_boxes(np.concatenate(shown), layer.matrix).clip(0, size)
+    keep = still_labelled(map_boxes(np.concatenate(whole), layer.matrix), boxes)
+    return boxes[keep], np.concatenate([tile.source.labels for tile in layer.tiles])[keep]

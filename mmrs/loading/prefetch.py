@@ -1,0 +1,31 @@
+"""Preparing batches in threads, which share one cache and copy nothing between processes."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+BATCHES_AHEAD = 3
+
+
+def prefetched(
+    work: Callable[[Job], Result], batches: Iterable[Iterable[Job]], threads: int
+) -> Iterator[list[Result]]:
+    """Yield the results of each batch of jobs, in order."""
+    if not threads:
+        yield from ([work(job) for job in batch] for batch in batches)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[list[Future[Result]]] = deque()
+    try:
+        for batch in batches:
+            pending.append([pool.submit(work, job) for job in batch])
+            if len(pending) > BATCHES_AHEAD:
+                yield [future.result() for future in pending.popleft()]
+        while pending:
+            yield [future.result() for future in pending.popleft()]
+    finally:
+        pool.shutdown(cancel_futures=True)

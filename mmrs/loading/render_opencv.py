@@ -1,0 +1,46 @@
+"""Drawing a plan with OpenCV, which on a CPU is several times as fast as tensor operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mmrs.imagery import PAD_VALUE
+from mmrs.loading.plans import Layer, Plan, map_boxes
+
+PixelsOf = Callable[[Any], np.ndarray]
+
+
+def render(plan: Plan, pixels_of: PixelsOf, size: int) -> np.ndarray:
+    """Return the (size, size, 3) RGB uint8 image of a plan."""
+    image, *others = (_warp(layer, pixels_of, size) for layer in plan.layers)
+    if others:
+        image = cv2.addWeighted(image, plan.layers[0].weight, others[0], plan.layers[1].weight, 0)
+    return image if (plan.hsv_gains == 1).all() else _shift_hsv(image, plan.hsv_gains)
+
+
+def _warp(layer: Layer, pixels_of: PixelsOf, size: int) -> np.ndarray:
+    # Only the part of the canvas that reaches the output is assembled.
+    seen = map_boxes(np.array([0.0, 0, size, size]), np.linalg.inv(layer.matrix))[0]
+    left, top = np.clip(seen[:2] - 2, 0, layer.canvas - 1).astype(int).tolist()
+    right, bottom = np.clip(seen[2:] + 3, 1, layer.canvas).astype(int).tolist()
+    canvas = np.full((bottom - top, right - left, 3), PAD_VALUE, np.uint8)
+    for tile in layer.tiles:
+        x1, y1, x2, y2 = tile.clipped(left, top, right, bottom)
+        if x1 < x2 and y1 < y2:
+            part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
+            canvas[y1 - top : y2 - top, x1 - left : x2 - left] = part
+
+    # OpenCV's coordinates are those of pixel centres.
+    matrix = layer.matrix[:2].copy()
+    matrix[:, 2] += matrix[:, :2] @ [left + 0.5, top + 0.5] - 0.5
+    return cv2.warpAffine(canvas, matrix, (size, size), borderValue=(PAD_VALUE,) * 3)
+
+
+def _shift_hsv(image: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    table = np.arange(256)[:, None] * gains
+    table[:, 0] %= 180
+    hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+    cv2.LUT(hsv, table.clip(0, 255).astype(np.uint8)[None], dst=hsv)
+    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=image)

@@ -1,0 +1,69 @@
+"""Drawing a whole batch of plans with tensor operations, on the training device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmrs.imagery import PAD_VALUE
+from mmrs.loading.plans import Plan
+
+
+def render_batch(
+    plans: Sequence[Plan], pixels_of: Callable[[Any], Tensor], size: int, device: torch.device
+) -> Tensor:
+    """Return (B, 3, size, size) RGB in 0-255. `pixels_of` gives HxWx3 uint8 on `device`."""
+
+    def on_device(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.as_tensor(np.array(values), dtype=dtype).to(device, non_blocking=True)
+
+    layers = [layer for plan in plans for layer in plan.layers]
+    side = max(layer.canvas for layer in layers)
+    canvases = torch.full((len(layers), side, side, 3), PAD_VALUE, dtype=torch.uint8, device=device)
+    for canvas, layer in zip(canvases, layers, strict=True):
+        for tile in layer.tiles:
+            x1, y1, x2, y2 = tile.clipped(0, 0, layer.canvas, layer.canvas)
+            if x1 < x2 and y1 < y2:
+                part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
+                canvas[y1:y2, x1:x2] = part
+
+    # Written out, since affine_grid's matrix product would lose pixels under TF32.
+    inverses = on_device([_to_unit(side) @ np.linalg.inv(layer.matrix) for layer in layers])
+    along_x, along_y, origin = inverses[:, None, None, :2].unbind(-1)
+    centres = torch.arange(size, device=device) + 0.5
+    grid = along_x * centres[:, None] + along_y * centres[:, None, None] + origin
+    centred = canvases.permute(0, 3, 1, 2).float().sub_(PAD_VALUE)
+    images = F.grid_sample(centred, grid, align_corners=False).add_(PAD_VALUE)
+
+    if len(layers) > len(plans):
+        owners = on_device([i for i, plan in enumerate(plans) for _ in plan.layers], torch.long)
+        images *= on_device([layer.weight for layer in layers]).view(-1, 1, 1, 1)
+        images = torch.zeros_like(images[: len(plans)]).index_add_(0, owners, images)
+    if any((plan.hsv_gains != 1).any() for plan in plans):
+        images = _shift_hsv(images, on_device([plan.hsv_gains for plan in plans]))
+    return images
+
+
+def _to_unit(side: int) -> np.ndarray:
+    return np.array([[2 / side, 0, -1], [0, 2 / side, -1], [0, 0, 1]])
+
+
+def _shift_hsv(images: Tensor, gains: Tensor) -> Tensor:
+    hue_gain, saturation_gain, value_gain = gains.T[..., None, None]
+    red, green, blue = images.unbind(1)
+    value = images.amax(1)
+    chroma = value - images.amin(1)
+    sextant = torch.where(
+        value == red,
+        green - blue,
+        torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    ) / chroma.clamp_min(1e-6)
+    sextant = sextant % 6 * hue_gain
+    saturation = (chroma / value.clamp_min(1e-6) * saturation_gain).clamp(0, 1)
+    value = (value * value_gain).clamp(0, 255)
+
+    phase = (sextant[:, None] + torch.arange(5, 0, -2, device=images.device)[:, None, None]) % 6
+    return value[:, None] * (1 - saturation[:, None] * torch.minimum(phase, 4 - phase).clamp(0, 1))

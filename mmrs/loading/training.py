@@ -1,0 +1,127 @@
+"""Augmented training batches. Each is a function of the seed, the epoch and its place in it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmrs.errors import UserError
+from mmrs.loading.cache import GB, BudgetCache, ImageCache
+from mmrs.loading.plans import Augmentation, Plan, plan_sample
+from mmrs.loading.prefetch import prefetched
+from mmrs.loading.render_opencv import render
+from mmrs.loading.render_torch import render_batch
+from mmrs.loading.sources import TrainingViews, View
+
+Batch = dict[str, Any]
+
+
+@dataclass
+class TrainLoader:
+    """The order of samples, and each rank's share. Subclasses make the pixels."""
+
+    dataset: TrainingViews
+    cache: ImageCache
+    augmentation: Mapping[str, Any]
+    img_scale: int
+    batch_size: int
+    max_epochs: int
+    seed: int = 0
+    num_workers: int = 0
+    rank: int = 0
+    world_size: int = 1
+    epoch: int = 0
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.dataset) / (self.batch_size * self.world_size))
+
+    def __iter__(self) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    @property
+    def progress(self) -> float:
+        return self.epoch / self.max_epochs
+
+    def epoch_views(self) -> list[View]:
+        return self.dataset.shuffled(np.random.default_rng([self.seed, self.epoch]))
+
+    def places(self) -> list[list[int]]:
+        """This rank's batches, as places in the epoch's order.
+
+        Places past the end wrap around, so that every batch has one shape.
+        """
+        places = np.arange(len(self) * self.world_size * self.batch_size)
+        return places.reshape(len(self), self.world_size, -1)[:, self.rank].tolist()
+
+    def rng(self, place: int) -> np.random.Generator:
+        # NumPy pads a seed with zeros, so place 0 would repeat the stream of the shuffle.
+        return np.random.default_rng([self.seed, self.epoch, place + 1])
+
+
+@dataclass
+class PlannedLoader(TrainLoader):
+    """The default: mosaic, affine, mixup, HSV and flips with one resampling."""
+
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+    renderer: str = "auto"
+    gpu_cache_gb: float = 0
+
+    def __post_init__(self) -> None:
+        names = [field.name for field in fields(Augmentation)]
+        if unknown := sorted(set(self.augmentation) - set(names)):
+            raise UserError(f"augmentation has no {unknown[0]!r}; it has {', '.join(names)}")
+        if self.renderer not in ("auto", "opencv", "torch"):
+            raise UserError(f"speed.renderer is auto, opencv or torch, not {self.renderer!r}")
+        if self.renderer == "auto":
+            self.renderer = "torch" if self.device.type == "cuda" else "opencv"
+        self.settings = Augmentation(**self.augmentation)
+        self.device_cache = BudgetCache[Tensor](self.gpu_cache_gb * GB)
+
+    def __iter__(self) -> Iterator[Batch]:
+        views = self.epoch_views()
+
+        def prepare(place: int) -> tuple[Plan, Any]:
+            view, rng = views[place % len(views)], self.rng(place)
+            plan = plan_sample(view, views, self.img_scale, self.settings, self.progress, rng)
+            if self.renderer == "opencv":
+                return plan, render(plan, self.cache.pixels, self.img_scale)
+            sources: list[Any] = [tile.source for layer in plan.layers for tile in layer.tiles]
+            return plan, {
+                v: self.cache.pixels(v) for v in sources if v.key not in self.device_cache
+            }
+
+        for samples in prefetched(prepare, self.places(), self.num_workers):
+            plans, pixels = zip(*samples, strict=True)
+            if self.renderer == "opencv":
+                inputs = stack_images(pixels)
+            else:
+                inputs = self._render_on_device(plans, {k: v for p in pixels for k, v in p.items()})
+            yield as_batch(inputs, [(plan.boxes, plan.labels) for plan in plans])
+
+    def _render_on_device(self, plans: Sequence[Plan], decoded: dict[View, np.ndarray]) -> Tensor:
+        def pixels_of(view: View) -> Tensor:
+            def upload() -> Tensor:
+                return torch.from_numpy(decoded[view]).to(self.device, non_blocking=True)
+
+            return self.device_cache.get(view.key, 3 * math.prod(view.size), upload)
+
+        return render_batch(plans, pixels_of, self.img_scale, self.device)
+
+
+def stack_images(images: Sequence[np.ndarray]) -> Tensor:
+    """HxWx3 arrays as one (B, 3, H, W) tensor, which is channels-last in memory."""
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+
+
+def as_batch(inputs: Tensor, objects: Sequence[tuple[np.ndarray, np.ndarray]]) -> Batch:
+    """mmyolo's batch: one row of image, label, x1, y1, x2, y2 for each object."""
+    rows = [
+        np.column_stack([np.full(len(labels), image), labels, boxes])
+        for image, (boxes, labels) in enumerate(objects)
+    ]
+    targets = torch.from_numpy(np.concatenate(rows)).float()
+    return {"inputs": inputs, "data_samples": {"bboxes_labels": targets}}

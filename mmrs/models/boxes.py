@@ -24,3 +24,9 @@ def box_iou(first: Tensor, second: Tensor) -> Tensor:
     overlap = width.clamp_(min=0).mul_(height.clamp_(min=0))
     first_area, second_area = ((b[2] - b[0]) * (b[3] - b[1]) for b in (first, second))
     return overlap.div_((first_area + second_area).sub_(overlap).clamp_(min=1e-6))
+
+
+def expected_distances(bins: Tensor) -> Tensor:
+    """The mean of each distribution over 0, 1, 2, ... whose logits are the last dimension."""
+    values = torch.arange(bins.shape[-1], device=bins.device, dtype=bins.dtype)
+    return (bins.softmax(-1) * values).sum(-1)

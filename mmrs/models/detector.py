@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from mmdet.models.detectors import SingleStageDetector
 from mmdet.structures import DetDataSample
-from mmdet.structures.bbox import get_box_tensor
-from mmengine import ConfigDict, DefaultScope
+from mmengine import ConfigDict, DefaultScope, MessageHub
 from mmengine.structures import InstanceData
 from mmyolo.registry import MODELS
 from numpy.typing import ArrayLike
@@ -18,6 +17,7 @@ from mmrs.errors import UserError
 
 from .heads import DenseHead, upstream
 from .precision import full_precision, widen
+from .preprocessor import target_rows
 from .selection import select_detections
 
 
@@ -51,13 +51,9 @@ class OneStageDetector(SingleStageDetector):
         A row of `bboxes_labels` is image, class, x1, y1, x2, y2, and rows are sorted by image.
         """
         self._check_size(batch_inputs)
-        if isinstance(batch_data_samples, Mapping):
-            targets = batch_data_samples["bboxes_labels"]
-        else:
-            targets = _target_rows(batch_data_samples)
         outputs = self._forward(batch_inputs)
         with full_precision(batch_inputs.device):
-            outputs, targets = widen(outputs), widen(targets)
+            outputs, targets = widen(outputs), widen(target_rows(batch_data_samples))
             if isinstance(self.bbox_head, DenseHead):
                 return self.bbox_head.loss(outputs, targets)
             return upstream.loss(self.bbox_head, outputs, targets, batch_inputs.shape)
@@ -79,15 +75,14 @@ class OneStageDetector(SingleStageDetector):
     def detect(self, inputs: Tensor) -> list[InstanceData]:
         """Each image's `bboxes`, `scores` and `labels` under `test_cfg`, in input pixels."""
         self._check_size(inputs)
-        if not self.can_decode:
-            outputs = self._forward(inputs)
+        if self.can_decode:
+            images = zip(*self.decode(inputs), strict=True)
+            results = [select_detections(boxes, scores, self.test_cfg) for boxes, scores in images]
+        else:
+            outputs = widen(self._forward(inputs))
             with full_precision(inputs.device):
-                return upstream.detect(self.bbox_head, widen(outputs), inputs.shape, self.test_cfg)
+                results = upstream.detect(self.bbox_head, outputs, inputs.shape, self.test_cfg)
         height, width = inputs.shape[2:]
-        results = [
-            select_detections(boxes, scores, self.test_cfg)
-            for boxes, scores in zip(*self.decode(inputs), strict=True)
-        ]
         for result in results:
             result.bboxes[:, 0::2].clamp_(0, width)
             result.bboxes[:, 1::2].clamp_(0, height)
@@ -96,7 +91,7 @@ class OneStageDetector(SingleStageDetector):
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: list | None = None, rescale: bool = True
     ) -> list[DetDataSample]:
-        """mmdet's interface to `detect`, which undoes the resizing that a sample records."""
+        """mmdet's form of `detect`, which undoes the resizing that a sample records."""
         samples = batch_data_samples or [DetDataSample() for _ in batch_inputs]
         results = self.detect(batch_inputs)
         for sample, result in zip(samples, results, strict=True):
@@ -110,19 +105,25 @@ class OneStageDetector(SingleStageDetector):
         return self.add_pred_to_datasample(samples, results)
 
     def set_epoch(self, epoch: int, max_epochs: int) -> None:
-        """Tell the head which epoch is starting, counted from 0.
+        """Say which epoch is starting, counted from 0.
 
-        Its behaviour is a function of the two numbers, so a resumed run equals an unbroken one.
+        Behaviour is a function of the two numbers, so a resumed run equals an unbroken one.
         """
-        if hasattr(self.bbox_head, "set_epoch"):
-            self.bbox_head.set_epoch(epoch, max_epochs)
+        # This is where YOLOv6's and TOOD's heads look for it.
+        MessageHub.get_current_instance().update_info("epoch", epoch)
+        for part in (self.data_preprocessor, self.bbox_head):
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(epoch, max_epochs)
 
     def count_unmatched(self, sizes: ArrayLike | Tensor) -> int:
-        """How many boxes of these (N, 2) widths and heights, in input pixels, get no positive."""
-        if not hasattr(self.bbox_head, "count_unmatched"):
-            return 0
+        """How many boxes of these (N, 2) widths and heights, in input pixels, get no positive.
+
+        With an anchor-free head that depends on where a box falls, so the count is an estimate.
+        """
         sizes = torch.as_tensor(sizes, dtype=torch.float32).reshape(-1, 2)
-        return self.bbox_head.count_unmatched(sizes)
+        if isinstance(self.bbox_head, DenseHead):
+            return self.bbox_head.count_unmatched(sizes)
+        return upstream.count_unmatched(self.bbox_head, sizes)
 
     def _check_size(self, inputs: Tensor) -> None:
         height, width = inputs.shape[2:]
@@ -131,15 +132,6 @@ class OneStageDetector(SingleStageDetector):
                 f"This model's input size must be a multiple of {self.size_divisor}, "
                 f"and {width} x {height} is not."
             )
-
-
-def _target_rows(samples: list[DetDataSample]) -> Tensor:
-    rows = []
-    for image, sample in enumerate(samples):
-        boxes = get_box_tensor(sample.gt_instances.bboxes)
-        labels = sample.gt_instances.labels[:, None].to(boxes)
-        rows.append(torch.cat([torch.full_like(labels, image), labels, boxes], 1))
-    return torch.cat(rows)
 
 
 def build_detector(model_cfg: Mapping) -> OneStageDetector:

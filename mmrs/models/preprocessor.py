@@ -1,8 +1,12 @@
 """Moves a batch to the model's device and normalises its pixels."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
+import torch.nn.functional as F
+from mmdet.structures.bbox import get_box_tensor
 from mmengine.model import BaseDataPreprocessor
 from mmyolo.registry import MODELS
 from torch import Tensor
@@ -33,3 +37,53 @@ class BatchPreprocessor(BaseDataPreprocessor):
         if not isinstance(pixels, Tensor):
             pixels = torch.stack(list(pixels))
         return {"inputs": self.normalise(pixels), "data_samples": data.get("data_samples")}
+
+
+@MODELS.register_module()
+class MultiScalePreprocessor(BatchPreprocessor):
+    """Also resizes each training batch, as YOLOX and PicoDet do.
+
+    The size is a function of the epoch and step, so ranks agree and a resumed run repeats it.
+
+    Args:
+        scale_range: The smallest and largest size, as shares of the batch's own.
+        interval: Steps that share one size.
+    """
+
+    def __init__(self, scale_range: Sequence[float], interval: int = 1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scale_range, self.interval = scale_range, interval
+        self.set_epoch(0, 1)
+
+    def set_epoch(self, epoch: int, max_epochs: int) -> None:
+        self.epoch, self.step = epoch, 0
+
+    def forward(self, data: dict, training: bool = False) -> dict:
+        data = super().forward(data, training)
+        if not training:
+            return data
+        side = data["inputs"].shape[-1]
+        smallest, largest = (max(round(side * scale / 32), 1) for scale in self.scale_range)
+        rng = random.Random(f"{self.epoch} {self.step // self.interval}")
+        size = 32 * rng.randint(smallest, largest)
+        self.step += 1
+        rows = target_rows(data["data_samples"])
+        rows = torch.cat([rows[:, :2], rows[:, 2:] * (size / side)], 1)
+        inputs = F.interpolate(data["inputs"], size=(size, size), mode="bilinear")
+        return {"inputs": inputs, "data_samples": {"bboxes_labels": rows}}
+
+
+def target_rows(samples: Mapping | Sequence) -> Tensor:
+    """A batch's labels as (N, 6) rows of image, class, x1, y1, x2, y2, sorted by image.
+
+    Args:
+        samples: `{'bboxes_labels': rows}`, or a `DetDataSample` for each image.
+    """
+    if isinstance(samples, Mapping):
+        return samples["bboxes_labels"]
+    rows = []
+    for image, sample in enumerate(samples):
+        boxes = get_box_tensor(sample.gt_instances.bboxes)
+        labels = sample.gt_instances.labels[:, None].to(boxes)
+        rows.append(torch.cat([torch.full_like(labels, image), labels, boxes], 1))
+    return torch.cat(rows)

@@ -1,5 +1,19 @@
 """Backbones."""
 
+from .efficient_rep import ChannelsLastEfficientRep
+from .lcnet import LCNet
 from .mhldet import MHLDetBackbone
+from .resnet import PretrainedResNet
+from .scm_yolo import SCMYOLOBackbone
+from .spd_yolo import SPDYOLOBackbone
+from .yolov10 import YOLOv10Backbone
 
-__all__ = ["MHLDetBackbone"]
+__all__ = [
+    "ChannelsLastEfficientRep",
+    "LCNet",
+    "MHLDetBackbone",
+    "PretrainedResNet",
+    "SCMYOLOBackbone",
+    "SPDYOLOBackbone",
+    "YOLOv10Backbone",
+]

@@ -1,6 +1,20 @@
 """Detection heads."""
 
+from .adapted import FullPrecisionTOODHead, ScheduledYOLOXHead, SummedYOLOv6Head
 from .anchor_based import BatchedYOLOv5Head, BatchedYOLOv7Head
 from .base import DenseHead
+from .picodet import PicoDetHead
+from .yolov8 import FullPrecisionYOLOv8HeadModule
+from .yolov10 import YOLOv10Head
 
-__all__ = ["BatchedYOLOv5Head", "BatchedYOLOv7Head", "DenseHead"]
+__all__ = [
+    "BatchedYOLOv5Head",
+    "BatchedYOLOv7Head",
+    "DenseHead",
+    "FullPrecisionTOODHead",
+    "FullPrecisionYOLOv8HeadModule",
+    "PicoDetHead",
+    "ScheduledYOLOXHead",
+    "SummedYOLOv6Head",
+    "YOLOv10Head",
+]

@@ -36,6 +36,10 @@ class DenseHead(BaseModule):
     def decode(self, outputs: Any) -> tuple[Tensor, Tensor]:
         """Boxes (B, N, 4), xyxy in input pixels, and their scores (B, N, classes)."""
 
+    @abstractmethod
+    def count_unmatched(self, sizes: Tensor) -> int:
+        """How many boxes of these (N, 2) widths and heights get no positive."""
+
 
 def flatten_levels(maps: Sequence[Tensor], channels: int) -> Tensor:
     """(B, k * channels, H, W) maps as (B, N, channels), in order of level, row, column and k."""

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from mmengine import ConfigDict
+from mmdet.models.dense_heads import ATSSHead, FCOSHead
+from mmengine import ConfigDict, MessageHub
 from mmengine.structures import InstanceData
-from mmyolo.models import YOLOv5Head
+from mmyolo.models import YOLOv5Head, YOLOv6Head, YOLOv8Head
 from torch import Tensor
 
+from ..assigners.points import count_missed_boxes
 from .base import flatten_levels
 
 
@@ -19,7 +21,8 @@ def is_yolo_head(head: Any) -> bool:
 
 def loss(head: Any, outputs: tuple, targets: Tensor, input_shape: Sequence[int]) -> dict:
     """The head's own loss, given (N, 6) rows of image, class, x1, y1, x2, y2."""
-    metas = _metas(input_shape)
+    metas, hub = _metas(input_shape), MessageHub.get_current_instance()
+    hub.update_info("epoch", hub.get_info("epoch", 0))  # Some heads read it, even outside a run.
     if is_yolo_head(head):
         # These heads rewrite the boxes in place.
         return head.loss_by_feat(*outputs, targets.clone(), metas)
@@ -51,9 +54,19 @@ def detect(
     head: Any, outputs: tuple, input_shape: Sequence[int], test_cfg: Mapping
 ) -> list[InstanceData]:
     """Detections of an mmdet head."""
-    return head.predict_by_feat(
-        *outputs, batch_img_metas=_metas(input_shape), cfg=ConfigDict(test_cfg), rescale=False
-    )
+    cfg = ConfigDict(test_cfg, nms_pre=max(test_cfg["nms_pre"], test_cfg["max_per_img"]))
+    results = head.predict_by_feat(*outputs, batch_img_metas=_metas(input_shape), cfg=cfg)
+    # FCOS applies the threshold before it multiplies by centre-ness.
+    return [result[result.scores > cfg.score_thr] for result in results]
+
+
+def count_unmatched(head: Any, sizes: Tensor) -> int:
+    """About how many boxes of these (N, 2) sizes a head that trains only points in a box misses."""
+    if isinstance(head, YOLOv6Head | YOLOv8Head):
+        return count_missed_boxes(sizes, head.featmap_strides)
+    if isinstance(head, FCOSHead | ATSSHead):
+        return count_missed_boxes(sizes, head.prior_generator.strides[0][:1])
+    return 0
 
 
 def _metas(input_shape: Sequence[int]) -> list[dict]:

@@ -1,5 +1,6 @@
 """Blocks that the backbones, necks and heads are made of."""
 
 from .mhldet import CACL, PBL, SPPE, VNFE, SimAM
+from .scm_yolo import CBCC, MAGI, MLCA, SPID, Concat
 
-__all__ = ["CACL", "PBL", "SPPE", "VNFE", "SimAM"]
+__all__ = ["CACL", "CBCC", "MAGI", "MLCA", "PBL", "SPID", "SPPE", "VNFE", "Concat", "SimAM"]

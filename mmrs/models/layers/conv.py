@@ -3,6 +3,7 @@
 from typing import Any
 
 from mmcv.cnn import ConvModule
+from torch import nn
 
 NORM = {"type": "BN", "momentum": 0.03, "eps": 0.001}
 LEAKY_RELU = {"type": "LeakyReLU", "negative_slope": 0.1}
@@ -33,3 +34,15 @@ def conv_block(
         act_cfg=act_cfg,
         **kwargs,
     )
+
+
+def depthwise_block(channels: int, kernel_size: int, stride: int = 1, **style: Any) -> ConvModule:
+    """A `conv_block` that convolves each channel by itself."""
+    return conv_block(channels, channels, kernel_size, stride, groups=channels, **style)
+
+
+def reset_convolutions(network: nn.Module) -> None:
+    """Initialise as YOLOv5 does, with torch's defaults in place of ConvModule's."""
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.reset_parameters()

@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/tood_r50.py",
+    "../_base_/datasets/simd.py",
+    "../_base_/recipes/mmdet_3x.py",
+]

@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/yolov8_n.py",
+    "../_base_/datasets/simd.py",
+    "../_base_/recipes/yolov8.py",
+]

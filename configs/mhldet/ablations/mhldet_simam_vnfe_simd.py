@@ -1,0 +1,4 @@
+# Row E of Table 8.
+_base_ = "../mhldet_simd.py"
+
+model = dict(backbone=dict(simam=True, vnfe=True), neck=dict(sppe=False, cacl=False))

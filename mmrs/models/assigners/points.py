@@ -1,0 +1,199 @@
+"""The task-aligned and ATSS assigners, with mmyolo's interface and results in bounded memory.
+
+mmyolo's hold images x objects x topk x points integers. These take a few objects at a time, and
+keep only the pairs that are still in the running.
+
+Arguments are named as mmyolo's heads pass them: predictions are (B, P, ...), `priors` is (P, 4)
+rows of x, y and the stride twice, and objects are padded to (B, N, ...) with `pad_bbox_flag`
+marking the real ones. Within, objects and points are numbered across the whole batch.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+from mmyolo.models.losses import bbox_overlaps
+from mmyolo.registry import TASK_UTILS
+from torch import Tensor, nn
+
+from ..boxes import box_iou
+from .chunks import pair_budget
+
+Overlap = Callable[[Tensor, Tensor], Tensor]
+
+
+def _iou(first: Tensor, second: Tensor) -> Tensor:
+    return box_iou(first.movedim(-1, 0), second.movedim(-1, 0))
+
+
+def _clamped_ciou(predicted: Tensor, objects: Tensor) -> Tensor:
+    return bbox_overlaps(predicted, objects, iou_mode="ciou", bbox_format="xyxy").clamp(min=0)
+
+
+@TASK_UTILS.register_module()
+class BoundedTaskAlignedAssigner(nn.Module):
+    """Each object takes the `topk` points inside it with the best score^alpha * overlap^beta."""
+
+    def __init__(
+        self,
+        topk: int = 13,
+        alpha: float = 1.0,
+        beta: float = 6.0,
+        eps: float = 1e-7,
+        use_ciou: bool = False,
+    ) -> None:
+        super().__init__()
+        self.topk, self.alpha, self.beta, self.eps = topk, alpha, beta, eps
+        self.overlap = _clamped_ciou if use_ciou else _iou
+
+    @torch.no_grad()
+    def forward(
+        self,
+        pred_bboxes: Tensor,
+        pred_scores: Tensor,
+        priors: Tensor,
+        gt_labels: Tensor,
+        gt_bboxes: Tensor,
+        pad_bbox_flag: Tensor,
+    ) -> dict[str, Tensor]:
+        predicted, scores = pred_bboxes.flatten(0, 1), pred_scores.flatten(0, 1)
+        boxes, labels = gt_bboxes.flatten(0, 1), gt_labels.flatten().long()
+        x, y = priors[:, :2].T.contiguous()
+
+        def align(objects: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+            overlap = self.overlap(predicted[points], boxes[objects])
+            return scores[points, labels[objects]] ** self.alpha * overlap**self.beta, overlap
+
+        def claim(objects: Tensor) -> tuple[Tensor, Tensor]:
+            rows, points = _contains(boxes[objects], x, y).nonzero().unbind(1)
+            objects = objects[rows]
+            points = points + objects // gt_bboxes.shape[1] * len(priors)
+            alignment, _ = align(objects, points)
+            order = alignment.argsort(descending=True, stable=True)
+            order = order[objects[order].argsort(stable=True)]
+            # `objects` was already sorted, so each object's pairs still start where they did.
+            rank = torch.arange(len(order), device=order.device)
+            rank -= torch.searchsorted(objects, objects)
+            best = order[(rank < self.topk) & (alignment[order] > 0)]
+            return objects[best], points[best]
+
+        claims = map(claim, _object_chunks(pad_bbox_flag, priors))
+        objects, points = _settle(claims, pred_bboxes, gt_bboxes, self.overlap)
+        alignment, overlap = align(objects, points)
+        best_alignment, best_overlap = (
+            boxes.new_zeros(len(boxes)).scatter_reduce_(0, objects, values, "amax")[objects]
+            for values in (alignment, overlap)
+        )
+        quality = alignment * best_overlap / (best_alignment + self.eps)
+        return _dense(pred_scores.shape, points, labels[objects], boxes[objects], quality)
+
+
+@TASK_UTILS.register_module()
+class BoundedATSSAssigner(nn.Module):
+    """Each object takes those of each level's `topk` nearest points whose squares fit it well.
+
+    A point's square is five strides wide, and fits well if its IoU is a standard deviation above
+    the mean of the object's candidates. The target score is the predicted box's IoU.
+    """
+
+    def __init__(self, num_classes: int, topk: int = 9) -> None:
+        super().__init__()
+        self.num_classes, self.topk = num_classes, topk
+
+    @torch.no_grad()
+    def forward(
+        self,
+        pred_bboxes: Tensor,
+        priors: Tensor,
+        num_level_priors: Sequence[int],
+        gt_labels: Tensor,
+        gt_bboxes: Tensor,
+        pad_bbox_flag: Tensor,
+    ) -> dict[str, Tensor]:
+        boxes, labels = gt_bboxes.flatten(0, 1), gt_labels.flatten().long()
+        centres, reach = priors[:, :2], priors[:, 2:] * 2.5
+        squares = torch.cat([centres - reach, centres + reach], 1)
+        x, y = centres.T.contiguous()
+
+        def claim(objects: Tensor) -> tuple[Tensor, Tensor]:
+            chunk = boxes[objects]
+            middle = (chunk[:, :2] + chunk[:, 2:]) / 2
+            distances = ((middle[:, :1] - x).square() + (middle[:, 1:] - y).square()).sqrt()
+            nearest, start = [], 0
+            for level in distances.split(list(num_level_priors), 1):
+                count = min(self.topk, level.shape[1])
+                nearest.append(start + level.topk(count, largest=False).indices)
+                start += level.shape[1]
+            near = torch.cat(nearest, 1)
+            iou = _iou(squares[near], chunk[:, None])
+            # Not `std`, which warns when there is no object.
+            mean = iou.mean(1, keepdim=True)
+            deviation = (iou - mean).norm(dim=1, keepdim=True) / (iou.shape[1] - 1) ** 0.5
+            chosen = (iou > mean + deviation) & _contains(chunk, x[near], y[near])
+            objects = objects[:, None].expand_as(near)[chosen]
+            return objects, near[chosen] + objects // gt_bboxes.shape[1] * len(priors)
+
+        claims = map(claim, _object_chunks(pad_bbox_flag, priors))
+        objects, points = _settle(claims, squares.expand_as(pred_bboxes), gt_bboxes, _iou)
+        quality = _iou(pred_bboxes.flatten(0, 1)[points], boxes[objects])
+        shape = (*pred_bboxes.shape[:2], self.num_classes)
+        return _dense(shape, points, labels[objects], boxes[objects], quality)
+
+
+def count_missed_boxes(sizes: Tensor, strides: Sequence[int]) -> int:
+    """About how many boxes of these (N, 2) sizes contain no point, if they fall at random."""
+    hits = torch.stack([(sizes / stride).clamp(max=1).prod(1) for stride in strides]).sum(0)
+    return round(float((1 - hits).clamp(min=0).sum()))
+
+
+def _object_chunks(pad_bbox_flag: Tensor, priors: Tensor) -> tuple[Tensor, ...]:
+    objects = pad_bbox_flag.flatten().nonzero()[:, 0]
+    return objects.split(max(1, 4 * pair_budget(priors.device) // len(priors)))
+
+
+def _contains(boxes: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    x1, y1, x2, y2 = boxes.T[..., None]
+    return (x > x1) & (x < x2) & (y > y1) & (y < y2)
+
+
+def _settle(
+    claims: Iterable[tuple[Tensor, Tensor]],
+    point_boxes: Tensor,
+    gt_bboxes: Tensor,
+    overlap: Overlap,
+) -> tuple[Tensor, Tensor]:
+    """One object for each claimed point.
+
+    As in mmyolo, a point claimed twice goes to whichever of the image's objects its box overlaps
+    most, even one that made no claim.
+    """
+    claimants, claimed = (torch.cat(parts) for parts in zip(*claims, strict=True))
+    points, place, count = claimed.unique(return_inverse=True, return_counts=True)
+    objects = torch.empty_like(points).scatter_(0, place, claimants)
+    contested = (count > 1).nonzero()[:, 0]
+    if len(contested):
+        per_image = gt_bboxes.shape[1]
+        for rows in contested.split(max(1, pair_budget(points.device) // per_image)):
+            images, local = (
+                points[rows] // point_boxes.shape[1],
+                points[rows] % point_boxes.shape[1],
+            )
+            overlaps = overlap(point_boxes[images, local][:, None], gt_bboxes[images])
+            objects[rows] = images * per_image + overlaps.argmax(1)
+    return objects, points
+
+
+def _dense(
+    shape: Sequence[int], points: Tensor, labels: Tensor, boxes: Tensor, quality: Tensor
+) -> dict[str, Tensor]:
+    """mmyolo's result, with a row for every point, from the positives."""
+    batch, per_image, num_classes = shape
+    total = batch * per_image
+    result = {
+        "assigned_labels": labels.new_full((total,), num_classes).index_copy_(0, points, labels),
+        "assigned_bboxes": boxes.new_zeros(total, 4).index_copy_(0, points, boxes),
+        "assigned_scores": boxes.new_zeros(total, num_classes).index_put_(
+            (points, labels), quality
+        ),
+        "fg_mask_pre_prior": boxes.new_zeros(total, dtype=torch.bool).index_fill_(0, points, True),
+    }
+    return {name: values.unflatten(0, (batch, per_image)) for name, values in result.items()}

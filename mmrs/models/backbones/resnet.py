@@ -1,0 +1,90 @@
+"""mmdet's ResNet, started from ImageNet weights that come from a model hub or a file."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmdet.models.backbones import ResNet
+from mmyolo.registry import MODELS
+from torch import Tensor
+
+from mmrs.errors import UserError
+
+_OPTIONS = (
+    "Set model.backbone.weights to a timm model on the Hugging Face hub, or to a file of timm's or "
+    "torchvision's weights. To train from scratch, which scores far lower, use the config whose "
+    "name has _scratch in it, or --cfg-options model.backbone.weights=None."
+)
+
+
+@MODELS.register_module()
+class PretrainedResNet(ResNet):
+    """A PyTorch-style ResNet for RGB input with ImageNet's normalisation.
+
+    Args:
+        weights: A hub name such as `timm/resnet50.tv_in1k`, or a `.safetensors` or `.pth` file.
+            Only `init_weights` reads it. The stem, the first stage and all BatchNorm statistics
+            are then frozen. None trains from scratch, with nothing frozen.
+        train_norms: Whether BatchNorm's scales and shifts train when there are weights.
+    """
+
+    def __init__(
+        self, weights: str | None, depth: int = 50, train_norms: bool = True, **kwargs: Any
+    ) -> None:
+        # mmengine's --cfg-options passes "none" on as text.
+        self.weights = None if str(weights).lower() == "none" else weights
+        pretrained = self.weights is not None
+        settings = {
+            "frozen_stages": 1 if pretrained else -1,
+            "norm_eval": pretrained,
+            "norm_cfg": {"type": "BN", "requires_grad": train_norms or not pretrained},
+        }
+        super().__init__(depth, style="pytorch", **{**settings, **kwargs})
+
+    def init_weights(self) -> None:
+        if self.weights is None:
+            super().init_weights()
+            return
+        state = _read(str(self.weights))
+        wanted = {k: v for k, v in self.state_dict().items() if "num_batches_tracked" not in k}
+        for name, tensor in wanted.items():
+            if getattr(state.get(name), "shape", None) != tensor.shape:
+                raise UserError(
+                    f"{self.weights} does not hold a ResNet-{self.depth}: it has no {name} of "
+                    f"shape {tuple(tensor.shape)}. {_OPTIONS}"
+                )
+        if _is_caffe_style(state):
+            raise UserError(
+                f"{self.weights} holds Caffe-style weights, which expect other strides and BGR "
+                f"pixels of 0 to 255. {_OPTIONS}"
+            )
+        self.load_state_dict({name: state[name] for name in wanted}, strict=False)
+        self.is_init = True
+
+
+def _read(weights: str) -> dict[str, Tensor]:
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    path = Path(weights).expanduser()
+    try:
+        if not path.exists() and path.suffix not in (".safetensors", ".pth", ".pt", ".bin"):
+            return load_file(hf_hub_download(weights, "model.safetensors"))
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        return dict(state.get("state_dict", state))
+    except Exception as error:  # The hub's client and each reader have errors of their own.
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"The backbone's ImageNet weights, {weights}, did not load ({cause}). {_OPTIONS}"
+        ) from error
+
+
+def _is_caffe_style(state: dict[str, Tensor]) -> bool:
+    """Such weights have the same names and shapes, but the stem's statistics give them away."""
+    filters, variance = state["conv1.weight"].float(), state["bn1.running_var"].float()
+    # Detectron folds the statistics away. Where they are kept, normalised pixels cannot raise a
+    # filter's variance above its squared norm times the pixels' variance times its size.
+    limit = 2 * filters[0].numel() * filters.square().sum()
+    return bool((variance == 1).all() or variance.sum() > limit)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from mmengine import DefaultScope
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmrs.config import load_config
 from mmrs.models import build_detector
@@ -53,3 +54,55 @@ def simd_batches(shared_data):
         ]
         rows.append(np.hstack([np.full_like(labels, index % 4), labels, *corners]))
     return [torch.tensor(np.vstack(rows[i : i + 4]), dtype=torch.float32) for i in range(0, 16, 4)]
+
+
+@pytest.fixture(scope="session")
+def scrambled():
+    """Puts a block in float64 eval mode with no neutral weight or statistic to hide a mistake."""
+
+    def scramble(block):
+        for name, tensor in block.state_dict().items():
+            if tensor.ndim == 1:
+                tensor.uniform_(*((-0.5, 0.5) if name.endswith(("bias", "mean")) else (0.5, 1.5)))
+        return block.double().eval().requires_grad_(False)
+
+    return scramble
+
+
+@pytest.fixture(scope="session")
+def layer_table():
+    """Each named module's output stride and channels, and its number of parameters."""
+
+    def measure(model, names):
+        shapes = {}
+        for name in names:
+            model.get_submodule(name).register_forward_hook(
+                lambda _, __, output, name=name: shapes.update({name: output.shape})
+            )
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, 3, 64, 64))
+        counts = {n: sum(p.numel() for p in model.get_submodule(n).parameters()) for n in names}
+        return [(name, 64 // shapes[name][2], shapes[name][1], counts[name]) for name in names]
+
+    return measure
+
+
+class Recorder(TorchDispatchMode):
+    """Counts the operations that would make a GPU wait, and notes the largest tensor made."""
+
+    syncs = largest = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        name = operation.overloadpacket.__name__
+        masks = name.startswith("index") and isinstance(args[1], list | tuple)
+        masks = masks and any(i is not None and i.dtype == torch.bool for i in args[1])
+        self.syncs += masks or name in ("nonzero", "_local_scalar_dense", "masked_select")
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
+@pytest.fixture
+def recorder():
+    return Recorder()

@@ -1,10 +1,11 @@
 # What FCOS, TOOD and RetinaNet share. `weights=None` trains from scratch, with nothing frozen.
+# The default weights are the torchvision ones that mmdet uses.
 model = dict(
     type="OneStageDetector",
     data_preprocessor=dict(
         type="BatchPreprocessor", mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375]
     ),
-    backbone=dict(type="PretrainedResNet", depth=50, weights="timm/resnet50.a1_in1k"),
+    backbone=dict(type="PretrainedResNet", depth=50, weights="timm/resnet50.tv_in1k"),
     neck=dict(
         type="mmdet.FPN",
         in_channels=[256, 512, 1024, 2048],

@@ -7,7 +7,6 @@ import pytest
 import torch
 from mmengine import ConfigDict
 from mmyolo.registry import MODELS
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmrs.errors import UserError
 from mmrs.models.assigners import simota
@@ -137,26 +136,12 @@ def test_chunking_does_not_change_the_positives(random_targets, monkeypatch):
     assert our_positives(head, maps, targets) == whole
 
 
-class Recorder(TorchDispatchMode):
-    """Counts the operations that would make a GPU wait, and notes the largest tensor made."""
-
-    syncs = largest = 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
-        name = operation.overloadpacket.__name__
-        masks = name.startswith("index") and isinstance(args[1], list | tuple)
-        masks = masks and any(i is not None and i.dtype == torch.bool for i in args[1])
-        self.syncs += masks or name in ("nonzero", "_local_scalar_dense", "masked_select")
-        if isinstance(result, torch.Tensor):
-            self.largest = max(self.largest, result.numel())
-        return result
-
-
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_crowded_batch_takes_one_sync_and_no_large_tensor(random_targets, version, monkeypatch):
+def test_a_crowded_batch_takes_one_sync_and_no_large_tensor(
+    random_targets, recorder, version, monkeypatch
+):
     head, maps = our_head(version, 8), random_maps(2, (512, 512), 8)
-    targets, recorder = random_targets([1500, 1500], 512, 8, (4, 16)), Recorder()
+    targets = random_targets([1500, 1500], 512, 8, (4, 16))
 
     def tolist(tensor, tolist=torch.Tensor.tolist):
         recorder.syncs += 1

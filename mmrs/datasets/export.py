@@ -11,9 +11,8 @@ def coco_labels(
 ) -> dict[str, Any]:
     """Label `i` becomes category `category_ids[i]`, or `i + 1` without them."""
     ids = category_ids or range(1, len(classes) + 1)
-    # Two splits of a COCO dataset may both count from 0.
     if len({record.image_id for record in records}) < len(records):
-        raise ValueError("These records repeat image ids; score their splits one at a time.")
+        raise ValueError("Image ids are unique within a split or a role, and these repeat.")
     annotations: list[dict[str, Any]] = []
     for record in records:
         for boxes, labels, areas, crowd in (

@@ -149,6 +149,7 @@ class Folder:
                 split is not None and self.split_of(image) == split,
                 shared_start(image.parts, source.parts),
                 image.name == parts[-1],
+                folded(image.parent.name) in KIND_WORDS,
                 -len(image.parts),
             )
 

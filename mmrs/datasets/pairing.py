@@ -92,7 +92,9 @@ def pair_labels(
         split = folder.split_of(file)
         images = twins.get((place, stem), [])
         if place not in mirrored:
+            # A folder of images that has its own folder of labels takes none from another.
             images = folder.images_by_stem.get(stem, [])
+            images = [i for i in images if not (own := outline(i.parent)) or own not in mirrored]
             images = [i for i in images if not split or folder.split_of(i) in (split, None)]
         if images:
             return only_best(

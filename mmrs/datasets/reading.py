@@ -1,5 +1,6 @@
 """From a path to a validated dataset."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -65,18 +66,33 @@ def survey_dataset(
         usual = usual_roles(splits)
         if usual.val and "test" not in splits:
             report.remarks.append("There is no test split, so a test scores the validation split.")
+    settled = chosen_roles(roles or {}, usual, splits)
+    for names in settled:
+        _part_ids(names, splits, report)
     data = LabelledData(
         root=folder.root,
         name=labels.name(splits) if labels.name else _own_name(folder.root, len(drafts)),
         format=labels.format,
         classes=tuple(labels.classes),
         splits=splits,
-        roles=chosen_roles(roles or {}, usual, splits),
+        roles=settled,
         notes=report.notes(),
         protocol=labels.protocol,
         category_ids=labels.category_ids,
     )
     return data, report.problems
+
+
+def _part_ids(names: Sequence[str], splits: dict[str, list[Record]], report: Report) -> None:
+    """Renumber a split that shares a role, and image ids, with a later one."""
+    taken: set[str] = set()
+    for name in reversed(names):
+        if any(str(record.image_id) in taken for record in splits[name]):
+            in_use = {str(record.image_id) for records in splits.values() for record in records}
+            free = (number for number in itertools.count(1) if str(number) not in in_use)
+            splits[name] = [replace(record, image_id=next(free)) for record in splits[name]]
+            report.remarks.append(f"The image ids of {name} repeat others, so it was renumbered.")
+        taken |= {str(record.image_id) for record in splits[name]}
 
 
 def _own_name(root: Path, images: int) -> str:
@@ -94,7 +110,7 @@ def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
             f"(first: {missing[0].detail})."
         )
     else:
-        advice = labels.missing_image_advice or "restore it, or set skip_missing to go without"
+        advice = labels.missing_image_advice or "restore it, or go without it by --skip-missing"
         report.problems += [p._replace(cause=f"{MISSING_IMAGE}; {advice}") for p in missing]
 
 
@@ -141,7 +157,7 @@ def _gather(records: dict[Draft, Record], report: Report) -> dict[str, list[Reco
         ids = {draft.image_id for draft in drafts}
         own_ids = None not in ids and len(set(map(str, ids))) == len(drafts)
         if drafts and not own_ids and None not in ids:
-            report.remarks.append(f"The files of {split} repeat image ids, so it was renumbered.")
+            report.remarks.append(f"The image ids of {split} repeat others, so it was renumbered.")
         if drafts:
             splits[split] = [
                 records[draft] if own_ids else replace(records[draft], image_id=image_id)

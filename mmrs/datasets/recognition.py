@@ -135,6 +135,12 @@ def _formats_in(folder: Folder, described: bool) -> list[str]:
         "vector": bool(_vector_files(folder)),
     }
     found = [format for format in present if present[format]]
+    if (
+        present["coco"]
+        and present["vector"]
+        and all(map(coco.is_predicted, coco.label_files(folder)))
+    ):
+        found.remove("coco")
     return found or ([text] if texts or described else [])
 
 

@@ -20,6 +20,9 @@ TILE_POSITION = re.compile(
     r"(__[\d.]+(?=__))?([_-]+(x|y|r|c|row|col)?\d{1,9}){2}([_-]\d{1,9}){0,2}$", re.I
 )
 TILE_NUMBER = re.compile(r"(?<=.)[_-]+(tile|chip|patch|crop|frame|slice|part)[_-]?\d+$", re.I)
+COUNTED = re.compile(r"(frame|img|image|tile|chip|patch|dji|dsc)?[\d_-]*", re.I)
+# A larger number in a name is a date or a serial number.
+LARGEST_OFFSET = 200_000
 
 
 def original_name(record: Record) -> str:
@@ -31,6 +34,13 @@ def scene_name(record: Record) -> str:
     """The name of the scene that the image was cut from, or else its own."""
     stem = original_name(record)
     return TILE_POSITION.sub("", TILE_NUMBER.sub("", stem))
+
+
+def folder_and_scene(record: Record) -> list[str]:
+    """The image's folder, and its scene unless the name is only a count, as in every folder."""
+    scene = scene_name(record)
+    folder = f"{PurePosixPath(record.name).parent}/"
+    return [folder] if COUNTED.fullmatch(scene) else [folder, scene]
 
 
 def identical_files(paths: Iterable[Path]) -> dict[Path, bytes]:
@@ -79,8 +89,12 @@ def overlapping_tiles(held: set[Record], records: Sequence[Record]) -> set[Recor
         offsets[record] = (int(numbers[0]), int(numbers[1]))
     side = min(min(record.width, record.height) for record in records)
     steps = [np.diff(np.unique(column)) for column in zip(*offsets.values(), strict=True)]
-    # Rows and columns, dates and serial numbers move in smaller steps than offsets do.
-    if not held or np.concatenate([[0], *steps]).max() < side / 8:
+    # Rows and columns move in smaller steps than offsets do.
+    if (
+        not held
+        or np.concatenate([[0], *steps]).max() < side / 8
+        or max(offsets.values())[0] > LARGEST_OFFSET
+    ):
         return set()
     corners = np.array([offsets[record] for record in held])
     rest = {record for record in records if record not in held}

@@ -8,6 +8,7 @@ import numpy as np
 from mmrs.datasets.records import SPLITS, Record, Roles
 from mmrs.datasets.report import Report
 from mmrs.datasets.scenes import (
+    folder_and_scene,
     identical_files,
     linked_groups,
     original_name,
@@ -18,6 +19,7 @@ from mmrs.datasets.text import natural_order
 from mmrs.errors import UserError
 
 HELD_OUT = 0.2
+FEWEST_FOLDERS = 3
 
 
 def fixed_order(name: str) -> bytes:
@@ -29,19 +31,23 @@ def hold_out(records: list[Record], report: Report) -> tuple[list[Record], list[
     """Training and validation images. Validation is empty if they all show the same ground."""
     twins = identical_files(record.path for record in records)
 
-    def groups_by(name_of: Callable[[Record], str]) -> list[list[Record]]:
-        keys = ([name_of(r), twins.get(r.path, r.path), (r.ground or r.path,)] for r in records)
-        return [[records[i] for i in group] for group in linked_groups(keys)]
+    def groups_by(names_of: Callable[[Record], list[str]]) -> list[list[Record]]:
+        keys = ([*names_of(r), twins.get(r.path, r.path), (r.ground or r.path,)] for r in records)
+        groups = [[records[index] for index in group] for group in linked_groups(keys)]
+        return sorted(groups, key=lambda group: fixed_order(min(names_of(r)[0] for r in group)))
 
-    scenes = groups_by(scene_name)
-    scenes.sort(key=lambda scene: fixed_order(min(map(scene_name, scene))))
-    held, how = _take(scenes), f"by scene ({len(scenes):,} scenes)"
+    held: set[Record] = set()
+    if len(folders := groups_by(folder_and_scene)) >= FEWEST_FOLDERS:
+        held, how = _take(folders), f"by scene, a folder being one ({len(folders):,} scenes)"
+    if not held:
+        scenes = groups_by(lambda record: [scene_name(record)])
+        held, how = _take(scenes), f"by scene ({len(scenes):,} scenes)"
     if not held:
         # Neighbours sort together, so the last tiles are one strip of ground.
-        tiles = groups_by(original_name)
+        tiles = groups_by(lambda record: [original_name(record)])
         tiles.sort(key=lambda tile: natural_order(original_name(tile[0])), reverse=True)
-        held = _take(tiles)
-        how = "from the last names, as the images seem to be tiles of one scene"
+        held = _take(tiles) or _smallest_labelled(scenes) or _smallest_labelled(tiles)
+        how = "from the last names, as there are too few scenes to hold one out"
         left_out = overlapping_tiles(held, records)
         for record in (record for record in records if record in left_out):
             report.count("Tiles left out of training for overlapping validation", record.path)
@@ -55,25 +61,30 @@ def hold_out(records: list[Record], report: Report) -> tuple[list[Record], list[
 
 
 def _take(groups: list[list[Record]]) -> set[Record]:
-    """The first groups that make up the held-out share, leaving every class in training."""
+    """The first groups that make up about the held-out share and leave every class in training.
+
+    Empty where the groups are too coarse for that.
+    """
     labels = [np.unique(np.concatenate([r.labels for r in group])) for group in groups]
     groups_left_with = np.bincount(np.concatenate(labels))
     total = sum(map(len, groups))
     held: set[Record] = set()
-    for group, own in zip(groups, labels, strict=True):
-        if len(held) >= HELD_OUT * total:
-            break
-        overshoots = held and len(held) + len(group) > 1.5 * HELD_OUT * total
-        if overshoots or len(group) > 0.75 * total or not (held or len(own)):
-            continue
-        if (groups_left_with[own] > 1).all():
-            groups_left_with[own] -= 1
-            held.update(group)
-    if held:
-        return held
-    # Each group has a class of its own, or is large.
-    labelled = [group for group, own in zip(groups, labels, strict=True) if len(own)]
-    return set(min(labelled, key=len)) if len(labelled) > 1 else held
+    in_order = list(zip(groups, labels, strict=True))
+    by_size = sorted(in_order, key=lambda pair: len(pair[0]))
+    for candidates, enough, most in ((in_order, HELD_OUT, 0.3), (by_size, HELD_OUT / 2, 0.5)):
+        for group, own in candidates:
+            if len(held) >= enough * total:
+                return held
+            fits = group[0] not in held and len(held) + len(group) <= most * total
+            if fits and (held or len(own)) and (groups_left_with[own] > 1).all():
+                groups_left_with[own] -= 1
+                held.update(group)
+    return held if len(held) >= HELD_OUT / 2 * total else set()
+
+
+def _smallest_labelled(groups: list[list[Record]]) -> set[Record]:
+    labelled = [group for group in groups if any(len(record.boxes) for record in group)]
+    return set(min(labelled, key=len)) if len(labelled) > 1 else set()
 
 
 def usual_roles(splits: Mapping[str, list[Record]]) -> Roles:
@@ -85,7 +96,9 @@ def chosen_roles(
     choice: Mapping[str, str | Sequence[str]], usual: Roles, splits: Mapping[str, list[Record]]
 ) -> Roles:
     """`usual`, with the roles that `choice` names given to other splits."""
-    changes = {role: (s,) if isinstance(s, str) else tuple(s) for role, s in choice.items()}
+    changes = {
+        role: (s,) if isinstance(s, str) else tuple(dict.fromkeys(s)) for role, s in choice.items()
+    }
     for role, names in changes.items():
         if role not in SPLITS or not set(names) <= set(splits):
             raise UserError(

@@ -26,6 +26,8 @@ def make_records(drafts: list[Draft], folder: Folder, report: Report) -> dict[Dr
             name = folder.name_of(draft.image)
             records[draft] = _make_record(draft, name, size, report, astray)
 
+    # Features of a map rightly reach far past a raster's edge.
+    astray = [(draft, row) for draft, row in astray if draft.unit != "feature"]
     total = sum(len(draft.table) for draft in records)
     if total >= FEWEST_BOXES_TO_JUDGE and 3 * len(astray) > total:
         draft, row = astray[0]

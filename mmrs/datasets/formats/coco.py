@@ -26,7 +26,6 @@ from mmrs.datasets.report import BadLabel, Report, quoted
 from mmrs.datasets.text import natural_order, opening, read_json, to_name, to_number, to_numbers
 
 SECTIONS = ("images", "annotations", "categories")
-TELLING_KEYS = ('"file_name"', '"category_id"')
 OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff|image_info")
 WHOLE_NUMBER = re.compile(r"([0-9]+)(\.0*)?")
 
@@ -46,13 +45,27 @@ def label_files(folder: Folder) -> list[Path]:
 def looks_like_coco(file: Path) -> bool:
     """Judged without parsing, so that a damaged file is reported and not passed over."""
     start = opening(file).lstrip()
-    if not start or start.startswith("[") or '"Feature' in start:
+    if start.startswith("[") or '"Feature' in start:
         return False
+    if len(start) < 1000 and not start.rstrip().endswith("}"):
+        # Cut short before anything telling, so only its name is left to go by.
+        if split_in(file.stem) or "annotations" in file.stem:
+            return True
+        if not start:
+            return False
     if file.stat().st_size > limits.DATASET_LABEL_BYTES:
         return True
-    keys = [key.encode(code) for code in ("utf-8", "utf-16-le") for key in TELLING_KEYS]
+    return _holds(file, "file_name") or _holds(file, "category_id")
+
+
+def is_predicted(file: Path) -> bool:
+    """Whether `mmrs predict` wrote it."""
+    return _holds(file, "width_m") and _holds(file, "score")
+
+
+def _holds(file: Path, key: str) -> bool:
     with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return any(content.find(key) >= 0 for key in keys)
+        return any(content.find(f'"{key}"'.encode(code)) >= 0 for code in ("utf-8", "utf-16-le"))
 
 
 def split_of(file: Path, folder: Folder) -> str | None:
@@ -82,11 +95,9 @@ def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Lab
     categories = [c for table in sorted(reversed(tables), key=len, reverse=True) for c in table]
     parents = {str(category.parent) for category in categories}
     # Roboflow lists the whole project as a category, above the real ones.
-    classes = dict.fromkeys(
-        c.name
-        for c in categories
-        if not (c.parent == "none" and c.name in parents) or met[c.name] in used
-    )
+    projects = [c for c in categories if c.parent == "none" and c.name in parents]
+    real = [c for c in categories if c not in projects]
+    classes = dict.fromkeys(c.name for c in real + [c for c in projects if met[c.name] in used])
     renumber(drafts, list(met), list(classes))
     ids = complete_ids(list(classes), {c.name: c.id for c in tables[0]} if tables else {})
     return Labels("coco", list(classes), drafts, category_ids=ids)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from scipy.spatial import KDTree
 
 from mmrs.datasets.drafts import ClassIndex, Draft, Labels, in_name_order, too_crowded
 from mmrs.datasets.folder import Folder, folded, split_in, written_parts
@@ -139,7 +140,8 @@ def _place(
                 cause = "An image is not georeferenced, so map coordinates cannot be placed on it"
                 report.problem(image, cause)
                 continue
-            rows = usable
+            # Pixel coordinates mean something on their own image only.
+            rows = usable[own[usable] | (not own.any()) | (not _is_predicted(layer))]
         else:
             try:
                 outline = grid.footprint(layer.crs)
@@ -190,17 +192,27 @@ def _pixel_boxes(layer: Layer, rows: np.ndarray, grid: Grid) -> np.ndarray:
     return boxes
 
 
+def _is_predicted(layer: Layer) -> bool:
+    return {"score", "source", "width_m"} <= set(layer.fields)
+
+
 def _draft(
     image: Path, found: list[tuple[Layer, np.ndarray]], grid: Grid, folder: Folder, report: Report
 ) -> Draft:
+    drawn = [(layer, table) for layer, table in found if len(table) and not _is_predicted(layer)]
+    if drawn and any(len(table) and _is_predicted(layer) for layer, table in found):
+        report.count("Images whose saved predictions were not read, as they have labels", image)
+        found = drawn
     layers = [layer for layer, table in found if len(table)] or [found[0][0]]
     table = np.concatenate([table for _, table in found])
     if len(layers) > 1:
         # The same layer saved in two formats must not double every object.
-        _, first = np.unique(table[:, :5].round(1), axis=0, return_index=True)
-        if repeats := len(table) - len(first):
-            report.count("Boxes dropped for repeating another layer's", image, number=repeats)
-        table = table[np.sort(first)]
+        repeats = np.unique(
+            KDTree(table[:, :5]).query_pairs(0.1, np.inf, output_type="ndarray")[:, 1]
+        )
+        if len(repeats):
+            report.count("Boxes dropped for repeating another layer's", image, number=len(repeats))
+        table = np.delete(table, repeats, axis=0)
     if too_crowded(len(table), layers[0].file, report):
         table = table[:0]
     if (

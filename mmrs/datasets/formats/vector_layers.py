@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,7 @@ from mmrs.imagery.gdal import environment
 DAMAGED = "A file of vector labels cannot be read"
 # GDAL tells a format by content, and some of its formats fetch from a network.
 SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
+SIDE_FILES = {".gpkg": (".gpkg-wal",), ".shp": (".shx", ".dbf", ".prj", ".cpg")}
 CLASS_FIELDS = ("class", "classname", "label", "labelname", "category", "categoryname")
 CLASS_ID_FIELDS = ("classid", "cls", "labelid", "categoryid")
 # These hold the class if their values repeat, and not if each object has its own.
@@ -51,18 +54,33 @@ def read_layers(file: Path) -> list[Layer]:
         if not content.read(16).startswith(SIGNATURES[file.suffix.lower()]):
             raise BadLabel(DAMAGED, f"its content is not that of a {file.suffix} file")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), tempfile.TemporaryDirectory() as scratch:
             warnings.simplefilter("ignore")
-            names = [name for name, geometry in pyogrio.list_layers(file) if geometry]
-            return [_read_layer(file, name) for name in names]
+            copy = _copy(file, Path(scratch))
+            names = [name for name, geometry in pyogrio.list_layers(copy) if geometry]
+            return [_read_layer(file, copy, name) for name in names]
     except (DataSourceError, DataLayerError, CRSError, shapely.GEOSException, ValueError) as error:
         raise BadLabel(DAMAGED, str(error)[:200]) from None
 
 
-def _read_layer(file: Path, name: str) -> Layer:
-    meta, _, shapes, columns = pyogrio.raw.read(file, layer=name, force_2d=True)
-    if file.suffix.lower() == ".shp" and not len(meta["fields"]):
-        raise BadLabel(DAMAGED, "its .dbf file, which holds the classes, is missing")
+def _copy(file: Path, folder: Path) -> Path:
+    """SQLite writes beside a file that it reads, and pyogrio takes '!' in a path for an archive."""
+    suffix = file.suffix.lower()
+    shutil.copyfile(file, folder / f"labels{suffix}")
+    for part in SIDE_FILES[suffix]:
+        for source in (file.with_suffix(part), file.with_suffix(part.upper())):
+            if source.is_file():
+                check_size(source, limits.DATASET_LABEL_BYTES)
+                shutil.copyfile(source, folder / f"labels{part}")
+    return folder / f"labels{suffix}"
+
+
+def _read_layer(file: Path, copy: Path, name: str) -> Layer:
+    meta, _, shapes, columns = pyogrio.raw.read(copy, layer=name, force_2d=True)
+    if copy.suffix == ".shp":
+        if not copy.with_suffix(".dbf").exists():
+            raise BadLabel(DAMAGED, "its .dbf file, which holds the classes, is missing")
+        name = file.stem
     unknown = not meta["crs"] or re.search('"Undefined ', meta["crs"])
     with environment():
         crs = None if unknown else CRS.from_user_input(meta["crs"])

@@ -34,11 +34,15 @@ def looks_like(file: Path) -> bool:
 def read(folder: Folder, report: Report) -> Labels:
     met = ClassIndex()
 
-    def find_named(file: Path) -> Path:
+    listing = read_lists(folder, report)
+
+    def find_named(file: Path) -> Path | None:
         name = parse_xml(file).findtext("filename") or file.stem
-        if image := folder.find_image(name, file, folder.split_of(file)):
-            return image
-        raise BadLabel(MISSING_IMAGE, quoted(name))
+        image = folder.find_image(name, file, folder.split_of(file))
+        # Where there are lists, they say which images are wanted.
+        if image is None and listing is None:
+            raise BadLabel(MISSING_IMAGE, quoted(name))
+        return image
 
     def read_file(image: Path, file: Path) -> Draft:
         def parse(element: Element) -> Box:
@@ -60,7 +64,7 @@ def read(folder: Folder, report: Report) -> Labels:
     # A file that is cut short or empty must be reported, though it cannot be recognised.
     files = [f for f in files if f in labelling or _is_damaged_label(f, folder)]
     pairs = pair_labels(files, folder, report, find_named)
-    drafts = make_drafts(pairs, read_lists(folder, report), read_file, folder, report)
+    drafts = make_drafts(pairs, listing, read_file, folder, report)
     _to_continuous_pixels(drafts, report)
     return Labels("voc", in_name_order(drafts, met), drafts)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import yaml
 
 from mmrs.datasets import limits
-from mmrs.datasets.folder import SPLIT_WORDS, folded, split_in, written_parts
+from mmrs.datasets.folder import SPLIT_WORDS, folded, split_in_folder, written_parts
 from mmrs.datasets.formats.class_names import checked_names, read_names
 from mmrs.datasets.report import BadLabel, Report, quoted
 from mmrs.datasets.text import opening, read_lines, read_text, to_number
 
 SUFFIXES = (".yaml", ".yml", ".data")
-TELLING_KEY = re.compile(r"""^[\s{]*["']?(names|nc)["']?\s*[:=]|^train\s*[:=] *\S""", re.M)
+TELLING_KEY = re.compile(r"""^[\s{]*["']?names["']?\s*[:=]|^train\s*[:=] *\S""", re.M)
 NOTHING = ("", "null", "~", "None")
 
 
@@ -112,7 +112,9 @@ def locate(entry: str, base: str, here: Path) -> Path | None:
     own = [part for part in written_parts(entry) if part != ".."]
     parts = own if absolute else [p for p in written_parts(base) if p != ".."] + own
     # Leading folders may go, but not the one that tells this split from the others.
-    telling = [len(own) - index for index, part in enumerate(own) if split_in(part)]
+    telling = [
+        len(own) - index for index, part in enumerate(own) if split_in_folder(Path(part).stem)
+    ]
     fewest = min(telling, default=min(len(own), 1))
 
     def beside(longest: int, shortest: int) -> Path | None:

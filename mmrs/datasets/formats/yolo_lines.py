@@ -21,7 +21,8 @@ def parse_line(line: str, class_count: int | None, keypoints: bool = False) -> B
     label, *values = to_numbers(fields)
     if not label.is_integer():
         raise BadLabel("A class id is not a whole number", quoted(fields[0]))
-    if not 0 <= label < (count := class_count or limits.CLASSES):
+    count = class_count or limits.CLASSES
+    if not 0 <= label < count:
         raise BadLabel("A class id is out of range", f"{label:g}; ids run from 0 to {count - 1}")
     if max(values) > LARGEST_FRACTION:
         raise BadLabel("Pixels where fractions of the image's size belong", quoted(line))

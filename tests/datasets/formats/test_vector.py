@@ -1,0 +1,206 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from mmrs.datasets import read_dataset
+from mmrs.datasets.reading import survey_dataset
+from mmrs.inference.detections import Prediction
+from mmrs.inference.georeference import Georeference
+from mmrs.inference.writers import write_predictions
+
+rasterio = pytest.importorskip("rasterio")
+pyogrio = pytest.importorskip("pyogrio")
+shapely = pytest.importorskip("shapely")
+from rasterio import warp  # noqa: E402
+from rasterio.transform import Affine, xy  # noqa: E402
+
+UTM = "EPSG:32633"
+BOXES = [[5, 6, 20, 18], [40.5, 30.25, 70, 60]]
+
+
+def north_up(column=0, row=0):
+    return Affine(0.3, 0, 500_000 + 0.3 * column, 0, -0.3, 4_600_000 - 0.3 * row)
+
+
+def write_raster(path, transform, crs=UTM, size=(80, 64)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(list(path.name.encode())).integers(0, 255, (3, *size[::-1]))
+    profile = dict(width=size[0], height=size[1], count=3, dtype="uint8", driver="GTiff")
+    with rasterio.open(path, "w", crs=crs, transform=transform, **profile) as raster:
+        raster.write(pixels.astype("uint8"))
+
+
+def on_map(boxes, transform, crs=UTM):
+    """Pixel boxes as polygons, by GDAL's own transforms."""
+    shapes = []
+    for x1, y1, x2, y2 in boxes:
+        xs, ys = xy(transform, [y1, y1, y2, y2], [x1, x2, x2, x1], offset="ul")
+        shapes.append(shapely.Polygon(zip(*warp.transform(UTM, crs, xs, ys), strict=True)))
+    return shapes
+
+
+def write_layer(path, shapes, crs=UTM, layer=None, **fields):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    columns = [np.array(v, object if isinstance(v[0], str) else None) for v in fields.values()]
+    kind = "Polygon" if path.suffix == ".shp" else "Unknown"
+    wkb = shapely.to_wkb(np.array(shapes, object))
+    pyogrio.raw.write(path, wkb, columns, list(fields), crs=crs, layer=layer, geometry_type=kind)
+
+
+def objects(root, **options):
+    data, problems = survey_dataset(root, **options)
+    assert problems == []
+    return {
+        r.name: ([data.classes[label] for label in r.labels], r.boxes.round(2).tolist())
+        for records in data.splits.values()
+        for r in records
+    }
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson", ".shp"])
+@pytest.mark.parametrize("crs", [UTM, "EPSG:4326", "EPSG:3857", "EPSG:3035"])
+def test_any_crs_on_a_rotated_raster(tmp_path, suffix, crs):
+    root = tmp_path / "σκηνή 1!"
+    transform = Affine(0.26, -0.15, 500_000, -0.15, -0.26, 4_600_000)
+    write_raster(root / "scene.tif", transform)
+    write_layer(tmp_path / f"x{suffix}", on_map(BOXES, transform, crs), crs, Class=["船", "car"])
+    for file in tmp_path.glob("x.*"):
+        file.rename(root / file.name)
+    assert objects(root) == {"scene.tif": (["船", "car"], BOXES)}
+
+
+def test_one_layer_over_several_rasters(tmp_path):
+    for name, column in (("west", 0), ("empty", 80), ("mid", 160), ("east", 240), ("far", 9000)):
+        write_raster(tmp_path / f"{name}.tif", north_up(column))
+    boxes = [[5, 6, 20, 18], [230, 10, 250, 30], [500, 5, 510, 15]]
+    write_layer(tmp_path / "cars.gpkg", on_map(boxes, north_up(), "EPSG:4326"), "EPSG:4326")
+    assert objects(tmp_path) == {
+        "west.tif": (["cars"], [[5, 6, 20, 18]]),
+        "empty.tif": ([], []),
+        "mid.tif": (["cars"], [[70, 10, 80, 30]]),
+        "east.tif": (["cars"], [[0, 10, 10, 30]]),
+    }
+    notes = "\n".join(read_dataset(tmp_path).notes)
+    assert "lying on no raster: 1 (cars.gpkg, feature 3)" in notes
+    assert "do not reach them: 1 (far.tif)" in notes
+    assert "clipped to their image: 2" in notes
+
+
+def test_two_dates_keep_their_own_labels_and_share_a_split(tmp_path):
+    for index, name in enumerate(["may", "june"]):
+        write_raster(tmp_path / f"{name}.tif", north_up())
+        write_layer(tmp_path / f"{name}_labels.geojson", on_map([BOXES[index]], north_up()))
+    write_raster(tmp_path / "town.tif", north_up(5000))
+    write_layer(tmp_path / "town.geojson", on_map(BOXES, north_up(5000)))
+    found = objects(tmp_path)
+    assert (found["may.tif"], found["june.tif"]) == (
+        (["object"], BOXES[:1]),
+        (["object"], BOXES[1:]),
+    )
+    assert [record.name for record in read_dataset(tmp_path).splits["val"]] == ["town.tif"]
+
+
+def test_a_layer_per_class_beside_an_outline_and_a_copy(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up())
+    for layer, box in (("boat", BOXES[0]), ("car", BOXES[1]), ("aoi", [0, 0, 80, 64])):
+        write_layer(tmp_path / "work.gpkg", on_map([box], north_up()), layer=layer)
+    write_layer(tmp_path / "car.geojson", on_map(BOXES[1:], north_up(), "EPSG:4326"), "EPSG:4326")
+    assert objects(tmp_path) == {"scene.tif": (["boat", "car"], BOXES)}
+
+
+def test_an_unclear_class_field_is_asked_for(tmp_path, refusal):
+    write_raster(tmp_path / "scene.tif", north_up())
+    shapes = on_map([*BOXES, [1, 1, 4, 4]], north_up())
+    write_layer(tmp_path / "fleet.gpkg", shapes, mapper=["A", "B", "A"], code=[3.0, 3.0, 12.0])
+    assert "--class-field" in refusal(tmp_path)
+    assert "not among ['mapper', 'code']" in refusal(tmp_path, class_field="kind")
+    assert objects(tmp_path, class_field="code")["scene.tif"][0] == ["3", "3", "12"]
+    assert objects(tmp_path, class_field="none")["scene.tif"][0] == ["fleet"] * 3
+
+
+def test_bad_features_are_named(tmp_path, refusal):
+    write_raster(tmp_path / "scene.tif", north_up())
+    shapes = on_map(BOXES, north_up())
+    write_layer(tmp_path / "x.gpkg", [*shapes, shapes[0].centroid], label=["car", None, "car"])
+    message = refusal(tmp_path)
+    assert "no usable name (1):\n  x.gpkg, feature 2" in message
+    assert "into a polygon (1):\n  x.gpkg, feature 3" in message
+
+
+def test_a_wrong_crs_is_refused_and_a_missing_one_is_the_rasters(tmp_path, refusal):
+    write_raster(tmp_path / "scene.tif", north_up())
+    write_layer(tmp_path / "car.shp", on_map(BOXES, north_up()), "EPSG:32634")
+    assert "check the layer's CRS" in refusal(tmp_path)
+    (tmp_path / "car.prj").unlink()
+    assert objects(tmp_path)["scene.tif"][1] == BOXES
+
+
+def test_files_that_would_make_gdal_open_something_else_are_refused(tmp_path, refusal):
+    write_raster(tmp_path / "scene.tif", north_up())
+    (tmp_path / "a.gpkg").write_text("<OGRVRTDataSource></OGRVRTDataSource>")
+    link = {"type": "link", "properties": {"href": "scene.prj"}}
+    (tmp_path / "b.geojson").write_text(json.dumps({"features": [], "crs": link}))
+    message = refusal(tmp_path)
+    assert "not that of a .gpkg file" in message
+    assert "not a known EPSG code" in message
+
+
+def predict(path, *found):
+    predictions = [
+        Prediction(
+            np.array(boxes, float),
+            np.ones(len(boxes)),
+            np.arange(len(boxes)),
+            classes=("boat", "car"),
+            source=f"/elsewhere/{name}",
+            size=(80, 64),
+            sizes_in_metres=np.ones((len(boxes), 2)),
+            georeference=transform and Georeference(transform, rasterio.CRS.from_string(UTM)),
+        )
+        for name, transform, boxes in found
+    ]
+    write_predictions(predictions, path)
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson", ".json"])
+def test_our_own_predictions_as_labels(tmp_path, suffix):
+    for name in ("may.tif", "june.tif"):
+        write_raster(tmp_path / name, north_up())
+    found = [("may.tif", north_up(), BOXES), ("june.tif", north_up(), BOXES[1:])]
+    predict(tmp_path / f"found{suffix}", *found)
+    assert objects(tmp_path) == {
+        "may.tif": (["boat", "car"], BOXES),
+        "june.tif": (["boat"], BOXES[1:]),
+    }
+
+    # Saved beside real labels, they are not labels.
+    for name in ("may", "june"):
+        write_layer(tmp_path / f"{name}.gpkg", on_map(BOXES[:1], north_up()), label=["ship"])
+    assert list(objects(tmp_path).values()) == [(["ship"], BOXES[:1])] * 2
+
+
+def test_predictions_on_plain_images_are_in_pixels(sample, tmp_path):
+    sample.image(tmp_path / "a.png")
+    predict(tmp_path / "found.gpkg", ("a.png", None, BOXES[:1]), ("gone.png", None, BOXES))
+    assert objects(tmp_path) == {"a.png": (["boat"], BOXES[:1])}
+
+
+def test_overlapping_rasters_are_cut_along_one_line_on_the_ground(tmp_path):
+    for name, column in (("left", 0), ("right", 200)):
+        write_raster(tmp_path / f"{name}.tif", north_up(column), size=(400, 64))
+    boxes = [[x, 10, x + 10, 20] for x in range(5, 600, 20)]
+    write_layer(tmp_path / "car.gpkg", on_map(boxes, north_up()))
+    data = read_dataset(tmp_path)
+
+    def ground(role):
+        starts = set()
+        for record in data.records(role):
+            window = re.search(r"@(\d+)", record.name)
+            offset = 200 * record.name.startswith("right") + (int(window[1]) if window else 0)
+            starts |= set((record.boxes[:, 0] + offset).round().tolist())
+        return starts
+
+    assert max(ground("train")) < min(ground("val"))
+    assert ground("train") | ground("val") == {box[0] for box in boxes}

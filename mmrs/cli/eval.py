@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
         from mmrs.datasets import coco_labels, read_dataset
 
         data = read_dataset(args.labels)
-        labels = coco_labels(data.records(args.split or "test"), data.classes)
+        labels = coco_labels(data.records(args.split or "test"), data.classes, data.category_ids)
         protocol: str = data.protocol
     elif args.split:
         raise UserError(f"--split needs a dataset folder, and {args.labels} is not one.")

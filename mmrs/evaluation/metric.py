@@ -28,6 +28,8 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
     matches = matcher.matches(0.5)
     threshold = best_threshold(matches)
     at_best = {name: _operating_point(verdicts, threshold) for name, verdicts in matches.items()}
+    none = np.zeros(len(matcher.labels.images), np.int64)
+    most = np.max([none, *(verdicts.objects for verdicts in matches.values())], axis=0)
     point_keys = ("precision", "recall", "f1")
     per_class = {
         name: {
@@ -51,7 +53,8 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
         "images": len(matcher.labels.images),
         "labels": sum(int(verdicts.objects.sum()) for verdicts in matches.values()),
         "detections": len(matcher.detections.score),
-        "notes": _notes(matcher, matches),
+        "images_over_cap": int((most > matcher.protocol.max_dets).sum()),
+        "notes": _notes(matcher, most),
     }
 
 
@@ -95,12 +98,10 @@ def _mean(values: np.ndarray) -> float | None:
     return float(known.mean()) if known.size else None
 
 
-def _notes(matcher: Matcher, matches: Mapping[str, ClassMatches]) -> list[str]:
+def _notes(matcher: Matcher, most: np.ndarray) -> list[str]:
+    """`most` is each image's largest number of labels of one class."""
     notes = []
     cap, images = matcher.protocol.max_dets, len(matcher.labels.images)
-    most = np.max(
-        [np.zeros(images, np.int64), *(verdicts.objects for verdicts in matches.values())], axis=0
-    )
     if crowded := int((most > cap).sum()):
         notes.append(
             f"The labels exceed the cap of {cap} detections per class in {crowded} of {images} "

@@ -1,5 +1,6 @@
 """The one way charts are made and saved."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from matplotlib.figure import Figure
 
 from mmrs.files import replacing
 
+_CHARACTERS_PER_INCH = 12
 _STYLE = {
     # Names come from users' files, and a dollar sign in one is not a formula.
     "text.parse_math": False,
@@ -33,6 +35,12 @@ def chart(path: str | Path, width: float, height: float) -> Iterator[Figure]:
         yield figure
         with replacing(path) as temporary:
             figure.savefig(temporary, dpi=150, format=path.suffix[1:])
+
+
+def add_caption(figure: Figure, text: str) -> None:
+    # matplotlib's own wrapping measures text as a formula, whatever the style says.
+    width = round(_CHARACTERS_PER_INCH * figure.get_figwidth())
+    figure.suptitle("\n".join(textwrap.fill(line, width) for line in text.splitlines()), size=10)
 
 
 def line_style(index: int) -> dict:

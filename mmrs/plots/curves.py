@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from mmrs.plots.canvas import chart, line_style
+from mmrs.plots.canvas import add_caption, chart, line_style
 
 History = Sequence[Mapping[str, Any]]
 
@@ -31,19 +31,19 @@ def plot_history(history: History, work_dir: str | Path) -> Path:
     return path
 
 
-def plot_runs(histories: Mapping[str, History], path: str | Path, title: str = "") -> None:
+def plot_runs(histories: Mapping[str, History], path: str | Path, caption: str = "") -> None:
     """Several runs on the same axes."""
-    panels = {"AP50": "AP50", "AP": "AP", "loss": "Training loss (each model's own)"}
-    with chart(path, 13, 3.8) as figure:
-        for axes, (key, heading) in zip(
-            figure.subplots(1, 3, sharex=True), panels.items(), strict=True
-        ):
-            lines = [
-                _draw(axes, history, key, index) for index, history in enumerate(histories.values())
-            ]
+    panels = {key: key for key in ("AP50", "AP", "precision", "recall")}
+    panels["loss"] = "Training loss (each model's own)"
+    with chart(path, 12, 7) as figure:
+        *grid, spare = figure.subplots(2, 3, sharex=True).flat
+        for axes, (key, heading) in zip(grid, panels.items(), strict=True):
+            lines = [_draw(axes, run, key, index) for index, run in enumerate(histories.values())]
             _finish(axes, heading)
-        figure.legend(lines, list(histories), loc="outside right center")
-        figure.suptitle(title, wrap=True)
+            axes.tick_params(labelbottom=True)
+        spare.set_axis_off()
+        spare.legend(lines, list(histories), loc="center")
+        add_caption(figure, caption)
 
 
 def _draw(axes: Axes, history: History, key: str, index: int) -> Line2D:

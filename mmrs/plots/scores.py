@@ -9,7 +9,7 @@ import numpy as np
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import AT_50
 from mmrs.evaluation.protocols import RECALL_POINTS
-from mmrs.plots.canvas import chart, line_style
+from mmrs.plots.canvas import add_caption, chart, line_style
 
 MOST_NAMED_CURVES = 24
 
@@ -56,7 +56,7 @@ def plot_pr_curves(
             legend[line] = f"all classes  {mean.mean():.3f}"
         axes.set(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
         figure.legend(list(legend), list(legend.values()), title="AP50", loc="outside right center")
-        figure.suptitle(title, wrap=True)
+        add_caption(figure, title)
 
 
 def plot_confusion(
@@ -77,4 +77,4 @@ def plot_confusion(
             ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=7)
         figure.colorbar(cells, label="share of the row", shrink=0.6)
-        figure.suptitle(title, wrap=True)
+        add_caption(figure, title)

@@ -96,7 +96,7 @@ def test_precision_and_recall_are_those_of_the_best_threshold(scene, seed):
 def test_the_cap_is_named_used_and_reported_when_labels_exceed_it():
     labels, perfect = grid(400)
     capped = score(labels, perfect, "coco")
-    assert (capped["max_dets"], capped["recall"]) == (100, 0.25)
+    assert (capped["max_dets"], capped["recall"], capped["images_over_cap"]) == (100, 0.25, 1)
     assert capped["AP"] == capped["APs"] == pytest.approx(26 / 101)
     assert "exceed the cap of 100" in format_scores(capped)
     for protocol, cap in (("aitod", 1500), ("auto", 800)):

@@ -1,0 +1,73 @@
+"""Training and scoring one run, and the result file that says what was scored."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmrs import engine
+from mmrs.checkpoints import read_checkpoint
+from mmrs.config import config_fingerprint, load_config
+from mmrs.engine.work_folder import LAST
+from mmrs.errors import UserError
+from mmrs.evaluation.bootstrap import draw_images, resampled_scores
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.reading import read_json
+from mmrs.files import write_json
+from mmrs.plots.scores import class_curves, plot_scores
+
+FORMAT_VERSION = 1
+# Apart from the run's `test` folder, which `mmrs test` may fill from any checkpoint and size.
+RESULT = Path("benchmark", "result.json")
+
+
+def train_and_score(config: Path, options: Mapping[str, Any], train: bool, device: str) -> None:
+    """Finish the run in the options' work folder, and score its last epoch on the test split."""
+    cfg = load_config(config, {**options, "device": device, "resume": True})
+    if train:
+        engine.train(cfg)
+    checkpoint = Path(cfg.work_dir, LAST)
+    path = Path(cfg.work_dir, RESULT)
+    run = read_checkpoint(checkpoint).run
+    if run["config_fingerprint"] != config_fingerprint(cfg) or run["epoch"] != run["epochs"]:
+        raise UserError(f"{checkpoint} is not the end of a run of this config")
+    cfg.work_dir = str(path.parent)
+    scores = engine.test(cfg, checkpoint)
+    tested, labels, predictions = (
+        read_json(path.parent / "test" / f"{name}.json")
+        for name in ("metrics", "labels", "predictions")
+    )
+    if tested["test"]["data"]["fingerprint"] != run["data"]["fingerprint"]:
+        raise UserError(f"the data has changed since {checkpoint} was trained")
+
+    matcher = Matcher(labels, predictions, scores["protocol"])
+    plot_scores(matcher, scores, path.parent, f"{run['config']} on {run['data']['name']}")
+    curves = list(class_curves(matcher).values())
+    resampled = resampled_scores(matcher, draw_images(scores["images"]))
+    result = {
+        "format_version": FORMAT_VERSION,
+        "checkpoint_sha256": _digest(checkpoint),
+        "run": run,
+        "test": tested["test"],
+        "scores": scores,
+        "pr_curve": np.mean(curves, axis=0).tolist() if curves else None,
+        "resampled": {key: values.tolist() for key, values in resampled.items()},
+    }
+    write_json(path, result)
+
+
+def read_result(folder: Path) -> dict[str, Any] | None:
+    """The run's result, unless it is of other weights. It outlives a checkpoint that is deleted."""
+    if not (folder / RESULT).is_file():
+        return None
+    result = read_json(folder / RESULT)
+    if not isinstance(result, dict) or result.get("format_version") != FORMAT_VERSION:
+        return None
+    replaced = (folder / LAST).is_file() and _digest(folder / LAST) != result["checkpoint_sha256"]
+    return None if replaced else result
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

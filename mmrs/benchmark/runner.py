@@ -1,0 +1,85 @@
+"""Running suites: train what is missing, then write each table with its figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mmrs.benchmark import results
+from mmrs.benchmark.costs import Costs
+from mmrs.benchmark.figures import draw_figures
+from mmrs.benchmark.plan import Entry, Request, Run, make_plan
+from mmrs.benchmark.pool import Task, run_tasks
+from mmrs.benchmark.report import build_report
+from mmrs.benchmark.suite import Suite
+from mmrs.benchmark.tables import write_tables
+from mmrs.engine.devices import start_device
+from mmrs.files import write_json
+
+# What every run imports, sooner or later.
+_SLOW_IMPORTS = (results.__name__, "torch._dynamo", "sklearn.cluster")
+
+
+def run_suites(
+    suites: Sequence[Suite], request: Request, devices: Sequence[str], say: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    """Each suite's report. With no `devices`, rows are spread over all visible GPUs."""
+    names = devices or [f"cuda:{index}" for index in range(torch.cuda.device_count())] or ["cpu"]
+    # In reverse, to leave the first as this process's device.
+    slots = [start_device(name, "none", {}) for name in reversed(names)][::-1]
+    entries = make_plan(suites, request)
+    for problem in dict.fromkeys(planned_problems(entries)):
+        say(f"Left out: {problem}")
+    _complete_runs(entries, [str(slot) for slot in slots], say)
+
+    # Timed last and one at a time, so that no training competes for the device.
+    costs = Costs(slots[0] if request.speed else None, say)
+    reports = []
+    for suite in suites:
+        # A table without accuracy never takes the place of one with it.
+        partial_table = suite.needs_training and not request.train
+        folder = request.work_dir / "tables" / (suite.name + "-no-train" * partial_table)
+        report = {**build_report(suite, entries, costs), "folder": str(folder)}
+        write_json(folder / "report.json", report, indent=1)
+        write_tables(report, folder)
+        draw_figures(suite, report, entries, folder)
+        reports.append(report)
+    return reports
+
+
+def planned_problems(entries: Mapping[Path, Entry]) -> list[str]:
+    problems = (item.problem for entry in entries.values() for item in (entry, *entry.runs))
+    return [problem for problem in problems if problem]
+
+
+def _complete_runs(
+    entries: Mapping[Path, Entry], devices: Sequence[str], say: Callable[[str], None]
+) -> None:
+    pending = [
+        (entry.path, run)
+        for entry in entries.values()
+        for run in entry.runs
+        if run.action in ("train", "resume", "test")
+    ]
+    tasks = [
+        Task(
+            run.name,
+            partial(results.train_and_score, path, run.options, run.action != "test"),
+            run.folder.with_suffix(".log"),
+            partial(_progress, run),
+        )
+        for path, run in pending
+    ]
+    failures = run_tasks(tasks, devices, say, _SLOW_IMPORTS)
+    for task, (_, run) in zip(tasks, pending, strict=True):
+        if run.name in failures:
+            run.problem = f"{failures[run.name]} (see {task.log})"
+        else:
+            run.result = results.read_result(run.folder)
+
+
+def _progress(run: Run) -> str:
+    history = run.history()
+    return f"epoch {len(history)} done" if history else ""

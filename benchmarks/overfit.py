@@ -27,6 +27,7 @@ EPOCHS = 10
 def few_images(data: LabelledData, args: argparse.Namespace) -> LabelledData:
     records = [record for record in data.records("train") if len(record.boxes)]
     if args.largest:
+        records = [record for record in records if len(record.boxes) >= 3]
         records.sort(key=lambda record: -record.sizes.min() / max(record.width, record.height))
     records = records[: args.images]
     repeats = math.ceil(args.steps * args.batch / EPOCHS / len(records))
@@ -80,7 +81,7 @@ def main() -> None:
     parser.add_argument(
         "--largest",
         action="store_true",
-        help="take the training images whose smallest object is largest, not the first ones",
+        help="of the images with 3 objects or more, take those whose smallest is largest",
     )
     parser.add_argument(
         "--adamw", type=float, metavar="LR", help="use AdamW in place of the recipe's optimiser"

@@ -1,13 +1,16 @@
 """Opening rasters with GDAL so that only local files are read."""
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
 import rasterio
 from defusedxml import DefusedXmlException, ElementTree
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
@@ -18,16 +21,34 @@ _DRIVERS = ["GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP",
 _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
 _MAX_VRT_DEPTH = 8
 
+_cache_lock = threading.Lock()
+_cache_sizes: list[int] = []  # GDAL's own setting, then what each current sweep needs
+
 
 def environment() -> rasterio.Env:
     """GDAL's settings for every open and read. They hold for one thread."""
     return rasterio.Env(
         CPL_VSIL_CURL_ALLOWED_FILENAME="none",
         GDAL_VRT_ENABLE_PYTHON="NO",
+        GTIFF_DIRECT_IO="YES",  # a window of an uncompressed file, without its whole strips
         # Without these two, a truncated JPEG or PNG reads with no error.
         GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE",
         GDAL_PNG_WHOLE_IMAGE_OPTIM="NO",
     )
+
+
+@contextmanager
+def block_cache(size: int) -> Iterator[None]:
+    """Hold GDAL's cache, which all threads share, to what its current users need."""
+    with _cache_lock:
+        _cache_sizes.extend([size] if _cache_sizes else [get_gdal_config("GDAL_CACHEMAX"), size])
+        set_gdal_config("GDAL_CACHEMAX", sum(_cache_sizes[1:]))
+    try:
+        yield
+    finally:
+        with _cache_lock:
+            del _cache_sizes[_cache_sizes.index(size, 1)]
+            set_gdal_config("GDAL_CACHEMAX", sum(_cache_sizes[1:]) or _cache_sizes.pop())
 
 
 def open_local(path: Path, depth: int = 0) -> DatasetReader:

@@ -1,19 +1,18 @@
 """Rasters read by windows through rasterio."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import cv2
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import RasterioError
 
 from mmrs.errors import UserError
 
-from .gdal import environment, open_local
+from .gdal import block_cache, environment, open_local
 from .header import damaged
 from .scene import Scene, Window, band_indices
 
@@ -103,8 +102,7 @@ class Raster(Scene):
             valid = visible if valid is None else valid & visible
         return values, valid
 
-    @contextmanager
-    def sweeping(self, rows: int) -> Iterator[None]:
+    def sweeping(self, rows: int) -> AbstractContextManager[None]:
         # GDAL would fill 5% of the machine's memory with blocks that are never read again. Strips
         # span the scene, so they must stay until the row of windows is done, or time is quadratic.
         dataset = self.dataset
@@ -112,12 +110,7 @@ class Raster(Scene):
         columns = self.width if dataset.driver == "VRT" else rows + 2 * block_columns
         pixel_bytes = sum(np.dtype(kind).itemsize for kind in dataset.dtypes) + self.has_mask
         needed = 1.25 * min(columns, self.width) * (rows + 2 * block_rows) * pixel_bytes
-        before = get_gdal_config("GDAL_CACHEMAX")
-        set_gdal_config("GDAL_CACHEMAX", max(_MIN_CACHE_BYTES, int(needed)))
-        try:
-            yield
-        finally:
-            set_gdal_config("GDAL_CACHEMAX", before)
+        return block_cache(max(_MIN_CACHE_BYTES, int(needed)))
 
     def close(self) -> None:
         self.dataset.close()

@@ -17,6 +17,7 @@ Window = tuple[int, int, int, int]  # x, y, width, height
 
 MAX_PIXELS = 2**30  # in memory at once: a square of 32,768 px, 3 GiB as RGB
 
+_SAMPLED_WHOLE = 2**21  # pixels
 _SAMPLE_GRID, _SAMPLE_SIDE = 12, 96
 _ENOUGH_SAMPLES = 20_000
 _SCAN_SIDE = 1024
@@ -66,16 +67,18 @@ class Scene:
         """The scene's one stretch; None for 8-bit imagery."""
         if self.is_8_bit:
             return None
-        samples = np.concatenate([self._sample(window) for window in self._sample_windows()])
-        if len(samples) < _ENOUGH_SAMPLES < self.width * self.height:
-            samples = self._scan()
+        with self.sweeping(_SAMPLE_SIDE):
+            samples = np.concatenate([self._sample(window) for window in self._sample_windows()])
+        if len(samples) < _ENOUGH_SAMPLES and self.width * self.height > _SAMPLED_WHOLE:
+            with self.sweeping(_SCAN_SIDE):
+                samples = self._scan()
         return Stretch.fit(samples)
 
     def _sample_windows(self) -> Iterator[Window]:
         """A small scene whole, else an even grid of patches, whose cost ignores the size."""
 
         def spans(length: int) -> list[tuple[int, int]]:
-            if length <= _SAMPLE_GRID * _SAMPLE_SIDE:
+            if length <= _SAMPLE_GRID * _SAMPLE_SIDE or self.width * self.height <= _SAMPLED_WHOLE:
                 return [(0, length)]
             starts = np.linspace(0, length - _SAMPLE_SIDE, _SAMPLE_GRID)
             return [(int(start), _SAMPLE_SIDE) for start in starts]

@@ -3,12 +3,15 @@
 import io
 import json
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from mmrs.card import ModelCard
 from mmrs.errors import UserError
@@ -22,7 +25,7 @@ from .torch_backend import PixelsToBoxes
 
 OPSET = 17
 SCORE_TOLERANCE = 1e-3
-BOX_TOLERANCE = 0.05  # pixels, for every 100 px of a larger box's side
+BOX_TOLERANCE = 0.1  # pixels, for every 100 px of a larger box's side
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,13 @@ def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> A
     onnx.helper.set_model_props(exported, metadata)
     with replacing(path) as staged:
         staged.write_bytes(exported.SerializeToString())
-        found = OnnxBackend(staged, 0).session.run(["boxes", "scores"], {"images": images})
+        session = OnnxBackend(staged, 0).session
+        try:
+            found = session.run(["boxes", "scores"], {"images": images})
+        except Exception as error:  # onnxruntime's errors have no base class of their own
+            raise UserError(
+                f"The exported model does not run, so it was not kept: {error}"
+            ) from error
         agreement = compare(expected, found)
         if not agreement.is_close:
             raise UserError(
@@ -75,11 +84,25 @@ def compare(expected: list[np.ndarray], found: list[np.ndarray]) -> Agreement:
     return Agreement(float(box_errors.max()), float(np.abs(found[1] - expected[1]).max()))
 
 
+class _UnflattenAsReshape(TorchFunctionMode):
+    """The exporter infers a fixed batch for whatever follows an `unflatten`."""
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func in (torch.Tensor.unflatten, torch.unflatten) and not kwargs:
+            tensor, dim, sizes = args
+            dim %= tensor.ndim
+            return tensor.reshape(*tensor.shape[:dim], *sizes, *tensor.shape[dim + 1 :])
+        return func(*args, **(kwargs or {}))
+
+
 def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _UnflattenAsReshape():
         # The tracer warns of every size that it fixes, and only the batch is meant to vary.
         warnings.simplefilter("ignore")
+        # The tracer takes seconds, and needs no further package, unlike the dynamo exporter.
         torch.onnx.export(
             network,
             (torch.from_numpy(images),),

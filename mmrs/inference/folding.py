@@ -1,4 +1,7 @@
-"""Rewriting a trained network into a cheaper one that computes the same function."""
+"""Rewriting a trained network into a cheaper one that computes the same function.
+
+SPID needs no rule: it is built as its equivalent strided convolution.
+"""
 
 import copy
 from typing import TypeVar
@@ -10,6 +13,9 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from mmrs.models.layers import CBCC, Concat
+from mmrs.models.necks import SCMYOLONeck
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
@@ -20,6 +26,8 @@ def fold(model: Network) -> Network:
     for module in list(model.modules()):
         if isinstance(module, RepVGGBlock):
             module.switch_to_deploy()
+        elif isinstance(module, SCMYOLONeck):
+            _fold_fusion_weights(module)
     for module in list(model.modules()):
         if isinstance(module, ConvModule):
             _fold_batch_norm(module)
@@ -41,6 +49,15 @@ def _fold_batch_norm(block: ConvModule) -> None:
         setattr(block, block.norm_name, nn.Identity())
     if isinstance(getattr(block, "activate", None), nn.LeakyReLU) and block.order[0] == "conv":
         block.activate.inplace = True
+
+
+def _fold_fusion_weights(neck: SCMYOLONeck) -> None:
+    """Each CBCC scales the channels that the next block's two input convolutions read."""
+    for site, (fusion, block) in enumerate(zip(neck.fusions, neck.blocks, strict=True)):
+        if isinstance(fusion, CBCC):
+            for reader in (block.main_conv, block.short_conv):
+                reader.conv.weight.mul_(fusion.scales().view(1, -1, 1, 1))
+            neck.fusions[site] = Concat()
 
 
 def _is_implicit_conv(module: nn.Module) -> bool:

@@ -41,7 +41,8 @@ def draw_close_ups(scene: Scene, found: Prediction, zoom: tuple[float, float]) -
     for cell in np.argsort(-np.bincount(cell_of, found.scores))[:_CLOSE_UPS]:
         centre = np.median(found.centres[cell_of == cell], axis=0)
         corner = (centre - window / 2).clip(0, size - window).astype(int)
-        pixels = read_tile(scene, np.array([*corner, *corner + window]), SHEET_CELL, zoom)
+        with scene.sweeping(1):  # nothing is read twice
+            pixels = read_tile(scene, np.array([*corner, *corner + window]), SHEET_CELL, zoom)
         if pixels is not None:
             boxes = (found.boxes - np.tile(corner, 2)).clip(0, np.tile(window, 2))
             shown = Detections.of(boxes * np.tile(zoom, 2), found.scores, found.labels)

@@ -143,5 +143,7 @@ def test_a_sweep_bounds_the_block_cache_and_restores_it(tmp_path):
     before = get_gdal_config("GDAL_CACHEMAX")
     with open_scene(write(tmp_path / "a.tif", PIXELS)) as scene, scene.sweeping(32):
         scene.read()
+        with scene.sweeping(32):
+            assert get_gdal_config("GDAL_CACHEMAX") == 2**25
         assert get_gdal_config("GDAL_CACHEMAX") == 2**24
     assert get_gdal_config("GDAL_CACHEMAX") == before

@@ -60,3 +60,30 @@ def write_scene(tmp_path, pixels):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def make_model():
+    """A shipped model at 64 px with no neutral weight, so that a step left out of folding shows."""
+
+    def make(config):
+        import torch
+
+        from mmrs.checkpoints import plain
+        from mmrs.config import load_config
+        from mmrs.models import build_detector
+
+        cfg = load_config(config, {"num_classes": 2})
+        torch.manual_seed(0)
+        model = build_detector(cfg.model)
+        with torch.no_grad():
+            for name, weight in model.named_parameters():
+                if weight.ndim == 1 or "implicit" in name:
+                    weight.mul_(0.2).add_(torch.rand_like(weight) * 0.3)
+                if name.endswith("bn.bias"):
+                    weight.add_(0.7)  # nearly linear, or a random network magnifies rounding
+            noise = model.data_preprocessor.normalise(torch.rand(6, 3, 64, 64) * 255)
+            torch.optim.swa_utils.update_bn([noise], model)
+        return model.eval(), ModelCard(("car", "bus"), 64, "resize", plain(cfg.model))
+
+    return make

@@ -14,7 +14,15 @@ from mmrs.datasets.report import BadLabel, quoted
 from mmrs.errors import UserError
 from mmrs.imagery import IMAGE_SUFFIXES
 
-SKIPPED_FOLDERS = {"__macosx", "__pycache__", "@eadir", "node_modules", "runs", "work_dirs"}
+SKIPPED_FOLDERS = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "lost+found",
+    "node_modules",
+    "runs",
+    "work_dirs",
+}
 # A folder that holds one of these is a training run or a Python environment.
 SKIPPED_MARKERS = {"last.pth", "pyvenv.cfg"}
 
@@ -191,7 +199,8 @@ def shared_start(first: Iterable[str], second: Iterable[str]) -> int:
 
 def _walk(top: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
     """Regular files in name order. Links are followed, last, and each folder is entered once."""
-    pending, linked = [top], []
+    pending = [top]
+    linked: list[Path] = []
     while pending or linked:
         folder = pending.pop() if pending else linked.pop()
         status = folder.stat()

@@ -1,6 +1,7 @@
 """Where a raster's pixels lie on the map."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,19 @@ class Grid:
         return shapely.transform(outline, lambda xy: reproject(self.to_map(xy), self.crs, crs))
 
 
+class Footprints:
+    """Each grid's outline in `crs`, or None, and a spatial index of them."""
+
+    def __init__(self, grids: Sequence[Grid], crs: CRS | None) -> None:
+        self.outlines = np.empty(len(grids), object)
+        for index, grid in enumerate(grids):
+            # A raster that cannot be drawn in the labels' CRS lies far from them.
+            with suppress(BadLabel):
+                if grid.transform:
+                    self.outlines[index] = shapely.make_valid(grid.footprint(crs))
+        self.tree = shapely.STRtree(self.outlines)
+
+
 def reproject(points: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:
     """(N, 2) x, y points. Where either CRS is unknown, the two are taken to be the same."""
     if source is None or target is None or source == target or not len(points):
@@ -64,18 +78,17 @@ def reproject(points: np.ndarray, source: CRS | None, target: CRS | None) -> np.
 
 def overlapping(grids: Sequence[Grid]) -> list[list[int]]:
     """Groups of indices of grids that are linked by shared ground."""
-    keys: list[list[object]] = [[index] for index in range(len(grids))]
-    placed = [index for index, grid in enumerate(grids) if grid.crs]
-    same_crs = all(grids[index].crs == grids[placed[0]].crs for index in placed)
-    crs = None if same_crs else CRS.from_epsg(4326)
-    outlines = np.array([grids[index].footprint(crs) for index in placed], object)
-    outlines = shapely.make_valid(outlines)
-    first, second = shapely.STRtree(outlines).query(outlines)
+    known = [grid.crs for grid in grids if grid.crs]
+    crs = None if all(crs == known[0] for crs in known) else CRS.from_epsg(4326)
+    footprints = Footprints(grids, crs)
+    outlines = footprints.outlines
+    first, second = footprints.tree.query(outlines)
     shared = shapely.area(shapely.intersection(outlines[first], outlines[second]))
     areas = shapely.area(outlines)
     linked = shared > LEAST_SHARED_AREA * np.minimum(areas[first], areas[second])
-    for one, other in zip(first[linked], second[linked], strict=True):
-        keys[placed[one]].append(placed[other])
+    keys = [[index] for index in range(len(grids))]
+    for one, other in zip(first[linked].tolist(), second[linked].tolist(), strict=True):
+        keys[one].append(other)
     return linked_groups(keys)
 
 

@@ -84,8 +84,8 @@ def _choose_cut(starts: np.ndarray, ends: np.ndarray) -> int:
     """Of the lines that hold out about the right share, one that crosses the fewest boxes."""
     shares = 1 - HELD_OUT * np.linspace(0.75, 1.25, CUTS_TRIED)
     cuts = np.floor(np.quantile(starts, shares, method="higher"))
-    crossed = [((starts < cut) & (cut < ends)).sum() for cut in cuts]
-    return int(cuts[np.lexsort([np.abs(shares - 1 + HELD_OUT), crossed])[0]])
+    crossed = np.array([((starts < cut) & (cut < ends)).sum() for cut in cuts])
+    return int(cuts[np.lexsort((np.abs(shares - 1 + HELD_OUT), crossed))[0]])
 
 
 def _windows(record: Record, row: np.ndarray, cut: int) -> dict[str, Window]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.datasets.drafts import MISSING_IMAGE, Draft, Labels
-from mmrs.datasets.folder import split_in_folder
+from mmrs.datasets.folder import SPLIT_WORDS
 from mmrs.datasets.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.recognition import read_labels
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles
-from mmrs.datasets.report import DataError, Problem, Report, printable
+from mmrs.datasets.report import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.splits import chosen_roles, hold_out, usual_roles
 from mmrs.datasets.validation import make_records
 
@@ -50,7 +50,7 @@ def survey_dataset(
     path = Path(os.path.abspath(Path(path).expanduser()))
     labels, folder, report = read_labels(path, format, split, class_field)
     _settle_missing_images(labels, report, skip_missing)
-    drafts = _one_split_each(labels.drafts, split_in_folder(folder.root.name), report)
+    drafts = _one_split_each(labels.drafts, SPLIT_WORDS.get(folder.root.name.lower()), report)
     splits = _gather(make_records(drafts, folder, report), report)
     if not report.problems and not any(len(r.boxes) for s in splits.values() for r in s):
         detail = " ".join([f"{len(drafts):,} images were read.", *report.notes()])
@@ -66,9 +66,14 @@ def survey_dataset(
         usual = usual_roles(splits)
         if usual.val and "test" not in splits:
             report.remarks.append("There is no test split, so a test scores the validation split.")
+    spellings = defaultdict(list)
+    for name in labels.classes:
+        spellings[re.sub("[-_ .]", "", name.casefold())].append(name)
+    for names in (names for names in spellings.values() if len(names) > 1):
+        report.remarks.append(f"These are read as different classes: {quoted(names)}.")
     settled = chosen_roles(roles or {}, usual, splits)
-    for names in settled:
-        _part_ids(names, splits, report)
+    for role in settled:
+        _part_ids(role, splits, report)
     data = LabelledData(
         root=folder.root,
         name=labels.name(splits) if labels.name else _own_name(folder.root, len(drafts)),

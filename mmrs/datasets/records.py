@@ -84,7 +84,8 @@ class LabelledData:
             held = ", ".join(f"{len(images)} in {name}" for name, images in self.splits.items())
             raise UserError(
                 f"{self.root} has no images to {purpose} on ({held}). Training needs labelled "
-                "images of two scenes or more, or a train and a val split."
+                "images of two scenes or more. Files and folders called train, val or test set "
+                "their images' split."
             )
         return records
 
@@ -94,7 +95,7 @@ class LabelledData:
         for split, records in sorted(self.splits.items()):
             for r in records:
                 digest.update(json.dumps([split, r.name, r.width, r.height, len(r.boxes)]).encode())
-                digest.update(_sample_of(r.cut_from or r.path))
+                digest.update(sample_of(r.cut_from or r.path))
                 for array in (r.boxes, r.labels, r.crowd_boxes, r.crowd_labels):
                     digest.update(array.tobytes())
         return digest.hexdigest()[:16]
@@ -125,7 +126,7 @@ class LabelledData:
         return replace(self, classes=tuple(classes), splits=splits, category_ids=ids)
 
 
-def _sample_of(path: Path) -> bytes:
+def sample_of(path: Path) -> bytes:
     """Enough of a file to notice that it was replaced: its length, and a page from its middle."""
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)

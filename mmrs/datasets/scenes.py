@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from mmrs.datasets.records import Record
+from mmrs.datasets.records import Record, sample_of
 
 # Roboflow names each augmented copy of x.jpg x_jpg.rf.HASH.jpg.
 ROBOFLOW_COPY = re.compile(r"(_(jpe?g|png|tiff?|bmp|webp))*\.rf\.\w+$", re.I)
@@ -44,12 +44,12 @@ def folder_and_scene(record: Record) -> list[str]:
 
 
 def identical_files(paths: Iterable[Path]) -> dict[Path, bytes]:
-    """A digest for each file that has an identical twin. Only files of equal size are read."""
-    by_size = defaultdict(list)
+    """A digest for each file that has an identical twin. Few files are read in full."""
+    alike = defaultdict(list)
     for path in paths:
-        by_size[path.stat().st_size].append(path)
+        alike[hashlib.sha256(sample_of(path)).digest()].append(path)
     by_digest = defaultdict(list)
-    for path in (path for group in by_size.values() if len(group) > 1 for path in group):
+    for path in (path for group in alike.values() if len(group) > 1 for path in group):
         digest = hashlib.sha256()
         with path.open("rb") as file:
             while chunk := file.read(2**20):
@@ -81,6 +81,8 @@ def linked_groups(keys: Iterable[Iterable[Hashable]]) -> list[list[int]]:
 
 def overlapping_tiles(held: set[Record], records: Sequence[Record]) -> set[Record]:
     """The other tiles that share pixels with `held`, where names end in pixel offsets."""
+    from scipy.spatial import KDTree
+
     offsets = {}
     for record in records:
         if not (position := TILE_POSITION.search(original_name(record))):
@@ -96,7 +98,8 @@ def overlapping_tiles(held: set[Record], records: Sequence[Record]) -> set[Recor
         or max(offsets.values())[0] > LARGEST_OFFSET
     ):
         return set()
-    corners = np.array([offsets[record] for record in held])
-    rest = {record for record in records if record not in held}
-    near = {r for r in rest if (np.abs(corners - offsets[r]) < side).all(1).any()}
-    return near if any(len(record.boxes) for record in rest - near) else set()
+    rest = [record for record in records if record not in held]
+    tree = KDTree([offsets[record] for record in held])
+    distances, _ = tree.query([offsets[record] for record in rest], p=np.inf)
+    near = {record for record, distance in zip(rest, distances, strict=True) if distance < side}
+    return near if any(len(record.boxes) for record in set(rest) - near) else set()

@@ -84,7 +84,7 @@ def _take(groups: list[list[Record]]) -> set[Record]:
 
 def _smallest_labelled(groups: list[list[Record]]) -> set[Record]:
     labelled = [group for group in groups if any(len(record.boxes) for record in group)]
-    return set(min(labelled, key=len)) if len(labelled) > 1 else set()
+    return {*min(labelled, key=len)} if len(labelled) > 1 else set()
 
 
 def usual_roles(splits: Mapping[str, list[Record]]) -> Roles:

@@ -86,7 +86,7 @@ def _make_record(
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
 
     inverted = (written_sizes < 0).any(1)
-    for row in np.flatnonzero(inverted):
+    for row in np.flatnonzero(inverted).tolist():
         detail = "{:g} x {:g} px".format(*written_sizes[row])
         report.problem(draft.source, "A box has a negative size", detail, draft.place(row))
     sized = ~inverted & (written_areas > 0)

@@ -78,7 +78,7 @@ def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Lab
     files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of(f, folder) or "", 2))
     met = ClassIndex()
     drafts: list[Draft] = []
-    tables: list[list[Category]] = []
+    tables: dict[Path, list[Category]] = {}
     for file in files:
         with report.reading(file):
             content = _load(file)
@@ -88,19 +88,41 @@ def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Lab
             table = _read_categories(content["categories"])
             labels = {key: met[category.name] for key, category in table.items()}
             drafts += _read_images(content, labels, file, folder, report)
-            tables.append(list(table.values()))
+            tables[file] = list(table.values())
 
+    _check_known_to_training(tables, drafts, met, folder, report)
     used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
     # The fullest table sets the order, the training split's if there is a tie.
-    categories = [c for table in sorted(reversed(tables), key=len, reverse=True) for c in table]
+    categories = [
+        c for table in sorted(reversed(tables.values()), key=len, reverse=True) for c in table
+    ]
     parents = {str(category.parent) for category in categories}
     # Roboflow lists the whole project as a category, above the real ones.
     projects = [c for c in categories if c.parent == "none" and c.name in parents]
     real = [c for c in categories if c not in projects]
     classes = dict.fromkeys(c.name for c in real + [c for c in projects if met[c.name] in used])
     renumber(drafts, list(met), list(classes))
-    ids = complete_ids(list(classes), {c.name: c.id for c in tables[0]} if tables else {})
+    ids = complete_ids(list(classes), {c.name: c.id for c in next(iter(tables.values()), [])})
     return Labels("coco", list(classes), drafts, category_ids=ids)
+
+
+def _check_known_to_training(
+    tables: dict[Path, list[Category]],
+    drafts: list[Draft],
+    met: ClassIndex,
+    folder: Folder,
+    report: Report,
+) -> None:
+    """A name that only a held-out file has is most often another spelling of a class."""
+    training = [file for file in tables if split_of(file, folder) not in ("val", "test")]
+    known = {met[category.name] for file in training for category in tables[file]}
+    names = list(met)
+    for draft in drafts if training else ():
+        for row, label in enumerate(draft.table[:, 4].astype(int).tolist()):
+            if label not in known:
+                known.add(label)
+                cause = "A category is not among those of the training file"
+                report.problem(draft.source, cause, quoted(names[label]), draft.place(row))
 
 
 def _without_unions(files: list[Path], folder: Folder, report: Report) -> list[Path]:

@@ -10,10 +10,17 @@ from contextlib import suppress
 from functools import partial
 
 from mmrs.datasets.drafts import Draft, Labels, renumber
-from mmrs.datasets.folder import Folder
+from mmrs.datasets.folder import Folder, split_in
 from mmrs.datasets.formats.class_names import folder_names
 from mmrs.datasets.formats.yolo_lines import read_label_file
-from mmrs.datasets.pairing import label_candidates, make_drafts, pair_labels, read_lists
+from mmrs.datasets.pairing import (
+    Listing,
+    label_candidates,
+    make_drafts,
+    pair_labels,
+    read_list,
+    split_lists,
+)
 from mmrs.datasets.records import Record
 from mmrs.datasets.report import BadLabel, Report
 from mmrs.datasets.text import read_text
@@ -77,9 +84,16 @@ def _has_known_labels(folder: Folder) -> bool:
 def read(folder: Folder, report: Report) -> Labels:
     files = [file for file in folder.files(".txt") if NUMBERED.fullmatch(file.stem)]
     pairs = pair_labels(files, folder, report)
-    listing = read_lists(folder, report)
+    # The names are unique, and an archive's folder need not be the split of what it holds.
+    listing: Listing = [
+        (image, split_in(file.stem))
+        for file in split_lists(folder)
+        for image, _ in read_list(file, None, folder, report)
+    ]
+    if not listing and "test" not in map(folder.split_of, pairs):
+        listing = [(image, None) for image in pairs]
     read_file = partial(read_label_file, class_count=len(CLASSES), report=report)
-    drafts = make_drafts(pairs, listing, read_file, folder, report)
+    drafts = make_drafts(pairs, listing or None, read_file, folder, report)
     return _with_conventions(drafts)
 
 

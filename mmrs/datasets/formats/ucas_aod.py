@@ -5,6 +5,7 @@ class. There is no official split. Ours has the 7:2:1 sizes of MHLDet's, and is 
 """
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -40,7 +41,12 @@ def label_files(folder: Folder) -> list[Path]:
 
 def recognises(folder: Folder) -> bool:
     lines = (opening(file).strip().partition("\n")[0] for file in label_files(folder)[:20])
-    return any(len(line.split()) == FIELDS and not line.split()[0].isdigit() for line in lines)
+    for line in lines:
+        with suppress(BadLabel):
+            # A YOLO polygon may have as many values, but they are fractions.
+            if parse_line(line, 0).x2 > 2:
+                return True
+    return False
 
 
 def parse_line(line: str, label: int) -> Box:

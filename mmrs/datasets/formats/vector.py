@@ -9,8 +9,9 @@ import shapely
 from scipy.spatial import KDTree
 
 from mmrs.datasets.drafts import ClassIndex, Draft, Labels, in_name_order, too_crowded
-from mmrs.datasets.folder import Folder, folded, split_in, written_parts
+from mmrs.datasets.folder import Folder, split_in
 from mmrs.datasets.formats.vector_layers import Layer, find_class_field, read_layers
+from mmrs.datasets.formats.vector_placing import Rasters, named_images
 from mmrs.datasets.ground import Grid, overlapping
 from mmrs.datasets.report import BadLabel, Report, quoted
 from mmrs.datasets.text import LARGEST_NUMBER, to_name
@@ -20,12 +21,11 @@ from mmrs.imagery import open_scene
 
 # Layers that outline the area of work, and not objects in it.
 NOT_OBJECTS = re.compile(r"(.*[_ -])?(aoi|roi|extent|boundary|study.?area|tile.?index)", re.I)
-LABELS_AFFIX = re.compile(r"^(labels?|annotations?)[_ .-]|[_ .-](labels?|annotations?|boxes)$")
-SOURCE_FIELDS = ("source", "sourcefile", "filename", "image", "imagepath")
 
 
 def read(folder: Folder, report: Report, files: list[Path], class_field: str | None) -> Labels:
     grids = _read_grids(folder, report)
+    rasters = Rasters(grids, folder)
     met = ClassIndex()
     # For each raster, the layers that cover it and their boxes on it.
     found: dict[Path, list[tuple[Layer, np.ndarray]]] = defaultdict(list)
@@ -36,7 +36,7 @@ def read(folder: Folder, report: Report, files: list[Path], class_field: str | N
                     report.remarks.append(f"The layer {quoted(layer.name)} was not read as labels.")
                     continue
                 labels = _read_classes(layer, class_field, met, folder, report)
-                for image, table in _place(layer, labels, grids, folder, report).items():
+                for image, table in rasters.place(layer, labels, report).items():
                     found[image].append((layer, table))
 
     for image in (image for image in grids if image not in found):
@@ -75,7 +75,7 @@ def _read_classes(
         values, remark = layer.fields[field], f"Classes come from the field {quoted(field)}."
     else:
         generic = re.search(r"\d|label|annot", layer.name, re.I) or split_in(layer.name)
-        name = "object" if generic or _named_images(layer, folder) else layer.name
+        name = "object" if generic or named_images(layer, folder) else layer.name
         values = [name] * len(labels)
         remark = f"Features with no class field are of the class {quoted(name)}."
     if remark not in report.remarks:
@@ -105,102 +105,11 @@ def _read_classes(
     return labels
 
 
-def _named_images(layer: Layer, folder: Folder) -> list[Path]:
-    """The rasters that a layer is named after: scene.gpkg or scene_labels.gpkg for scene.tif."""
-    stem = folded(layer.file.stem)
-    by_stem = folder.images_by_stem
-    return by_stem.get(stem) or by_stem.get(LABELS_AFFIX.sub("", stem), [])
-
-
-def _place(
-    layer: Layer, labels: np.ndarray, grids: dict[Path, Grid], folder: Folder, report: Report
-) -> dict[Path, np.ndarray]:
-    """The layer's boxes on each raster that it covers; a table may be empty."""
-    named = _named_images(layer, folder)
-    sources = _sources(layer, folder)
-    split = folder.split_of(layer.file)
-    usable = np.flatnonzero(labels >= 0)
-    tree = shapely.STRtree(layer.shapes[usable])
-    extent = shapely.box(*shapely.total_bounds(layer.shapes[usable])) if len(usable) else None
-
-    tables = {}
-    placed = np.zeros(len(labels), bool)
-    failure = None
-    for image in named or grids:
-        grid = grids.get(image)
-        if grid is None or (split and folder.split_of(image) not in (split, None)):
-            continue
-        own = sources == folded(image.name)
-        meant = bool(named) or own.any()
-        if grid.transform is None:
-            if not meant and len(grids) > 1:
-                continue
-            # Small pixel coordinates in GeoJSON look like degrees.
-            if layer.crs and not (own.any() and layer.file.suffix.lower() == ".geojson"):
-                cause = "An image is not georeferenced, so map coordinates cannot be placed on it"
-                report.problem(image, cause)
-                continue
-            # Pixel coordinates mean something on their own image only.
-            rows = usable[own[usable] | (not own.any()) | (not _is_predicted(layer))]
-        else:
-            try:
-                outline = grid.footprint(layer.crs)
-            except BadLabel as bad:  # The raster may simply lie far from the labels.
-                failure = bad
-                continue
-            if not (meant or outline.intersects(extent)):
-                continue
-            rows = usable[np.sort(tree.query(outline))]
-        rows = rows[own[rows] | (sources[rows] == "")]
-        boxes = _pixel_boxes(layer, rows, grid)
-        inside = ((boxes[:, 2:] > 0) & (boxes[:, :2] < [grid.width, grid.height])).all(1)
-        rows, boxes = rows[inside], boxes[inside]
-        placed[rows] = True
-        if meant or len(rows) or (sources == "").all():
-            tables[image] = np.column_stack(
-                [boxes, labels[rows], np.zeros((len(rows), 2)), rows + 1]
-            )
-
-    if len(usable) and not placed.any():
-        cause = "No feature of a layer lies on a raster; check the layer's CRS"
-        crs = layer.crs.to_string()[:40] if layer.crs else "no CRS"
-        raise failure or BadLabel(cause, f"{quoted(layer.name)} has {crs}")
-    if len(off := usable[~placed[usable]]):
-        what = "Features dropped for lying on no raster"
-        report.count(what, layer.file, f"feature {off[0] + 1}", len(off))
-    if layer.crs is None and len(usable):
-        report.count("Layers with no CRS, taken to be in their rasters' coordinates", layer.file)
-    return tables
-
-
-def _sources(layer: Layer, folder: Folder) -> np.ndarray:
-    """The file name of the image that each feature says it was found on, or ''."""
-    field = layer.field_like(*SOURCE_FIELDS)
-    values = [str(value) for value in layer.fields[field]] if field else [""] * len(layer.shapes)
-    names = {value: folded("".join(written_parts(value)[-1:])) for value in set(values)}
-    known = {name for name in names.values() if Path(name).stem in folder.images_by_stem}
-    return np.array([names[v] if names[v] in known else "" for v in values], object)
-
-
-def _pixel_boxes(layer: Layer, rows: np.ndarray, grid: Grid) -> np.ndarray:
-    """Envelopes are taken in pixels: on a rotated grid, a map's envelope would be too large."""
-    shapes = shapely.transform(layer.shapes[rows], lambda xy: grid.to_pixels(xy, layer.crs))
-    boxes = shapely.bounds(shapes).reshape(-1, 4)
-    if grid.transform is None and len(boxes) and (boxes[:, 1] < 0).all():
-        # A GIS draws a plain image below its x axis.
-        boxes = boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1]
-    return boxes
-
-
-def _is_predicted(layer: Layer) -> bool:
-    return {"score", "source", "width_m"} <= set(layer.fields)
-
-
 def _draft(
     image: Path, found: list[tuple[Layer, np.ndarray]], grid: Grid, folder: Folder, report: Report
 ) -> Draft:
-    drawn = [(layer, table) for layer, table in found if len(table) and not _is_predicted(layer)]
-    if drawn and any(len(table) and _is_predicted(layer) for layer, table in found):
+    drawn = [(layer, table) for layer, table in found if len(table) and not layer.is_predicted]
+    if drawn and any(len(table) and layer.is_predicted for layer, table in found):
         report.count("Images whose saved predictions were not read, as they have labels", image)
         found = drawn
     layers = [layer for layer, table in found if len(table)] or [found[0][0]]

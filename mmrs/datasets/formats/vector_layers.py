@@ -40,6 +40,11 @@ class Layer:
     shapes: np.ndarray
     fields: dict[str, list[Any]]
 
+    @property
+    def is_predicted(self) -> bool:
+        """Whether `mmrs predict` wrote it."""
+        return {"score", "source", "width_m"} <= set(self.fields)
+
     def field_like(self, *names: str) -> str | None:
         """The first of `names` that is a field, whatever its case and underscores."""
         plain = {re.sub("[_ ]", "", field.lower()): field for field in self.fields}

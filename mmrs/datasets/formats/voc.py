@@ -78,7 +78,7 @@ def parse_xml(file: Path) -> Element:
     """The root, with each element's line in its attribute 'line'. Entities are refused."""
 
     class Builder(TreeBuilder):
-        def start(self, tag: str, attributes: dict[str, str], /) -> Element:  # type: ignore[override]
+        def start(self, tag: str, attributes: dict[str, str], /) -> Element:
             return super().start(tag, {"line": str(expat.CurrentLineNumber)})
 
     check_size(file, limits.IMAGE_LABEL_BYTES)

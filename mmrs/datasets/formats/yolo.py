@@ -37,8 +37,8 @@ def read(folder: Folder, report: Report, file: Path | None = None) -> tuple[Labe
     """The labels, and the folder that holds them: a description may point to another."""
     files = [file] if file else description_files(folder)
     if len(files) > 1:
-        names = ", ".join(map(report.short, files))
-        raise UserError(f"{folder.root} has several descriptions ({names}). Pass the one to use.")
+        rivals = ", ".join(map(report.short, files))
+        raise UserError(f"{folder.root} has several descriptions ({rivals}). Pass the one to use.")
     description = Description(folder.root, [], None, False, [])
     for file in files:
         with report.reading(file):

@@ -85,7 +85,7 @@ def _read_yaml(file: Path) -> dict[str, object]:
 
 def _read_darknet(file: Path) -> dict[str, object]:
     settings = (line.partition("=") for _, line in read_lines(file, limits.SETTINGS_BYTES))
-    return {key.strip(): value.strip() for key, _, value in settings}
+    return {key.strip(): value.partition(" #")[0].strip().strip('"') for key, _, value in settings}
 
 
 def _read_names(value: object, file: Path) -> list[str]:

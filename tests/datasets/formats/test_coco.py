@@ -142,6 +142,7 @@ def test_crowds_are_carried_apart(sample, tmp_path):
         ("images", {"id": 1}, "Two images have the same id"),
         ("images", {"file_name": "d.jpg"}, "Two entries lead to one image"),
         ("images", {"width": 160, "height": 128}, "it is 80 x 64, and annotations/val.json says"),
+        ("categories", {"name": "Car"}, "not among those of the training file"),
         ("categories", {"id": 1}, "Two categories have the same id"),
     ],
 )

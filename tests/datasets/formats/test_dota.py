@@ -31,6 +31,11 @@ def test_the_unlabelled_test_images_are_not_scored(sample, tmp_path):
     assert "labelled: 1 (test/images/f.png)" in data.notes[-1]
 
 
+def test_two_spellings_of_a_class_are_pointed_out(sample, tmp_path):
+    sample.classes = ["small-vehicle", "Small vehicle", "ship"]
+    assert "['Small vehicle', 'small-vehicle']" in read_dataset(sample.dota(tmp_path)).notes[0]
+
+
 def test_bad_lines_are_named(sample, tmp_path, refusal):
     text = "gsd:null\n1 2 3 4 car 0\n1,5 2 9 2 9 9 1 9 car 0"
     sample.write(sample.dota(tmp_path) / "val/labelTxt/d.txt", text)

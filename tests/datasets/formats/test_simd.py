@@ -8,6 +8,8 @@ from mmrs.datasets import read_dataset
 from mmrs.datasets.formats import simd
 from mmrs.errors import UserError
 
+LISTS = ("training.txt", "validation.txt", "testing.txt")
+
 
 @pytest.fixture
 def numbered(sample):
@@ -21,11 +23,9 @@ def numbered(sample):
 def write_simd(sample, root, lists=True):
     sample.yolo(root, "images", "images", names=None)
     sample.write(root / "images/Readme.txt", "Satellite Imagery Multi-vehicles Dataset")
-    for name, stems in zip(
-        ("training", "validation", "testing"), sample.splits.values(), strict=True
-    ):
+    for name, stems in zip(LISTS, sample.splits.values(), strict=True):
         if lists:
-            sample.write(root / f"{name}.txt", "\n".join(f"./images/{s}.jpg" for s in stems))
+            sample.write(root / name, "\n".join(f"./images/{s}.jpg" for s in stems))
     return root
 
 
@@ -50,7 +50,11 @@ def test_archives_unpacked_side_by_side(numbered, tmp_path):
         numbered.write(tmp_path / "simd/Annotations/yolo" / f"{stem}.txt", numbered.yolo_text(stem))
     data = read_dataset(tmp_path / "simd")
     assert [record.image_id for record in data.records("test")] == [4001]
-    assert len(data.records("train")) == 5
+    assert data.roles.test == ("test",)
+
+    for name, stems in zip(LISTS, numbered.splits.values(), strict=True):
+        numbered.write(tmp_path / "simd" / name, "\n".join(f"./images/{s}.jpg" for s in stems))
+    numbered.check(read_dataset(tmp_path / "simd"))
 
 
 def test_a_users_numbered_images_are_not_simd(numbered, tmp_path):

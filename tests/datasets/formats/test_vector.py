@@ -1,5 +1,7 @@
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -185,6 +187,25 @@ def test_predictions_on_plain_images_are_in_pixels(sample, tmp_path):
     sample.image(tmp_path / "a.png")
     predict(tmp_path / "found.gpkg", ("a.png", None, BOXES[:1]), ("gone.png", None, BOXES))
     assert objects(tmp_path) == {"a.png": (["boat"], BOXES[:1])}
+
+
+def test_a_plain_image_labelled_in_a_gis(sample, tmp_path, refusal):
+    sample.image(tmp_path / "a.png")
+    shapes = [shapely.box(x1, -y2, x2, -y1) for x1, y1, x2, y2 in BOXES]
+    write_layer(tmp_path / "car.shp", shapes)
+    assert "not georeferenced" in refusal(tmp_path)
+    (tmp_path / "car.prj").unlink()
+    assert objects(tmp_path) == {"a.png": (["car", "car"], BOXES)}
+
+
+def test_a_geopackage_that_is_being_edited_is_read_and_left_alone(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up())
+    write_layer(tmp_path / "car.gpkg", on_map(BOXES, north_up()))
+    with closing(sqlite3.connect(tmp_path / "car.gpkg")) as editor:
+        editor.executescript("PRAGMA journal_mode=WAL; DELETE FROM car WHERE fid = 2;")
+        before = {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()}
+        assert objects(tmp_path)["scene.tif"][1] == BOXES[:1]
+        assert {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()} == before
 
 
 def test_overlapping_rasters_are_cut_along_one_line_on_the_ground(tmp_path):

@@ -99,7 +99,7 @@ def test_darknet_with_windows_lists(sample, tmp_path):
     sample.check(read_dataset(tmp_path))
 
     # Darknet's guides call the validation list test.txt.
-    settings = "classes= 3\ntrain  = data/train.txt\nvalid = data/test.txt\nnames = data/obj.names"
+    settings = "classes= 3 # all\ntrain = data/train.txt\nvalid=data/test.txt\nnames=data/obj.names"
     sample.write(tmp_path / "obj.data", settings)
     data = read_dataset(tmp_path)
     assert [record.path.stem for record in data.splits["val"]] == ["f"]

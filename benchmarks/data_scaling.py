@@ -1,0 +1,77 @@
+"""Whether `mmrs data check` grows in proportion to the dataset, in CPU time and peak memory.
+
+    python benchmarks/data_scaling.py [--images 5000] [--formats yolo coco]
+
+It generates a dataset and one ten times as large, with 20 boxes on each image. The images are
+tiny, so that labels, and not decoding, set the figures. The cost of checking 20 images, which is
+mostly imports, is taken off both before they are compared.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+BOXES_PER_IMAGE = 20
+
+
+def write_yolo(root: Path, images: int) -> None:
+    random = np.random.default_rng(0)
+    for folder in ("images", "labels"):
+        (root / folder).mkdir(parents=True)
+    (root / "classes.txt").write_text("boat\ncar\nplane\n")
+    for index in range(images):
+        pixels = random.integers(0, 256, (32, 32, 3), np.uint8)
+        Image.fromarray(pixels).save(root / "images" / f"view{index}.jpg")
+        rows = random.uniform(
+            [0, 0.2, 0.2, 0.05, 0.05], [3, 0.8, 0.8, 0.4, 0.4], (BOXES_PER_IMAGE, 5)
+        )
+        lines = (
+            "{:.0f} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(c // 1, *box) for c, *box in rows.tolist()
+        )
+        (root / "labels" / f"view{index}.txt").write_text("".join(lines))
+
+
+def run_data(*arguments: object) -> np.ndarray:
+    """CPU seconds and peak megabytes of one `mmrs data` command."""
+    command = [sys.executable, "-m", "mmrs", "data", *map(str, arguments)]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return np.array([usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024])
+
+
+def measure(images: int, formats: list[str]) -> dict[str, np.ndarray]:
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        write_yolo(root / "yolo", images)
+        if "coco" in formats:
+            run_data("export", root / "yolo", root / "coco")
+            (root / "coco" / "images").symlink_to(root / "yolo" / "images")
+        return {f: run_data("check", root / f, "--sheet", root / "sheet.jpg") for f in formats}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--images", type=int, default=5000, help="in the smaller dataset")
+    parser.add_argument("--formats", nargs="+", choices=("yolo", "coco"), default=["yolo", "coco"])
+    args = parser.parse_args()
+    counts = (20, args.images, 10 * args.images)
+    costs = [measure(images, args.formats) for images in counts]
+    for format in args.formats:
+        for images, cost in zip(counts, costs, strict=True):
+            seconds, megabytes = cost[format]
+            print(f"{format}  {images:7,} images  {seconds:6.1f} CPU s  {megabytes:6.0f} MB")
+        base, small, large = (cost[format] for cost in costs)
+        time, memory = (large - base) / (small - base)
+        print(f"{format}  ten times the data: {time:.1f}x the time, {memory:.1f}x the memory")
+
+
+if __name__ == "__main__":
+    main()

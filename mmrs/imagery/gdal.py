@@ -16,6 +16,8 @@ from rasterio.io import DatasetReader
 
 from mmrs.errors import UserError
 
+from .header import read_header
+
 # Formats that hold their own pixels. Others (WMS, STAC, tile indexes) describe services.
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP", "ENVI", "EHdr"]
 _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
@@ -70,6 +72,7 @@ def _check_sources(path: Path, depth: int) -> None:
     if depth > _MAX_VRT_DEPTH:
         raise UserError(f"{path}: VRT files are nested over {_MAX_VRT_DEPTH} deep, or in a loop.")
     for source in vrt_sources(path):
+        read_header(source)  # refuses a truncated TIFF, which direct reads would not notice
         open_local(source, depth + 1).close()
 
 

@@ -32,7 +32,6 @@ class Header:
     is_8_bit: bool
     is_georeferenced: bool
     has_alpha: bool = False
-    data_end: int = 0  # where a TIFF's last block ends
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -90,10 +89,10 @@ def _exif_orientation(image: Image.Image) -> int:
     return exif.get(_ORIENTATION, 1)
 
 
-def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header | None:
-    if start.startswith(b"MM\x00\x2b"):
-        return None  # big-endian BigTIFF, which only GDAL reads
-    tags = tiff.ImageFileDirectory_v2(start[: 16 if start[2] == 43 else 8])
+def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header:
+    # Pillow looks for BigTIFF's mark only where a little-endian file has it.
+    first = b"II\x2b\x00" + start[4:16] if 0x2B in start[2:4] else start[:8]
+    tags = tiff.ImageFileDirectory_v2(first, prefix=start[:2])
     if tags.next >= path.stat().st_size:
         raise ValueError("it ends before its directory")
     file.seek(tags.next)
@@ -102,6 +101,8 @@ def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header | None:
         raise ValueError("it states no size")
     offsets = tags.get(tiff.STRIPOFFSETS) or tags.get(tiff.TILEOFFSETS) or 0
     lengths = tags.get(tiff.STRIPBYTECOUNTS) or tags.get(tiff.TILEBYTECOUNTS) or 0
+    if np.max(np.add(offsets, lengths)) > path.stat().st_size:
+        raise ValueError("it ends before its last pixels")
     georeferenced = any(tag in tags for tag in _GEOTIFF_TAGS) or _has_sidecar(path)
     return Header(
         format="TIFF",
@@ -109,7 +110,6 @@ def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header | None:
         orientation=1 if georeferenced else tags.get(_ORIENTATION, 1),
         is_8_bit=bool(np.max(tags.get(tiff.BITSPERSAMPLE, 1)) <= 8),
         is_georeferenced=georeferenced,
-        data_end=int(np.max(np.add(offsets, lengths))),
     )
 
 

@@ -35,7 +35,8 @@ class Raster(Scene):
         kinds = {dataset.dtypes[band - 1] for band in self.bands}
         is_8_bit = kinds == {"uint8"} or self.palette is not None
         super().__init__(path, dataset.width, dataset.height, is_8_bit)
-        flags = {flag for band in self.bands for flag in dataset.mask_flag_enums[band - 1]}
+        with environment():  # a mask may be a file of its own
+            flags = {flag for band in self.bands for flag in dataset.mask_flag_enums[band - 1]}
         # Near infrared is often tagged as alpha: a band that the user picks is not a mask.
         picks_alpha = any(dataset.colorinterp[b - 1] == ColorInterp.alpha for b in self.bands)
         self.has_nodata = MaskFlags.nodata in flags

@@ -10,7 +10,7 @@ import numpy as np
 
 from mmrs.errors import UserError
 
-from .header import Header, damaged, read_header
+from .header import Header, read_header
 from .photo import ArrayScene, Photo
 from .scene import Scene, Window
 from .stretch import Stretch
@@ -30,8 +30,6 @@ def open_scene(source: str | Path | np.ndarray, bands: Sequence[int] | None = No
         return ArrayScene(source, bands)
     path = Path(source)
     header = read_header(path)
-    if header and header.data_end > path.stat().st_size:
-        raise damaged(path, "it ends before its last pixels")
     if header and not _suits_gdal(header):
         return Photo(path, header, bands)
     if find_spec("rasterio"):

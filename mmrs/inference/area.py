@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
-from rasterio.crs import CRS
 
+from mmrs.datasets.formats.vector_layers import read_layers
+from mmrs.datasets.report import BadLabel
 from mmrs.errors import UserError
 from mmrs.imagery import Scene
 
@@ -42,25 +41,13 @@ class AreaOfInterest:
                 f"{path}: an area of interest is an existing {', '.join(SUFFIXES)} file."
             )
         try:
-            names = [name for name, kind in pyogrio.list_layers(self.path.absolute()) if kind]
-            layers = [self._read_layer(name) for name in names]
-        except (DataSourceError, DataLayerError, shapely.errors.ShapelyError) as error:
-            raise UserError(f"{path}: cannot read the area of interest ({error})") from error
+            layers = [(layer.crs, _polygons(layer.shapes)) for layer in read_layers(self.path)]
+        except BadLabel as error:
+            cause = ": ".join(filter(None, (error.place, error.cause, error.detail)))
+            raise UserError(f"{path}: {cause}") from error
         self.layers = [(crs, polygons) for crs, polygons in layers if not polygons.is_empty]
         if not self.layers:
             raise UserError(f"{path} holds no polygon.")
-
-    def _read_layer(self, name: str) -> tuple[Any, Any]:
-        meta, _, wkb, _ = pyogrio.raw.read(self.path.absolute(), layer=name, columns=[])
-        parts = shapely.get_parts(shapely.make_valid(shapely.from_wkb(wkb)))
-        polygons = shapely.force_2d(shapely.union_all(parts[shapely.area(parts) > 0]))
-        crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
-        if crs and crs.is_geographic and np.abs(polygons.bounds).max() > 360:
-            raise UserError(
-                f"{self.path}: its coordinates are not longitudes and latitudes, which its CRS "
-                "says they are. Export it with its true CRS, as a GeoPackage for example."
-            )
-        return crs, polygons
 
     def in_pixels(self, scene: Scene) -> PixelArea:
         return PixelArea(shapely.union_all([self._place(scene, *layer) for layer in self.layers]))
@@ -84,6 +71,11 @@ class AreaOfInterest:
         return shapely.make_valid(
             shapely.transform(polygons, Georeference(~scene.transform).to_map)
         )
+
+
+def _polygons(shapes: np.ndarray) -> Any:
+    parts = shapely.get_parts(shapely.make_valid(shapes))
+    return shapely.force_2d(shapely.union_all(parts[shapely.area(parts) > 0]))
 
 
 def _surroundings(outline: np.ndarray, margin: float, is_geographic: bool) -> Any:

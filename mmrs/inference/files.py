@@ -61,7 +61,7 @@ def predict_files(
     """
     out, listener = Path(out), listener or Listener()
     picture = out.with_name(out.stem + PREVIEW_SUFFIX) if preview else None
-    images = find_images(inputs)
+    images = find_images(inputs, listener.say)
     for output in filter(None, (out, picture)):
         check_not_an_input(output, [*images, detector.aoi.path if detector.aoi else None])
     check_output(out)
@@ -115,6 +115,8 @@ class _Work:
                     if isinstance(job, Exception):
                         raise job
                     with job.scene:
+                        if job.scene.crs is None and self.out.suffix.lower() == ".gpkg":
+                            job.notes.append("it has no CRS, so its boxes are not on a map")
                         # A folder of like images gets each note once, not once a file.
                         for note in (note for note in job.notes if note not in said):
                             self.listener.say(f"{self.images[index]}: {note}")

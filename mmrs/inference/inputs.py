@@ -1,24 +1,28 @@
 """The image files behind a list of files and folders."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from mmrs.errors import UserError
 from mmrs.imagery import IMAGE_SUFFIXES
+
+from .georeference import Georeference, box_corners
 
 PREVIEW_SUFFIX = ".preview.jpg"
 
 
-def find_images(inputs: Sequence[str | Path]) -> list[Path]:
+def find_images(inputs: Sequence[str | Path], say: Callable[[str], None]) -> list[Path]:
     """Each image once, in the order given. Folders are searched recursively, by name."""
     found: dict[str, Path] = {}
     for path in map(Path, inputs):
         if not os.path.lexists(path):
             raise UserError(f"{path} does not exist. Inputs are files or folders on this machine.")
-        images = _without_vrt_sources(sorted(_walk(path))) if path.is_dir() else [path]
+        images = _without_vrt_sources(sorted(_walk(path)), say) if path.is_dir() else [path]
         if not images:
             raise UserError(f"{path} holds no image ({', '.join(IMAGE_SUFFIXES)}).")
         for image in images:
@@ -43,19 +47,32 @@ def _walk(root: Path) -> Iterator[Path]:
                 yield Path(folder, name)
 
 
-def _without_vrt_sources(images: list[Path]) -> list[Path]:
+def _without_vrt_sources(images: list[Path], say: Callable[[str], None]) -> list[Path]:
     """A mosaic stands for its pieces. Reading both would put every object on the map twice."""
     mosaics = [image for image in images if image.suffix.lower() == ".vrt"]
     if not mosaics or not find_spec("rasterio"):
         return images
-    from mmrs.imagery.gdal import open_local, vrt_sources
-
-    pieces = set()
+    listed, pieces = set(map(os.path.realpath, images)), set()
     for mosaic in mosaics:
         with suppress(UserError):  # it is reported when its turn comes, and its pieces are read
-            open_local(mosaic).close()
-            pieces.update(map(os.path.realpath, vrt_sources(mosaic)))
+            if own := listed.intersection(map(os.path.realpath, _whole_pieces(mosaic))):
+                say(f"{mosaic}: read in place of the {len(own)} files that it joins")
+                pieces |= own
     return [image for image in images if os.path.realpath(image) not in pieces]
+
+
+def _whole_pieces(mosaic: Path) -> Iterator[Path]:
+    """The sources of a VRT that lie inside it, to within a pixel."""
+    from mmrs.imagery.gdal import open_local, vrt_sources
+
+    with open_local(mosaic) as whole:
+        to_pixels, size = Georeference(~whole.transform), np.array([whole.width, whole.height])
+        for source in vrt_sources(mosaic):
+            with open_local(source) as piece:
+                corners = box_corners(np.array([[0, 0, piece.width, piece.height]]))
+                corners = to_pixels.to_map(Georeference(piece.transform).to_map(corners))
+                if piece.crs == whole.crs and ((corners >= -1) & (corners <= size + 1)).all():
+                    yield source
 
 
 def check_not_an_input(output: Path, inputs: Iterable[str | Path | None]) -> None:

@@ -3,9 +3,13 @@
 import csv
 import json
 import math
+import shutil
+import sqlite3
+import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +30,12 @@ def write_predictions(predictions: Sequence[Prediction], path: str | Path) -> No
     """Write one or more images' predictions in the format that the suffix names."""
     path = Path(path)
     check_output(path)
-    with replacing(path) as staged:
-        _WRITERS[path.suffix.lower()](predictions, staged)
+    suffix = path.suffix.lower()
+    # Under a plain name first: pyogrio takes a '!' in a path for an archive, and writes elsewhere.
+    with tempfile.TemporaryDirectory() as folder, replacing(path) as staged:
+        draft = Path(folder, LAYER + suffix)
+        _WRITERS[suffix](predictions, draft)
+        shutil.copyfile(draft, staged)
 
 
 def check_output(path: Path) -> None:
@@ -52,14 +60,13 @@ def check_placeable(path: Path, source: str, is_on_earth: bool) -> None:
 
 
 def _check_replaceable(path: Path) -> None:
-    import pyogrio
-
     if Path(f"{path}-wal").exists():  # SQLite would replay that journal into the new file
         raise UserError(f"{path} is open in another program. Close it, or choose another name.")
     try:
-        layers = pyogrio.list_layers(path.absolute())[:, 0]
-    except pyogrio.errors.DataSourceError:
-        return
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as file:
+            layers = [name for (name,) in file.execute("SELECT table_name FROM gpkg_contents")]
+    except sqlite3.DatabaseError:
+        return  # no GeoPackage, so no layers to lose
     if others := [name for name in layers if not name.startswith(LAYER)]:
         raise UserError(f"{path} holds other layers ({', '.join(others)}). Choose another name.")
 
@@ -94,7 +101,7 @@ def _write_layer(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'crs' was not provided")
             pyogrio.raw.write(
-                str(path.absolute()),
+                str(path),
                 shapely.to_wkb(shapely.polygons(rings)),
                 [np.concatenate([table[name] for table in tables]) for name in tables[0]],
                 list(tables[0]),
@@ -102,7 +109,7 @@ def _write_layer(
                 **options,
             )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise UserError(f"Could not write {path.name}: {error}") from error
+        raise UserError(f"Could not write the layer: {error}") from error
 
 
 def _write_geopackage(predictions: Sequence[Prediction], path: Path) -> None:

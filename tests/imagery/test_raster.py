@@ -106,11 +106,14 @@ def test_a_world_file_places_a_png(tmp_path):
         assert scene.transform == TRANSFORM
 
 
-def test_a_truncated_geotiff_is_refused(tmp_path):
-    path = write(tmp_path / "a.tif", PIXELS, compress="deflate")
+@pytest.mark.parametrize("compress", ["none", "deflate"])
+def test_a_truncated_geotiff_is_refused(tmp_path, compress):
+    path = write(tmp_path / "a.tif", PIXELS, compress=compress)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(UserError, match="truncated"):
         check_complete(path)
+    with pytest.raises(UserError, match="truncated"):
+        read_image(write_vrt(tmp_path / "a.vrt", source("a.tif")))
 
 
 @pytest.mark.parametrize(

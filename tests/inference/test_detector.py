@@ -97,14 +97,18 @@ def test_an_area_may_be_the_whole_world(make_detector, write_scene, tmp_path):
     assert len(make_detector(aoi=world)(write_scene())) == 3
 
 
-def test_unusable_areas_are_refused(make_detector, pixels, tmp_path):
-    for geometry, message in [
-        (shapely.Point(3, 51), "no polygon"),
-        (shapely.box(499_000, 5_699_930, 500_070, 5_701_000), "not longitudes"),
-        (shapely.box(3, 51, 4, 52), "array has no CRS"),
+def test_unusable_areas_are_refused(make_detector, write_scene, pixels, tmp_path):
+    for geometry, image, message in [
+        (shapely.Point(3, 51), pixels, "no polygon"),
+        (
+            shapely.box(499_000, 5_699_930, 500_070, 5_701_000),
+            write_scene(),
+            r"a\.geojson has no CRS",
+        ),
+        (shapely.box(3, 51, 4, 52), pixels, "array has no CRS"),
     ]:
         with pytest.raises(UserError, match=message):
-            make_detector(aoi=write_area(tmp_path / "a.geojson", geometry, "EPSG:4326"))(pixels)
+            make_detector(aoi=write_area(tmp_path / "a.geojson", geometry, None))(image)
 
 
 def test_a_crowd_is_not_cut_to_the_cap(make_detector):

@@ -13,6 +13,10 @@ from mmrs.inference import predict_files, preview, writers
 from mmrs.inference.inputs import find_images
 
 
+def feature(*bounds):
+    return json.dumps({"type": "Feature", "geometry": shapely.box(*bounds).__geo_interface__})
+
+
 def test_unreadable_files_are_named_and_the_rest_finished(make_detector, write_scene, tmp_path):
     good = [write_scene("in/a.tif"), write_scene("in/sub/z.TIF")]
     (tmp_path / "in/b.jpg").write_bytes(b"\xff\xd8\xff cut short")
@@ -33,7 +37,20 @@ def test_a_mosaic_stands_for_its_pieces(write_scene, tmp_path):
     rasterio.shutil.copy(write_scene("in/a.tif"), tmp_path / "in/all.vrt", driver="VRT")
     other = write_scene("in/b.tif")
     (tmp_path / "in/loop").symlink_to(tmp_path / "in")
-    assert find_images([tmp_path / "in"]) == [tmp_path / "in/all.vrt", other]
+    said, mosaic = [], tmp_path / "in/all.vrt"
+    assert find_images([tmp_path / "in"], said.append) == [mosaic, other]
+    assert "all.vrt" in said[0]
+    mosaic.write_text(mosaic.read_text().replace('rasterXSize="400"', 'rasterXSize="90"'))
+    assert len(find_images([tmp_path / "in"], said.append)) == 3  # a cut-out stands for nothing
+
+
+@pytest.mark.parametrize("name", ["a b#1?;ü", "wow!", "x.zip"])
+def test_odd_names_are_only_names(make_detector, write_scene, tmp_path, name):
+    scene = write_scene(f"{name}/{name}.tif")
+    (area := scene.with_suffix(".geojson")).write_text(feature(2, 51, 4, 52))
+    for _ in range(2):
+        report = predict_files(make_detector(aoi=area), [scene.parent], scene.with_suffix(".gpkg"))
+    assert pyogrio.read_info(report.out.read_bytes())["features"] == 3
 
 
 def test_inputs_are_never_overwritten(make_detector, write_scene, pixels, tmp_path):
@@ -61,7 +78,7 @@ def test_a_failed_run_leaves_the_old_output(make_detector, write_scene, tmp_path
 
 def test_mistakes_are_found_before_the_network_runs(make_detector, write_scene, pixels, tmp_path):
     Image.fromarray(pixels).save(photo := tmp_path / "a.png")
-    (area := tmp_path / "area.geojson").write_text(shapely.to_geojson(shapely.box(9, 9, 10, 10)))
+    (area := tmp_path / "area.geojson").write_text(feature(9, 9, 10, 10))
     (tmp_path / "empty").mkdir()
     for image, out, options, message in [
         (photo, "o.geojson", {}, "no CRS"),
@@ -75,7 +92,7 @@ def test_mistakes_are_found_before_the_network_runs(make_detector, write_scene, 
         with pytest.raises(UserError, match=message):
             predict_files(detector, [image], tmp_path / out)
         assert detector.backend.images_seen == 0 and not list(tmp_path.glob("o.*"))
-    assert json.loads(area.read_text())["type"] == "Polygon"
+    assert json.loads(area.read_text())["type"] == "Feature"
 
 
 @pytest.mark.parametrize("trained", ["crop", "resize"])

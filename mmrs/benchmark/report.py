@@ -139,7 +139,7 @@ def _describe_model(
         cells["run"] = "; ".join(labels)
     if cells["problems"]:
         cells["run"] = "; ".join(
-            filter(None, [cells["run"], "incomplete" if results else "failed"])
+            filter(None, [cells["run"], "incomplete" if results else "not measured"])
         )
 
 

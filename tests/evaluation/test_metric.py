@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from mmrs.errors import UserError
 from mmrs.evaluation import detection_cap, format_scores, score
+from mmrs.evaluation.matching import Matcher
 
 PUBLISHED_PROTOCOLS = {
     "coco": (100, {"APs": (0, 32), "APm": (32, 96), "APl": (96, 1e5)}),
@@ -136,3 +137,10 @@ def test_inputs_are_left_alone(scene):
 def test_an_unknown_protocol_is_refused():
     with pytest.raises(UserError, match="auto, coco, aitod"):
         score(*grid(1), "voc")
+
+
+def test_confusions_count_hits_swaps_misses_and_false_alarms():
+    labels, found = grid(150)
+    labels["categories"].append({"id": 1, "name": "van"})
+    found[0]["category_id"], found[1]["score"], found[2]["bbox"] = 1, 0.1, [900, 900, 5, 5]
+    assert Matcher(labels, found).confusion(0.5).tolist() == [[147, 1, 2], [0, 0, 0], [1, 0, 0]]

@@ -1,6 +1,5 @@
 """The parameter, FLOP and speed cells, measured once for all the rows that share a model."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,6 @@ from mmengine import Config
 from mmrs.benchmark import speed
 from mmrs.benchmark.complexity import Complexity, count
 from mmrs.benchmark.suite import Row, Suite
-from mmrs.config import complete
 from mmrs.errors import UserError
 
 
@@ -22,10 +20,7 @@ class Costs:
         self._counts: dict[tuple[str, int], Complexity] = {}
         self._speeds: dict[tuple[str, int], float] = {}
 
-    def cells(self, suite: Suite, row: Row, cfg: Config, classes: int) -> dict[str, Any]:
-        cfg = copy.deepcopy(cfg)
-        cfg.num_classes = classes
-        complete(cfg)
+    def cells(self, suite: Suite, row: Row, cfg: Config) -> dict[str, Any]:
         counted, timed = (repr(cfg.model), suite.size), (repr(cfg.model), cfg.img_scale)
         if counted not in self._counts:
             self._counts[counted] = count(cfg.model, suite.size)

@@ -4,18 +4,21 @@ import shutil
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from mmengine import Config
 
 from mmrs.benchmark.columns import column
-from mmrs.benchmark.plan import Entry, Run
+from mmrs.benchmark.plan import Entry, Run, with_classes
 from mmrs.benchmark.results import RESULT
 from mmrs.benchmark.suite import Suite
 from mmrs.benchmark.views import look, pick_views
-from mmrs.checkpoints import load_model
+from mmrs.card import ModelCard
+from mmrs.checkpoints import load_exactly, read_checkpoint
 from mmrs.datasets import LabelledData
 from mmrs.engine.work_folder import LAST
+from mmrs.models import OneStageDetector, build_detector
 from mmrs.plots.comparison import plot_side_by_side
 from mmrs.plots.curves import plot_runs
 from mmrs.plots.scores import plot_pr_curves
@@ -24,6 +27,13 @@ from mmrs.plots.tradeoff import plot_tradeoff
 _PER_RUN = ("confusion", "pr_curves")
 _FIGURES = ("tradeoff", "training", "pr", "detections", "heat_maps", *(f"{n}-*" for n in _PER_RUN))
 _THRESHOLD_WITHOUT_HITS = 0.25
+
+
+class _Scored(NamedTuple):
+    run: Run
+    result: Mapping[str, Any]
+    cfg: Config
+    data: LabelledData
 
 
 def draw_figures(
@@ -35,34 +45,43 @@ def draw_figures(
     labels = dict.fromkeys(row["run"] for row in report["rows"] if row["runs"])
     caption = "Measured: " + " | ".join(labels)
     _draw_tradeoff(report, textwrap.fill(caption, 75), folder)
-    scored = {
-        row.name: (run, result, entries[row.config])
-        for row in suite.rows
-        if row.config and suite.needs_training
-        for run in [run for run in entries[row.config].runs if run.result][:1]
-        if (result := run.result)
-    }
-    if not scored:
+    firsts = {row.name: _first_scored(entries[row.config]) for row in suite.rows if row.config}
+    scored = {name: first for name, first in firsts.items() if first}
+    if not scored or not suite.needs_training:
         return
     if any(len(row["runs"]) > 1 for row in report["rows"]):
         caption += ". The first seed is shown."
-    histories = {name: run.history() for name, (run, _, _) in scored.items()}
+    histories = {name: own.run.history() for name, own in scored.items()}
     plot_runs(histories, folder / "training.png", caption)
-    curves = {name: result["pr_curve"] for name, (_, result, _) in scored.items()}
+    curves = {name: own.result["pr_curve"] for name, own in scored.items()}
     curves = {name: np.array(curve) for name, curve in curves.items() if curve}
     plot_pr_curves(curves, folder / "pr.png", caption)
 
     compared = {name: scored[name] for name in suite.compare or list(scored)[:2] if name in scored}
-    for run, _, entry in compared.values():
+    for own in compared.values():
         for figure in _PER_RUN:
-            if (drawn := run.folder / RESULT.with_name(f"{figure}.png")).is_file():
-                shutil.copyfile(drawn, folder / f"{figure}-{entry.path.stem}.png")
-    if len({result["run"]["data"]["fingerprint"] for _, result, _ in compared.values()}) == 1:
-        runs = {
-            name: run for name, (run, _, _) in compared.items() if (run.folder / LAST).is_file()
-        }
-        if runs and (data := next(iter(compared.values()))[2].data):
-            _draw_views(runs, data, caption, folder)
+            if (drawn := own.run.folder / RESULT.with_name(f"{figure}.png")).is_file():
+                shutil.copyfile(drawn, folder / f"{figure}-{own.run.folder.parent.name}.png")
+    kept = {name: own for name, own in compared.items() if (own.run.folder / LAST).is_file()}
+    if len({own.result["run"]["data"]["fingerprint"] for own in kept.values()}) == 1:
+        _draw_views(kept, caption, folder)
+
+
+def _first_scored(entry: Entry) -> _Scored | None:
+    for run in entry.runs:
+        if run.result and entry.cfg is not None and entry.data:
+            return _Scored(run, run.result, entry.cfg, entry.data)
+    return None
+
+
+def _load(scored: _Scored) -> tuple[OneStageDetector, ModelCard]:
+    """Built from the row's config, which may name the user's own modules."""
+    path = scored.run.folder / LAST
+    checkpoint = read_checkpoint(path)
+    model = build_detector(with_classes(scored.cfg, len(scored.data.classes)).model)
+    load_exactly(model, checkpoint.state_dict, path)
+    model.test_cfg.update(checkpoint.card.model["test_cfg"])
+    return model.eval(), checkpoint.card
 
 
 def _draw_tradeoff(report: Mapping[str, Any], caption: str, folder: Path) -> None:
@@ -84,8 +103,9 @@ def _draw_tradeoff(report: Mapping[str, Any], caption: str, folder: Path) -> Non
         plot_tradeoff(panels, folder / "tradeoff.png", column(key).heading)
 
 
-def _draw_views(runs: Mapping[str, Run], data: LabelledData, caption: str, folder: Path) -> None:
-    models = {name: load_model(run.folder / LAST) for name, run in runs.items()}
+def _draw_views(runs: Mapping[str, _Scored], caption: str, folder: Path) -> None:
+    models = {name: _load(scored) for name, scored in runs.items()}
+    data = next(iter(runs.values())).data
     crop_sides = [card.img_scale for _, card in models.values() if card.mode == "crop"]
     views = pick_views(data.records("test"), min(crop_sides, default=None))
     if not views:
@@ -93,7 +113,7 @@ def _draw_views(runs: Mapping[str, Run], data: LabelledData, caption: str, folde
     truth = {"Labels": [view.draw(view.boxes, view.labels, data.classes) for view in views]}
     detections, heat_maps = {}, {}
     for name, (model, card) in models.items():
-        threshold = (runs[name].result or {})["scores"]["score_thr"] or _THRESHOLD_WITHOUT_HITS
+        threshold = runs[name].result["scores"]["score_thr"] or _THRESHOLD_WITHOUT_HITS
         pictures = [look(model, card, view, threshold) for view in views]
         detections[f"{name}, score {threshold:.2f} or more"] = [drawn for drawn, _ in pictures]
         if heat := [heat for _, heat in pictures if heat is not None]:

@@ -1,5 +1,6 @@
 """What each row needs: its config, its data, and the state of its runs."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from mmengine import Config
 from mmrs.benchmark.results import read_result
 from mmrs.benchmark.suite import Suite
 from mmrs.checkpoints import read_checkpoint
-from mmrs.config import config_fingerprint, load_config, run_options, training_settings
+from mmrs.config import complete, config_fingerprint, load_config, run_options, training_settings
 from mmrs.datasets import LabelledData
 from mmrs.engine import read_data
 from mmrs.engine.work_folder import LAST, METRICS
@@ -59,6 +60,13 @@ class Entry:
     data: LabelledData | None = None
     runs: list[Run] = field(default_factory=list)
     problem: str = ""
+
+
+def with_classes(cfg: Config, classes: int) -> Config:
+    cfg = copy.deepcopy(cfg)
+    cfg.num_classes = classes
+    complete(cfg)
+    return cfg
 
 
 def make_plan(suites: Sequence[Suite], request: Request) -> dict[Path, Entry]:

@@ -10,7 +10,7 @@ from mmengine import Config
 from mmrs.benchmark import speed
 from mmrs.benchmark.columns import CLASS_PREFIX, PER_CLASS, SCORES
 from mmrs.benchmark.costs import Costs
-from mmrs.benchmark.plan import Entry, differing
+from mmrs.benchmark.plan import Entry, differing, with_classes
 from mmrs.benchmark.suite import FullData, Row, Suite
 from mmrs.config import training_settings
 from mmrs.datasets import LabelledData
@@ -119,7 +119,7 @@ def _describe_model(
         data = entry.data if results else None
         classes = len(data.classes) if data else entry.cfg.num_classes
         try:
-            measured = costs.cells(suite, row, entry.cfg, classes)
+            measured = costs.cells(suite, row, with_classes(entry.cfg, classes))
             cells["measured"] |= {key: measured[key] for key in suite.columns if key in measured}
         except Exception as error:  # A user's model can raise anything, and the other rows go on.
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "

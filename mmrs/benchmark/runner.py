@@ -15,7 +15,7 @@ from mmrs.benchmark.pool import Task, run_tasks
 from mmrs.benchmark.report import build_report
 from mmrs.benchmark.suite import Suite
 from mmrs.benchmark.tables import write_tables
-from mmrs.engine.devices import start_device
+from mmrs.errors import UserError
 from mmrs.files import write_json
 
 # What every run imports, sooner or later.
@@ -26,16 +26,14 @@ def run_suites(
     suites: Sequence[Suite], request: Request, devices: Sequence[str], say: Callable[[str], None]
 ) -> list[dict[str, Any]]:
     """Each suite's report. With no `devices`, rows are spread over all visible GPUs."""
-    names = devices or [f"cuda:{index}" for index in range(torch.cuda.device_count())] or ["cpu"]
-    # In reverse, to leave the first as this process's device.
-    slots = [start_device(name, "none", {}) for name in reversed(names)][::-1]
+    slots = _slots(devices)
     entries = make_plan(suites, request)
-    for problem in dict.fromkeys(planned_problems(entries)):
+    for problem in dict.fromkeys(_problems(entries)):
         say(f"Left out: {problem}")
-    _complete_runs(entries, [str(slot) for slot in slots], say)
+    _complete_runs(entries, slots, say)
 
     # Timed last and one at a time, so that no training competes for the device.
-    costs = Costs(slots[0] if request.speed else None, say)
+    costs = Costs(torch.device(slots[0]) if request.speed else None, say)
     reports = []
     for suite in suites:
         # A table without accuracy never takes the place of one with it.
@@ -49,8 +47,18 @@ def run_suites(
     return reports
 
 
-def planned_problems(entries: Mapping[Path, Entry]) -> list[str]:
-    problems = (item.problem for entry in entries.values() for item in (entry, *entry.runs))
+def _slots(devices: Sequence[str]) -> list[str]:
+    """Checked by name, since opening a GPU here would take memory from the runs on it."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    known = {"auto": gpus or ["cpu"], "cuda": gpus, **{name: [name] for name in ("cpu", *gpus)}}
+    if unknown := [name for name in devices if not known.get(name)]:
+        raise UserError(f"there is no device {unknown[0]!r} here, only {', '.join(['cpu', *gpus])}")
+    return [slot for name in devices or ["auto"] for slot in known[name]]
+
+
+def _problems(entries: Mapping[Path, Entry]) -> list[str]:
+    problems = [entry.problem for entry in entries.values()]
+    problems += [run.problem for entry in entries.values() for run in entry.runs]
     return [problem for problem in problems if problem]
 
 

@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
 from mmrs.errors import UserError
 
 DATASETS = ("simd", "ucas_aod", "aitod")
@@ -49,9 +50,7 @@ def add_parser(subparsers: Any) -> None:
         default=[],
         help="a run at a time on each, such as cuda:0 cuda:2 (default: every GPU, else the CPU)",
     )
-    parser.add_argument(
-        "--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE"
-    )
+    add_cfg_options(parser)
     parser.add_argument("--dry-run", action="store_true", help="say what would be done")
     parser.add_argument(
         "--no-train", action="store_true", help="only parameters, FLOPs and speed; needs no data"
@@ -87,16 +86,6 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(steps, indent=2) if args.json else _describe(steps, request.work_dir))
         return 0
     return _print_reports(reports, args.json)
-
-
-def parse_cfg_options(args: argparse.Namespace) -> dict[str, Any]:
-    from mmengine import DictAction
-
-    if malformed := [option for option in args.cfg_options if "=" not in option]:
-        raise UserError(f"--cfg-options takes KEY=VALUE, not {malformed[0]!r}")
-    parsed = argparse.Namespace()
-    DictAction([], "options")(None, parsed, args.cfg_options)
-    return parsed.options
 
 
 def _seeds(text: str) -> list[int]:

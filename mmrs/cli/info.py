@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from mmrs.benchmark.columns import FLOPS_SIZE
+from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
 
 
 def add_parser(subparsers: Any) -> None:
@@ -21,6 +22,7 @@ def add_parser(subparsers: Any) -> None:
         default=FLOPS_SIZE,
         help="the input size to count at (default: %(default)s, as in the papers)",
     )
+    add_cfg_options(parser)
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.set_defaults(run=run)
 
@@ -29,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from mmrs.benchmark.complexity import count
     from mmrs.config import config_name, load_config
 
-    cfg = load_config(args.config)
+    cfg = load_config(args.config, parse_cfg_options(args))
     counts = count(cfg.model, args.imgsz)
     info = {
         "config": config_name(cfg),

@@ -37,7 +37,7 @@ def check_box_convention(labels: Labels, detections: Detections) -> None:
 
 
 def _could_be_corners(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] >= boxes[:, :2]).all(axis=1)
+    return (boxes[:, 2] >= boxes[:, 0]) & (boxes[:, 3] >= boxes[:, 1])
 
 
 def _few_could_be(labels: Labels) -> bool:

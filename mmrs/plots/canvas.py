@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from mmrs.files import replacing
 
 _CHARACTERS_PER_INCH = 12
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     # Names come from users' files, and a dollar sign in one is not a formula.
     "text.parse_math": False,
     "text.usetex": False,

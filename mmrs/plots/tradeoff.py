@@ -41,7 +41,7 @@ def _name_points(axes: Axes, points: Points) -> None:
     taken: list = []
     for name, point in points.items():
         for attempt, (dx, dy) in enumerate([*_PLACES, _PLACES[0]]):
-            style = {
+            style: dict = {
                 "textcoords": "offset points",
                 "ha": "left" if dx > 0 else "right",
                 "va": "center",

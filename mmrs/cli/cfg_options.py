@@ -1,0 +1,27 @@
+"""OpenMMLab's `--cfg-options`, without importing mmengine to build the parser."""
+
+import argparse
+from typing import Any
+
+from mmrs.errors import UserError
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change any setting of the config",
+    )
+
+
+def parse_cfg_options(args: argparse.Namespace) -> dict[str, Any]:
+    from mmengine import DictAction
+
+    if malformed := [option for option in args.cfg_options if "=" not in option]:
+        raise UserError(f"--cfg-options takes KEY=VALUE, not {malformed[0]!r}")
+    parsed = argparse.Namespace()
+    DictAction([], "options")(None, parsed, args.cfg_options)
+    return parsed.options

@@ -106,3 +106,18 @@ class Recorder(TorchDispatchMode):
 @pytest.fixture
 def recorder():
     return Recorder()
+
+
+@pytest.fixture(scope="session")
+def small_resnet():
+    """Options that shrink FCOS, TOOD or RetinaNet."""
+    return {
+        "model.backbone.stem_channels": 4,
+        "model.backbone.base_channels": 4,
+        "model.neck.in_channels": [16, 32, 64, 128],
+        "model.neck.out_channels": 32,
+        "model.bbox_head.in_channels": 32,
+        "model.bbox_head.feat_channels": 32,
+        "model.bbox_head.stacked_convs": 1,
+        "model.bbox_head.norm_cfg": dict(type="GN", num_groups=4),
+    }

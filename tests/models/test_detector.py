@@ -12,37 +12,30 @@ from mmengine import Config
 from mmengine.structures import InstanceData
 from mmyolo.registry import MODELS
 
-from mmrs.config import load_config
 from mmrs.errors import UserError
-from mmrs.models import build_detector
 from mmrs.models.preprocessor import MultiScalePreprocessor
 
 YOLO_HEADS = ["mhldet", "yolov5_n", "yolov6_n", "yolov8_n", "yolov10_s", "yolox_s", "picodet_m"]
 MMDET_HEADS = ["fcos_r50_scratch", "retinanet_r50_scratch", "tood_r50_scratch"]
-SMALL_RESNET = {
-    "model.backbone.stem_channels": 4,
-    "model.backbone.base_channels": 4,
-    "model.neck.in_channels": [16, 32, 64, 128],
-    "model.neck.out_channels": 32,
-    "model.bbox_head.in_channels": 32,
-    "model.bbox_head.feat_channels": 32,
-    "model.bbox_head.stacked_convs": 1,
-    "model.bbox_head.norm_cfg": dict(type="GN", num_groups=4),
-}
 TARGETS = torch.tensor([[0, 0, 3, 5, 29, 35], [0, 1, 30, 21, 61, 60], [1, 1, 2, 3, 62, 58.0]])
 
 
-@cache
-def _initialised(name):
-    model = build_detector(load_config(f"{name}_simd", SMALL_RESNET if "r50" in name else {}).model)
-    model.bbox_head.init_weights()
-    return model
+@pytest.fixture(scope="module")
+def fresh(build, small_resnet):
+    """Copies of each SIMD config's model, at the start of a run."""
 
+    @cache
+    def initialised(name):
+        model = build(f"{name}_simd", small_resnet if "r50" in name else {})
+        model.bbox_head.init_weights()
+        return model
 
-def fresh(name):
-    model = copy.deepcopy(_initialised(name))
-    model.set_epoch(0, 300)
-    return model
+    def copied(name):
+        model = copy.deepcopy(initialised(name))
+        model.set_epoch(0, 300)
+        return model
+
+    return copied
 
 
 def total_loss(model, x, targets):
@@ -57,7 +50,7 @@ def rounded(outputs, dtype):
 
 
 @pytest.mark.parametrize("name", YOLO_HEADS + MMDET_HEADS)
-def test_batches_without_objects_still_reach_every_parameter(name):
+def test_batches_without_objects_still_reach_every_parameter(fresh, name):
     """DistributedDataParallel waits for a gradient of each."""
     model, x = fresh(name), torch.rand(2, 3, 64, 64)
     model.set_epoch(299, 300)
@@ -68,7 +61,7 @@ def test_batches_without_objects_still_reach_every_parameter(name):
 
 
 @pytest.mark.parametrize("name", YOLO_HEADS + MMDET_HEADS)
-def test_loss_and_decoding_run_in_fp32_under_autocast(name):
+def test_loss_and_decoding_run_in_fp32_under_autocast(fresh, name):
     model, x = fresh(name), torch.rand(2, 3, 64, 64)
     model.set_epoch(299, 300)
     model.test_cfg.update(score_thr=0, max_per_img=20)
@@ -85,7 +78,7 @@ def test_loss_and_decoding_run_in_fp32_under_autocast(name):
 
 
 @pytest.mark.parametrize("name", ["yolov8_n", "tood_r50_scratch"])
-def test_boxes_that_the_network_itself_decodes_are_not_rounded(name):
+def test_boxes_that_the_network_itself_decodes_are_not_rounded(fresh, name):
     with torch.no_grad(), torch.autocast("cpu"):
         boxes = fresh(name).eval()(torch.rand(1, 3, 32, 32))[1][0]
     assert not boxes.equal(boxes.bfloat16().float())
@@ -93,7 +86,7 @@ def test_boxes_that_the_network_itself_decodes_are_not_rounded(name):
 
 @pytest.mark.parametrize("name", ["mhldet", "scm_yolo", "yolov10_s", "picodet_m"])
 @torch.no_grad()
-def test_an_images_output_does_not_depend_on_its_batch(name):
+def test_an_images_output_does_not_depend_on_its_batch(fresh, name):
     model, x = (
         fresh(name),
         torch.rand(3, 3, 64, 64) * torch.tensor([1, 0.2, 3])[:, None, None, None],
@@ -119,11 +112,11 @@ def test_an_images_output_does_not_depend_on_its_batch(name):
     ],
 )
 @torch.no_grad()
-def test_baselines_take_mmyolos_weights_and_give_its_results(name, stock_config):
+def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_config):
     settings = Config.fromfile(Path(mmyolo.__file__).parent / ".mim/configs" / stock_config).model
     settings.test_cfg.update(yolox_style=False, max_per_img=20, nms_pre=2000)
     stock = MODELS.build(settings)
-    ours = build_detector(load_config(f"{name}_simd", {"num_classes": 80}).model)
+    ours = build(f"{name}_simd", {"num_classes": 80})
     ours.test_cfg.update(max_per_img=20)
     assert not ours.load_state_dict(stock.state_dict(), strict=False).unexpected_keys
     if hasattr(ours.bbox_head, "anchors"):
@@ -153,7 +146,7 @@ def test_baselines_take_mmyolos_weights_and_give_its_results(name, stock_config)
 
 
 @torch.no_grad()
-def test_mmdets_samples_give_the_same_loss_as_rows():
+def test_mmdets_samples_give_the_same_loss_as_rows(fresh):
     model, pixels = fresh("yolov5_n"), torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
     samples = [
         DetDataSample(gt_instances=InstanceData(bboxes=rows[:, 2:], labels=rows[:, 1].long()))
@@ -164,13 +157,13 @@ def test_mmdets_samples_give_the_same_loss_as_rows():
     torch.testing.assert_close(model(**batch, mode="loss"), expected)
 
 
-def test_a_size_that_the_network_cannot_take_is_refused():
+def test_a_size_that_the_network_cannot_take_is_refused(fresh):
     with pytest.raises(UserError, match="multiple of 64, and 96 x 96"):
         fresh("yolov5_n6").detect(torch.zeros(1, 3, 96, 96))
 
 
 @torch.no_grad()
-def test_yolox_adds_its_l1_loss_at_any_epoch_after_the_switch():
+def test_yolox_adds_its_l1_loss_at_any_epoch_after_the_switch(fresh):
     model, x = fresh("yolox_s"), torch.rand(2, 3, 64, 64)
     for epoch, max_epochs, expected in [(290, 300, True), (284, 300, False), (19, 20, True)]:
         model.set_epoch(epoch, max_epochs)
@@ -198,7 +191,7 @@ def test_multi_scale_sizes_follow_the_input_and_repeat_after_resuming():
     assert first != second == list(sizes(resumed, 1))
 
 
-def test_yolov10s_second_head_starts_as_a_copy_and_does_not_train_the_network():
+def test_yolov10s_second_head_starts_as_a_copy_and_does_not_train_the_network(fresh):
     model, x = fresh("yolov10_s"), torch.rand(2, 3, 64, 64)
     many, one = model(x)
     torch.testing.assert_close(one, many)
@@ -217,5 +210,5 @@ def test_yolov10s_second_head_starts_as_a_copy_and_does_not_train_the_network():
 @pytest.mark.parametrize(
     ("name", "misses"), [("mhldet", 1), ("yolov8_n", 1), ("fcos_r50_scratch", 1), ("yolox_s", 0)]
 )
-def test_boxes_too_small_to_match_are_counted(name, misses):
-    assert _initialised(name).count_unmatched([[2, 2], [30, 20]]) == misses
+def test_boxes_too_small_to_match_are_counted(fresh, name, misses):
+    assert fresh(name).count_unmatched([[2, 2], [30, 20]]) == misses

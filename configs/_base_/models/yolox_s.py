@@ -27,7 +27,7 @@ model = dict(
     bbox_head=dict(
         type="ScheduledYOLOXHead",
         head_module=dict(type="YOLOXHeadModule", in_channels=256, widen_factor=0.5),
-        mosaic_until=0.95,
+        mosaic_until=None,  # follows augmentation.mosaic_until
     ),
     train_cfg=dict(
         assigner=dict(type="mmdet.SimOTAAssigner", iou_calculator=dict(type="mmdet.BboxOverlaps2D"))

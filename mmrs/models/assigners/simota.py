@@ -58,7 +58,7 @@ def assign_simota(proposals: Matches, logits: Tensor, targets: Tensor, batch_are
     *widths, total = torch.cat([in_reach, offered.sum()[None]]).tolist()
 
     # Group by group, so that each group's candidates are one run.
-    chosen = slots.flatten()[(~proposed).flatten().argsort(stable=True)[:total]]
+    chosen = slots.flatten()[(~proposed).flatten().byte().argsort(stable=True)[:total]]
     candidates = proposals.take(chosen)
     if not total:
         return candidates

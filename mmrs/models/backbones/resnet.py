@@ -53,13 +53,20 @@ class PretrainedResNet(ResNet):
                     f"{self.weights} does not hold a ResNet-{self.depth}: it has no {name} of "
                     f"shape {tuple(tensor.shape)}. {_OPTIONS}"
                 )
-        if _is_caffe_style(state):
-            raise UserError(
-                f"{self.weights} holds Caffe-style weights, which expect other strides and BGR "
-                f"pixels of 0 to 255. {_OPTIONS}"
-            )
         self.load_state_dict({name: state[name] for name in wanted}, strict=False)
         self.is_init = True
+
+    def _load_from_state_dict(self, state: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        # Here, so that it also sees a whole detector's checkpoint, such as mmdet's FCOS.
+        stem = [
+            state.get(prefix + key) for key in ("conv1.weight", "bn1.weight", "bn1.running_var")
+        ]
+        if self.weights and all(tensor is not None for tensor in stem) and _is_caffe_style(*stem):
+            raise UserError(
+                "These are a Caffe-style ResNet's weights, which expect other strides and BGR "
+                f"pixels of 0 to 255. {_OPTIONS}"
+            )
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)
 
 
 def _read(weights: str) -> dict[str, Tensor]:
@@ -81,10 +88,10 @@ def _read(weights: str) -> dict[str, Tensor]:
         ) from error
 
 
-def _is_caffe_style(state: dict[str, Tensor]) -> bool:
+def _is_caffe_style(filters: Any, scales: Any, variances: Any) -> bool:
     """Such weights have the same names and shapes, but the stem's statistics give them away."""
-    filters, variance = state["conv1.weight"].float(), state["bn1.running_var"].float()
-    # Detectron folds the statistics away. Where they are kept, normalised pixels cannot raise a
-    # filter's variance above its squared norm times the pixels' variance times its size.
-    limit = 2 * filters[0].numel() * filters.square().sum()
-    return bool((variance == 1).all() or variance.sum() > limit)
+    # Detectron folds the statistics into the scales. Where they are kept, pixels of variance
+    # under 2 cannot give a filter a variance above twice its size times its squared norm.
+    folded = (variances == 1).all() and (scales != 1).any()
+    limit = 2 * filters[0].numel() * filters.float().square().sum()
+    return bool(folded or variances.float().sum() > limit)

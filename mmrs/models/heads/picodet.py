@@ -31,7 +31,8 @@ class _Level(nn.Module):
         self.cls_pred = nn.Conv2d(channels, num_classes, 1)
         self.reg_pred = nn.Conv2d(channels, 4 * _BINS, 1)
         self.alignment = nn.Sequential(
-            conv_block(channels, 1, 5, **STYLE), conv_block(1, 1, **{**STYLE, "act_cfg": None})
+            conv_block(channels, 1, 5, **STYLE),
+            conv_block(1, 1, norm_cfg=STYLE["norm_cfg"], act_cfg=None),
         )
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

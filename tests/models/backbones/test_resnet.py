@@ -72,12 +72,21 @@ def test_absent_weights_stop_the_run_and_name_the_option(tmp_path, monkeypatch, 
 def test_weights_of_another_kind_are_refused(tmp_path, fault, message):
     state = timm_resnet("resnet18", pixel_scale=58 if fault == "pixels" else 1).state_dict()
     if fault == "folded":
+        state["bn1.weight"] /= state["bn1.running_var"].sqrt()
         state["bn1.running_var"].fill_(1)
     if fault == "cut":
         del state["layer3.0.conv1.weight"]
     torch.save(state, tmp_path / "weights.pth")
     with pytest.raises(UserError, match=message):
         PretrainedResNet(str(tmp_path / "weights.pth"), depth=18).init_weights()
+
+
+def test_a_whole_detector_with_caffe_style_weights_is_refused():
+    state = timm_resnet("resnet18", pixel_scale=58).state_dict()
+    detector = torch.nn.ModuleDict({"backbone": PretrainedResNet("unread", depth=18)})
+    detector.load_state_dict(detector.state_dict())
+    with pytest.raises(UserError, match="Caffe"):
+        detector.load_state_dict({f"backbone.{key}": value for key, value in state.items()})
 
 
 def test_from_scratch_nothing_is_frozen():

@@ -101,8 +101,12 @@ def complete(cfg: "Config") -> None:
         raise UserError(f"the input size must be a multiple of 32, such as {below} or {below + 32}")
     if not 0 <= (settings.get("randomness.seed") or 0) < 2**32:
         raise UserError("the seed must be between 0 and 2**32 - 1")
-    cfg.merge_from_dict({key: value for key, (_, value) in _derived(cfg).items()})
+    derive(cfg)
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
+
+
+def derive(cfg: "Config") -> None:
+    cfg.merge_from_dict({key: value for key, (_, value) in _derived(cfg).items()})
 
 
 def _derived(cfg: "Config") -> dict[str, tuple[str, Any]]:
@@ -111,6 +115,9 @@ def _derived(cfg: "Config") -> dict[str, tuple[str, Any]]:
     derived = {f"{head}.num_classes": ("num_classes", cfg.num_classes)}
     for key, value in cfg.detections.items():
         derived[f"model.test_cfg.{key}"] = (f"detections.{key}", value)
+    if "mosaic_until" in cfg.model.bbox_head:
+        until = (cfg.get("augmentation") or {}).get("mosaic_until", 1.0)
+        derived["model.bbox_head.mosaic_until"] = ("augmentation.mosaic_until", until)
     return derived
 
 

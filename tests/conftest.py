@@ -20,3 +20,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs real imagery: set MMRS_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    return Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small generated dataset. Ten training images leave a short last batch."""
+    from mmrs.datasets.generated import generate_scenes
+
+    return generate_scenes(tmp_path_factory.mktemp("data") / "scenes", 10, 3, 7, size=96)

@@ -13,5 +13,5 @@ if [ "${NNODES:-1}" = 1 ] && [ -z "${PORT:-}" ]; then
     # Any free port, so that runs on one machine do not collide.
     rendezvous=(--standalone --local-addr=127.0.0.1)
 fi
-exec "$python" -m torch.distributed.run "${rendezvous[@]}" --nproc-per-node="$2" \
+exec "$python" "$tools/_torchrun.py" "${rendezvous[@]}" --nproc-per-node="$2" \
     "$tools/$1" "${@:3}" --launcher pytorch

@@ -10,10 +10,12 @@ from mmrs import __version__
 from mmrs.errors import UserError
 
 COMMANDS: tuple[str, ...] = (
+    "demo",
     "train",
     "test",
     "eval",
     "info",
+    "benchmark",
     "data",
     "predict",
     "export",

@@ -9,6 +9,11 @@ from mmrs.errors import UserError
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="PATH", help="a dataset folder, in place of the config's")
+    parser.add_argument("--format", help="yolo, coco, voc, dota or vector (default: recognised)")
+    parser.add_argument("--class-field", metavar="FIELD", help="vector labels' class attribute")
+    parser.add_argument(
+        "--skip-missing", action="store_true", help="leave out listed images that are missing"
+    )
     parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/CONFIG")
     parser.add_argument("--imgsz", type=int, metavar="PIXELS", help="the side of the square input")
     parser.add_argument(
@@ -46,6 +51,7 @@ def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
     DictAction([], "options")(None, parsed, args.cfg_options)
     common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
     options = {**run_options(**common, **flags), "launcher": args.launcher}
-    if args.mode:
-        options["data.mode"] = args.mode
+    for name in ("mode", "format", "class_field", "skip_missing"):
+        if value := getattr(args, name):
+            options[f"data.{name}"] = value
     return options | parsed.options

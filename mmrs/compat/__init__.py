@@ -1,5 +1,7 @@
 """The only code that patches upstream. Every patch is made in memory, as its target is imported."""
 
+import re
+import warnings
 from importlib import import_module
 from types import ModuleType
 
@@ -15,6 +17,9 @@ def _register_models(registries: ModuleType) -> None:
 
 
 def install() -> None:
+    # Deprecations within upstream's own code, about which a user can do nothing.
+    for message in ("`torch.cuda.amp.autocast", "torch.meshgrid: in an upcoming release"):
+        warnings.filterwarnings("ignore", re.escape(message))
     opencv.explain_missing_libraries()
     when_imported("mmcv", ops.supply_extension)
     when_imported("mmcv.ops", ops.replace_differentiable_ops)

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from mmrs.compat.runner import RUNNER_TYPE
 from mmrs.paths import CONFIG_ROOT
 
 
@@ -21,11 +22,21 @@ def _installed_path(package: str) -> str:
 def patch_config(module: Any) -> None:
     module.is_installed = _is_installed
     module.get_installed_path = _installed_path
-    upstream_path = module.Config._get_cfg_path
+    upstream_path, upstream_fromfile = module.Config._get_cfg_path, module.Config.fromfile
 
     def _get_cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
         if cfg_path.startswith("mmrs::"):
             return str(CONFIG_ROOT / cfg_path.removeprefix("mmrs::")), None
         return upstream_path(cfg_path, filename)
 
+    def fromfile(*args: Any, **kwargs: Any) -> Any:
+        """A config of ours comes with its derived settings, so that its model builds as it is."""
+        from mmrs.config import derive
+
+        cfg = upstream_fromfile(*args, **kwargs)
+        if cfg.get("runner_type") == RUNNER_TYPE and "model" in cfg and "detections" in cfg:
+            derive(cfg)
+        return cfg
+
     module.Config._get_cfg_path = staticmethod(_get_cfg_path)
+    module.Config.fromfile = staticmethod(fromfile)

@@ -35,7 +35,7 @@ class RunFilesHook(Hook):
     @master_only
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
         if runner.iter == 0:
-            _draw_batch(data_batch, runner.data.classes, Path(runner.work_dir, "train_batch.jpg"))
+            _draw_batch(data_batch, runner.data.classes, Path(runner.work_dir, "train_batch.png"))
 
     @master_only
     def after_epoch_scored(

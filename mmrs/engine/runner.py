@@ -1,6 +1,7 @@
 """mmengine's Runner, with this package's data, checkpoints and guarantees."""
 
 import copy
+import itertools
 import logging
 import random
 from contextlib import ExitStack
@@ -28,6 +29,8 @@ from mmrs.engine.run_data import follow_data, read_data
 from mmrs.engine.stopping import naming_memory_settings, stopping_cleanly
 from mmrs.engine.work_folder import BEST, LAST, checkpoint_to_resume, locked
 from mmrs.errors import UserError
+
+_RUNNERS_MADE = itertools.count()
 
 
 class Runner(mmengine.runner.Runner):
@@ -143,9 +146,7 @@ class Runner(mmengine.runner.Runner):
             part.init_weights()
         skipped = load_matching(self.detector, path)
         layers = list(dict.fromkeys(name.rpartition(".")[0] for name in skipped))
-        self.logger.info(
-            f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}"
-        )
+        self.logger.info(f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}")
 
     def _fit_anchors(self) -> None:
         head = self.detector.bbox_head
@@ -234,6 +235,11 @@ class Runner(mmengine.runner.Runner):
         if dataloader is self._train_dataloader:
             return self.loaders.training()
         return self.loaders.scoring("val" if dataloader is self._val_dataloader else "test")
+
+    def setup_env(self, env_cfg: dict) -> None:
+        super().setup_env(env_cfg)
+        # Loggers are shared by name, so a runner made in the same second would get another's.
+        self._timestamp: str = f"{self.timestamp}_{next(_RUNNERS_MADE)}"
 
     def build_logger(self, log_level: int | str = "INFO", **kwargs: Any) -> Any:
         logger = super().build_logger(log_level, **kwargs)

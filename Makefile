@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+# mmengine requires OpenCV's desktop build, which needs libGL. The headless one runs anywhere.
+$(INSTALLED): setup.py pyproject.toml $(wildcard requirements/*.txt)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --no-compile --editable '.[geo,onnx,tests]'
+	$(BIN)/pip uninstall --yes --quiet opencv-python opencv-python-headless
+	$(BIN)/pip install --no-deps opencv-python-headless
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/mmrs demo
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -1,0 +1,208 @@
+"""Training speed over whole epochs, against stock mmyolo, Ultralytics and the bare network.
+
+    python benchmarks/training_speed.py DATASET --ultralytics OTHER_ENV/bin/python
+
+Each contender has a process of its own. Its first epoch, which fills caches and compiles, is not
+counted, and nor is validation. On a GPU all of them use mixed precision.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from mmrs.config import load_config, run_options
+from mmrs.engine import Runner, read_data
+from mmrs.models import build_detector
+
+# isort: split
+import mmengine
+from stock_mmyolo import stock_config
+
+ON_GPU = torch.cuda.is_available()
+TUNED = {"speed.fused_optimizer": True, "speed.gpu_cache_gb": 2}
+VARIANTS = {
+    "mmrs": {},
+    "mmrs, fused and GPU cache": TUNED,
+    "mmrs, and compiled": TUNED | {"speed.compile": True},
+    "mmrs, and CUDA graphs": TUNED | {"speed.compile": "reduce-overhead"},
+}
+
+
+def now():
+    if ON_GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class Stopwatch(mmengine.hooks.Hook):
+    images = seconds = waiting = 0.0
+
+    def before_train_epoch(self, runner):
+        if runner.epoch == 1:
+            self.images = self.seconds = self.waiting = 0.0
+        self.started = self.idle_since = now()
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        self.waiting += time.perf_counter() - self.idle_since
+        self.images += len(data_batch["inputs"])
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        self.idle_since = time.perf_counter()
+
+    def after_train_epoch(self, runner):
+        self.seconds += now() - self.started
+
+
+def timed(runner):
+    watch = Stopwatch()
+    runner.register_hook(watch, priority="LOWEST")
+    runner.train()
+    return {"speed": watch.images / watch.seconds, "waiting": watch.waiting / watch.seconds}
+
+
+def run_mmrs(cfg, options):
+    cfg.merge_from_dict({"speed.amp": ON_GPU, **options})
+    cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+    return timed(Runner.from_cfg(cfg))
+
+
+def run_stock(cfg):
+    stock = stock_config(read_data(cfg), cfg.img_scale, Path(cfg.work_dir))
+    stock.model.update(backbone=cfg.model.backbone, neck=cfg.model.neck)
+    stock.train_dataloader.update(
+        batch_size=cfg.train_dataloader.batch_size, num_workers=min(8, os.cpu_count())
+    )
+    stock.train_cfg.update(max_epochs=cfg.train_cfg.max_epochs, dynamic_intervals=None)
+    stock.optim_wrapper.type = "AmpOptimWrapper" if ON_GPU else "OptimWrapper"
+    return timed(mmengine.runner.Runner.from_cfg(stock))
+
+
+def run_bare(cfg):
+    """Forward and backward on one fixed batch, with no loss, optimiser or data."""
+    torch.backends.cudnn.benchmark = True
+    device, layout = "cuda" if ON_GPU else "cpu", {"memory_format": torch.channels_last}
+    model = build_detector(cfg.model).to(device).to(**layout)
+    batch, steps = cfg.train_dataloader.batch_size, 50 if ON_GPU else 8
+    images = torch.rand(batch, 3, cfg.img_scale, cfg.img_scale, device=device).to(**layout)
+    for step in range(-5, steps):
+        if step == 0:
+            started = now()
+        with torch.autocast(device, enabled=ON_GPU):
+            outputs = torch.utils._pytree.tree_leaves(model(images, mode="tensor"))
+        sum(output.float().mean() for output in outputs).backward()
+        model.zero_grad()
+    return {"speed": steps * batch / (now() - started)}
+
+
+def run_ultralytics(cfg, python):
+    folder, data = Path(cfg.work_dir), read_data(cfg)
+    for number, record in enumerate(data.records("train")):
+        centres = (record.boxes[:, :2] + record.boxes[:, 2:]) / 2
+        boxes = np.hstack([centres, record.sizes]) / ([record.width, record.height] * 2)
+        (folder / f"{number}{record.path.suffix}").symlink_to(record.path)
+        np.savetxt(folder / f"{number}.txt", np.column_stack([record.labels, boxes]), "%g")
+    description = {"path": str(folder), "train": ".", "val": ".", "names": data.classes}
+    (folder / "data.yaml").write_text(json.dumps(description))
+    sizes = (cfg.img_scale, cfg.train_dataloader.batch_size, cfg.train_cfg.max_epochs)
+    script = Path(__file__).with_name("ultralytics_peer.py")
+    offline = {**os.environ, "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(folder)}
+    return last_json([python, script, folder, *sizes], cwd=folder, env=offline)
+
+
+def measure(contender, name, options, ultralytics):
+    with tempfile.TemporaryDirectory() as folder:
+        cfg = load_config(name, options | {"work_dir": folder})
+        if contender == "Ultralytics YOLOv8n":
+            return run_ultralytics(cfg, ultralytics)
+        runs = {"bare network": run_bare, "stock mmyolo": run_stock}
+        result = runs[contender](cfg) if contender in runs else run_mmrs(cfg, VARIANTS[contender])
+    peak_ram = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {**result, "peak": torch.cuda.max_memory_reserved() if ON_GPU else peak_ram}
+
+
+def last_json(command, **options):
+    result = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, **options
+    )
+    if result.returncode:
+        return {"error": result.stderr.strip().splitlines()[-1:]}
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def write_crowded_data(folder, images, size, objects):
+    """Noise with random tiny boxes, in YOLO format: good for timing only."""
+    rng = np.random.default_rng(0)
+    (folder / "classes.txt").write_text("\n".join("abcdefgh"))
+    for number in range(images):
+        cv2.imwrite(
+            str(folder / f"{number}.jpg"), rng.integers(256, size=(size, size, 3), dtype="u1")
+        )
+        centres, sides = (
+            rng.uniform(0.1, 0.9, (objects, 2)),
+            rng.uniform(6, 20, (objects, 2)) / size,
+        )
+        rows = np.column_stack([rng.integers(8, size=objects), centres, sides])
+        np.savetxt(folder / f"{number}.txt", rows, "%g")
+
+
+def report(title, results):
+    print(f"\n{title}")
+    for name, result in results.items():
+        if "error" in result:
+            print(f"  {name:27}failed: {result['error']}")
+            continue
+        line = f"  {name:27}{result['speed']:8.1f} images/s{result['peak'] / 2**30:6.1f} GiB"
+        if "waiting" in result:
+            line += f"{result['waiting']:5.0%} waiting for data"
+        for other, theirs in results.items():
+            if name in VARIANTS and other not in VARIANTS and "speed" in theirs:
+                line += f", {result['speed'] / theirs['speed']:.2f}x {other}"
+        print(line, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--ultralytics", metavar="PYTHON", help="of an environment that has it")
+    models = ["mhldet_simd", "yolov7_tiny_simd", "scm_yolo_aitod"]
+    parser.add_argument("--models", nargs="+", choices=models, default=models)
+    parser.add_argument("--imgsz", type=int, help="default: each config's own")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument(
+        "--crowded", type=int, nargs=2, default=(360, 500), metavar=("IMAGES", "OBJECTS")
+    )
+    args = parser.parse_args()
+
+    for name in args.models:
+        contenders = ["bare network", *(VARIANTS if ON_GPU else ["mmrs"])]
+        options = run_options(os.path.abspath(args.data), args.epochs, args.imgsz)
+        with tempfile.TemporaryDirectory() as folder:
+            if name == "scm_yolo_aitod":
+                write_crowded_data(
+                    Path(folder), args.crowded[0], args.imgsz or 800, args.crowded[1]
+                )
+                options["data.root"] = folder
+            else:
+                contenders += ["stock mmyolo", *["Ultralytics YOLOv8n"] * bool(args.ultralytics)]
+            jobs = {c: json.dumps([c, name, options, args.ultralytics]) for c in contenders}
+            results = {
+                c: last_json([sys.executable, __file__, "--job", job]) for c, job in jobs.items()
+            }
+        report(f"{name} on {torch.cuda.get_device_name() if ON_GPU else 'the CPU'}", results)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--job"]:
+        print(json.dumps(measure(*json.loads(sys.argv[2]))))
+    else:
+        main()

@@ -1,0 +1,53 @@
+"""`mmrs demo`: the whole product in a few minutes, on generated scenes."""
+
+import argparse
+import itertools
+from pathlib import Path
+from typing import Any
+
+from mmrs.errors import UserError
+
+TILE = 128
+SCENE = 640
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "demo",
+        help="train, test and predict on generated scenes",
+        description="Generate small overhead scenes, train MHLDet on them, test it on unseen "
+        "ones, and turn a generated GeoTIFF into a GeoPackage.",
+    )
+    parser.add_argument("--work-dir", type=Path, help="a new folder (default: work_dirs/demo)")
+    parser.add_argument("--epochs", type=int, default=20, help="default: 20")
+    parser.add_argument("--images", type=int, default=240, help="to train on (default: 240)")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmrs.cli import main
+    from mmrs.datasets.generated import generate_geotiff, generate_scenes
+    from mmrs.inference.extras import require_extra
+
+    require_extra("geo", "The demo")
+    names = itertools.chain(["demo"], (f"demo{number}" for number in itertools.count(2)))
+    folder = args.work_dir or next(p for n in names if not (p := Path("work_dirs", n)).exists())
+    if folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} is not empty: choose another --work-dir")
+
+    def step(title: str, *command: object) -> None:
+        words = [str(word) for word in command]
+        print(f"\n== {title}\n$ mmrs {' '.join(words)}", flush=True)
+        if status := main(words):
+            raise SystemExit(status)
+
+    print("The demo's data is generated: its scores say nothing about real imagery.")
+    held_out = max(args.images // 5, 1)
+    data = generate_scenes(folder / "generated", args.images, held_out, held_out, TILE)
+    scene = generate_geotiff(folder / "generated_scene.tif", SCENE)
+    weights, layer = folder / "run" / "last.pth", folder / "detections.gpkg"
+    common = ("--data", data, "--work-dir", weights.parent)
+    step("Train", "train", "mhldet_simd", *common, "--imgsz", TILE, "--epochs", args.epochs)
+    step("Test on unseen scenes", "test", "mhldet_simd", weights, *common)
+    step("Detect in a GeoTIFF", "predict", weights, scene, "--out", layer)
+    print(f"\nDone, on generated data. Look at the picture, or open {layer} in a GIS.")

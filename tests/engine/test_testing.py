@@ -1,0 +1,116 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import mmrs
+from mmrs.cli import main
+from mmrs.datasets import read_dataset
+
+KEYS = ("AP", "AP50", "AP75", "APs", "precision", "recall")
+
+
+@pytest.fixture(scope="module")
+def words(fixtures, scenes):
+    def build(folder, *extra):
+        model = (fixtures / "tiny.py", fixtures / "format1" / "last.pth")
+        common = ("--data", scenes, "--work-dir", folder, "--device", "cpu")
+        return [str(word) for word in ("test", *model, *common, *extra)]
+
+    return build
+
+
+def read_result(folder, name="metrics"):
+    return json.loads((folder / "test" / f"{name}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def tested(words, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tested")
+    assert main(words(folder, "--out", folder / "out.json", "--show-dir", folder / "shown")) == 0
+    assert read_result(folder)["AP50"] > 0.1
+    return folder
+
+
+def test_the_scores_are_those_of_pycocotools_on_the_datasets_own_file(tested, scenes):
+    labels = COCO(scenes / "annotations" / "test.json")
+    labels.dataset["info"] = {}
+    oracle = COCOeval(labels, labels.loadRes(str(tested / "out.json")), "bbox")
+    oracle.evaluate()
+    oracle.accumulate()
+    oracle.summarize()
+    assert [read_result(tested)[key] for key in KEYS[:4]] == pytest.approx(
+        oracle.stats[:4], abs=1e-6
+    )
+    assert len(list((tested / "shown").iterdir())) == 7
+
+
+@pytest.mark.parametrize(("ranks", "batch"), [(1, 1), (2, 3), (3, 2)])
+def test_ranks_and_batch_size_do_not_change_the_score(ranks, batch, tested, words, spawn, tmp_path):
+    assert spawn(words(tmp_path, "--batch", batch), ranks)[0] == [0] * ranks
+    for key in KEYS:
+        assert read_result(tmp_path)[key] == pytest.approx(read_result(tested)[key], abs=1e-4)
+
+
+def test_prediction_finds_the_boxes_that_a_test_scores(tested, fixtures, scenes):
+    record = read_dataset(scenes).splits["test"][0]
+    found = mmrs.Detector(fixtures / "format1" / "last.pth", score_thr=0.05, device="cpu")(
+        record.path
+    )
+    predictions = read_result(tested, "predictions")
+    scored = np.array(
+        [p["bbox"] for p in predictions if p["image_id"] == record.image_id and p["score"] > 0.05]
+    )
+    scored[:, 2:] += scored[:, :2]
+    np.testing.assert_allclose(found.boxes, scored, atol=0.01)
+
+
+def test_classes_are_matched_by_name(tested, words, scenes, tmp_path, capsys):
+    data = shutil.copytree(scenes, tmp_path / "data")
+
+    def edit(change):
+        for path in (data / "annotations").iterdir():
+            coco = json.loads(path.read_text())
+            change(coco)
+            path.write_text(json.dumps(coco))
+
+    def reverse_ids(coco):
+        for category in coco["categories"]:
+            category["id"] = 3 - category["id"]
+        for annotation in coco["annotations"]:
+            annotation["category_id"] = 3 - annotation["category_id"]
+        coco["categories"].reverse()
+
+    edit(reverse_ids)
+    assert main(words(tmp_path, "--data", data, "--json")) == 0
+    assert json.loads(capsys.readouterr().out)["per_class"] == read_result(tested)["per_class"]
+    edit(lambda coco: coco["categories"][0].update(name="submarine"))
+    assert main(words(tmp_path, "--data", data)) == 1
+    assert "submarine" in capsys.readouterr().err
+
+
+def test_the_input_size_is_the_checkpoints_unless_given(words, tmp_path):
+    config = tmp_path / "larger.py"
+    config.write_text(f"_base_ = {words(tmp_path)[1]!r}\nimg_scale = 256\n")
+    assert main(["test", str(config), *words(tmp_path)[2:]]) == 0
+    assert read_result(tmp_path)["test"]["img_scale"] == 96
+    assert main(words(tmp_path, "--imgsz", 64)) == 0
+    assert read_result(tmp_path)["test"]["img_scale"] == 64
+
+
+def test_weights_of_another_model_are_an_error(words, tmp_path, capsys):
+    assert main(["test", "yolov5_n_simd", *words(tmp_path)[2:]]) == 1
+    assert "do not fit this model" in capsys.readouterr().err
+
+
+def test_testing_leaves_trainings_files_and_the_data_alone(words, finished, scenes, tmp_path):
+    folder = shutil.copytree(finished, tmp_path / "run")
+    labels = scenes / "annotations" / "test.json"
+    before = {path: path.read_bytes() for path in (*folder.iterdir(), labels) if path.is_file()}
+    assert main(words(folder)) == 0
+    for target in (folder / "metrics.json", folder / "last.pth", labels):
+        assert main(words(folder, "--out", target)) == 1
+    assert {path: path.read_bytes() for path in before} == before

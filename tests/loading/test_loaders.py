@@ -1,0 +1,149 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mmengine import DefaultScope
+
+from mmrs.datasets import read_dataset
+from mmrs.imagery import letterbox, read_image
+from mmrs.loading import cache as cache_module
+from mmrs.loading.cache import ImageCache
+from mmrs.loading.per_image import PerImageLoader
+from mmrs.loading.scoring import ScoredImages, ScoringLoader
+from mmrs.loading.sources import TrainingViews, crop_views
+from mmrs.loading.training import PlannedLoader
+
+BATCHED = {"mosaic": 1, "mosaic9": 0.5, "mixup": 0.5, "scale": (0.5, 1.5), "hsv": (0.1, 0.5, 0.5)}
+PER_IMAGE = {
+    "pipeline": [
+        {"type": "LoadImageFromFile"},
+        {
+            "type": "Mosaic",
+            "img_scale": "$img_scale",
+            "pre_transform": [{"type": "LoadAnnotations"}],
+        },
+        {"type": "YOLOv5RandomAffine", "border": "$border"},
+        {"type": "mmdet.PackDetInputs"},
+    ]
+}
+
+
+@pytest.fixture(scope="module")
+def data(scenes):
+    return read_dataset(scenes)
+
+
+def loader(data, augmentation, mode="resize", budget=1e9, batch_size=4, **options):
+    kind = PerImageLoader if "pipeline" in augmentation else PlannedLoader
+    with DefaultScope.overwrite_default_scope("mmyolo"):
+        return kind(
+            TrainingViews(data, 64, mode),
+            ImageCache(budget),
+            augmentation,
+            64,
+            batch_size,
+            10,
+            **options,
+        )
+
+
+def assert_equal(first, second):
+    torch.testing.assert_close(list(first), list(second), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("augmentation", [BATCHED, PER_IMAGE], ids=["batched", "per image"])
+def test_a_batch_depends_only_on_seed_and_epoch(data, augmentation):
+    reference = list(loader(data, augmentation, epoch=3))
+    assert reference[0]["inputs"].shape == (4, 3, 64, 64)
+    assert_equal(loader(data, augmentation, epoch=3, num_workers=2, budget=30_000), reference)
+    for other in ({"epoch": 4}, {"epoch": 3, "seed": 1}):
+        assert not torch.equal(
+            next(iter(loader(data, augmentation, **other)))["inputs"], reference[0]["inputs"]
+        )
+
+
+def test_without_transforms_both_paths_give_what_prediction_sees(data):
+    batches = list(loader(data, {}))
+    assert_equal(loader(data, {"pipeline": []}), batches)
+    record = loader(data, {}).epoch_views()[0].record
+    image, placement = letterbox(read_image(record.path), 64)
+    rows = batches[0]["data_samples"]["bboxes_labels"]
+    np.testing.assert_array_equal(batches[0]["inputs"][0].permute(1, 2, 0), image)
+    np.testing.assert_allclose(rows[rows[:, 0] == 0, 2:], placement.apply(record.boxes), atol=1e-4)
+
+
+@pytest.mark.parametrize("batch_size", [1, 5])
+def test_scoring_sees_what_prediction_sees(data, batch_size):
+    batches = list(
+        ScoringLoader(ScoredImages(data, "test"), ImageCache(0), 64, "resize", batch_size)
+    )
+    images, placements = zip(
+        *(letterbox(read_image(r.path), 64) for r in data.splits["test"]), strict=True
+    )
+    np.testing.assert_array_equal(
+        torch.cat([b["inputs"] for b in batches]).permute(0, 2, 3, 1), images
+    )
+    assert [p for batch in batches for p in batch["placements"]] == list(placements)
+
+
+def test_ranks_share_out_the_batches_of_one_rank(data):
+    whole = loader(data, BATCHED)
+    shares = [loader(data, BATCHED, batch_size=2, rank=rank, world_size=2) for rank in (0, 1)]
+    joined = [torch.cat([a["inputs"], b["inputs"]]) for a, b in zip(*shares, strict=True)]
+    assert_equal(joined, [batch["inputs"] for batch in whole])
+    assert {view.record.name for view in whole.epoch_views()} == {
+        r.name for r in data.splits["train"]
+    }
+
+
+@pytest.mark.parametrize("mode", ["resize", "crop"])
+def test_images_are_decoded_once_within_the_budget(data, mode, monkeypatch):
+    reads = []
+
+    def counting(path, window=None):
+        reads.append(path)
+        return read_image(path, window)
+
+    monkeypatch.setattr(cache_module, "read_image", counting)
+    roomy = loader(data, BATCHED, mode, num_workers=3)
+    batches = list(roomy)
+    assert_equal(roomy, batches)
+    assert set(Counter(reads).values()) == {1}
+
+    tight = loader(data, BATCHED, mode, budget=50_000)
+    assert_equal(tight, batches)
+    assert 0 < sum(image.nbytes for image in tight.cache._kept.values()) <= 50_000
+
+
+@settings(max_examples=40)
+@given(st.integers(20, 400), st.integers(20, 400), st.integers(0, 2**32))
+def test_some_crop_shows_each_small_object_whole(data, width, height, seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, [width - 11, height - 11], (20, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(1, 11, (20, 2))])
+    record = replace(
+        data.splits["train"][0], width=width, height=height, boxes=boxes, labels=np.arange(20)
+    )
+    whole = set()
+    for view in crop_views(record, 64):
+        x, y, w, h = view.window
+        assert x + w <= width
+        assert y + h <= height
+        np.testing.assert_allclose(view.boxes + np.array([x, y, x, y]), boxes[view.labels])
+        whole |= set(view.labels[((view.boxes >= 0) & (view.boxes <= [w, h, w, h])).all(1)])
+    assert len(whole) == 20
+
+
+def test_empty_crops_are_a_quarter_of_an_epoch_and_change(data):
+    scene = replace(data.splits["train"][0], width=2000, height=2000)
+    views = TrainingViews(replace(data, splits={"train": [scene]}), 32, "crop")
+    first, second = (
+        {v.window for v in views.shuffled(np.random.default_rng(seed)) if not len(v.boxes)}
+        for seed in (0, 1)
+    )
+    assert len(first) / len(views) == pytest.approx(0.25, abs=0.05)
+    assert first != second

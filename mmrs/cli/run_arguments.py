@@ -4,7 +4,8 @@ import argparse
 import os
 from typing import Any
 
-from mmrs.errors import UserError
+from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
+from mmrs.config import run_options
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +23,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         help="shrink images to the input, or cut it from them at full resolution",
     )
     parser.add_argument("--device", help="auto, cpu, cuda or cuda:N")
-    parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change any setting of the config",
-    )
+    add_cfg_options(parser)
     parser.add_argument(
         "--launcher",
         choices=("none", "pytorch", "slurm"),
@@ -41,17 +35,9 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
     """The settings that the arguments change. `flags` are further ones of `run_options`."""
-    from mmengine import DictAction
-
-    from mmrs.config import run_options
-
-    if malformed := [option for option in args.cfg_options if "=" not in option]:
-        raise UserError(f"--cfg-options takes KEY=VALUE, not {malformed[0]!r}")
-    parsed = argparse.Namespace()
-    DictAction([], "options")(None, parsed, args.cfg_options)
     common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
     options = {**run_options(**common, **flags), "launcher": args.launcher}
     for name in ("mode", "format", "class_field", "skip_missing"):
         if value := getattr(args, name):
             options[f"data.{name}"] = value
-    return options | parsed.options
+    return options | parse_cfg_options(args)

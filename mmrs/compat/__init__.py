@@ -1,12 +1,19 @@
 """The only code that patches upstream. Every patch is made in memory, as its target is imported."""
 
-import re
 import warnings
 from importlib import import_module
 from types import ModuleType
 
 from mmrs.compat import configs, opencv, ops, runner, unpickling
 from mmrs.compat.import_hooks import when_imported
+
+# Warnings about upstream's own code, on which a user cannot act.
+_NOISE = (
+    "`torch.cuda.amp.autocast",
+    "torch.meshgrid: in an upcoming release",
+    "Setting (OMP|MKL)_NUM_THREADS environment variable",
+    "find_unused_parameters=True was specified",
+)
 
 
 def _register_models(registries: ModuleType) -> None:
@@ -17,9 +24,8 @@ def _register_models(registries: ModuleType) -> None:
 
 
 def install() -> None:
-    # Deprecations within upstream's own code, about which a user can do nothing.
-    for message in ("`torch.cuda.amp.autocast", "torch.meshgrid: in an upcoming release"):
-        warnings.filterwarnings("ignore", re.escape(message))
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
     opencv.explain_missing_libraries()
     when_imported("mmcv", ops.supply_extension)
     when_imported("mmcv.ops", ops.replace_differentiable_ops)

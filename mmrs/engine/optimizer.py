@@ -73,6 +73,10 @@ class SummingOptimWrapper(OptimWrapper):
         self.device_type = optimizer.param_groups[0]["params"][0].device.type
         self.scaler = torch.amp.GradScaler(self.device_type, enabled=amp_dtype == "float16")
         self.step_is_due = True
+        if self.scaler.is_enabled() and isinstance(optimizer, torch.optim.SGD):
+            # Fused SGD leaves its momentum uninitialised if the first step overflows, as most do.
+            for tensor in (p for group in optimizer.param_groups for p in group["params"]):
+                optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
 
     def start_batch(self, index: int, batches_in_epoch: int) -> None:
         """The last batch of an epoch always steps, so no gradient crosses a checkpoint."""

@@ -62,6 +62,16 @@ def test_the_fused_step_in_channels_last_equals_the_plain_one():
     torch.testing.assert_close(fast.state_dict(), plain.state_dict())
 
 
+def test_a_first_step_that_overflows_leaves_no_trace():
+    scaled, plain = small_network().eval(), small_network().eval()
+    images = torch.randn(2, 2, 5, 5)
+    wrapper = wrapper_for(scaled, fused=True, amp_dtype="float16")
+    wrapper.update_params(scaled(images).sum() * 1e38)
+    wrapper.update_params(scaled(images).square().mean())
+    wrapper_for(plain).update_params(plain(images).square().mean())
+    torch.testing.assert_close(scaled.state_dict(), plain.state_dict())
+
+
 def rates(hook, epochs, batches, batches_per_step=1):
     """(epochs, batches, [kernel rate, bias rate, momentum])"""
     groups = [

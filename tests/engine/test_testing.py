@@ -9,6 +9,7 @@ from pycocotools.cocoeval import COCOeval
 import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
+from mmrs.datasets.generated import generate_scenes
 
 KEYS = ("AP", "AP50", "AP75", "APs", "precision", "recall")
 
@@ -53,6 +54,12 @@ def test_ranks_and_batch_size_do_not_change_the_score(ranks, batch, tested, word
     assert spawn(words(tmp_path, "--batch", batch), ranks)[0] == [0] * ranks
     for key in KEYS:
         assert read_result(tmp_path)[key] == pytest.approx(read_result(tested)[key], abs=1e-4)
+
+
+def test_a_rank_may_have_no_image_to_score(words, spawn, tmp_path):
+    data = generate_scenes(tmp_path / "data", 1, 1, 1, size=96)
+    assert spawn(words(tmp_path, "--data", data), ranks=2)[0] == [0, 0]
+    assert read_result(tmp_path)["images"] == 1
 
 
 def test_prediction_finds_the_boxes_that_a_test_scores(tested, fixtures, scenes):

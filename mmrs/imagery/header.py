@@ -1,6 +1,7 @@
 """What a picture file says of itself, without decoding its pixels."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +17,7 @@ _GEOTIFF_TAGS = (33550, 33922, 34264, 34735)
 _PNG_BIT_DEPTH_OFFSET = 24
 
 # Opened by class: Image.open would apply Pillow's own pixel limit, which scenes exceed.
-_FORMATS = {
+_FORMATS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
     b"\x89PNG": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,

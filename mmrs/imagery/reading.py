@@ -40,7 +40,7 @@ def open_scene(source: str | Path | np.ndarray, bands: Sequence[int] | None = No
         return Photo(path, header, bands)
     raise UserError(
         f"{path}: not a JPEG, PNG, BMP, WebP or 8-bit TIFF. "
-        "Other rasters need rasterio: pip install 'mmrs[geo]'"
+        "Other rasters need the geo extra: pip install rasterio"
     )
 
 

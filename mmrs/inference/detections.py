@@ -22,7 +22,7 @@ class Detections:
         """Convert to the types above, and drop boxes that clipping left with no area."""
         boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
         found = Detections(boxes, np.asarray(scores, np.float32), np.asarray(labels, np.int64))
-        return found[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+        return found[(boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])]
 
     @staticmethod
     def concatenate(parts: Sequence["Detections"]) -> "Detections":

@@ -99,7 +99,7 @@ class Detector:
     def prepare(self, image: str | Path | np.ndarray) -> Job:
         """All that precedes the network, so another thread may do it. Close the job's scene."""
         if not isinstance(image, str | os.PathLike):
-            image = np.asarray(image.convert("RGB") if _needs_conversion(image) else image)
+            image = _as_array(image)
         with ExitStack() as on_error:
             job = self._plan(on_error.enter_context(open_scene(image, self.bands)))
             on_error.pop_all()
@@ -164,9 +164,10 @@ class Detector:
         return Detections.of(place.restore(boxes), scores, labels)
 
 
-def _needs_conversion(image: Any) -> bool:
-    """Whether this is a Pillow image whose array would not be its colours."""
-    return getattr(image, "mode", None) in ("1", "P", "CMYK", "YCbCr", "HSV")
+def _as_array(image: Any) -> np.ndarray:
+    # The array of a Pillow image in these modes would not be its colours.
+    is_coded = getattr(image, "mode", None) in ("1", "P", "CMYK", "YCbCr", "HSV")
+    return np.asarray(image.convert("RGB") if is_coded else image)
 
 
 def _check_options(

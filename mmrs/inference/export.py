@@ -45,7 +45,7 @@ def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> A
     require_extra("onnx", "Exporting")
     import onnx
 
-    images = _test_images(card.img_scale)
+    images = sample_images(card.img_scale)
     with torch.no_grad():
         expected = [output.numpy() for output in PixelsToBoxes(model)(torch.from_numpy(images))]
     # Traced at one batch size and checked at another, which proves the batch dynamic.
@@ -106,7 +106,7 @@ def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
         torch.onnx.export(
             network,
             (torch.from_numpy(images),),
-            buffer,
+            buffer,  # type: ignore[arg-type]
             input_names=["images"],
             output_names=["boxes", "scores"],
             dynamic_axes={name: {0: "batch"} for name in ("images", "boxes", "scores")},
@@ -116,7 +116,7 @@ def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def _test_images(size: int) -> np.ndarray:
+def sample_images(size: int) -> np.ndarray:
     """Two images with smooth ground and sharp patches, closer to imagery than noise is."""
     rng = np.random.default_rng(0)
     images = []

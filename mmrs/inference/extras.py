@@ -10,4 +10,4 @@ _MODULES = {"geo": ("rasterio", "pyogrio", "shapely"), "onnx": ("onnx", "onnxrun
 def require_extra(extra: str, purpose: str) -> None:
     missing = [module for module in _MODULES[extra] if not find_spec(module)]
     if missing:
-        raise UserError(f"{purpose} needs {', '.join(missing)}: pip install 'mmrs[{extra}]'")
+        raise UserError(f"{purpose} needs the {extra} extra: pip install {' '.join(missing)}")

@@ -4,7 +4,7 @@ SPID needs no rule: it is built as its equivalent strided convolution.
 """
 
 import copy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from mmcv.cnn import ConvModule
@@ -33,7 +33,7 @@ def fold(model: Network) -> Network:
             _fold_batch_norm(module)
         for name, child in module.named_children():
             if _is_implicit_conv(child):
-                setattr(module, name, _fold_implicit(*child.children()))
+                setattr(module, name, _fold_implicit(child))
     return model.eval().requires_grad_(False)
 
 
@@ -51,7 +51,7 @@ def _fold_batch_norm(block: ConvModule) -> None:
         block.activate.inplace = True
 
 
-def _fold_fusion_weights(neck: SCMYOLONeck) -> None:
+def _fold_fusion_weights(neck: Any) -> None:
     """Each CBCC scales the channels that the next block's two input convolutions read."""
     for site, (fusion, block) in enumerate(zip(neck.fusions, neck.blocks, strict=True)):
         if isinstance(fusion, CBCC):
@@ -65,8 +65,9 @@ def _is_implicit_conv(module: nn.Module) -> bool:
     return isinstance(module, nn.Sequential) and kinds == [ImplicitA, nn.Conv2d, ImplicitM]
 
 
-def _fold_implicit(add: ImplicitA, conv: nn.Conv2d, multiply: ImplicitM) -> nn.Conv2d:
+def _fold_implicit(layers: Any) -> nn.Conv2d:
     """YOLOv7's m * conv(x + a), for a 1x1 convolution."""
+    add, conv, multiply = layers
     conv.bias = nn.Parameter((conv(add.implicit) * multiply.implicit).flatten())
     conv.weight.mul_(multiply.implicit.view(-1, 1, 1, 1))
     return conv

@@ -160,7 +160,8 @@ def _write_csv(predictions: Sequence[Prediction], path: Path) -> None:
 
 def _write_coco(predictions: Sequence[Prediction], path: Path) -> None:
     """A whole COCO file: a bare list of results means nothing without its labels' ids."""
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for image_id, found in enumerate(predictions, 1):
         width, height = found.size
         images.append({"id": image_id, "file_name": found.source, "width": width, "height": height})

@@ -3,8 +3,8 @@
     python benchmarks/data_scaling.py [--images 5000] [--formats yolo coco]
 
 It generates a dataset and one ten times as large, with 20 boxes on each image. The images are
-tiny, so that labels, and not decoding, set the figures. The cost of checking 20 images, which is
-mostly imports, is taken off both before they are compared.
+tiny, so that labels, and not decoding, set the figures. The time of checking 20 images, which is
+mostly imports, is taken off both times. Peaks of memory do not add up, so they are compared whole.
 """
 
 import argparse
@@ -69,7 +69,7 @@ def main() -> None:
             seconds, megabytes = cost[format]
             print(f"{format}  {images:7,} images  {seconds:6.1f} CPU s  {megabytes:6.0f} MB")
         base, small, large = (cost[format] for cost in costs)
-        time, memory = (large - base) / (small - base)
+        time, memory = (large[0] - base[0]) / (small[0] - base[0]), large[1] / small[1]
         print(f"{format}  ten times the data: {time:.1f}x the time, {memory:.1f}x the memory")
 
 

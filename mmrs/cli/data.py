@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -103,7 +104,9 @@ def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _lies_in(path: Path, data: "LabelledData") -> bool:
-    return path.resolve().is_relative_to(data.root.resolve())
+    """By its name, or by where its links lead."""
+    named = Path(os.path.abspath(path)).is_relative_to(data.root)
+    return named or path.resolve().is_relative_to(data.root.resolve())
 
 
 def _check_outside(path: Path, data: "LabelledData") -> None:

@@ -11,7 +11,7 @@ from mmrs.datasets.folder import Folder, folded, outermost
 from mmrs.datasets.report import BadLabel, Report, quoted
 from mmrs.datasets.text import read_text, to_name
 
-NAMES_STEM = re.compile(r"(.*[_.-])?(classes|names)|labels", re.I)
+NAMES_STEM = re.compile(r"(.*[_.-])?(classes|(class|label|obj)[_.-]?names)|names|labels", re.I)
 
 
 def names_files(folder: Folder) -> list[Path]:

@@ -114,6 +114,8 @@ def _draft(
         found = drawn
     layers = [layer for layer, table in found if len(table)] or [found[0][0]]
     table = np.concatenate([table for _, table in found])
+    if len(table) and not drawn:
+        report.count("Images whose labels are saved predictions", image)
     if len(layers) > 1:
         # The same layer saved in two formats must not double every object.
         repeats = np.unique(

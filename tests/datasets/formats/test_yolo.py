@@ -16,6 +16,7 @@ SPLITS = "train: images/train\nval: images/val\ntest: images/test\n"
         ("images/{split}", "labels/{split}"),
         ("{split}/images", "{split}/labels"),
         ("{split}", "{split}"),
+        ("obj_{split}_data", "obj_{split}_data"),
         ("images/{split}2017", "labels"),
         ("unzipped/My Photos/{split}", "unzipped/boxes/{split}"),
     ],
@@ -142,6 +143,7 @@ def test_keypoints_are_not_taken_for_a_polygon(sample, tmp_path):
 
 
 def test_classes_are_numbered_where_nothing_names_them(sample, tmp_path):
+    sample.write(tmp_path / "image_names.txt", "a\nb\nc\nd")
     data = read_dataset(sample.yolo(tmp_path, names=None))
     assert data.classes == ("0", "1", "2")
     assert "numbered" in data.notes[0]

@@ -98,6 +98,8 @@ def _read_geojson(file: Path) -> Layer:
     content = read_json(file)
     if not isinstance(content, dict):
         raise BadLabel(DAMAGED, "it is not a GeoJSON object")
+    if "coordinates" in content or "geometries" in content:
+        content = {"type": "Feature", "geometry": content, "crs": content.get("crs")}
     features = [content] if content.get("type") == "Feature" else content.get("features")
     if not isinstance(features, list):
         raise BadLabel(DAMAGED, "it has no list of features")

@@ -104,7 +104,8 @@ class Rasters:
         rows_of = defaultdict(list)
         for row in rows.tolist():
             rows_of[str(layer.fields[field][row])].append(row)
-        claimed, free = defaultdict(list), []
+        claimed: dict[Path, list[int]] = defaultdict(list)
+        free = []
         for source, own in rows_of.items():
             if image := self.folder.find_image(source, layer.file):
                 claimed[image] += own

@@ -8,6 +8,7 @@ import pytest
 
 from mmrs.datasets import read_dataset
 from mmrs.datasets.reading import survey_dataset
+from mmrs.imagery import read_image
 from mmrs.inference.detections import Prediction
 from mmrs.inference.georeference import Georeference
 from mmrs.inference.writers import write_predictions
@@ -187,6 +188,26 @@ def test_predictions_on_plain_images_are_in_pixels(sample, tmp_path):
     sample.image(tmp_path / "a.png")
     predict(tmp_path / "found.gpkg", ("a.png", None, BOXES[:1]), ("gone.png", None, BOXES))
     assert objects(tmp_path) == {"a.png": (["boat"], BOXES[:1])}
+
+
+def test_geojson_may_be_a_bare_geometry(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up())
+    (shape,) = on_map(BOXES[:1], north_up(), "EPSG:4326")
+    (tmp_path / "car.geojson").write_text(shapely.to_geojson(shape))
+    assert objects(tmp_path) == {"scene.tif": (["car"], BOXES[:1])}
+
+
+@pytest.mark.parametrize("name", ["drone.tif", "pan1.tif", "road_mask_input.tif"])
+def test_real_scenes(shared_data, tmp_path, name):
+    (tmp_path / name).symlink_to(shared_data / "scenes/geotiff" / name)
+    with rasterio.open(tmp_path / name) as scene:
+        boxes = [[x, 20, x + 6, 30] for x in range(10, scene.width - 10, scene.width // 20)]
+        corners = (scene.xy([y1, y2], [x1, x2], offset="ul") for x1, y1, x2, y2 in boxes)
+        shapes = [shapely.box(xs[0], ys[1], xs[1], ys[0]) for xs, ys in corners]
+        write_layer(tmp_path / "car.gpkg", shapes, scene.crs.to_wkt())
+    assert objects(tmp_path)[name][1] == boxes
+    (val,) = read_dataset(tmp_path).records("val")
+    assert read_image(val.path).shape == (val.height, val.width, 3)
 
 
 def test_a_plain_image_labelled_in_a_gis(sample, tmp_path, refusal):

@@ -20,7 +20,7 @@ COSTS = {
     "params": Column("Params (M)", 3),
     "parameters": Column("Parameters", 0),
     "gflops": Column("GFLOPs", 2),
-    "fps": Column("FPS", 1),
+    "fps": Column("FPS", 2),
     "output": Column("Output", None),
 }
 NAMES = (*SCORES, PER_CLASS, *COSTS)

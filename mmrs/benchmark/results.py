@@ -10,10 +10,10 @@ import numpy as np
 from mmrs import engine
 from mmrs.checkpoints import read_checkpoint
 from mmrs.config import config_fingerprint, load_config
-from mmrs.engine.work_folder import LAST
+from mmrs.engine.api import run_test
+from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import draw_images, resampled_scores
-from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.reading import read_json
 from mmrs.files import write_json
 from mmrs.plots.scores import class_curves, plot_scores
@@ -34,15 +34,12 @@ def train_and_score(config: Path, options: Mapping[str, Any], train: bool, devic
     if run["config_fingerprint"] != config_fingerprint(cfg) or run["epoch"] != run["epochs"]:
         raise UserError(f"{checkpoint} is not the end of a run of this config")
     cfg.work_dir = str(path.parent)
-    scores = engine.test(cfg, checkpoint)
-    tested, labels, predictions = (
-        read_json(path.parent / "test" / f"{name}.json")
-        for name in ("metrics", "labels", "predictions")
-    )
+    metric = run_test(cfg, checkpoint).test_loop.metric
+    scores, matcher = metric.scores, metric.matcher
+    tested = read_json(path.parent / "test" / METRICS)
     if tested["test"]["data"]["fingerprint"] != run["data"]["fingerprint"]:
         raise UserError(f"the data has changed since {checkpoint} was trained")
 
-    matcher = Matcher(labels, predictions, scores["protocol"])
     plot_scores(matcher, scores, path.parent, f"{run['config']} on {run['data']['name']}")
     curves = list(class_curves(matcher).values())
     resampled = resampled_scores(matcher, draw_images(scores["images"]))

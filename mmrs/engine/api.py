@@ -1,7 +1,6 @@
 """`mmrs train` and `mmrs test` as functions."""
 
 import copy
-from collections import defaultdict
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -31,14 +30,19 @@ def train(cfg: Config) -> Runner:
     return runner
 
 
-def test(
+def test(cfg: Config, checkpoint: str | Path, **options: Any) -> dict[str, Any]:
+    """The scores of `run_test`."""
+    return run_test(cfg, checkpoint, **options).test_loop.metric.scores
+
+
+def run_test(
     cfg: Config,
     checkpoint: str | Path,
     *,
     img_scale: int | None = None,
     out: str | Path | None = None,
     show_dir: str | Path | None = None,
-) -> dict[str, Any]:
+) -> Runner:
     """Score a checkpoint on the test split, and write the results to `cfg.work_dir`/test.
 
     The classes, the mode and, unless `img_scale` is given, the input size are the checkpoint's.
@@ -68,10 +72,10 @@ def test(
         )
         write_json(folder / "labels.json", metric.dataset_meta["labels"])
         for path in filter(None, (folder / "predictions.json", out)):
-            write_json(path, metric.predictions)
+            metric.predictions.write(path)
         if show_dir:
             _draw_detections(runner, Path(show_dir))
-    return metric.scores
+    return runner
 
 
 def _protect_inputs(
@@ -95,21 +99,15 @@ def _protect_inputs(
 def _draw_detections(runner: Runner, folder: Path) -> None:
     """One picture an image, with the detections above the score that gives the best F1."""
     metric, data = runner.test_loop.metric, runner.data
-    found = defaultdict(list)
-    for p in metric.predictions:
-        if p["score"] >= (metric.scores["score_thr"] or 0.25):
-            label = data.category_ids.index(p["category_id"])
-            found[p["image_id"]].append([*p["bbox"], p["score"], label])
     for number, record in enumerate(data.records("test")):
-        rows = np.array(found[record.image_id]).reshape(-1, 6)
-        rows[:, 2:4] += rows[:, :2]
+        found = metric.predictions.unpack(record.image_id)
+        boxes, scores, labels = found.take(found.score >= (metric.scores["score_thr"] or 0.25))
+        corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
         window = (
             0,
             0,
             min(record.width, LARGEST_SHOWN_SIDE),
             min(record.height, LARGEST_SHOWN_SIDE),
         )
-        picture = draw_boxes(
-            read_image(record.path, window), rows[:, :4], rows[:, 5], data.classes, rows[:, 4]
-        )
+        picture = draw_boxes(read_image(record.path, window), corners, labels, data.classes, scores)
         save_sheet([picture], folder / f"{number:05}_{PurePath(record.name).stem}.jpg")

@@ -3,34 +3,47 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from mmengine.dist import all_gather_object, broadcast_object_list, is_main_process
 from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
 
-from mmrs.evaluation import score
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.metric import summarise
+from mmrs.evaluation.packed import PackedResults, pack
+
+IMAGES_GATHERED_AT_ONCE = 256
 
 
 @METRICS.register_module()
 class DetectionMetric(BaseMetric):
-    """Returns the headline figures, and keeps all `scores` and the COCO `predictions`."""
+    """Returns the headline figures, and keeps all `scores`.
+
+    The first rank also keeps the `predictions` and their `matcher`, until the next round begins.
+    """
 
     default_prefix = ""
 
     def __init__(self) -> None:
         super().__init__()
         self.scores: dict[str, Any] = {}
-        self.predictions: list[dict[str, Any]] = []
+        self.predictions = PackedResults({}, ())
+        self.matcher: Matcher | None = None
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        self.predictions, self.matcher = PackedResults({}, ()), None
         for sample in data_samples:
             found = sample["pred_instances"]
             columns = (found[name].numpy() for name in ("bboxes", "scores", "labels"))
-            self.results.append((sample["img_id"], *columns))
+            self.results.append((sample["img_id"], pack(*columns)))
 
     def evaluate(self, size: int) -> dict[str, float]:
-        # Ranks have unequal shares, which upstream's gathering would cut to the shortest.
-        results = [result for share in all_gather_object(self.results) for result in share]
+        # Ranks have unequal shares, which upstream's gathering would cut to the shortest. Slices
+        # keep what passes through the other ranks, and through the GPUs, small.
+        results = []
+        for start in range(0, max(all_gather_object(len(self.results))), IMAGES_GATHERED_AT_ONCE):
+            shares = all_gather_object(self.results[start : start + IMAGES_GATHERED_AT_ONCE])
+            if is_main_process():
+                results += [result for share in shares for result in share]
         self.results.clear()
         scores = [self.compute_metrics(results) if is_main_process() else {}]
         broadcast_object_list(scores)
@@ -38,17 +51,11 @@ class DetectionMetric(BaseMetric):
         return {key: value for key, value in headline(self.scores).items() if value is not None}
 
     def compute_metrics(self, results: list[Any]) -> dict[str, Any]:
-        labels, category_ids = self.dataset_meta["labels"], self.dataset_meta["category_ids"]
-        by_image = {image_id: columns for image_id, *columns in results}
-        self.predictions = []
-        for image in labels["images"]:
-            boxes, scores, classes = by_image[image["id"]]
-            xywh = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1).round(3)
-            self.predictions += [
-                {"image_id": image["id"], "category_id": category_ids[c], "bbox": box, "score": s}
-                for box, s, c in zip(xywh.tolist(), scores.tolist(), classes.tolist(), strict=True)
-            ]
-        return score(labels, self.predictions, self.dataset_meta["protocol"])
+        labels, by_image = self.dataset_meta["labels"], dict(results)
+        in_order = {image["id"]: by_image[image["id"]] for image in labels["images"]}
+        self.predictions = PackedResults(in_order, self.dataset_meta["category_ids"])
+        self.matcher = Matcher(labels, self.predictions, self.dataset_meta["protocol"])
+        return summarise(self.matcher)
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float | None]:

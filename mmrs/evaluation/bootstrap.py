@@ -24,7 +24,7 @@ def draw_images(images: int, resamples: int = RESAMPLES) -> np.ndarray:
 
 def resampled_scores(matcher: Matcher, draws: np.ndarray) -> dict[str, np.ndarray]:
     """AP and AP50 for each column of `draws`. Columns that drew no label are left out."""
-    by_threshold = [_mean_ap(matcher.matches(iou), draws) for iou in IOU_THRESHOLDS]
+    by_threshold = [_mean_ap(matcher.matches(iou), draws) for iou in range(len(IOU_THRESHOLDS))]
     return {"AP": np.mean(by_threshold, axis=0), "AP50": by_threshold[0]}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -36,14 +36,27 @@ class Labels:
         return int(np.bincount(self.image).max(initial=0))
 
 
-@dataclass(frozen=True)
-class Detections:
-    """Columns as in `Labels`, whose images and classes they index."""
+class Found(NamedTuple):
+    """Detections, with columns as in `Labels`."""
 
-    image: np.ndarray
-    label: np.ndarray
     boxes: np.ndarray
     score: np.ndarray
+    label: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Found":
+        return Found._make(column[rows] for column in self)
+
+
+class Detections(NamedTuple):
+    """How many detections each of the labels' images has, and those of the image with an index."""
+
+    counts: np.ndarray
+    of_image: Callable[[int], Found]
+
+
+def rows_by_image(image: np.ndarray, images: int) -> list[np.ndarray]:
+    ends = np.bincount(image, minlength=images).cumsum()
+    return np.split(np.argsort(image, kind="stable"), ends[:-1])
 
 
 def label_columns(coco: Mapping[str, Any]) -> Labels:
@@ -83,10 +96,16 @@ def label_columns(coco: Mapping[str, Any]) -> Labels:
         image_of_id=image_of_id,
         label_of_id=label_of_id,
         image=_indices(
-            annotations, "image_id", "annotation", lambda value: image_of_id.get(_id(value))
+            annotations,
+            "image_id",
+            "annotation",
+            lambda value: image_of_id.get(canonical_id(value)),
         ),
         label=_indices(
-            annotations, "category_id", "annotation", lambda value: label_of_id.get(_id(value))
+            annotations,
+            "category_id",
+            "annotation",
+            lambda value: label_of_id.get(canonical_id(value)),
         ),
         boxes=boxes,
         area=np.where(area > 0, area, boxes[:, 2] * boxes[:, 3]),
@@ -110,7 +129,10 @@ def detection_columns(results: Results, labels: Labels) -> Detections:
         image = _indices(entries, "file_name", "prediction", _image_finder(labels.images))
     else:
         image = _indices(
-            entries, "image_id", "prediction", lambda value: labels.image_of_id.get(_id(value))
+            entries,
+            "image_id",
+            "prediction",
+            lambda value: labels.image_of_id.get(canonical_id(value)),
         )
     if all("category_name" in entry for entry in entries):
         label_of_name = {name: index for index, name in enumerate(labels.classes)}
@@ -119,17 +141,17 @@ def detection_columns(results: Results, labels: Labels) -> Detections:
         )
     else:
         label = _indices(
-            entries, "category_id", "prediction", lambda value: labels.label_of_id.get(_id(value))
+            entries,
+            "category_id",
+            "prediction",
+            lambda value: labels.label_of_id.get(canonical_id(value)),
         )
     boxes = _numbers(_column(entries, "bbox", "prediction"), "bbox", "prediction", (4,))
     # An inside-out box is a false alarm; a negative area would be in no size range and cost nothing
     boxes[:, 2:] = boxes[:, 2:].clip(min=0)
-    return Detections(
-        image,
-        label,
-        boxes,
-        _numbers(_column(entries, "score", "prediction"), "score", "prediction"),
-    )
+    scores = _numbers(_column(entries, "score", "prediction"), "score", "prediction")
+    found, rows = Found(boxes, scores, label), rows_by_image(image, len(labels.images))
+    return Detections(np.array([len(own) for own in rows]), lambda index: found.take(rows[index]))
 
 
 def _named_results(coco: Mapping[str, Any]) -> Entries:
@@ -152,7 +174,7 @@ def _named_results(coco: Mapping[str, Any]) -> Entries:
 
 
 def _getter(listed: Mapping[Id, Any]) -> Callable[[Any], Any]:
-    return lambda value: listed.get(_id(value))
+    return lambda value: listed.get(canonical_id(value))
 
 
 def _image_finder(images: Entries) -> Callable[[Any], int | None]:
@@ -184,7 +206,7 @@ def _text(value: Any) -> str:
     return normalize("NFC", str(value)).strip()
 
 
-def _id(value: Any) -> Id:
+def canonical_id(value: Any) -> Id:
     """3, 3.0 and "3" are the same id."""
     text = _text(value)
     whole = text.removesuffix(".0")
@@ -206,7 +228,7 @@ def _check_entries(entries: Any, what: str) -> Entries:
 
 
 def _by_id(entries: Entries, kind: str) -> dict[Id, Mapping[str, Any]]:
-    ids = [_id(value) for value in _column(entries, "id", kind)]
+    ids = [canonical_id(value) for value in _column(entries, "id", kind)]
     if repeated := [value for value, count in Counter(ids).items() if count > 1]:
         raise UserError(
             f"The {kind} id {repeated[0]!r} is used more than once, so its boxes are ambiguous."

@@ -1,18 +1,20 @@
-"""Matching of detections to labels, by hotcoco."""
+"""Each class's detections, ranked and judged. Images are matched a few at a time."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import hotcoco
 import numpy as np
 
-from mmrs.evaluation.columns import Results, detection_columns, label_columns
-from mmrs.evaluation.protocols import ANY_SIZE, IOU_THRESHOLDS, choose_protocol
+from mmrs.evaluation.columns import Found, Results, detection_columns, label_columns, rows_by_image
+from mmrs.evaluation.packed import PackedResults
+from mmrs.evaluation.protocols import ANY_SIZE, IOU_THRESHOLDS, RECALL_POINTS, choose_protocol
+from mmrs.evaluation.verdicts import FALSE_ALARM, HIT, IGNORED, judge, make_evaluator, near_pairs
+
+DETECTIONS_AT_ONCE = 50_000
 
 
-@dataclass(frozen=True)
-class ClassMatches:
+class ClassMatches(NamedTuple):
     """The detections of one class, best first, less those that fall on a crowd region.
 
     `score`, `image` and `hit` have one entry per detection; `objects` counts each image's labels.
@@ -24,82 +26,146 @@ class ClassMatches:
     objects: np.ndarray
 
 
+class _Ranking(NamedTuple):
+    """Bit n of `sizes` is set for a box in size range n. Only `near` detections have `verdicts`."""
+
+    score: np.ndarray
+    image: np.ndarray
+    sizes: np.ndarray
+    near: np.ndarray
+    verdicts: np.ndarray
+
+
 class Matcher:
     """One detector's results against one set of labels, under one protocol."""
 
     def __init__(
-        self, labels: Mapping[str, Any], predictions: Results, protocol: str = "auto"
+        self,
+        labels: Mapping[str, Any],
+        predictions: Results | PackedResults,
+        protocol: str = "auto",
     ) -> None:
         self.labels = truth = label_columns(labels)
-        self.detections = found = detection_columns(predictions, truth)
+        if isinstance(predictions, PackedResults):
+            self.detections = predictions.aligned(truth)
+        else:
+            self.detections = detection_columns(predictions, truth)
         self.protocol = choose_protocol(protocol, truth.most_in_an_image)
-        self._truth = hotcoco.COCO.from_arrays(
-            [{"id": index + 1, "width": 0, "height": 0} for index in range(len(truth.images))],
-            [{"id": index + 1, "name": name} for index, name in enumerate(truth.classes)],
-            truth.image + 1,
-            truth.label + 1,
-            truth.boxes,
-            area=truth.area,
-            iscrowd=truth.crowd,
-        )
-        self._found = self._truth.load_res(
-            np.column_stack([found.image + 1, found.boxes, found.score, found.label + 1])
-        )
+        self._areas = [(low**2, high**2) for low, high in (ANY_SIZE, *self.protocol.sizes.values())]
+        self._objects = rows_by_image(truth.image, len(truth.images))
 
     def precision(self) -> np.ndarray:
         """Interpolated precision as (IoU, recall, class, size), NaN where there is no label.
 
         Size 0 is any size; the protocol's ranges follow.
         """
-        evaluator = self._evaluator(IOU_THRESHOLDS, [ANY_SIZE, *self.protocol.sizes.values()])
-        evaluator.evaluate()
-        evaluator.accumulate()
-        precision = np.asarray((evaluator.eval or {})["precision"])[..., 0]
-        return np.where(precision < 0, np.nan, precision)
+        truth = self.labels
+        shape = (len(IOU_THRESHOLDS), len(RECALL_POINTS), len(truth.classes), len(self._areas))
+        precision = np.full(shape, np.nan)
+        for label, ranking in self._rankings.items():
+            areas = truth.area[(truth.label == label) & ~truth.crowd]
+            for size, (low, high) in enumerate(self._areas):
+                if objects := int(((low <= areas) & (areas <= high)).sum()):
+                    # A detection that matches nothing counts only in its own size range.
+                    far = np.flatnonzero((ranking.sizes >> size & 1).view(bool) & ~ranking.near)
+                    far_before = np.searchsorted(far, np.flatnonzero(ranking.near))
+                    precision[:, :, label, size] = [
+                        _interpolated(verdicts, far_before, objects)
+                        for verdicts in ranking.verdicts[:, size].T
+                    ]
+        return precision
 
-    def matches(self, iou_threshold: float) -> dict[str, ClassMatches]:
-        """The verdict on each detection, for the classes that have labels."""
+    def matches(self, iou_index: int) -> dict[str, ClassMatches]:
+        """The verdicts at one of `IOU_THRESHOLDS`, for the classes that have labels."""
         truth = self.labels
         matches = {}
-        for label, name in enumerate(truth.classes):
-            objects = np.bincount(
-                truth.image[(truth.label == label) & ~truth.crowd], minlength=len(truth.images)
+        for label, ranking in self._rankings.items():
+            verdicts = np.full(len(ranking.score), FALSE_ALARM, np.int8)
+            verdicts[ranking.near] = ranking.verdicts[:, 0, iou_index]
+            kept = verdicts != IGNORED if IGNORED in verdicts else slice(None)
+            owners = truth.image[(truth.label == label) & ~truth.crowd]
+            matches[truth.classes[label]] = ClassMatches(
+                ranking.score[kept],
+                ranking.image[kept],
+                verdicts[kept] == HIT,
+                np.bincount(owners, minlength=len(truth.images)),
             )
-            if objects.any():
-                # One class at a time, because hotcoco hands its verdicts over as Python lists.
-                evaluator = self._evaluator([iou_threshold], [ANY_SIZE])
-                evaluator.params.cat_ids = [label + 1]
-                evaluator.evaluate()
-                matches[name] = _ranked(evaluator.eval_imgs, objects)
         return matches
 
     def confusion(self, min_score: float) -> np.ndarray:
         """Counts at IoU 0.5 as (labelled class, detected class), with the background last."""
-        evaluator = self._evaluator([0.5], [ANY_SIZE])
-        # Here hotcoco applies the cap to an image's classes together.
-        cap = self.protocol.max_dets * len(self.labels.classes)
-        return evaluator.confusion_matrix(0.5, cap, min_score)["matrix"].astype(np.int64)
+        truth = self.labels
+        counts = np.zeros((len(truth.classes) + 1,) * 2, np.int64)
+        for chunk in self._chunks():
+            found, image = _joined({i: f.take(f.score >= min_score) for i, f in chunk.items()})
+            objects = np.concatenate([self._objects[index] for index in chunk])
+            evaluator = make_evaluator(found, image, truth, objects, truth.image[objects])
+            counts += evaluator.confusion_matrix(0.5, len(image) + 1)["matrix"].astype(np.int64)
+        return counts
 
-    def _evaluator(
-        self, iou_thresholds: Iterable[float], sizes: list[tuple[float, float]]
-    ) -> hotcoco.COCOeval:
-        evaluator = hotcoco.COCOeval(self._truth, self._found, "bbox")
-        evaluator.params.iou_thrs = [float(threshold) for threshold in iou_thresholds]
-        evaluator.params.max_dets = [self.protocol.max_dets]
-        evaluator.params.area_rng = [[low**2, high**2] for low, high in sizes]
-        evaluator.params.area_rng_lbl = ["all", *map(str, sizes[1:])]
-        return evaluator
+    @cached_property
+    def _rankings(self) -> dict[int, _Ranking]:
+        truth = self.labels
+        labelled = np.unique(truth.label[~truth.crowd]).tolist()
+        parts: dict[int, list[_Ranking]] = {label: [] for label in labelled}
+        for chunk in self._chunks():
+            found, image = _joined(chunk)
+            starts = np.searchsorted(image, list(chunk))
+            pairs = np.concatenate(
+                [
+                    near_pairs(own, truth, self._objects[index]) + np.array([start, 0])
+                    for start, (index, own) in zip(starts, chunk.items(), strict=True)
+                ]
+            )
+            rows, pairs[:, 0] = np.unique(pairs[:, 0], return_inverse=True)
+            verdicts = judge(found.take(rows), truth, pairs, self._areas)
+            near = np.zeros(len(image), bool)
+            near[rows] = True
+            area = found.boxes[:, 2] * found.boxes[:, 3]
+            inside = [(low <= area) & (area <= high) for low, high in self._areas]
+            sizes = np.packbits(inside, axis=0, bitorder="little")[0]
+            for label, own_parts in parts.items():
+                own = found.label == label
+                columns = (column[own] for column in (found.score, image, sizes, near))
+                own_parts.append(_Ranking._make([*columns, verdicts[own[near]]]))
+        return {label: _ranked(parts.pop(label)) for label in labelled}
+
+    def _chunks(self) -> Iterator[dict[int, Found]]:
+        """Consecutive images, each with its detections under the cap."""
+        chunk, size = {}, 0
+        for index, objects in enumerate(self._objects):
+            chunk[index] = _capped(self.detections.of_image(index), self.protocol.max_dets)
+            size += len(chunk[index].score) + len(objects)
+            if size >= DETECTIONS_AT_ONCE or index == len(self._objects) - 1:
+                yield chunk
+                chunk, size = {}, 0
 
 
-def _ranked(verdicts: list[dict[str, Any] | None], objects: np.ndarray) -> ClassMatches:
-    images = [image for image in verdicts if image and image["dtScores"]]
-    score = np.array([value for image in images for value in image["dtScores"]], np.float64)
-    matched, ignored = (
-        np.array([value for image in images for value in image[key][0]], bool)
-        for key in ("dtMatched", "dtIgnore")
-    )
-    owners = np.array([image["image_id"] - 1 for image in images], np.int64)
-    image_index = np.repeat(owners, [len(image["dtScores"]) for image in images])
-    order = np.lexsort((image_index, -score))
-    order = order[~ignored[order]]
-    return ClassMatches(score[order], image_index[order], matched[order], objects)
+def _capped(found: Found, cap: int) -> Found:
+    if len(found.score) <= cap:
+        return found
+    order = np.lexsort((-found.score, found.label))
+    labels = found.label[order]
+    return found.take(order[np.arange(len(order)) - np.searchsorted(labels, labels) < cap])
+
+
+def _joined(chunk: Mapping[int, Found]) -> tuple[Found, np.ndarray]:
+    image = np.repeat(np.array(list(chunk), np.int32), [len(own.score) for own in chunk.values()])
+    return Found._make(map(np.concatenate, zip(*chunk.values(), strict=True))), image
+
+
+def _ranked(parts: list[_Ranking]) -> _Ranking:
+    """Equal scores keep the order of their images, as in pycocotools."""
+    score, image, sizes, near, verdicts = map(np.concatenate, zip(*parts, strict=True))
+    parts.clear()
+    order = np.argsort(-score, kind="stable")
+    verdicts = verdicts[np.argsort(-score[near], kind="stable")]
+    return _Ranking(score[order], image[order], sizes[order], near[order], verdicts)
+
+
+def _interpolated(verdicts: np.ndarray, far_before: np.ndarray, objects: int) -> np.ndarray:
+    """At each recall point, the best precision at that recall or more. Only hits can set it."""
+    false_alarms = (far_before + np.cumsum(verdicts == FALSE_ALARM))[verdicts == HIT]
+    hits = np.arange(1, len(false_alarms) + 1)
+    envelope = np.maximum.accumulate((hits / (hits + false_alarms))[::-1])[::-1]
+    return np.append(envelope, 0)[np.searchsorted(hits / objects, RECALL_POINTS)]

@@ -25,7 +25,7 @@ def score(
 
 def summarise(matcher: Matcher) -> dict[str, Any]:
     precision = matcher.precision()
-    matches = matcher.matches(0.5)
+    matches = matcher.matches(AT_50)
     threshold = best_threshold(matches)
     at_best = {name: _operating_point(verdicts, threshold) for name, verdicts in matches.items()}
     none = np.zeros(len(matcher.labels.images), np.int64)
@@ -52,7 +52,7 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
         "max_dets": matcher.protocol.max_dets,
         "images": len(matcher.labels.images),
         "labels": sum(int(verdicts.objects.sum()) for verdicts in matches.values()),
-        "detections": len(matcher.detections.score),
+        "detections": int(matcher.detections.counts.sum()),
         "images_over_cap": int((most > matcher.protocol.max_dets).sum()),
         "notes": _notes(matcher, most),
     }
@@ -62,7 +62,7 @@ def best_threshold(matches: Mapping[str, ClassMatches]) -> float | None:
     """The highest threshold, one for all classes, that gives the best mean F1; None with no hit."""
     # F1 rises only at a hit, so only the scores of hits can win.
     scores = [verdicts.score[verdicts.hit] for verdicts in matches.values()]
-    candidates = np.unique(np.concatenate([[], *scores]))[::-1]
+    candidates = np.unique(np.concatenate(scores or [[]]))[::-1]
     if not candidates.size:
         return None
     total = np.zeros(len(candidates))
@@ -108,7 +108,7 @@ def _notes(matcher: Matcher, most: np.ndarray) -> list[str]:
             f"images (up to {most.max()} objects), so even a perfect detector scores below 1. "
             "The protocol 'auto' fits the cap to the labels."
         )
-    if silent := len(np.setdiff1d(np.flatnonzero(most), matcher.detections.image)):
+    if silent := int(((most > 0) & (matcher.detections.counts == 0)).sum()):
         notes.append(
             f"{silent} of {images} images have labels but no detection, and count as missed."
         )

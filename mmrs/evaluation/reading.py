@@ -26,7 +26,7 @@ def read_json(path: str | Path) -> Any:
 
 def check_box_convention(labels: Labels, detections: Detections) -> None:
     """Refuse fractions and corners in place of COCO's boxes, which would only score badly."""
-    boxes = detections.boxes
+    boxes = np.vstack([detections.of_image(index).boxes for index in range(len(labels.images))])
     if len(boxes) and boxes.max() <= 1.5 and labels.boxes.max(initial=0) > 2:
         found = "fractions of the image"
     elif len(boxes) >= ENOUGH_BOXES and _could_be_corners(boxes).all() and _few_could_be(labels):

@@ -42,8 +42,10 @@ def draw_figures(
     """Draw what the results allow, each row from its first seed, in place of earlier figures."""
     for earlier in [path for name in _FIGURES for path in folder.glob(f"{name}.png")]:
         earlier.unlink()
-    labels = dict.fromkeys(row["run"] for row in report["rows"] if row["runs"])
-    caption = "Measured: " + " | ".join(labels)
+    labels = dict.fromkeys(
+        label for row in report["rows"] if row["runs"] for label in row["run"].split("; ")
+    )
+    caption = "Measured: " + "; ".join(labels)
     _draw_tradeoff(report, textwrap.fill(caption, 75), folder)
     firsts = {row.name: _first_scored(entries[row.config]) for row in suite.rows if row.config}
     scored = {name: first for name, first in firsts.items() if first}

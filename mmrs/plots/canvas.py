@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib import colormaps, rc_context
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from mmrs.files import replacing
 
@@ -42,6 +44,13 @@ def add_caption(figure: Figure, text: str) -> None:
     # matplotlib's own wrapping measures text as a formula, whatever the style says.
     width = round(_CHARACTERS_PER_INCH * figure.get_figwidth())
     figure.suptitle("\n".join(textwrap.fill(line, width) for line in text.splitlines()), size=10)
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """The usual labels of a logarithmic axis are formulas, which are switched off."""
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(FormatStrFormatter("%g"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def line_style(index: int) -> dict:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from mmrs.plots.canvas import add_caption, chart, line_style
+from mmrs.plots.canvas import add_caption, chart, line_style, plain_log_ticks
 
 History = Sequence[Mapping[str, Any]]
 
@@ -40,6 +40,11 @@ def plot_runs(histories: Mapping[str, History], path: str | Path, caption: str =
         for axes, (key, heading) in zip(grid, panels.items(), strict=True):
             lines = [_draw(axes, run, key, index) for index, run in enumerate(histories.values())]
             _finish(axes, heading)
+            # One model's loss can be a hundred times another's.
+            if key == "loss" and axes.dataLim.ymax > 10 * axes.dataLim.ymin > 0:
+                axes.set_ylim(0.8 * axes.dataLim.ymin, 1.25 * axes.dataLim.ymax)
+                axes.set_yscale("log")
+                plain_log_ticks(axes.yaxis)
             axes.tick_params(labelbottom=True)
         spare.set_axis_off()
         spare.legend(lines, list(histories), loc="center")

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from mmrs.plots.canvas import chart
+from mmrs.plots.canvas import chart, plain_log_ticks
 
 # Millions of parameters, accuracy, and its deviation over seeds.
 Points = Mapping[str, tuple[float, float, float]]
@@ -25,9 +24,7 @@ def plot_tradeoff(panels: Mapping[str, Points], path: str | Path, accuracy: str)
             axes.set(title=title, xlabel="parameters (millions)", ylabel=accuracy)
             if max(sizes) > 8 * min(sizes) > 0:
                 axes.set_xscale("log")
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
-                axes.xaxis.set_minor_formatter(NullFormatter())
+                plain_log_ticks(axes.xaxis)
             axes.margins(0.18, 0.1)
         # Names are placed by their extent on the page, so the layout must be final.
         figure.draw_without_rendering()

@@ -12,7 +12,8 @@ rows:
     published: {AP50: 75.9, AP75: 67.2, AP: 56.4, APs: 5.9, APm: 47.4, APl: 61.2, params: 31.87,
                 gflops: 201.9}
     note: >-
-      The published FLOPs are MACs at 1024, which is 1.28 times GFLOPs at 640.
+      The published FLOPs are MACs at 1024, which is 1.28 times GFLOPs at 640. Ours has a
+      PyTorch-style ResNet, which costs 2% more than mmdet's Caffe-style one.
   - name: TOOD
     config: tood_r50_simd
     published: {AP50: 74.3, AP75: 68.8, AP: 57.1, APs: 12.3, APm: 49.4, APl: 63.3, params: 31.98,

@@ -4,7 +4,7 @@
 
 Batches are 4 generated images of 15 classes, with objects 8 to 48 pixels a side and random head
 outputs. Times are CPU seconds for assignment, loss and the gradient of the head's outputs. Each
-case runs in a process of its own, so that its peak memory can be read. Stock needs about 6 GB.
+case runs in a process of its own, so that its peak memory can be read. Stock needs about 9 GB.
 """
 
 import math

@@ -7,6 +7,7 @@ import argparse
 import statistics
 from pathlib import Path
 
+from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
 from mmrs.config import load_config, run_options
 from mmrs.engine import train
 from mmrs.paths import CONFIG_ROOT
@@ -23,6 +24,7 @@ def main():
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--work-dir", type=Path, default="work_dirs/augmentation_accuracy")
+    add_cfg_options(parser)
     args = parser.parse_args()
 
     recipes = {"batched": "yolov7.py", "per_image": "yolov7_per_image.py"}
@@ -32,7 +34,7 @@ def main():
             folder = args.work_dir / name / f"seed{seed}"
             options = run_options(args.data, args.epochs, args.imgsz, seed=seed, work_dir=folder)
             quiet = {"resume": True, "log_level": "WARNING", "train_cfg.val_interval": args.epochs}
-            cfg = load_config(args.config, options | quiet)
+            cfg = load_config(args.config, options | quiet | parse_cfg_options(args))
             cfg.augmentation = Config.fromfile(CONFIG_ROOT / "_base_/recipes" / recipe).augmentation
             scores[name].append(train(cfg).scored["last"])
             print(f"{name}, seed {seed}: AP50 {100 * scores[name][-1]['AP50']:.1f}", flush=True)

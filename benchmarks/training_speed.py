@@ -78,7 +78,7 @@ def run_mmrs(cfg, options):
 
 def run_stock(cfg):
     stock = stock_config(read_data(cfg), cfg.img_scale, Path(cfg.work_dir))
-    stock.model.update(backbone=cfg.model.backbone, neck=cfg.model.neck)
+    stock.model.backbone, stock.model.neck = cfg.model.backbone, cfg.model.neck
     stock.train_dataloader.update(
         batch_size=cfg.train_dataloader.batch_size, num_workers=min(8, os.cpu_count())
     )

@@ -9,7 +9,7 @@ training         in last.pth only: all that a run needs in order to continue
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from mmyolo.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 
 from mmrs.card import ModelCard
+from mmrs.compat.registry import checking_names
 from mmrs.compat.unpickling import load_tensors
 from mmrs.config import load_config
 from mmrs.errors import UserError
@@ -119,11 +120,16 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
             "Upgrade mmrs."
         )
     try:
-        card = ModelCard.from_dict(content["card"])
+        card = ModelCard.from_dict(plain(content["card"]))
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     weights = _tensors(path, content.get("state_dict"))
     return Checkpoint(card, weights, content.get("run", {}), content.get("training"))
+
+
+def holds_a_run(path: str | Path) -> bool:
+    """Whether a checkpoint of any origin can be resumed."""
+    return bool(_open(path).get("training"))
 
 
 def load_model(
@@ -132,17 +138,26 @@ def load_model(
     """The model of a checkpoint, in eval mode. Users' own modules need their trusted `config`."""
     checkpoint = read_checkpoint(path)
     card = checkpoint.card
+
+    def refuse(names: Iterable[str]) -> None:
+        if unknown := sorted(set(names)):
+            raise UserError(
+                f"{path} uses {', '.join(unknown)}, which mmrs does not build on a checkpoint's "
+                "word. If these modules are yours, pass the model's config with --config."
+            )
+
+    test_cfg = card.model.get("test_cfg", {})
+    refuse(unknown_types(card.model if config is None else test_cfg))
     if config is not None:
         model = build_detector(load_config(config, {"num_classes": len(card.classes)}).model)
-        model.test_cfg.update(card.model.get("test_cfg", {}))
-    elif unknown := sorted(set(unknown_types(card.model))):
-        raise UserError(
-            f"{path} uses {', '.join(unknown)}, which mmrs does not build on a checkpoint's word. "
-            "If these modules are yours, pass the model's config with --config."
-        )
+        model.test_cfg.update(test_cfg)
     else:
         try:
-            model = build_detector(card.model)
+            # Other settings become types on the way, as ConvModule's padding_mode does.
+            with checking_names(lambda name: refuse(unknown_types({"type": name}))):
+                model = build_detector(describe_model(card.model))
+        except UserError:
+            raise
         except Exception as error:
             raise UserError(
                 f"{path}: the model that it describes cannot be built: {error}"
@@ -167,7 +182,6 @@ def unknown_types(node: Any) -> Iterator[str]:
 def _is_known(name: Any) -> bool:
     if name == "nms":
         return True
-    # A registry imports whatever a dotted name points to.
     if not isinstance(name, str) or not name.removeprefix("mmdet.").isidentifier():
         return False
     found = [kind for registry in (MODELS, TASK_UTILS) if (kind := _registered(registry, name))]

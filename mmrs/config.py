@@ -3,9 +3,11 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.paths import CONFIG_ROOT
@@ -22,6 +24,30 @@ _INCIDENTAL = (
     "speed.cache_gb", "speed.gpu_cache_gb",
     "default_hooks.logger", "log_level", "log_processor", "visualizer", "vis_backends",
 )  # fmt: skip
+# What the runner reads, though no shipped config need set it.
+_OPTIONAL = (
+    "work_dir", "resume", "weights", "load_from", "launcher", "experiment_name", "log_level",
+    "augmentation", "custom_hooks", "visualizer", "auto_scale_lr", "sync_bn",
+    "find_unused_parameters",
+)  # fmt: skip
+_SPEED = (
+    "amp",
+    "channels_last",
+    "fused_optimizer",
+    "compile",
+    "cache_gb",
+    "gpu_cache_gb",
+    "renderer",
+)
+# Each count's least value.
+_COUNTS = {
+    "img_scale": 1,
+    "num_classes": 1,
+    "train_cfg.max_epochs": 1,
+    "detections.max_per_img": 1,
+    **{f"{role}_dataloader.batch_size": 1 for role in ("train", "val", "test")},
+    **{f"{role}_dataloader.num_workers": 0 for role in ("train", "val", "test")},
+}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -72,9 +98,12 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> "
     path, options = find_config(name), dict(options or {})
     try:
         cfg = Config.fromfile(path)
+        unknown = {key.split(".")[0] for key in options} - {*cfg, *_OPTIONAL}
         cfg.merge_from_dict(options)
     except Exception as error:  # A config is a program, and can raise anything.
         raise UserError(f"{path} does not load: {type(error).__name__}: {error}") from error
+    if unknown:
+        raise UserError(f"the config has no setting {min(unknown)!r}: give a setting's whole path")
     complete(cfg)
     for key, (fact, value) in _derived(cfg).items():
         if options.get(key, value) != value:
@@ -92,17 +121,35 @@ def complete(cfg: "Config") -> None:
         )
     if isinstance(cfg.img_scale, list | tuple) and len(set(cfg.img_scale)) == 1:
         cfg.img_scale = cfg.img_scale[0]
-    settings = flatten(cfg.to_dict())
-    for key in ("img_scale", "num_classes", "train_cfg.max_epochs", "train_dataloader.batch_size"):
-        if not isinstance(settings.get(key), int) or settings[key] < 1:
-            raise UserError(f"{key} must be one whole number above 0, not {settings.get(key)}")
-    if cfg.img_scale % 32:
-        below = max(cfg.img_scale // 32, 1) * 32
-        raise UserError(f"the input size must be a multiple of 32, such as {below} or {below + 32}")
-    if not 0 <= (settings.get("randomness.seed") or 0) < 2**32:
-        raise UserError("the seed must be between 0 and 2**32 - 1")
+    _check_values(flatten(cfg.to_dict()))
     derive(cfg)
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
+
+
+def _check_values(settings: dict[str, Any]) -> None:
+    def require(key: str, is_right: Callable[[Any], bool], expected: str) -> None:
+        if key in settings and not is_right(settings[key]):
+            raise UserError(f"{key} must be {expected}, not {settings[key]!r}")
+
+    def at_least(least: int, kind: Any = int, besides: tuple = ()) -> Callable[[Any], bool]:
+        return lambda value: value in besides or (isinstance(value, kind) and value >= least)
+
+    for key, least in _COUNTS.items():
+        require(key, at_least(least), f"a whole number of {least} or more")
+    require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
+    require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
+    require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
+    require("speed.gpu_cache_gb", at_least(0, int | float), "a number")
+    require(
+        "randomness.seed",
+        lambda seed: seed is None or (at_least(0)(seed) and seed < 2**32),
+        "from 0 to 2**32 - 1",
+    )
+    require("augmentation.scale", lambda value: np.shape(value) == (2,), "2 numbers")
+    require("augmentation.hsv", lambda value: np.shape(value) == (3,), "3 numbers")
+    for key in settings:
+        if key.startswith("speed.") and key.removeprefix("speed.") not in _SPEED:
+            raise UserError(f"there is no {key}; speed has {', '.join(_SPEED)}")
 
 
 def derive(cfg: "Config") -> None:
@@ -142,7 +189,7 @@ def training_settings(cfg: "Config") -> dict[str, Any]:
     settings = {
         k: v for k, v in flatten(cfg.to_dict()).items() if not f"{k}.".startswith(incidental)
     }
-    if cfg.get("load_from") and not cfg.get("resume"):
+    if cfg.get("load_from"):
         settings["weights"] = cfg.load_from
     return json.loads(json.dumps(settings, default=str))
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import OrderedDict
 from pathlib import Path
 
 import mmengine.runner
@@ -24,6 +25,15 @@ class Touching:
 
     def __reduce__(self):
         return Path.touch, (self.path,)
+
+
+ONE_PIXEL = {"in_channels": 1, "out_channels": 1, "kernel_size": 1}
+
+
+def hiding_its_values(**settings):
+    neck = OrderedDict(type="ConvModule", **ONE_PIXEL, **settings)
+    neck.values = set
+    return neck
 
 
 @pytest.fixture
@@ -87,6 +97,8 @@ def test_a_pickled_call_is_not_made(stored, tmp_path):
         {"type": "mmdet.CameraMotionCompensation", "warp_mode": "open('ran', 'w')"},
         {"type": "mmdet.KnowledgeDistillationSingleStageDetector", "teacher_config": "evil.py"},
         {"type": "SimAM", "_scope_": "evil"},
+        {"type": "ConvModule", **ONE_PIXEL, "padding": "ran", "padding_mode": "os.mkdir"},
+        hiding_its_values(act_cfg={"type": "os.mkdir", "path": "ran"}),
         [{"type": "ConvModule", "act_cfg": {"type": "os.mkdir", "path": "ran"}}],
     ],
 )
@@ -104,6 +116,15 @@ def test_a_trusted_config_replaces_the_cards(stored, fixtures, tmp_path):
     )
     model, _ = load_model(path, fixtures / "tiny.py")
     torch.testing.assert_close(model.state_dict(), load_model(stored)[0].state_dict())
+
+
+def test_a_trusted_config_does_not_extend_trust_to_the_cards_nms(stored, fixtures, tmp_path):
+    nms = {"type": "print('mmcv evaluates this')"}
+    path = edited(
+        stored, tmp_path / "m.pth", lambda c: c["card"]["model"]["test_cfg"].update(nms=nms)
+    )
+    with pytest.raises(UserError, match="does not build"):
+        load_model(path, fixtures / "tiny.py")
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -12,7 +12,7 @@ speed = dict(
     compile=False,  # True, or a torch.compile mode: "reduce-overhead" adds CUDA graphs
     cache_gb="auto",  # decoded images kept in RAM, per machine: 40% of what is free
     gpu_cache_gb=0,
-    renderer="auto",  # "torch" on a GPU, "opencv" on the CPU
+    renderer="auto",  # "torch" with a GPU cache, else "opencv"
 )
 
 val_cfg = dict(type="DetectionValLoop")

@@ -9,6 +9,8 @@ from mmrs.errors import UserError
 
 TILE = 128
 SCENE = 640
+# YOLO scales these losses down with the classes and the input, too far for so short a run.
+LOSS_WEIGHTS = ("model.bbox_head.cls_weight=5", "model.bbox_head.obj_weight=10")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -47,7 +49,8 @@ def run(args: argparse.Namespace) -> None:
     scene = generate_geotiff(folder / "generated_scene.tif", SCENE)
     weights, layer = folder / "run" / "last.pth", folder / "detections.gpkg"
     common = ("--data", data, "--work-dir", weights.parent)
-    step("Train", "train", "mhldet_simd", *common, "--imgsz", TILE, "--epochs", args.epochs)
+    recipe = ("--imgsz", TILE, "--epochs", args.epochs, "--cfg-options", *LOSS_WEIGHTS)
+    step("Train", "train", "mhldet_simd", *common, *recipe)
     step("Test on unseen scenes", "test", "mhldet_simd", weights, *common)
     step("Detect in a GeoTIFF", "predict", weights, scene, "--out", layer)
     print(f"\nDone, on generated data. Look at the picture, or open {layer} in a GIS.")

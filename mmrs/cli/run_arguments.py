@@ -15,7 +15,11 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--skip-missing", action="store_true", help="leave out listed images that are missing"
     )
-    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/CONFIG")
+    parser.add_argument(
+        "--work-dir",
+        metavar="DIR",
+        help="default: work_dirs/CONFIG, or a tested checkpoint's folder",
+    )
     parser.add_argument("--imgsz", type=int, metavar="PIXELS", help="the side of the square input")
     parser.add_argument(
         "--mode",

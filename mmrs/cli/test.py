@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from mmrs.cli.run_arguments import add_run_arguments, config_options
@@ -14,7 +15,7 @@ def add_parser(subparsers: Any) -> None:
         "test",
         help="score a checkpoint on the test split",
         description="Score a checkpoint on the test split, at the input size it was trained with. "
-        "The results go to the folder test in the work folder.",
+        "The results go to the folder test, beside the checkpoint or in --work-dir.",
     )
     parser.add_argument("config", help="the config that the checkpoint was trained with")
     parser.add_argument("checkpoint")
@@ -28,7 +29,7 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmrs.config import load_config
 
-    options = config_options(args)
+    options = {"work_dir": str(Path(args.checkpoint).parent)} | config_options(args)
     if args.batch is not None:
         options["test_dataloader.batch_size"] = args.batch
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
@@ -37,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
         from mmengine.dist import is_main_process
 
         from mmrs.engine import test
+        from mmrs.engine.devices import leave_ranks
         from mmrs.evaluation import format_scores
 
         img_scale = cfg.img_scale if "img_scale" in options else None
@@ -45,3 +47,4 @@ def run(args: argparse.Namespace) -> None:
         )
     if is_main_process():
         print(json.dumps(scores, indent=2) if args.json else format_scores(scores))
+    leave_ranks()

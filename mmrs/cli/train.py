@@ -48,9 +48,11 @@ def run(args: argparse.Namespace) -> None:
         cfg = load_config(args.config, options | {k: v for k, v in flags.items() if v is not None})
 
         from mmrs.engine import train
+        from mmrs.engine.devices import leave_ranks
         from mmrs.evaluation import format_scores
 
         runner = train(cfg)
+    leave_ranks()
     if runner.rank != 0 or "last" not in runner.scored:
         return
     scores = runner.scored["last"]

@@ -88,7 +88,5 @@ def supply_extension(_: ModuleType) -> None:
 
 def replace_differentiable_ops(ops: Any) -> None:
     if isinstance(sys.modules.get(EXTENSION), _Extension):
-        for module in (ops, sys.modules["mmcv.ops.deform_conv"]):
-            module.deform_conv2d = deform_conv2d
-        for module in (ops, sys.modules["mmcv.ops.focal_loss"]):
-            module.sigmoid_focal_loss = sigmoid_focal_loss
+        ops.deform_conv2d = ops.deform_conv.deform_conv2d = deform_conv2d
+        ops.sigmoid_focal_loss = ops.focal_loss.sigmoid_focal_loss = sigmoid_focal_loss

@@ -34,7 +34,8 @@ _SHAPES = (
 def draw_scene(size: int, rng: Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A square RGB image, its (N, 4) xyxy boxes, and their indices into CLASSES."""
     canvas = _ground(size, rng)
-    boxes, labels = np.zeros((0, 4)), []
+    boxes = np.zeros((0, 4))
+    labels: list[int] = []
     for _ in range(max(size * size // AREA_PER_OBJECT, 2)):
         label = int(rng.integers(len(CLASSES)))
         length, angle = rng.uniform(*LENGTHS[label]), rng.uniform(0, 2 * np.pi)

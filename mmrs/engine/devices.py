@@ -32,7 +32,15 @@ def start_device(name: str, launcher: str, dist_cfg: Mapping[str, Any]) -> torch
         backend = dist_cfg.get("backend", "nccl") if device.type == "cuda" else "gloo"
         timeout = timedelta(seconds=dist_cfg.get("timeout", 1800))
         distributed.init_process_group(backend, timeout=timeout)
+    if device.type == "cuda" and name not in ("auto", "cuda") and ranks_on_this_machine() > 1:
+        raise UserError(f"ranks cannot share {name}: choose their GPUs with CUDA_VISIBLE_DEVICES")
     return device
+
+
+def leave_ranks() -> None:
+    """Call on every rank once a command has succeeded."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def _choose(name: str, local_rank: int) -> torch.device:
@@ -80,7 +88,7 @@ def amp_dtype(amp: bool | str, device: torch.device, log: Log) -> str | None:
         return None
     if amp not in (False, True, "float16", "bfloat16"):
         raise UserError(f"speed.amp is True, False, float16 or bfloat16, not {amp!r}")
-    return {False: None, True: "float16"}.get(amp, str(amp))
+    return "float16" if amp is True else amp or None
 
 
 def fused_option(

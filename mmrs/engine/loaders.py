@@ -48,7 +48,10 @@ class Loaders:
 
     def scoring(self, role: str) -> ScoringLoader:
         # A test reads each image once.
-        settings = self._common(role) | ({"cache": ImageCache(0)} if role == "test" else {})
+        settings: dict[str, Any] = {
+            **self._common(role),
+            "cache": ImageCache(0) if role == "test" else self.cache,
+        }
         return ScoringLoader(ScoredImages(self.data, role), mode=self.cfg.data.mode, **settings)
 
     def _common(self, role: str) -> dict[str, Any]:

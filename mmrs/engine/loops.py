@@ -18,6 +18,7 @@ from mmrs.datasets import Record
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.logs import diverged
 from mmrs.engine.metric import DetectionMetric, headline
+from mmrs.engine.stopping import naming_memory_settings
 from mmrs.inference import detect_tiled
 from mmrs.loading.training import Batch, stack_images
 
@@ -105,7 +106,8 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         return self.runner.val_loop is not None and (is_due or self._epoch == self._max_epochs)
 
     def _validate(self) -> dict[str, Any]:
-        self.runner.val_loop.run()
+        with naming_memory_settings("val_dataloader.batch_size"):
+            self.runner.val_loop.run()
         return self.runner.val_loop.metric.scores
 
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from mmengine.model import is_model_wrapper
 from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
 from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, OPTIMIZERS
 from torch import Tensor, nn
@@ -25,7 +24,7 @@ class DecayGroupsConstructor(DefaultOptimWrapperConstructor):
         if self.paramwise_cfg:
             raise UserError("optim_wrapper.paramwise_cfg needs DefaultOptimWrapperConstructor")
         kernels, others, biases = [], [], []
-        for name, tensor in (model.module if is_model_wrapper(model) else model).named_parameters():
+        for name, tensor in model.named_parameters():
             if not tensor.requires_grad:
                 continue
             if name.endswith("bias"):
@@ -115,5 +114,10 @@ class SummingOptimWrapper(OptimWrapper):
         self.optimizer.load_state_dict(
             {**self.optimizer.state_dict(), "state": state_dict["state"]}
         )
+        # A fused step needs them in their parameter's memory format, which may have changed.
+        for tensor, moments in self.optimizer.state.items():
+            for name, moment in moments.items():
+                if isinstance(moment, Tensor) and moment.ndim == 4:
+                    moments[name] = torch.empty_like(tensor).copy_(moment)
         if state_dict["scaler"]:
             self.scaler.load_state_dict(state_dict["scaler"])

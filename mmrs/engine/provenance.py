@@ -23,6 +23,7 @@ _MAY_CHANGE = (
     "train_dataloader.batch_size",
     "optim_wrapper.optimizer.lr",
     "speed.",
+    "ranks",
 )
 
 
@@ -67,7 +68,7 @@ def device_name(device: torch.device) -> str:
 
 def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[str, Any]:
     """The record of a resumed run. Refuses a checkpoint that belongs to another run."""
-    before, after = earlier["settings"], now["settings"]
+    before, after = ({**r["settings"], "ranks": r["hardware"]["ranks"]} for r in (earlier, now))
     changed = {
         key: f"{key} was {before.get(key)} and is now {after.get(key)}"
         for key in sorted({*before, *after})
@@ -86,4 +87,9 @@ def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[
     # No config gives the weights of a run that changed on the way.
     fingerprint = None if changes else earlier["config_fingerprint"]
     kept = {key: before[key] for key in ("weights",) if key in before}
-    return {**now, "config_fingerprint": fingerprint, "changes": changes, "settings": after | kept}
+    return {
+        **now,
+        "config_fingerprint": fingerprint,
+        "changes": changes,
+        "settings": now["settings"] | kept,
+    }

@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import logging
 import random
 from contextlib import ExitStack
 from functools import cached_property
@@ -18,16 +17,18 @@ from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is
 from torch import nn
 
 from mmrs.card import ModelCard
-from mmrs.checkpoints import describe_model, load_exactly, load_matching, read_checkpoint
+from mmrs.checkpoints import (
+    describe_model,
+    holds_a_run,
+)
 from mmrs.config import complete, config_name
 from mmrs.datasets import LabelledData
-from mmrs.datasets.anchors import fit_anchors, input_sizes
-from mmrs.engine import devices
+from mmrs.engine import devices, starting
 from mmrs.engine.loaders import Loaders
-from mmrs.engine.provenance import continued, describe_run
+from mmrs.engine.provenance import describe_run
 from mmrs.engine.run_data import follow_data, read_data
-from mmrs.engine.stopping import naming_memory_settings, stopping_cleanly
-from mmrs.engine.work_folder import BEST, LAST, checkpoint_to_resume, locked
+from mmrs.engine.stopping import naming_bad_settings, naming_memory_settings, stopping_cleanly
+from mmrs.engine.work_folder import LAST, checkpoint_to_resume, locked
 from mmrs.errors import UserError
 
 _RUNNERS_MADE = itertools.count()
@@ -54,12 +55,18 @@ class Runner(mmengine.runner.Runner):
         if cfg.randomness.seed is None:
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
         data = data or read_data(cfg)
+        # A test writes to the folder `test`, which in a dataset is a split.
+        if Path(cfg.work_dir).resolve() in (root := data.root.resolve(), root / "test"):
+            raise UserError(
+                f"{data.root} is the dataset, and is never written to: choose another --work-dir"
+            )
         provenance = describe_run(cfg, data, torch.device(cfg.device))
         lines = follow_data(cfg, data)
         # mmengine prints the config several times, and yapf takes a second for each.
         object.__setattr__(cfg, "_format_python_code", False)
 
-        runner = super().from_cfg(cfg)
+        with naming_bad_settings(), naming_memory_settings("what else is using the device"):
+            runner = super().from_cfg(cfg)
         runner.data, runner.provenance = data, provenance
         runner.history, runner.scored = [], {}
         runner.logger.handlers[0].setLevel(
@@ -90,11 +97,12 @@ class Runner(mmengine.runner.Runner):
         folder, resume = Path(self.work_dir), self.cfg.get("resume", False)
         with ExitStack() as stack:
             stack.enter_context(stopping_cleanly(self))
+            stack.enter_context(naming_bad_settings())
             stack.enter_context(naming_memory_settings("--batch, --imgsz or speed.cache_gb"))
 
             def claim() -> Path | None:
                 stack.enter_context(locked(folder))
-                return checkpoint_to_resume(folder, (resume and self._load_from) or resume)
+                return checkpoint_to_resume(folder, resume) or self._run_in_load_from(resume)
 
             self._resumed_path = _from_first_rank(claim)
             if self.cfg.speed.compile:
@@ -102,6 +110,12 @@ class Runner(mmengine.runner.Runner):
                     self.detector, self.cfg.speed.compile, self.device, self.logger.info
                 )
             return super().train()
+
+    def _run_in_load_from(self, resume: bool) -> Path | None:
+        """To mmengine, `resume` with `load_from` continues a run. Bare weights only start one."""
+        if resume and self._load_from and holds_a_run(self._load_from):
+            return Path(self._load_from)
+        return None
 
     def test(self) -> dict[str, float]:
         self._load_for_scoring()
@@ -117,10 +131,7 @@ class Runner(mmengine.runner.Runner):
         path = Path(self.work_dir, LAST) if self.history else self._load_from
         if path is None:
             raise UserError("there are no weights to score: set load_from to a checkpoint")
-        checkpoint = read_checkpoint(path)
-        load_exactly(self.detector, checkpoint.state_dict, path)
-        if checkpoint.card.classes != self.data.classes:
-            raise UserError(f"{path} detects {checkpoint.card.classes}, not {self.data.classes}")
+        starting.load_for_scoring(self, path)
         self._has_loaded = True
 
     def _init_model_weights(self) -> None:
@@ -129,60 +140,20 @@ class Runner(mmengine.runner.Runner):
             self.resume(self._resumed_path)
         else:
             if weights := self.cfg.get("weights") or self._load_from:
-                self._start_from(weights)
+                starting.fine_tune(self, weights)
             else:
                 self.detector.init_weights()
-            self._fit_anchors()
+            starting.fit_to_labels(self)
             for tensor in self.detector.state_dict().values():
                 broadcast(tensor)
             self.train_loop.start_at(0)
-            if is_main_process():
-                self.cfg.dump(Path(self.work_dir, "config.py"))
+            record = Path(self.work_dir, "config_as_run.py")
+            if is_main_process() and record.resolve() != Path(self.cfg.filename or "").resolve():
+                self.cfg.dump(record)
         self._has_loaded = True
 
-    def _start_from(self, path: str) -> None:
-        # The head's priors, for the layers that other classes leave unmatched.
-        for part in (self.detector.neck, self.detector.bbox_head):
-            part.init_weights()
-        skipped = load_matching(self.detector, path)
-        layers = list(dict.fromkeys(name.rpartition(".")[0] for name in skipped))
-        self.logger.info(f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}")
-
-    def _fit_anchors(self) -> None:
-        head = self.detector.bbox_head
-        sizes = input_sizes(self.data.records("train"), self.cfg.img_scale, self.cfg.data.mode)
-        if not len(sizes):
-            raise UserError(f"the training images of {self.data.root} have no boxes")
-        if getattr(head, "fits_anchors", False):
-            head.set_anchors(fit_anchors(sizes, len(head.anchors), self.seed))
-            anchors = " ".join(f"{w:.1f}x{h:.1f}" for w, h in head.anchors.view(-1, 2).tolist())
-            self.logger.info(f"Anchors fitted to the training boxes: {anchors}")
-        unmatched = self.detector.count_unmatched(sizes)
-        self.logger.log(
-            logging.WARNING if unmatched else logging.INFO,
-            f"{unmatched} of {len(sizes)} training boxes have a size that this model cannot match",
-        )
-
     def resume(self, filename: str | Path, *args: Any, **kwargs: Any) -> None:
-        checkpoint = read_checkpoint(filename)
-        if checkpoint.training is None:
-            raise UserError(f"{filename} holds only weights: resume from {LAST}, or use --weights")
-        state = checkpoint.training
-        self.provenance = continued(checkpoint.run, self.provenance, Path(filename))
-        if len(state["history"]) > self.max_epochs:
-            raise UserError(
-                f"{filename} has done {len(state['history'])} epochs, more than {self.max_epochs}"
-            )
-        self.history, self.scored = state["history"], state["scored"]
-        if not Path(self.work_dir, BEST).exists():
-            self.scored.pop("best", None)
-        load_exactly(self.detector, state["weights"], filename)
-        self.optim_wrapper.load_state_dict(state["optimizer"])
-        self.train_loop.start_at(len(self.history))
-        if self.train_loop.average:
-            self.train_loop.average.restore(checkpoint.state_dict, state["average_steps"])
-        for line in (f"Resuming after epoch {self.epoch}", *self.provenance["changes"]):
-            self.logger.info(line)
+        starting.resume_from(self, Path(filename))
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         self.device = torch.device(self.cfg.device)

@@ -10,6 +10,9 @@ import torch
 
 from mmrs.errors import UserError
 
+_NO_MEMORY = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+_BAD_SETTING = ("unexpected keyword argument", "required positional argument", " registry. ")
+
 
 @contextmanager
 def stopping_cleanly(runner: Any) -> Iterator[None]:
@@ -34,6 +37,17 @@ def naming_memory_settings(settings: str) -> Iterator[None]:
         yield
     except (MemoryError, RuntimeError) as error:
         is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if is_memory or "can't allocate memory" in str(error):
+        if is_memory or any(sign in str(error) for sign in _NO_MEMORY):
             raise UserError(f"out of memory. Lower {settings}.") from error
+        raise
+
+
+@contextmanager
+def naming_bad_settings() -> Iterator[None]:
+    """A registry reports a misspelt setting or type as an error in the class that it builds."""
+    try:
+        yield
+    except (TypeError, KeyError) as error:
+        if any(sign in str(error) for sign in _BAD_SETTING):
+            raise UserError(f"the config has a setting that does not fit: {error}") from error
         raise

@@ -77,7 +77,7 @@ class PlannedLoader(TrainLoader):
         if self.renderer not in ("auto", "opencv", "torch"):
             raise UserError(f"speed.renderer is auto, opencv or torch, not {self.renderer!r}")
         if self.renderer == "auto":
-            self.renderer = "torch" if self.device.type == "cuda" else "opencv"
+            self.renderer = "torch" if self.gpu_cache_gb else "opencv"
         self.settings = Augmentation(**self.augmentation)
         self.device_cache = BudgetCache[Tensor](self.gpu_cache_gb * GB)
 

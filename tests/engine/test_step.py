@@ -62,6 +62,18 @@ def test_the_fused_step_in_channels_last_equals_the_plain_one():
     torch.testing.assert_close(fast.state_dict(), plain.state_dict())
 
 
+def test_momentum_is_restored_into_another_memory_format():
+    images, first = torch.randn(2, 2, 5, 5), small_network()
+    wrapper = wrapper_for(first, fused=True)
+    wrapper.update_params(first(images).square().mean())
+    second = copy.deepcopy(first).to(memory_format=torch.channels_last)
+    restored = wrapper_for(second, fused=True)
+    restored.load_state_dict(copy.deepcopy(wrapper.state_dict()))
+    for model, stepper in ((first, wrapper), (second, restored)):
+        stepper.update_params(model(images).square().mean())
+    torch.testing.assert_close(second.state_dict(), first.state_dict())
+
+
 def test_a_first_step_that_overflows_leaves_no_trace():
     scaled, plain = small_network().eval(), small_network().eval()
     images = torch.randn(2, 2, 5, 5)

@@ -130,6 +130,21 @@ def test_a_run_that_is_lengthened_says_so(train_words, finished, tmp_path):
     assert metrics["run"]["config_fingerprint"] is None
 
 
+def test_a_config_in_the_work_folder_that_sets_load_from_is_kept_and_resumes(
+    train_words, fixtures, finished, tmp_path
+):
+    config = tmp_path / "config.py"
+    text = f"_base_ = {str(fixtures / 'tiny.py')!r}\nload_from = {str(finished / 'best.pth')!r}\n"
+    config.write_text(text)
+    for epochs in (1, 2):
+        assert (
+            main(["train", str(config), *train_words(tmp_path, "--resume", "--epochs", epochs)[2:]])
+            == 0
+        )
+    assert len(json.loads((tmp_path / "metrics.json").read_text())["run"]["changes"]) == 1
+    assert config.read_text() == text
+
+
 def test_two_runs_cannot_share_a_folder(spawn, train_words, tmp_path):
     with locked(tmp_path):
         codes, printed = spawn(train_words(tmp_path, "--resume"), ranks=2)

@@ -113,11 +113,24 @@ def test_weights_of_another_model_are_an_error(words, tmp_path, capsys):
     assert "do not fit this model" in capsys.readouterr().err
 
 
+def test_weights_that_fit_another_network_are_an_error_too(words, tmp_path, capsys):
+    assert main(words(tmp_path, "--cfg-options", "model.backbone.act_cfg.type=ReLU")) == 1
+    assert "model.backbone.act_cfg.type" in capsys.readouterr().err
+
+
+def test_results_go_beside_the_checkpoint(fixtures, finished, scenes, tmp_path):
+    weights = shutil.copy(finished / "best.pth", tmp_path)
+    assert main(["test", str(fixtures / "tiny.py"), weights, "--data", str(scenes)]) == 0
+    assert read_result(tmp_path)["images"] == 7
+
+
 def test_testing_leaves_trainings_files_and_the_data_alone(words, finished, scenes, tmp_path):
     folder = shutil.copytree(finished, tmp_path / "run")
     labels = scenes / "annotations" / "test.json"
     before = {path: path.read_bytes() for path in (*folder.iterdir(), labels) if path.is_file()}
     assert main(words(folder)) == 0
+    assert main(words(scenes)) == 1
+    assert not (scenes / "test").exists()
     for target in (folder / "metrics.json", folder / "last.pth", labels):
         assert main(words(folder, "--out", target)) == 1
     assert {path: path.read_bytes() for path in before} == before

@@ -65,7 +65,7 @@ def test_the_best_epoch_is_chosen_by_ap_and_labelled_when_that_is_on_test(
     train_words, tmp_path, monkeypatch
 ):
     scores = iter([{"AP": 0.1, "AP50": 0.9}, {"AP": 0.3, "AP50": 0.4}, {"AP": 0.2, "AP50": 0.5}])
-    monkeypatch.setattr("mmrs.engine.metric.score", lambda *_: next(scores))
+    monkeypatch.setattr("mmrs.engine.metric.summarise", lambda *_: next(scores))
     assert main(train_words(tmp_path, "--json", "--cfg-options", "data.roles.val=test")) == 0
     assert read_checkpoint(tmp_path / "best.pth").run["epoch"] == 2
     assert read_metrics(tmp_path)["best"]["selected_on_test"] is True
@@ -116,6 +116,7 @@ def test_large_scenes_are_cropped_and_get_a_cap_that_fits(fixtures, tmp_path, ca
     "options",
     [
         ["speed.amp=bfloat16"],
+        ["speed.amp=float16", "train_cfg.max_epochs=1"],
         ["speed.renderer=torch", "speed.gpu_cache_gb=0.0001", "speed.cache_gb=0"],
         [
             "optim_wrapper.nominal_batch=8",
@@ -154,6 +155,14 @@ def test_what_the_hardware_lacks_falls_back_with_a_line(
         (["--launcher", "pytorch"], "needs torchrun"),
         (["--weights", "absent.pth"], "no such checkpoint"),
         (["--cfg-options", "lr"], "KEY=VALUE"),
+        (["--cfg-options", "lr=0.5"], "no setting 'lr'"),
+        (["--cfg-options", "speed.apm=True"], "no speed.apm"),
+        (["--cfg-options", "speed.cache_gb=8G"], "auto or a number"),
+        (["--cfg-options", "augmentation.scale=0.5"], "2 numbers"),
+        (["--cfg-options", "train_cfg.val_interval=0"], "1 or more"),
+        (["--cfg-options", "train_cfg.max_epoch=2"], "max_epoch"),
+        (["--cfg-options", "model.neck.type=Mine"], "Mine is not in"),
+        (["--cfg-options", "optim_wrapper.optimizer.type=AdamW"], "momentum"),
         (["--cfg-options", "augmentation.mosiac=0"], "no 'mosiac'"),
         (["--cfg-options", "data.roots=x"], "no 'roots'"),
         (["--cfg-options", "train_dataloader.dataset.ann_file=x"], "set in `data`"),

@@ -40,7 +40,8 @@ def train_and_score(config: Path, options: Mapping[str, Any], train: bool, devic
     if tested["test"]["data"]["fingerprint"] != run["data"]["fingerprint"]:
         raise UserError(f"the data has changed since {checkpoint} was trained")
 
-    plot_scores(matcher, scores, path.parent, f"{run['config']} on {run['data']['name']}")
+    title = "{config} on {data[name]} at {img_scale} px, epoch {epoch}, seed {seed}".format(**run)
+    plot_scores(matcher, scores, path.parent, title)
     curves = list(class_curves(matcher).values())
     resampled = resampled_scores(matcher, draw_images(scores["images"]))
     result = {

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from mmrs.files import csv_text, replacing
 
 Report = Mapping[str, Any]
 
+_LATEX_PAGE_CHARACTERS = 150
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -59,26 +61,47 @@ def to_markdown(report: Report) -> str:
 
 
 def to_latex(report: Report) -> str:
-    """A float that needs only graphicx, and shrinks a wide table to fit the page."""
-    fields, notes = _layout(report, _latex, lambda number: f"\\textsuperscript{{{number}}}")
-    rows = [
-        " & ".join(cells) + r" \\"
-        for cells in zip(*([f.heading, f.source, *f.cells] for f in fields), strict=True)
-    ]
+    """One float, in which a table wider than the page continues in blocks below."""
+    (names, *fields), notes = _layout(report, _latex, lambda n: f"\\textsuperscript{{{n}}}")
+    blocks: list[list[list[_Field]]] = [[[names]]]
+    for _, same_heading in groupby(fields, lambda field: field.heading):
+        group = list(same_heading)
+        if len(blocks[-1]) > 1 and sum(map(_width, [*blocks[-1], group])) > _LATEX_PAGE_CHARACTERS:
+            blocks.append([[names]])
+        blocks[-1].append(group)
     lines = [
         r"% Needs \usepackage{graphicx}.",
         r"\begin{table*}",
-        r"\centering",
         f"\\caption{{{_latex(report['title'])}}}",
-        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        f"\\begin{{tabular}}{{{''.join('r' if field.source else 'l' for field in fields)}}}",
-        *(r"\hline", *rows[:2], r"\hline", *rows[2:], r"\hline"),
-        r"\end{tabular}}",
-        r"\par\smallskip\raggedright\footnotesize",
+        r"\raggedright\scriptsize\setlength{\tabcolsep}{4pt}",
+        *(line for block in blocks for line in _tabular(block)),
         *(f"{note}\\par" for note in notes),
         r"\end{table*}",
     ]
     return "\n".join([*lines, ""])
+
+
+def _width(group: list[_Field]) -> int:
+    cells = sum(2 + max(map(len, [field.source, *field.cells])) for field in group)
+    return max(cells, 2 + len(group[0].heading))
+
+
+def _tabular(groups: list[list[_Field]]) -> list[str]:
+    fields = [field for group in groups for field in group]
+    headings = [
+        f"\\multicolumn{{{len(group)}}}{{c}}{{{group[0].heading}}}"
+        if group[1:]
+        else group[0].heading
+        for group in groups
+    ]
+    cells = zip(*([field.source, *field.cells] for field in fields), strict=True)
+    rows = [" & ".join(row) + r" \\" for row in (headings, *cells)]
+    return [
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        f"\\begin{{tabular}}{{{''.join('r' if field.source else 'l' for field in fields)}}}",
+        *(r"\hline", *rows[:2], r"\hline", *rows[2:], r"\hline"),
+        r"\end{tabular}}\par\smallskip",
+    ]
 
 
 def to_csv(report: Report) -> str:

@@ -40,7 +40,7 @@ def draw_boxes(
         else np.asarray(scores, dtype=np.float64).reshape(-1)
     )
     order = np.argsort(-confidence, kind="stable")
-    stroke = max(1, round(max(picture.size) / 640))
+    stroke = max(1, round(max(picture.size) / 440))
     # The outline lies outside the box, and leaves the object's own pixels visible.
     outlines = np.rint(corners).astype(np.int64) + stroke * np.array([-1, -1, 1, 1]) - [0, 0, 1, 1]
     outlines[:, 2:] = np.maximum(outlines[:, 2:], outlines[:, :2])

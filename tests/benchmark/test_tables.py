@@ -56,9 +56,17 @@ def test_csv_keeps_numbers_numbers_and_names_text(report):
 
 def test_latex_runs_no_command_from_a_name(report):
     rows = [line for line in to_latex(report).splitlines() if line.endswith(r" \\")]
-    assert {len(row.split(" & ")) for row in rows} == {7}
-    assert rows[2].split(" & ")[:2] == [
+    assert rows[2].removesuffix(r" \\").split(" & ")[:2] == [
         r"={[}a](b) \textbar{} {*}c{*} \_d\_ e\_f \$g\$ \textless{}i\textgreater{} 5\% "
         r"\textbackslash{}input\{x\} \& \textasciitilde{}\textasciicircum{}\#`",
         r"12.3 $\pm$ 0.6",
     ]
+
+
+def test_a_wide_latex_table_continues_with_its_names_and_loses_no_cell(report):
+    figures = {f"AP50 class{n}": 100.0 + n for n in range(30)}
+    row = report["rows"][1] | {"measured": figures}
+    text = to_latex(report | {"columns": list(figures), "rows": [row]})
+    rows = [line[:-3].split(" & ") for line in text.splitlines() if line.startswith("@quoted")]
+    assert len(rows) == text.count(r"\begin{tabular}") > 1
+    assert [float(cell) for row in rows for cell in row[1:]] == list(figures.values())

@@ -1,13 +1,15 @@
 """mmyolo's own YOLOv7-tiny config, pointed at a dataset, for the benchmarks to compare against."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
+import mmyolo
 from mmengine import Config
 
 from mmrs.datasets import coco_labels
 from mmrs.files import write_json
 
-BASE = "mmyolo::yolov7/yolov7_tiny_syncbn_fast_8x16b-300e_coco.py"
+BASE = ".mim/configs/yolov7/yolov7_tiny_syncbn_fast_8x16b-300e_coco.py"
 
 
 def stock_config(data, size, folder):
@@ -18,7 +20,7 @@ def stock_config(data, size, folder):
         image["file_name"] = str(record.path)
     write_json(folder / "train.json", labels)
 
-    cfg = Config.fromstring(f"_base_ = {BASE!r}", ".py")
+    cfg = Config.fromfile(Path(mmyolo.__file__).parent / BASE)
     dataset = cfg.train_dataloader.dataset
     dataset.update(
         data_root=None,

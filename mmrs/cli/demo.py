@@ -9,8 +9,14 @@ from mmrs.errors import UserError
 
 TILE = 128
 SCENE = 640
-# YOLO scales these losses down with the classes and the input, too far for so short a run.
-LOSS_WEIGHTS = ("model.bbox_head.cls_weight=5", "model.bbox_head.obj_weight=10")
+# The papers' loss weights suit long runs on large images. A short one needs more, and leaves loose
+# boxes that need a stricter NMS.
+SHORT_RUN = (
+    "model.bbox_head.box_weight=0.2",
+    "model.bbox_head.cls_weight=5",
+    "model.bbox_head.obj_weight=10",
+    "model.test_cfg.nms.iou_threshold=0.4",
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -49,8 +55,16 @@ def run(args: argparse.Namespace) -> None:
     scene = generate_geotiff(folder / "generated_scene.tif", SCENE)
     weights, layer = folder / "run" / "last.pth", folder / "detections.gpkg"
     common = ("--data", data, "--work-dir", weights.parent)
-    recipe = ("--imgsz", TILE, "--epochs", args.epochs, "--cfg-options", *LOSS_WEIGHTS)
+    recipe = ("--imgsz", TILE, "--epochs", args.epochs, "--cfg-options", *SHORT_RUN)
     step("Train", "train", "mhldet_simd", *common, *recipe)
-    step("Test on unseen scenes", "test", "mhldet_simd", weights, *common)
+    step(
+        "Test on unseen scenes",
+        "test",
+        "mhldet_simd",
+        weights,
+        *common,
+        "--cfg-options",
+        SHORT_RUN[-1],
+    )
     step("Detect in a GeoTIFF", "predict", weights, scene, "--out", layer)
     print(f"\nDone, on generated data. Look at the picture, or open {layer} in a GIS.")

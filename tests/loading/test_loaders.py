@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mmengine import DefaultScope
+from mmengine import Config, DefaultScope
 
 from mmrs.datasets import read_dataset
 from mmrs.imagery import letterbox, read_image
@@ -16,6 +16,7 @@ from mmrs.loading.per_image import PerImageLoader
 from mmrs.loading.scoring import ScoredImages, ScoringLoader
 from mmrs.loading.sources import TrainingViews, crop_views
 from mmrs.loading.training import PlannedLoader
+from mmrs.paths import CONFIG_ROOT
 
 BATCHED = {"mosaic": 1, "mosaic9": 0.5, "mixup": 0.5, "scale": (0.5, 1.5), "hsv": (0.1, 0.5, 0.5)}
 PER_IMAGE = {
@@ -64,6 +65,18 @@ def test_a_batch_depends_only_on_seed_and_epoch(data, augmentation):
         assert not torch.equal(
             next(iter(loader(data, augmentation, **other)))["inputs"], reference[0]["inputs"]
         )
+
+
+def test_the_recipe_gives_the_labels_and_pixels_of_mmyolos_transforms_on_average(data):
+    def statistics(recipe):
+        augmentation = Config.fromfile(CONFIG_ROOT / "_base_/recipes" / recipe).augmentation
+        (batch,) = loader(data, augmentation, batch_size=1200)
+        boxes = batch["data_samples"]["bboxes_labels"][:, 2:]
+        sides, pixels = boxes[:, 2:] - boxes[:, :2], batch["inputs"].float()
+        return [len(boxes), boxes.mean(), sides.mean(), sides.std(), pixels.mean(), pixels.std()]
+
+    ours, theirs = statistics("yolov7.py"), statistics("yolov7_per_image.py")
+    np.testing.assert_allclose(ours, theirs, rtol=0.08)
 
 
 def test_without_transforms_both_paths_give_what_prediction_sees(data):

@@ -4,6 +4,7 @@ import copy
 from functools import cache
 from pathlib import Path
 
+import mmdet
 import mmyolo
 import pytest
 import torch
@@ -143,6 +144,37 @@ def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_
         # BatchNorm stays in training mode, where an untrained network's scores do not all tie.
         model.bbox_head.head_module.training = False
     torch.testing.assert_close(predict(ours), predict(stock), rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("name", "stock_config"),
+    [
+        ("fcos", "fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py"),
+        ("retinanet", "retinanet/retinanet_r50_fpn_1x_coco.py"),
+        ("tood", "tood/tood_r50_fpn_1x_coco.py"),
+    ],
+)
+@torch.no_grad()
+def test_resnet_baselines_give_mmdets_results(fresh, small_resnet, name, stock_config):
+    cfg = Config.fromfile(Path(mmdet.__file__).parent / ".mim/configs" / stock_config)
+    cfg.merge_from_dict(small_resnet | {"model.bbox_head.num_classes": 15})
+    cfg.model.backbone.update(style="pytorch", frozen_stages=-1, norm_eval=False)
+    ours, stock = fresh(f"{name}_r50_scratch"), MODELS.build(dict(cfg.model, _scope_="mmdet"))
+    stock.load_state_dict(ours.state_dict())
+    x, shapes = torch.rand(2, 3, 64, 64), dict(img_shape=(64, 64), pad_shape=(64, 64))
+    samples = [DetDataSample(metainfo=shapes) for _ in x]
+    for sample, rows in zip(samples, (TARGETS[:2], TARGETS[2:]), strict=True):
+        sample.gt_instances = InstanceData(bboxes=rows[:, 2:], labels=rows[:, 1].long())
+    for epoch in (0, 10):
+        ours.set_epoch(epoch, 36)
+        torch.testing.assert_close(ours(x, samples, mode="loss"), stock(x, samples, mode="loss"))
+
+    for model in (ours, stock):
+        model.test_cfg.update(score_thr=0.001, max_per_img=20)
+    found, expected = ours.detect(x)[0], stock.predict(x, samples, False)[0].pred_instances
+    torch.testing.assert_close(found.scores, expected.scores)
+    torch.testing.assert_close(found.bboxes, expected.bboxes.clamp(0, 64))
+    assert len(found) == 20
 
 
 @torch.no_grad()

@@ -22,8 +22,8 @@ from .georeference import Georeference
 from .selection import DEFAULT_SCORE_THR
 from .tiling import OnTile, check_overlap, plan_tiles, sweep
 
-# A CPU is fastest while a batch's activations stay in its cache; a GPU needs many tiles at once.
-_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**17, 2**23
+# Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
 
 
 @dataclass

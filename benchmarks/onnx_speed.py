@@ -1,0 +1,67 @@
+"""An exported model in onnxruntime against eager PyTorch, on the CPU, at batch 1.
+
+    python benchmarks/onnx_speed.py [CONFIG ...]
+
+The weights are untrained, which does not change the time. Each run includes decoding, but not NMS.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import torch
+from interleaving import median_seconds
+from torch.utils.flop_counter import FlopCounterMode
+
+from mmrs.card import ModelCard
+from mmrs.checkpoints import plain
+from mmrs.config import load_config
+from mmrs.inference.export import export_onnx, sample_images
+from mmrs.inference.onnx_backend import OnnxBackend
+from mmrs.inference.torch_backend import TorchBackend
+from mmrs.models import build_detector
+
+
+def measure(config: str, size: int | None, rounds: int) -> None:
+    cfg = load_config(config)
+    size = size or cfg.img_scale
+    model = build_detector(cfg.model)
+    images = sample_images(size)[:1]
+    pixels = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
+    normalise = model.data_preprocessor.normalise
+    # Realistic statistics keep activations out of the denormal range, where CPUs crawl.
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        torch.optim.swa_utils.update_bn([normalise(pixels)], model)
+    model.eval()
+    card = ModelCard(tuple(map(str, range(model.num_classes))), size, "resize", plain(cfg.model))
+    with tempfile.TemporaryDirectory() as folder:
+        export_onnx(model, card, Path(folder, "model.onnx"))
+        exported = OnnxBackend(Path(folder, "model.onnx"), 0.25)
+    folded = TorchBackend(model, card, 0.25, "cpu")
+    contenders = {
+        "eager": lambda: model.decode(normalise(pixels)),
+        "folded": lambda: folded.network(torch.from_numpy(images)),
+        "ONNX": lambda: exported.decode(images),
+    }
+    with torch.inference_mode():
+        taken = median_seconds(contenders, rounds)
+    print(f"{config} at {size} px, {torch.get_num_threads()} threads")
+    for name, value in taken.items():
+        rate = counter.get_total_flops() / value / 1e9
+        print(
+            f"  {name:<7}{value * 1e3:7.0f} ms {taken['eager'] / value:5.2f}x {rate:5.0f} GFLOP/s"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("configs", nargs="*", default=["mhldet_simd", "scm_yolo_aitod"])
+    parser.add_argument("--imgsz", type=int, help="default: each config's own")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    for config in args.configs:
+        measure(config, args.imgsz, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

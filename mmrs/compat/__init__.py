@@ -4,7 +4,7 @@ import warnings
 from importlib import import_module
 from types import ModuleType
 
-from mmrs.compat import configs, opencv, ops, runner, unpickling
+from mmrs.compat import configs, opencv, ops, runner, unpickling, yapf_grammar
 from mmrs.compat.import_hooks import when_imported
 
 # Warnings about upstream's own code, on which a user cannot act.
@@ -27,6 +27,7 @@ def install() -> None:
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
     opencv.explain_missing_libraries()
+    when_imported("yapf_third_party._ylib2to3.pgen2.driver", yapf_grammar.skip_cache)
     when_imported("mmcv", ops.supply_extension)
     when_imported("mmcv.ops", ops.replace_differentiable_ops)
     when_imported("mmengine.config.config", configs.patch_config)

@@ -75,3 +75,10 @@ def test_a_missing_libgl_names_the_fix(tmp_path):
     assert result.returncode == 1
     assert "opencv-python-headless" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_first_start_writes_no_cache_that_another_rank_could_read_half_of(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    result = python("import mmrs, yapf; print(yapf.yapf_api.FormatCode('a=1')[0])", tmp_path)
+    assert result.stdout.strip() == "a = 1", result.stderr
+    assert not list(tmp_path.rglob("*.pickle"))

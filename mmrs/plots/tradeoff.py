@@ -1,5 +1,6 @@
 """Accuracy against model size."""
 
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -21,7 +22,8 @@ def plot_tradeoff(panels: Mapping[str, Points], path: str | Path, accuracy: str)
         for axes, (title, points) in zip(grid, panels.items(), strict=True):
             sizes, scores, deviations = zip(*points.values(), strict=True)
             axes.errorbar(sizes, scores, deviations if any(deviations) else None, fmt="o")
-            axes.set(title=title, xlabel="parameters (millions)", ylabel=accuracy)
+            axes.set_title(textwrap.fill(" ".join(title.split()), 64), size=10)
+            axes.set(xlabel="parameters (millions)", ylabel=accuracy)
             if max(sizes) > 8 * min(sizes) > 0:
                 axes.set_xscale("log")
                 plain_log_ticks(axes.xaxis)

@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
-from mmrs.config import run_options
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +38,8 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
     """The settings that the arguments change. `flags` are further ones of `run_options`."""
+    from mmrs.config import run_options
+
     common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
     options = {**run_options(**common, **flags), "launcher": args.launcher}
     for name in ("mode", "format", "class_field", "skip_missing"):

@@ -59,7 +59,7 @@ def test_importing_mmrs_is_light_yet_registers_its_models(tmp_path):
     program = """
 import sys, mmrs.cli
 mmrs.cli.build_parser().format_help()
-assert not {"torch", "mmengine", "cv2"} & set(sys.modules)
+assert not {"torch", "mmengine", "cv2", "numpy"} & set(sys.modules)
 from mmyolo.registry import MODELS
 print(MODELS.get("SimAM").__module__)
 """

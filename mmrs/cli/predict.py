@@ -20,6 +20,7 @@ def add_parser(subparsers: Any) -> None:
     add("inputs", type=Path, nargs="+", metavar="input", help="an image, a raster or a folder")
     add("--out", type=Path, required=True, help="a .gpkg, .geojson, .csv or COCO .json file")
     add("--score-thr", type=float, default=0.25, help="keep scores above this (default: 0.25)")
+    add("--tta", action="store_true", help="merge all 8 flips and quarter turns: 8x the work")
     add("--no-preview", action="store_true", help="draw no OUT.preview.jpg")
     add("--config", help="a trusted config, for a model with your own modules")
     add("--json", action="store_true", help="print the summary as JSON")
@@ -66,22 +67,24 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
         half=args.half,
         cuda_graphs=args.cuda_graphs,
+        tta=args.tta,
     )
     with ProgressBar() as bar:
         report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar)
     if report is None:  # not the first rank
         return 0
-    print(json.dumps(_summary(report), indent=2) if args.json else _describe(report))
+    print(json.dumps(_summary(report, args.tta), indent=2) if args.json else _describe(report))
     return 1 if report.failures else 0
 
 
-def _summary(report: "Report") -> dict[str, Any]:
+def _summary(report: "Report", tta: bool) -> dict[str, Any]:
     return {
         "out": str(report.out),
         "preview": str(report.preview) if report.preview else None,
         "images": len(report.predictions),
         "detections": sum(report.counts.values()),
         "counts": report.counts,
+        "tta": tta,
         "notes": {found.source: found.notes for found in report.predictions if found.notes},
         "failed": report.failures,
     }

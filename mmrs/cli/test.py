@@ -22,6 +22,11 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
     parser.add_argument("--show-dir", metavar="DIR", help="draw each image's detections here")
     parser.add_argument("--batch", type=int, help="images at a time")
+    parser.add_argument(
+        "--tta",
+        action="store_true",
+        help="merge all 8 flips and quarter turns; these results go to the folder test_tta",
+    )
     add_run_arguments(parser)
     parser.set_defaults(run=run)
 
@@ -32,6 +37,8 @@ def run(args: argparse.Namespace) -> None:
     options = {"work_dir": str(Path(args.checkpoint).parent)} | config_options(args)
     if args.batch is not None:
         options["test_dataloader.batch_size"] = args.batch
+    if args.tta:
+        options["test_cfg.tta"] = True
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
         cfg = load_config(args.config, options)
 
@@ -46,5 +53,7 @@ def run(args: argparse.Namespace) -> None:
             cfg, args.checkpoint, img_scale=img_scale, out=args.out, show_dir=args.show_dir
         )
     if is_main_process():
-        print(json.dumps(scores, indent=2) if args.json else format_scores(scores))
+        tta = bool(cfg.test_cfg.get("tta"))
+        text = format_scores(scores) + tta * "\nWith test-time augmentation: 8 flips and turns."
+        print(json.dumps(scores | {"tta": tta}, indent=2) if args.json else text)
     leave_ranks()

@@ -12,7 +12,7 @@ from mmrs.checkpoints import read_checkpoint
 from mmrs.engine.run_data import read_data
 from mmrs.engine.run_files import METRICS_VERSION
 from mmrs.engine.runner import Runner
-from mmrs.engine.work_folder import METRICS, checkpoint_to_resume
+from mmrs.engine.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.errors import UserError
 from mmrs.files import write_json
 from mmrs.imagery import read_image
@@ -45,6 +45,7 @@ def run_test(
 ) -> Runner:
     """Score a checkpoint on the test split, and write the results to `cfg.work_dir`/test.
 
+    With `cfg.test_cfg.tta` the folder is test_tta, so that the two kinds of score stay apart.
     The classes, the mode and, unless `img_scale` is given, the input size are the checkpoint's.
     """
     saved = read_checkpoint(checkpoint)
@@ -52,7 +53,8 @@ def run_test(
     cfg.img_scale = img_scale or saved.card.img_scale
     if cfg.data.get("mode", "auto") == "auto":
         cfg.data.mode = saved.card.mode
-    folder = Path(cfg.work_dir, "test")
+    tta = bool(cfg.test_cfg.get("tta"))
+    folder = Path(cfg.work_dir, TEST_TTA if tta else TEST)
     cfg.merge_from_dict({"load_from": str(checkpoint), "work_dir": str(folder), "resume": False})
     data = read_data(cfg).with_classes(saved.card.classes)
     _protect_inputs(out, show_dir, Path(checkpoint), folder.parent, data.root)
@@ -64,7 +66,7 @@ def run_test(
         tested = {
             key: runner.provenance[key] for key in ("img_scale", "data", "versions", "hardware")
         }
-        record = {"run": saved.run, "test": {"checkpoint": str(checkpoint), **tested}}
+        record = {"run": saved.run, "test": {"checkpoint": str(checkpoint), "tta": tta, **tested}}
         write_json(
             folder / METRICS,
             {"format_version": METRICS_VERSION, **metric.scores, **record},

@@ -20,6 +20,7 @@ from mmrs.engine.logs import diverged
 from mmrs.engine.metric import DetectionMetric, headline
 from mmrs.engine.stopping import naming_memory_settings
 from mmrs.inference import detect_tiled
+from mmrs.inference.symmetries import detect_in_symmetries
 from mmrs.loading.training import Batch, stack_images
 
 VALIDATIONS_PER_RUN = 30
@@ -183,4 +184,20 @@ class DetectionValLoop(_Scoring, ValLoop):
 
 @LOOPS.register_module()
 class DetectionTestLoop(_Scoring, TestLoop):
+    """With `tta`, each image or tile is seen in all eight flips and quarter turns."""
+
     stage = "test"
+
+    def __init__(self, *args: Any, tta: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.tta = tta
+
+    def _detect(self, pixels: Tensor) -> list[Found]:
+        detect = super()._detect
+        if not self.tta:
+            return detect(pixels)
+        fused = detect_in_symmetries(
+            lambda images: detect(stack_images(list(images))), pixels.permute(0, 2, 3, 1).numpy()
+        )
+        cap = self.runner.detector.test_cfg["max_per_img"]
+        return [(found.boxes[:cap], found.scores[:cap], found.labels[:cap]) for found in fused]

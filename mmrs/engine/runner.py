@@ -28,7 +28,7 @@ from mmrs.engine.loaders import Loaders
 from mmrs.engine.provenance import describe_run
 from mmrs.engine.run_data import follow_data, read_data
 from mmrs.engine.stopping import naming_bad_settings, naming_memory_settings, stopping_cleanly
-from mmrs.engine.work_folder import LAST, checkpoint_to_resume, locked
+from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.errors import UserError
 
 _RUNNERS_MADE = itertools.count()
@@ -56,7 +56,11 @@ class Runner(mmengine.runner.Runner):
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
         data = data or read_data(cfg)
         # A test writes to the folder `test`, which in a dataset is a split.
-        if Path(cfg.work_dir).resolve() in (root := data.root.resolve(), root / "test"):
+        if Path(cfg.work_dir).resolve() in (
+            root := data.root.resolve(),
+            root / TEST,
+            root / TEST_TTA,
+        ):
             raise UserError(
                 f"{data.root} is the dataset, and is never written to: choose another --work-dir"
             )

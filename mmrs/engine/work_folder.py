@@ -11,6 +11,7 @@ from mmrs.errors import UserError
 from mmrs.files import STAGING_PREFIX
 
 LAST, BEST, METRICS = "last.pth", "best.pth", "metrics.json"
+TEST, TEST_TTA = "test", "test_tta"
 
 
 def checkpoint_to_resume(folder: Path, resume: bool | str | None) -> Path | None:

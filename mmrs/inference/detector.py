@@ -20,6 +20,7 @@ from .extras import require_extra
 from .framing import choose_framing
 from .georeference import Georeference
 from .selection import DEFAULT_SCORE_THR
+from .symmetries import SymmetricBackend
 from .tiling import OnTile, check_overlap, plan_tiles, sweep
 
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
@@ -53,6 +54,7 @@ class Detector:
         bands: One band (grey) or three (red, green, blue), counted from 1.
         aoi: A vector file. Only objects centred in its polygons are sought.
         overlap: The least overlap of tiles, in input pixels. By default a fifth of a tile.
+        tta: Merge the detections of all eight flips and quarter turns, at eight times the work.
         batch_size: Tiles per batch. By default it suits the device.
         device: As torch names it. By default a GPU, if there is one.
         half, cuda_graphs: Faster on a GPU. Neither has been run on one yet.
@@ -73,6 +75,7 @@ class Detector:
         device: str | None = None,
         half: bool = False,
         cuda_graphs: bool = False,
+        tta: bool = False,
     ) -> None:
         _check_options(score_thr, mode, gsd, batch_size)
         self.mode, self.gsd, self.bands = mode, gsd, bands
@@ -84,7 +87,7 @@ class Detector:
             self.aoi = AreaOfInterest(aoi)
         if not isinstance(model, Backend):
             model = open_backend(model, score_thr, config, device, half, cuda_graphs)
-        self.backend = model
+        self.backend = SymmetricBackend(model) if tta else model
         self.card = model.card
         self.classes = self.card.classes
         self.overlap = check_overlap(overlap, self.card.img_scale)

@@ -75,6 +75,32 @@ def test_prediction_finds_the_boxes_that_a_test_scores(tested, fixtures, scenes)
     np.testing.assert_allclose(found.boxes, scored, atol=0.01)
 
 
+@pytest.mark.parametrize("mode", ["resize", "crop"])
+def test_augmented_scores_are_kept_apart_and_are_those_of_prediction(
+    mode, tested, words, fixtures, scenes, tmp_path, capsys
+):
+    assert main(words(tmp_path, "--tta", "--cfg-options", f"data.mode={mode}")) == 0
+    assert "test-time augmentation" in capsys.readouterr().out
+    assert [path.name for path in tmp_path.iterdir()] == ["test_tta"]
+    result, predictions = (
+        json.loads((tmp_path / "test_tta" / name).read_text())
+        for name in ("metrics.json", "predictions.json")
+    )
+    assert result["test"]["tta"]
+    assert not read_result(tested)["test"]["tta"]
+    assert 0.1 < result["AP50"] != read_result(tested)["AP50"]
+
+    record, out = read_dataset(scenes).splits["test"][0], tmp_path / "found.json"
+    inputs = (fixtures / "format1" / "last.pth", record.path, "--out", out, "--mode", mode)
+    assert main(["predict", *map(str, inputs), "--tta", "--score-thr", "0.05"]) == 0
+    found = [each["bbox"] for each in json.loads(out.read_text())["annotations"]]
+    scored = [
+        p["bbox"] for p in predictions if p["image_id"] == record.image_id and p["score"] > 0.05
+    ]
+    assert len(found) > 1
+    np.testing.assert_allclose(found, scored, atol=0.02)
+
+
 def test_classes_are_matched_by_name(tested, words, scenes, tmp_path, capsys):
     data = shutil.copytree(scenes, tmp_path / "data")
 

@@ -29,6 +29,7 @@ def make_detector():
     def make(trained="crop", image_side=None, classes=("car", "bus"), **options):
         nms = {"iou_threshold": 0.65}
         test_cfg = {"multi_label": True, "nms_pre": 1000, "max_per_img": 100, "nms": nms}
+        test_cfg["score_thr"] = 0.001
         card = ModelCard(classes, 128, trained, {"test_cfg": test_cfg}, image_side=image_side)
         return Detector(BrightPatchFinder(card, 0.25), **options)
 

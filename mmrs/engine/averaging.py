@@ -13,10 +13,18 @@ class WeightAverage:
     """mmyolo's average of parameters and buffers, in one fused operation a step.
 
     The model's share starts at 1 and falls to `momentum` over about `ramp_steps` optimiser steps.
+    With a `window` in their place, the averaged weights are always about that share of the steps
+    so far behind, so one setting suits a run of any length.
     """
 
-    def __init__(self, model: nn.Module, momentum: float = 1e-4, ramp_steps: float = 2000) -> None:
-        self.momentum, self.ramp_steps = momentum, ramp_steps
+    def __init__(
+        self,
+        model: nn.Module,
+        momentum: float = 1e-4,
+        ramp_steps: float = 2000,
+        window: float | None = None,
+    ) -> None:
+        self.momentum, self.ramp_steps, self.window = momentum, ramp_steps, window
         self.steps = 0
         # Tensors are looked up afresh at each use, since moving or loading a model replaces them.
         self._places = {
@@ -31,10 +39,14 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self) -> None:
-        fading = (1 - self.momentum) * math.exp(-(1 + self.steps) / self.ramp_steps)
-        share = self.momentum + fading if self.steps else 1.0
-        torch._foreach_lerp_(self._averages, self._current(), share)
+        torch._foreach_lerp_(self._averages, self._current(), self._share())
         self.steps += 1
+
+    def _share(self) -> float:
+        if self.window is not None:
+            return 1 / (1 + self.window * self.steps)
+        fading = (1 - self.momentum) * math.exp(-(1 + self.steps) / self.ramp_steps)
+        return self.momentum + fading if self.steps else 1.0
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -97,7 +97,8 @@ def fused_option(
     if not fused or (fused == "auto" and device.type != "cpu"):
         return {}
     if optimizer not in ("SGD", "Adam", "AdamW"):
-        log(f"{optimizer} has no fused form: using the plain one")
+        if fused != "auto":
+            log(f"{optimizer} has no fused form: using the plain one")
         return {}
     return {"fused": True}
 

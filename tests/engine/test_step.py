@@ -152,6 +152,17 @@ def test_the_average_equals_mmyolos():
     torch.testing.assert_close(model.state_dict(), own, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("steps", [200, 4000])
+def test_a_windowed_average_trails_by_its_share_of_any_run(steps):
+    clock = nn.Linear(1, 1, bias=False)
+    average = WeightAverage(clock, window=0.05)
+    for step in range(steps + 1):
+        clock.weight.data.fill_(step)
+        average.update()
+    with average.applied():
+        assert 1 - clock.weight.item() / steps == pytest.approx(0.05, abs=0.003)
+
+
 def test_the_average_follows_tensors_that_are_replaced():
     model = small_network()
     average = WeightAverage(model)

@@ -23,6 +23,7 @@ class Augmentation:
     mosaic: float = 0.0  # probability
     mosaic9: float = 0.0  # the share of mosaics that have nine images, not four
     mosaic_until: float = 1.0  # the share of the run after which mosaic and mixup stop
+    aim: float = 0.0  # the probability that a mosaic's tile is slid to show one of its objects
     mixup: float = 0.0  # probability
     mixup_beta: float = 32.0  # the blend is Beta(b, b)
     scale: tuple[float, float] = (1.0, 1.0)
@@ -49,10 +50,14 @@ class Tile:
     source: Source
     x: int  # of the source's top left corner on the canvas
     y: int
+    frame: tuple[int, int, int, int] | None = None  # the part of the canvas that it may cover
 
     def clipped(self, x1: int, y1: int, x2: int, y2: int) -> tuple[int, int, int, int]:
         """The part of the tile within a canvas rectangle; it may have no area."""
         width, height = self.source.size
+        if frame := self.frame:
+            x1, y1 = max(x1, frame[0]), max(y1, frame[1])
+            x2, y2 = min(x2, frame[2]), min(y2, frame[3])
         left, top = max(self.x, x1), max(self.y, y1)
         return left, top, max(min(self.x + width, x2), left), max(min(self.y + height, y2), top)
 
@@ -103,7 +108,11 @@ def plan_sample(
             tiles = mosaic9([first, *partners(8)], size, rng.integers(size, size=2))
         else:
             tiles = mosaic4([first, *partners(3)], rng.integers(size // 2, 3 * size // 2, size=2))
-        layers.append(Layer(tiles, canvas, symmetry @ _zoom(canvas, size, settings, rng), weight))
+        matrix = symmetry @ _zoom(canvas, size, settings, rng)
+        if settings.aim and len(tiles) > 1:
+            window = seen_window(matrix, canvas, size)
+            tiles = [aimed(t, window, rng) if rng.random() < settings.aim else t for t in tiles]
+        layers.append(Layer(tiles, canvas, matrix, weight))
 
     boxes, labels = zip(*(_visible_boxes(layer, size) for layer in layers), strict=True)
     gains = 1 + rng.uniform(-1, 1, 3) * settings.hsv
@@ -135,6 +144,31 @@ def mosaic9(sources: Sequence[Source], size: int, offset: np.ndarray) -> list[Ti
     ]
     left, top = (size - offset).tolist()
     return [Tile(s, left + x, top + y) for s, (x, y) in zip(sources, corners, strict=True)]
+
+
+def aimed(tile: Tile, window: tuple[int, int, int, int], rng: Generator) -> Tile:
+    """The tile slid, behind the part of `window` that it covers, to show one of its objects.
+
+    Each of the image's classes is as likely to be shown as any other.
+    """
+    source, frame = tile.source, tile.clipped(*window)
+    if not len(source.labels):
+        return tile
+    box = rng.choice(source.boxes[source.labels == rng.choice(np.unique(source.labels))])
+    start, end = np.array(frame[:2]), np.array(frame[2:])
+    # From touching the frame's top left corner to touching its bottom right.
+    share = rng.random(2)
+    corner = (start - box[:2]) * (1 - share) + (end - box[2:]) * share
+    x, y = corner.round().clip(end - source.size, start).astype(int).tolist()
+    return Tile(source, x, y, frame)
+
+
+def seen_window(matrix: np.ndarray, canvas: int, size: int) -> tuple[int, int, int, int]:
+    """The part of a canvas that reaches the output, with a margin for resampling."""
+    seen = map_boxes(np.array([0.0, 0, size, size]), np.linalg.inv(matrix))[0]
+    left, top = np.clip(seen[:2] - 2, 0, canvas - 1).astype(int).tolist()
+    right, bottom = np.clip(seen[2:] + 3, 1, canvas).astype(int).tolist()
+    return left, top, right, bottom
 
 
 def _zoom(canvas: int, size: int, settings: Augmentation, rng: Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from mmrs.imagery import PAD_VALUE
-from mmrs.loading.plans import Layer, Plan, map_boxes
+from mmrs.loading.plans import Layer, Plan, seen_window
 
 PixelsOf = Callable[[Any], np.ndarray]
 
@@ -22,9 +22,7 @@ def render(plan: Plan, pixels_of: PixelsOf, size: int) -> np.ndarray:
 
 def _warp(layer: Layer, pixels_of: PixelsOf, size: int) -> np.ndarray:
     # Only the part of the canvas that reaches the output is assembled.
-    seen = map_boxes(np.array([0.0, 0, size, size]), np.linalg.inv(layer.matrix))[0]
-    left, top = np.clip(seen[:2] - 2, 0, layer.canvas - 1).astype(int).tolist()
-    right, bottom = np.clip(seen[2:] + 3, 1, layer.canvas).astype(int).tolist()
+    left, top, right, bottom = seen_window(layer.matrix, layer.canvas, size)
     canvas = np.full((bottom - top, right - left, 3), PAD_VALUE, np.uint8)
     for tile in layer.tiles:
         x1, y1, x2, y2 = tile.clipped(left, top, right, bottom)

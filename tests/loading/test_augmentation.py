@@ -11,7 +11,7 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmyolo.datasets.transforms import Mosaic, Mosaic9, YOLOv5HSVRandomAug
 from scipy import ndimage
 
-from mmrs.loading.plans import Augmentation, Layer, Plan, Tile, mosaic4, mosaic9, plan_sample
+from mmrs.loading.plans import Augmentation, Layer, Plan, Tile, aimed, mosaic4, mosaic9, plan_sample
 from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
 
@@ -95,11 +95,11 @@ def test_hsv_equals_mmyolos(monkeypatch):
 
 
 @settings(max_examples=150)
-@given(st.integers(0, 2**32))
-def test_labels_lie_on_their_objects(seed):
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.75]))
+def test_labels_lie_on_their_objects(seed, aim):
     rng = np.random.default_rng(seed)
     pool = pictures(rng)
-    plan = plan_sample(pool[0], pool, SIZE, GEOMETRY, 0.0, rng)
+    plan = plan_sample(pool[0], pool, SIZE, replace(GEOMETRY, aim=aim), 0.0, rng)
     image = draw(plan).astype(int)
     for label in range(3):
         painted = image[..., label] - image[..., label - 1] > 127
@@ -118,7 +118,7 @@ def test_the_renderers_agree(seed, with_hsv):
     rng = np.random.default_rng(seed)
     pool = pictures(rng, noise=True)
     recipe = replace(
-        GEOMETRY, mixup=0.5, mixup_beta=8, hsv=(0.015, 0.7, 0.4) if with_hsv else (0, 0, 0)
+        GEOMETRY, aim=0.5, mixup=0.5, mixup_beta=8, hsv=(0.015, 0.7, 0.4) if with_hsv else (0, 0, 0)
     )
     plans = [plan_sample(source, pool, SIZE, recipe, 0.0, rng) for source in pool[:3]]
     batch = render_batch(plans, lambda s: torch.from_numpy(s.pixels), SIZE, torch.device("cpu"))
@@ -134,6 +134,30 @@ def test_the_batch_renderer_keeps_every_tensor_on_its_device():
     plans = [plan_sample(pool[0], pool, SIZE, replace(GEOMETRY, mixup=1, hsv=(0.1,) * 3), 0.0, rng)]
     batch = render_batch(plans, lambda s: torch.from_numpy(s.pixels).to(device), SIZE, device)
     assert (batch.device, batch.shape) == (device, (1, 3, SIZE, SIZE))
+
+
+@settings(max_examples=100)
+@given(st.integers(0, 2**32))
+def test_an_aimed_tile_covers_the_same_ground_and_shows_its_object(seed):
+    rng = np.random.default_rng(seed)
+    (source,) = pictures(rng, 1)
+    tile = Tile(source, *rng.integers(-20, 20, 2).tolist())
+    window = (0, 0, *rng.integers(36, SIZE, 2).tolist())
+    slid = aimed(tile, window, rng)
+    x1, y1, x2, y2 = tile.clipped(*window)
+    assert slid.clipped(-999, -999, 999, 999) == (x1, y1, x2, y2)
+    box = source.boxes[0] + [slid.x, slid.y] * 2
+    assert (box == box.clip([x1, y1] * 2, [x2, y2] * 2)).all()
+
+
+def test_aiming_gives_an_images_classes_equal_chances_and_leaves_empty_images():
+    rng, pixels = np.random.default_rng(0), np.zeros((SIZE, SIZE, 3), np.uint8)
+    boxes, labels = np.array([[2.0, 2, 6, 6]] * 9 + [[50, 50, 54, 54]]), np.array([0] * 9 + [1])
+    tile = Tile(Picture(pixels, boxes, labels), 0, 0)
+    shows_the_rare_one = [aimed(tile, (0, 0, 16, 16), rng).x < -20 for _ in range(400)]
+    assert np.mean(shows_the_rare_one) == pytest.approx(0.5, abs=0.08)
+    empty = Tile(Picture(pixels, boxes[:0], labels[:0]), 0, 0)
+    assert aimed(empty, (0, 0, 16, 16), rng) is empty
 
 
 def test_a_tiny_object_keeps_its_label():

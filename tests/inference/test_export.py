@@ -17,7 +17,7 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (3, 64, 64, 3), dtype=np.uint
 # One config for each kind of block and head.
 EXPORTABLE = [
     *("mhldet_simd", "scm_yolo_lite_aitod", "yolov5_n_simd", "yolov6_n_simd", "yolov8_n_simd"),
-    *("yolov10_s_simd", "yolox_s_simd", "picodet_m_simd"),
+    *("yolov10_s_simd", "yolox_s_simd", "picodet_m_simd", "mhldet_plus_simd"),
 ]
 
 

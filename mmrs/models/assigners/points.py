@@ -55,6 +55,23 @@ class BoundedTaskAlignedAssigner(nn.Module):
         gt_bboxes: Tensor,
         pad_bbox_flag: Tensor,
     ) -> dict[str, Tensor]:
+        objects, points, quality = self.match(
+            pred_bboxes, pred_scores, priors, gt_labels, gt_bboxes, pad_bbox_flag
+        )
+        boxes, labels = gt_bboxes.flatten(0, 1), gt_labels.flatten().long()
+        return _dense(pred_scores.shape, points, labels[objects], boxes[objects], quality)
+
+    @torch.no_grad()
+    def match(
+        self,
+        pred_bboxes: Tensor,
+        pred_scores: Tensor,
+        priors: Tensor,
+        gt_labels: Tensor,
+        gt_bboxes: Tensor,
+        pad_bbox_flag: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each positive's object, point and target score."""
         predicted, scores = pred_bboxes.flatten(0, 1), pred_scores.flatten(0, 1)
         boxes, labels = gt_bboxes.flatten(0, 1), gt_labels.flatten().long()
         x, y = priors[:, :2].T.contiguous()
@@ -83,8 +100,7 @@ class BoundedTaskAlignedAssigner(nn.Module):
             boxes.new_zeros(len(boxes)).scatter_reduce_(0, objects, values, "amax")[objects]
             for values in (alignment, overlap)
         )
-        quality = alignment * best_overlap / (best_alignment + self.eps)
-        return _dense(pred_scores.shape, points, labels[objects], boxes[objects], quality)
+        return objects, points, alignment * best_overlap / (best_alignment + self.eps)
 
 
 @TASK_UTILS.register_module()

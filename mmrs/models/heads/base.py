@@ -51,3 +51,9 @@ def cell_corners(level: Tensor) -> Tensor:
     rows, columns = (torch.arange(n, device=level.device).to(level) for n in level.shape[2:])
     y, x = torch.meshgrid(rows, columns, indexing="ij")
     return torch.stack([x, y], -1).reshape(-1, 2)
+
+
+def point_priors(maps: Sequence[Tensor], strides: Sequence[int]) -> Tensor:
+    """(P, 4) rows of a cell's centre and its stride twice, as the assigners take them."""
+    levels = zip(map(cell_corners, maps), strides, strict=True)
+    return torch.cat([torch.cat([xy + 0.5, torch.ones_like(xy)], 1) * s for xy, s in levels])

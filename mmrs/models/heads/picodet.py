@@ -17,7 +17,7 @@ from ..assigners.points import BoundedATSSAssigner, BoundedTaskAlignedAssigner, 
 from ..boxes import expected_distances
 from ..layers.conv import conv_block
 from ..layers.picodet import STYLE, separable_block
-from .base import DenseHead, cell_corners, flatten_levels
+from .base import DenseHead, flatten_levels, point_priors
 
 _BINS = 8
 
@@ -85,15 +85,9 @@ class PicoDetHead(DenseHead):
     def forward(self, features: Sequence[Tensor]) -> tuple:
         return self.head_module(features)
 
-    def _priors(self, maps: Sequence[Tensor]) -> Tensor:
-        """(P, 4) rows of a cell's centre and its stride twice, as the assigners take them."""
-        corners = map(cell_corners, maps)
-        levels = zip(corners, self.featmap_strides, strict=True)
-        return torch.cat([torch.cat([xy + 0.5, torch.ones_like(xy)], 1) * s for xy, s in levels])
-
     def decode(self, outputs: tuple) -> tuple[Tensor, Tensor]:
         classes, alignments, bins = outputs
-        priors = self._priors(classes)
+        priors = point_priors(classes, self.featmap_strides)
         distances = expected_distances(flatten_levels(bins, 4 * _BINS).unflatten(2, (4, _BINS)))
         scores = flatten_levels(classes, self.num_classes).sigmoid()
         scores = (scores * flatten_levels(alignments, 1).sigmoid() + 1e-9).sqrt()
@@ -102,7 +96,7 @@ class PicoDetHead(DenseHead):
     def loss(self, outputs: tuple, targets: Tensor) -> dict[str, Tensor]:
         classes, _, bins = outputs
         boxes, scores = self.decode(outputs)
-        priors = self._priors(classes)
+        priors = point_priors(classes, self.featmap_strides)
         labels, objects = gt_instances_preprocess(targets, len(boxes)).split([1, 4], 2)
         padded = labels, objects, objects.any(2, keepdim=True)
         if self.uses_atss:

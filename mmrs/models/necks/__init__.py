@@ -1,9 +1,9 @@
 """Necks."""
 
 from .lcpan import LCPAN
-from .mhldet import MHLDetNeck
+from .mhldet import MHLDetNeck, MHLDetPlusNeck
 from .scm_yolo import SCMYOLONeck
 from .spd_yolo import SPDYOLONeck
 from .yolov10 import YOLOv10Neck
 
-__all__ = ["LCPAN", "MHLDetNeck", "SCMYOLONeck", "SPDYOLONeck", "YOLOv10Neck"]
+__all__ = ["LCPAN", "MHLDetNeck", "MHLDetPlusNeck", "SCMYOLONeck", "SPDYOLONeck", "YOLOv10Neck"]

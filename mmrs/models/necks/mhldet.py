@@ -5,10 +5,10 @@ from typing import Any
 
 from mmyolo.models import YOLOv7PAFPN
 from mmyolo.registry import MODELS
-from torch import nn
+from torch import Tensor, nn
 
 from ..layers import CACL, SPPE
-from ..layers.conv import LEAKY_RELU
+from ..layers.conv import LEAKY_RELU, conv_block
 
 
 @MODELS.register_module()
@@ -51,3 +51,32 @@ class MHLDetNeck(YOLOv7PAFPN):
             return super().build_downsample_layer(idx)
         widths = self.out_channels[idx], self.out_channels[idx + 1]
         return CACL(*widths, norm_cfg=self.norm_cfg, act_cfg=self.act_cfg)
+
+
+@MODELS.register_module()
+class MHLDetPlusNeck(MHLDetNeck):
+    """MHLDet's neck, with the work of its three output convolutions moved to a stride-4 level.
+
+    It takes the backbone's maps at strides 4 to 32. Outputs are `out_channels` wide, where MHLDet's
+    are twice that, and the new one is as wide as the one at stride 8.
+
+    Args:
+        fine_channels: The width of the backbone's map at stride 4.
+    """
+
+    def __init__(self, fine_channels: int = 64, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        style = {"norm_cfg": self.norm_cfg, "act_cfg": self.act_cfg}
+        width = self.out_channels[0]
+        self.fine_lateral = conv_block(int(fine_channels * self.widen_factor), width, **style)
+        self.fine_upsample = nn.Upsample(scale_factor=2, mode="nearest")
+        self.fine_out = conv_block(width, width, 3, **style)
+
+    def build_out_layer(self, idx: int) -> nn.Module:
+        width, kernel_size = self.out_channels[idx], 1 if idx else 3
+        return conv_block(width, width, kernel_size, norm_cfg=self.norm_cfg, act_cfg=self.act_cfg)
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        coarser = super().forward(inputs[1:])
+        fine = self.fine_lateral(inputs[0]) + self.fine_upsample(coarser[0])
+        return self.fine_out(fine), *coarser

@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/scm_yolo_plus.py",
+    "../_base_/datasets/simd.py",
+    "../_base_/recipes/plus.py",
+]

@@ -1,0 +1,5 @@
+_base_ = [
+    "../_base_/models/scm_yolo_plus.py",
+    "../_base_/datasets/ucas_aod.py",
+    "../_base_/recipes/plus.py",
+]

@@ -1,0 +1,121 @@
+"""The head of MHLDet+ and SCM-YOLO+: one box and a score per class at each point."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmdet.utils import reduce_mean
+from mmengine.dist import get_world_size
+from mmengine.model import BaseModule, normal_init
+from mmyolo.models.losses import bbox_overlaps
+from mmyolo.models.utils import gt_instances_preprocess
+from mmyolo.registry import MODELS
+from torch import Tensor, nn
+
+from ..assigners.points import BoundedTaskAlignedAssigner, count_missed_boxes
+from .base import DenseHead, flatten_levels, point_priors
+
+# An untrained point predicts a square this many strides wide. It has to be small: the target score
+# is an IoU, so an object far smaller than every predicted box is taught as background.
+STARTING_SIDE = 3.0
+STARTING_SCORE = 1e-3
+MAX_LOG_SIDE = 8.0
+
+
+@MODELS.register_module()
+class AnchorFreeHeadModule(BaseModule):
+    """A 1x1 convolution per level, to a box's offset and log size in strides, then class logits."""
+
+    def __init__(
+        self, num_classes: int, in_channels: Sequence[int], featmap_strides: Sequence[int]
+    ) -> None:
+        super().__init__()
+        self.num_classes, self.featmap_strides = num_classes, featmap_strides
+        self.box_preds = nn.ModuleList(nn.Conv2d(width, 4, 1) for width in in_channels)
+        self.class_preds = nn.ModuleList(nn.Conv2d(width, num_classes, 1) for width in in_channels)
+
+    def init_weights(self) -> None:
+        class_bias = math.log(STARTING_SCORE / (1 - STARTING_SCORE))
+        for convs, bias in ((self.box_preds, 0.0), (self.class_preds, class_bias)):
+            for conv in convs:
+                normal_init(conv, std=0.01, bias=bias)
+
+    def forward(self, features: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        boxes, classes = (
+            [conv(x) for conv, x in zip(convs, features, strict=True)]
+            for convs in (self.box_preds, self.class_preds)
+        )
+        return boxes, classes
+
+
+@MODELS.register_module()
+class AnchorFreeHead(DenseHead):
+    """Cross-entropy and CIoU losses under task-aligned assignment.
+
+    Args:
+        least_side: In the finest level's strides. Smaller boxes, labelled and predicted alike, are
+            grown to this for assignment only, so that every object contains a point.
+        box_weight: Of the box loss, against the class loss.
+    """
+
+    def __init__(
+        self, head_module: Mapping, least_side: float = 2.0, box_weight: float = 5.0, **kwargs: Any
+    ) -> None:
+        super().__init__(head_module, **kwargs)
+        self.least_pixels = least_side * min(self.featmap_strides)
+        self.box_weight = box_weight
+        # The usual eps of 1e-9 would exceed the alignment of any box whose IoU is under 0.05.
+        self.assigner = BoundedTaskAlignedAssigner(topk=10, alpha=0.5, beta=6, eps=1e-30)
+
+    def count_unmatched(self, sizes: Tensor) -> int:
+        return count_missed_boxes(sizes.clamp(min=self.least_pixels), self.featmap_strides)
+
+    def forward(self, features: Sequence[Tensor]) -> tuple:
+        return self.head_module(features)
+
+    def decode(self, outputs: tuple) -> tuple[Tensor, Tensor]:
+        box_maps, class_maps = outputs
+        boxes = _boxes(flatten_levels(box_maps, 4), point_priors(box_maps, self.featmap_strides))
+        return boxes, flatten_levels(class_maps, self.num_classes).sigmoid()
+
+    def loss(self, outputs: tuple, targets: Tensor) -> dict[str, Tensor]:
+        box_maps, class_maps = outputs
+        priors = point_priors(box_maps, self.featmap_strides)
+        boxes = _boxes(flatten_levels(box_maps, 4), priors)
+        logits = flatten_levels(class_maps, self.num_classes)
+        labels, wanted = gt_instances_preprocess(targets, len(boxes)).split([1, 4], 2)
+        is_real = wanted.any(2, keepdim=True)
+        objects, points, quality = self.assigner.match(
+            _grown(boxes.detach(), self.least_pixels),
+            logits.detach().sigmoid(),
+            priors,
+            labels,
+            _grown(wanted, self.least_pixels) * is_real,
+            is_real,
+        )
+        matched_logits = logits.flatten(0, 1)[points, labels.flatten().long()[objects]]
+        # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.
+        class_error = F.softplus(logits).sum() - (quality * matched_logits).sum()
+        ciou = bbox_overlaps(
+            boxes.flatten(0, 1)[points], wanted.flatten(0, 1)[objects], "ciou", "xyxy"
+        )
+        # YOLO sums over images, whereas DistributedDataParallel averages over ranks.
+        scale = len(boxes) * get_world_size() / reduce_mean(quality.sum()).clamp(min=1)
+        return {
+            "loss_cls": class_error * scale,
+            "loss_bbox": ((1 - ciou) * quality).sum() * (self.box_weight * scale),
+        }
+
+
+def _boxes(logits: Tensor, priors: Tensor) -> Tensor:
+    """Unlike distances to four sides, this can describe a box that its point lies outside."""
+    centre = priors[:, :2] + logits[..., :2] * priors[:, 2:]
+    half_size = logits[..., 2:].clamp(max=MAX_LOG_SIDE).exp() * priors[:, 2:] * (STARTING_SIDE / 2)
+    return torch.cat([centre - half_size, centre + half_size], -1)
+
+
+def _grown(boxes: Tensor, least_side: float) -> Tensor:
+    margin = (least_side - (boxes[..., 2:] - boxes[..., :2])).clamp(min=0) / 2
+    return boxes + torch.cat([-margin, margin], -1)

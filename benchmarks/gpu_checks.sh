@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Trains, resumes and tests both papers' models, in fp32 and in mixed precision.
+# Trains, resumes and tests both papers' models and their + forms, in fp32 and in mixed precision.
 # usage: gpu_checks.sh DATASET OUT_DIR [arguments of mmrs train]
 set -euo pipefail
 tools=$(dirname "$0")/../tools
-for config in mhldet_simd scm_yolo_simd; do
+for config in {mhldet,scm_yolo}{,_plus}_simd; do
     for precision in no-amp amp; do
         where=(--data "$1" --work-dir "$2/$config-$precision")
         "$tools/dist_train.sh" $config 1 "${where[@]}" --$precision --epochs 2 "${@:3}"

@@ -25,7 +25,7 @@ def add_parser(subparsers: Any) -> None:
         "suites",
         nargs="+",
         metavar="SUITE",
-        help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; or a YAML file",
+        help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; plus; a YAML file",
     )
     parser.add_argument(
         "--data",

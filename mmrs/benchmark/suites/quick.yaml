@@ -1,4 +1,4 @@
-title: "MHLDet, its base model and YOLOv8-N"
+title: "MHLDet, its base model, YOLOv8-N and MHLDet+"
 full_data: {name: SIMD, format: simd, train: 4000, test: 1000}
 columns: [AP50, AP75, AP, precision, recall, params, gflops, fps]
 compare: [YOLOv7-tiny, MHLDet]
@@ -11,3 +11,6 @@ rows:
   - name: YOLOv8-N
     config: yolov8_n_simd
     baseline: YOLOv7-tiny
+  - name: MHLDet+
+    config: mhldet_plus_simd
+    baseline: MHLDet

@@ -1,0 +1,3 @@
+_base_ = "rate.py"
+
+augmentation = dict(aim=0.75)

@@ -1,0 +1,3 @@
+_base_ = "aimed.py"
+
+model = dict(bbox_head=dict(box_weight=2.0))

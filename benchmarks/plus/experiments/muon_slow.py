@@ -1,0 +1,3 @@
+_base_ = "adamw_slow.py"
+
+optim_wrapper = dict(optimizer=dict(type="ConvMuon"))

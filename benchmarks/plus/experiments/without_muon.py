@@ -1,0 +1,3 @@
+_base_ = "symmetries.py"
+
+optim_wrapper = dict(optimizer=dict(type="AdamW"))

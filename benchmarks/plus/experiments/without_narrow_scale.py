@@ -1,0 +1,3 @@
+_base_ = "symmetries.py"
+
+augmentation = dict(scale=(0.5, 1.6))

@@ -9,25 +9,18 @@ from mmrs.errors import UserError
 
 TILE = 128
 SCENE = 640
-# The papers' loss weights suit long runs on large images. A short one needs more, and leaves loose
-# boxes that need a stricter NMS.
-SHORT_RUN = (
-    "model.bbox_head.box_weight=0.2",
-    "model.bbox_head.cls_weight=5",
-    "model.bbox_head.obj_weight=10",
-    "model.test_cfg.nms.iou_threshold=0.4",
-)
+CONFIG = "mhldet_plus_simd"
 
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "demo",
         help="train, test and predict on generated scenes",
-        description="Generate small overhead scenes, train MHLDet on them, test it on unseen "
+        description="Generate small overhead scenes, train MHLDet+ on them, test it on unseen "
         "ones, and turn a generated GeoTIFF into a GeoPackage.",
     )
     parser.add_argument("--work-dir", type=Path, help="a new folder (default: work_dirs/demo)")
-    parser.add_argument("--epochs", type=int, default=20, help="default: 20")
+    parser.add_argument("--epochs", type=int, default=8, help="default: 8")
     parser.add_argument("--images", type=int, default=240, help="to train on (default: 240)")
     parser.set_defaults(run=run)
 
@@ -55,16 +48,7 @@ def run(args: argparse.Namespace) -> None:
     scene = generate_geotiff(folder / "generated_scene.tif", SCENE)
     weights, layer = folder / "run" / "last.pth", folder / "detections.gpkg"
     common = ("--data", data, "--work-dir", weights.parent)
-    recipe = ("--imgsz", TILE, "--epochs", args.epochs, "--cfg-options", *SHORT_RUN)
-    step("Train", "train", "mhldet_simd", *common, *recipe)
-    step(
-        "Test on unseen scenes",
-        "test",
-        "mhldet_simd",
-        weights,
-        *common,
-        "--cfg-options",
-        SHORT_RUN[-1],
-    )
+    step("Train", "train", CONFIG, *common, "--imgsz", TILE, "--epochs", args.epochs)
+    step("Test on unseen scenes", "test", CONFIG, weights, *common)
     step("Detect in a GeoTIFF", "predict", weights, scene, "--out", layer)
     print(f"\nDone, on generated data. Look at the picture, or open {layer} in a GIS.")

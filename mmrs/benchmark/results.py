@@ -34,9 +34,10 @@ def train_and_score(config: Path, options: Mapping[str, Any], train: bool, devic
     if run["config_fingerprint"] != config_fingerprint(cfg) or run["epoch"] != run["epochs"]:
         raise UserError(f"{checkpoint} is not the end of a run of this config")
     cfg.work_dir = str(path.parent)
-    metric = run_test(cfg, checkpoint).test_loop.metric
+    runner = run_test(cfg, checkpoint)
+    metric = runner.test_loop.metric
     scores, matcher = metric.scores, metric.matcher
-    tested = read_json(path.parent / "test" / METRICS)
+    tested = read_json(Path(runner.work_dir, METRICS))
     if tested["test"]["data"]["fingerprint"] != run["data"]["fingerprint"]:
         raise UserError(f"the data has changed since {checkpoint} was trained")
 

@@ -6,9 +6,9 @@ randomness = dict(seed=0)
 device = "auto"
 
 speed = dict(
-    amp=False,  # mixed precision on a GPU; assignment, loss and decoding stay in fp32
+    amp="auto",  # mixed precision on a GPU; assignment, loss and decoding stay in fp32
     channels_last=True,
-    fused_optimizer="auto",  # on for the CPU, the only device on which it has been checked
+    fused_optimizer="auto",  # on where the optimiser has a fused form
     compile=False,  # True, or a torch.compile mode: "reduce-overhead" adds CUDA graphs
     cache_gb="auto",  # decoded images kept in RAM, per machine: 40% of what is free
     gpu_cache_gb=0,

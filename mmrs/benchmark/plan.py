@@ -14,6 +14,7 @@ from mmrs.checkpoints import read_checkpoint
 from mmrs.config import complete, config_fingerprint, load_config, run_options, training_settings
 from mmrs.datasets import LabelledData
 from mmrs.engine import read_data
+from mmrs.engine.provenance import keep_precision
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.evaluation.reading import read_json
@@ -138,6 +139,8 @@ def _plan_run(
             recorded, finished = read_checkpoint(folder / LAST).run, False
         else:
             return run
+        run.options |= keep_precision(cfg, recorded)
+        cfg.merge_from_dict(run.options)
         if changes := _changes(recorded, cfg, data_fingerprint):
             raise UserError(
                 f"{folder} holds another run ({'; '.join(changes[:3])}). It is neither scored nor "

@@ -2,20 +2,26 @@
 
 import hashlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+import torch
+from mmengine import Config
 
 from mmrs import engine
 from mmrs.checkpoints import read_checkpoint
 from mmrs.config import config_fingerprint, load_config
 from mmrs.engine.api import run_test
+from mmrs.engine.ranks import usable_cores
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import draw_images, resampled_scores
 from mmrs.evaluation.reading import read_json
 from mmrs.files import write_json
+from mmrs.loading.cache import GB, ram_budget
 from mmrs.plots.scores import class_curves, plot_scores
 
 FORMAT_VERSION = 1
@@ -23,9 +29,35 @@ FORMAT_VERSION = 1
 RESULT = Path("benchmark", "result.json")
 
 
-def train_and_score(config: Path, options: Mapping[str, Any], train: bool, device: str) -> None:
+@dataclass(frozen=True)
+class MachineShare:
+    """What one of several runs at a time may take. It is fixed before any of them starts."""
+
+    runs: int
+    cache_gb: float
+    cores: int
+
+    @classmethod
+    def one_of(cls, runs: int) -> "MachineShare":
+        return cls(runs, ram_budget("auto") / GB / runs, max(usable_cores() // runs, 1))
+
+    def confine(self, cfg: Config) -> None:
+        """Hold this process and its config to the share."""
+        wanted = cfg.speed.cache_gb
+        cfg.speed.cache_gb = self.cache_gb if wanted == "auto" else wanted / self.runs
+        for role in ("train", "val", "test"):
+            loader = cfg[f"{role}_dataloader"]
+            loader.num_workers = min(loader.num_workers, max(self.cores - 1, 1))
+        torch.set_num_threads(min(torch.get_num_threads(), self.cores))
+        cv2.setNumThreads(min(cv2.getNumThreads(), self.cores))
+
+
+def train_and_score(
+    config: Path, options: Mapping[str, Any], train: bool, share: MachineShare, device: str
+) -> None:
     """Finish the run in the options' work folder, and score its last epoch on the test split."""
     cfg = load_config(config, {**options, "device": device, "resume": True})
+    share.confine(cfg)
     if train:
         engine.train(cfg)
     checkpoint = Path(cfg.work_dir, LAST)

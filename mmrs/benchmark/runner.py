@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mmrs.benchmark import results
 from mmrs.benchmark.costs import Costs
 from mmrs.benchmark.figures import draw_figures
@@ -15,7 +13,7 @@ from mmrs.benchmark.pool import Task, run_tasks
 from mmrs.benchmark.report import build_report
 from mmrs.benchmark.suite import Suite
 from mmrs.benchmark.tables import write_tables
-from mmrs.errors import UserError
+from mmrs.devices import choose_device, named_devices
 from mmrs.files import write_json
 
 # What every run imports, sooner or later.
@@ -26,14 +24,15 @@ def run_suites(
     suites: Sequence[Suite], request: Request, devices: Sequence[str], say: Callable[[str], None]
 ) -> list[dict[str, Any]]:
     """Each suite's report. With no `devices`, rows are spread over all visible GPUs."""
-    slots = _slots(devices)
+    # Only named, since opening a GPU here would take memory from the runs on it.
+    slots = [str(device) for name in devices or ["auto"] for device in named_devices(name)]
     entries = make_plan(suites, request)
     for problem in dict.fromkeys(_problems(entries)):
         say(f"Left out: {problem}")
     _complete_runs(entries, slots, say)
 
     # Timed last and one at a time, so that no training competes for the device.
-    costs = Costs(torch.device(slots[0]) if request.speed else None, say)
+    costs = Costs(choose_device(slots[0]) if request.speed else None, say)
     reports = []
     for suite in suites:
         # A table without accuracy never takes the place of one with it.
@@ -45,15 +44,6 @@ def run_suites(
         draw_figures(suite, report, entries, folder)
         reports.append(report)
     return reports
-
-
-def _slots(devices: Sequence[str]) -> list[str]:
-    """Checked by name, since opening a GPU here would take memory from the runs on it."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    known = {"auto": gpus or ["cpu"], "cuda": gpus, **{name: [name] for name in ("cpu", *gpus)}}
-    if unknown := [name for name in devices if not known.get(name)]:
-        raise UserError(f"there is no device {unknown[0]!r} here, only {', '.join(['cpu', *gpus])}")
-    return [slot for name in devices or ["auto"] for slot in known[name]]
 
 
 def _problems(entries: Mapping[Path, Entry]) -> list[str]:
@@ -71,10 +61,11 @@ def _complete_runs(
         for run in entry.runs
         if run.action in ("train", "resume", "test")
     ]
+    share = results.MachineShare.one_of(min(len(devices), len(pending)) or 1)
     tasks = [
         Task(
             run.name,
-            partial(results.train_and_score, path, run.options, run.action != "test"),
+            partial(results.train_and_score, path, run.options, run.action != "test", share),
             run.folder.with_suffix(".log"),
             partial(_progress, run),
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from mmrs.devices import exact_convolutions
 from mmrs.engine.provenance import device_name
 from mmrs.inference.folding import fold
 from mmrs.models import build_detector
@@ -31,7 +32,7 @@ def frames_per_second(model_cfg: Mapping[str, Any], size: int, device: torch.dev
             times.append(time.perf_counter() - start)
         return times
 
-    with torch.inference_mode():
+    with torch.inference_mode(), exact_convolutions():
         time_passes(WARM_UP_SECONDS)
         return 1 / statistics.median(time_passes(TIMED_SECONDS))
 
@@ -43,7 +44,7 @@ def conditions(device: torch.device) -> dict[str, Any]:
     suffix = "" if on_gpu else f", {threads} thread{'s' * (threads > 1)}"
     return {
         "device": device_name(device) + suffix,
-        "precision": "fp32, TF32 allowed" if on_gpu and torch.backends.cudnn.allow_tf32 else "fp32",
+        "precision": "fp32",
         "batch": 1,
         "nms": False,
         "torch": str(torch.__version__),

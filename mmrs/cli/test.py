@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
         from mmengine.dist import is_main_process
 
         from mmrs.engine import test
-        from mmrs.engine.devices import leave_ranks
+        from mmrs.engine.ranks import leave_ranks
         from mmrs.evaluation import format_scores
 
         img_scale = cfg.img_scale if "img_scale" in options else None

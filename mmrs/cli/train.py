@@ -32,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
         help="continue from a last.pth; without a path, from the work folder's, if there is one",
     )
     parser.add_argument(
-        "--amp", action=argparse.BooleanOptionalAction, help="mixed precision on a GPU"
+        "--amp", action=argparse.BooleanOptionalAction, help="mixed precision (default: on a GPU)"
     )
     add_run_arguments(parser)
     parser.set_defaults(run=run)
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         cfg = load_config(args.config, options | {k: v for k, v in flags.items() if v is not None})
 
         from mmrs.engine import train
-        from mmrs.engine.devices import leave_ranks
+        from mmrs.engine.ranks import leave_ranks
         from mmrs.evaluation import format_scores
 
         runner = train(cfg)

@@ -4,7 +4,7 @@ import warnings
 from importlib import import_module
 from types import ModuleType
 
-from mmrs.compat import configs, opencv, ops, runner, unpickling, yapf_grammar
+from mmrs.compat import configs, opencv, ops, runner, threads, unpickling, yapf_grammar
 from mmrs.compat.import_hooks import when_imported
 
 # Warnings about upstream's own code, on which a user cannot act.
@@ -26,6 +26,7 @@ def _register_models(registries: ModuleType) -> None:
 def install() -> None:
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
+    threads.spin_briefly()
     opencv.explain_missing_libraries()
     when_imported("yapf_third_party._ylib2to3.pgen2.driver", yapf_grammar.skip_cache)
     when_imported("mmcv", ops.supply_extension)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 EXTENSION = "mmcv._ext"
+_FAR_OUTSIDE = 2.0**15
 
 
 class _Extension(ModuleType):
@@ -54,6 +55,8 @@ def deform_conv2d(
     from torchvision.ops import deform_conv2d as convolve
 
     input = input.type_as(offset)
+    # torchvision reads out of bounds at an offset that is not a number, as in a diverged run.
+    offset = offset.nan_to_num(_FAR_OUTSIDE).clamp(-_FAR_OUTSIDE, _FAR_OUTSIDE)
     return convolve(input, offset, weight.type_as(input), None, stride, padding, dilation)
 
 

@@ -1,17 +1,19 @@
 """A run's loaders, built from its config around one cache."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 from mmengine import Config
+from mmengine.dist import all_gather_object
 
 from mmrs.datasets import LabelledData
-from mmrs.engine.devices import ranks_on_this_machine, usable_workers
+from mmrs.engine.ranks import ranks_on_this_machine, usable_workers
 from mmrs.errors import UserError
 from mmrs.loading.cache import ImageCache, ram_budget
 from mmrs.loading.per_image import PerImageLoader
 from mmrs.loading.scoring import ScoredImages, ScoringLoader
-from mmrs.loading.sources import TrainingViews
+from mmrs.loading.sources import TrainingViews, resized_view
 from mmrs.loading.training import PlannedLoader, TrainLoader
 
 
@@ -26,12 +28,33 @@ class Loaders:
     ) -> None:
         self.cfg, self.data, self.device = cfg, data, device
         self.ranks = {"rank": rank, "world_size": world_size}
-        self.cache = ImageCache(ram_budget(cfg.speed.cache_gb) / ranks_on_this_machine())
+
+    @cached_property
+    def views(self) -> TrainingViews:
+        return TrainingViews(self.data, self.cfg.img_scale, self.cfg.data.mode)
+
+    @cached_property
+    def cache(self) -> ImageCache:
+        """Every rank asks for it at the same step. A machine's ranks use the first one's block."""
+        scored = (
+            self.data.records("val") if self.cfg.val_cfg and self.cfg.data.mode == "resize" else []
+        )
+        validated = [resized_view(record, self.cfg.img_scale) for record in scored]
+        views = [*self.views.always, *validated, *self.views.empty]
+        budget = min(all_gather_object(ram_budget(self.cfg.speed.cache_gb)))
+        cache = ImageCache(views, budget)
+        addresses = all_gather_object(cache.block.address)
+        blocks = all_gather_object(next(filter(cache.block.join, addresses), None))
+        if blocks.count(cache.block.address) < ranks_on_this_machine() or None in blocks:
+            return ImageCache(views, budget / ranks_on_this_machine())
+        return cache
 
     def training(self) -> TrainLoader:
         cfg = self.cfg
         settings = {
-            "dataset": TrainingViews(self.data, cfg.img_scale, cfg.data.mode),
+            "dataset": self.views,
+            "cache": self.cache,
+            "device": self.device,
             "augmentation": cfg.get("augmentation") or {},
             "max_epochs": cfg.train_cfg.max_epochs,
             "seed": cfg.randomness.seed,
@@ -41,18 +64,14 @@ class Loaders:
             return PerImageLoader(**settings)
         return PlannedLoader(
             **settings,
-            device=self.device,
             renderer=cfg.speed.renderer,
             gpu_cache_gb=cfg.speed.gpu_cache_gb,
         )
 
     def scoring(self, role: str) -> ScoringLoader:
-        # A test reads each image once.
-        settings: dict[str, Any] = {
-            **self._common(role),
-            "cache": ImageCache(0) if role == "test" else self.cache,
-        }
-        return ScoringLoader(ScoredImages(self.data, role), mode=self.cfg.data.mode, **settings)
+        cache = ImageCache() if role == "test" else self.cache  # a test reads each image once
+        images = ScoredImages(self.data, role)
+        return ScoringLoader(images, cache, mode=self.cfg.data.mode, **self._common(role))
 
     def _common(self, role: str) -> dict[str, Any]:
         loader = self.cfg[f"{role}_dataloader"]
@@ -62,7 +81,6 @@ class Loaders:
                 "dataset is set in `data`, and transforms in `augmentation.pipeline`."
             )
         return {
-            "cache": self.cache,
             "img_scale": self.cfg.img_scale,
             "batch_size": loader.batch_size,
             "num_workers": usable_workers(loader.num_workers),

@@ -15,10 +15,10 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmrs.datasets import Record
+from mmrs.devices import exact_convolutions, naming_memory_settings
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.logs import diverged
 from mmrs.engine.metric import DetectionMetric, headline
-from mmrs.engine.stopping import naming_memory_settings
 from mmrs.inference import detect_tiled
 from mmrs.inference.symmetries import detect_in_symmetries
 from mmrs.loading.training import Batch, stack_images
@@ -142,7 +142,7 @@ class _Scoring:
 
     def _detect(self, pixels: Tensor) -> list[Found]:
         model = self.runner.detector
-        with _exact_convolutions():
+        with exact_convolutions():
             results = model.detect(model.data_preprocessor({"inputs": pixels})["inputs"])
         return [(r.bboxes, r.scores, r.labels) for r in (result.numpy() for result in results)]
 
@@ -154,16 +154,6 @@ class _Scoring:
             batch_size=self.dataloader.batch_size,
         )
         return found.boxes, found.scores, found.labels
-
-
-@contextmanager
-def _exact_convolutions() -> Iterator[None]:
-    """cuDNN rounds to TF32 by default, and differently for each batch size."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed
 
 
 def _sample(record: Record, *columns: np.ndarray) -> DetDataSample:

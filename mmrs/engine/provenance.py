@@ -66,6 +66,11 @@ def device_name(device: torch.device) -> str:
     return f"CPU: {names[0] if names else platform.machine()}"
 
 
+def keep_precision(cfg: Config, started: dict[str, Any]) -> dict[str, Any]:
+    """The option by which a run goes on in the precision that it began in, unless told another."""
+    return {"speed.amp": started["settings"]["speed.amp"]} if cfg.speed.amp == "auto" else {}
+
+
 def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[str, Any]:
     """The record of a resumed run. Refuses a checkpoint that belongs to another run."""
     before, after = ({**r["settings"], "ranks": r["hardware"]["ranks"]} for r in (earlier, now))

@@ -12,7 +12,7 @@ import mmengine.runner
 import numpy as np
 import torch
 from mmengine import Config
-from mmengine.dist import broadcast, broadcast_object_list, is_main_process
+from mmengine.dist import broadcast, broadcast_object_list, get_world_size, is_main_process
 from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is_model_wrapper
 from torch import nn
 
@@ -20,14 +20,17 @@ from mmrs.card import ModelCard
 from mmrs.checkpoints import (
     describe_model,
     holds_a_run,
+    read_checkpoint,
 )
 from mmrs.config import complete, config_name
 from mmrs.datasets import LabelledData
-from mmrs.engine import devices, starting
+from mmrs.devices import naming_memory_settings
+from mmrs.engine import speed, starting
 from mmrs.engine.loaders import Loaders
-from mmrs.engine.provenance import describe_run
+from mmrs.engine.provenance import describe_run, keep_precision
+from mmrs.engine.ranks import start_device
 from mmrs.engine.run_data import follow_data, read_data
-from mmrs.engine.stopping import naming_bad_settings, naming_memory_settings, stopping_cleanly
+from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.errors import UserError
 
@@ -51,7 +54,13 @@ class Runner(mmengine.runner.Runner):
         if cfg.get("param_scheduler"):
             raise UserError("set the schedule in default_hooks.param_scheduler, a ScheduleHook")
         dist_cfg = cfg.env_cfg.get("dist_cfg", {})
-        cfg.device = str(devices.start_device(cfg.device, cfg.get("launcher", "none"), dist_cfg))
+        cfg.device = str(start_device(cfg.device, cfg.get("launcher", "none"), dist_cfg))
+        if get_world_size() == 1:
+            cfg.launcher = "none"
+        if (resume := cfg.get("resume")) and (
+            started := _from_first_rank(lambda: _started_run(Path(cfg.work_dir), resume))
+        ):
+            cfg.merge_from_dict(keep_precision(cfg, started))
         if cfg.randomness.seed is None:
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
         data = data or read_data(cfg)
@@ -110,7 +119,7 @@ class Runner(mmengine.runner.Runner):
 
             self._resumed_path = _from_first_rank(claim)
             if self.cfg.speed.compile:
-                devices.compile_network(
+                speed.compile_network(
                     self.detector, self.cfg.speed.compile, self.device, self.logger.info
                 )
             return super().train()
@@ -153,7 +162,9 @@ class Runner(mmengine.runner.Runner):
             self.train_loop.start_at(0)
             record = Path(self.work_dir, "config_as_run.py")
             if is_main_process() and record.resolve() != Path(self.cfg.filename or "").resolve():
-                self.cfg.dump(record)
+                portable = copy.deepcopy(self.cfg)
+                portable.merge_from_dict({"device": "auto", "launcher": "none"})
+                portable.dump(record)
         self._has_loaded = True
 
     def resume(self, filename: str | Path, *args: Any, **kwargs: Any) -> None:
@@ -173,7 +184,7 @@ class Runner(mmengine.runner.Runner):
             model = convert_sync_batchnorm(model, self.cfg.sync_bn)
         return MMDistributedDataParallel(
             module=model,
-            device_ids=[self.device.index] if on_gpu else None,
+            # With device_ids it would move the labels, which the loss needs on the host.
             broadcast_buffers=False,
             # This also keeps the order of sums fixed, which an exact resume on the CPU needs.
             find_unused_parameters=self.cfg.get("find_unused_parameters", not on_gpu),
@@ -181,11 +192,7 @@ class Runner(mmengine.runner.Runner):
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):
-            optim_wrapper, speed, log = (
-                copy.deepcopy(optim_wrapper),
-                self.cfg.speed,
-                self.logger.info,
-            )
+            optim_wrapper, log = copy.deepcopy(optim_wrapper), self.logger.info
             if (
                 optim_wrapper.get("type") != "SummingOptimWrapper"
                 or "accumulative_counts" in optim_wrapper
@@ -196,9 +203,13 @@ class Runner(mmengine.runner.Runner):
                 )
             optimizer = optim_wrapper["optimizer"]
             optimizer.update(
-                devices.fused_option(speed.fused_optimizer, optimizer["type"], self.device, log)
+                speed.fused_option(self.cfg.speed.fused_optimizer, optimizer["type"], log)
             )
-            optim_wrapper["amp_dtype"] = devices.amp_dtype(speed.amp, self.device, log)
+            dtype = speed.amp_dtype(self.cfg.speed.amp, self.device, log)
+            if dtype:
+                log(f"Mixed precision: {dtype}")
+            self.provenance["hardware"]["precision"] = dtype or "float32"
+            optim_wrapper["amp_dtype"] = dtype
             optim_wrapper["total_batch"] = self.cfg.train_dataloader.batch_size * self.world_size
         return super().build_optim_wrapper(optim_wrapper)
 
@@ -227,6 +238,11 @@ class Runner(mmengine.runner.Runner):
 
     def dump_config(self) -> None:
         """Upstream writes into the folder before a run has claimed it, and on testing too."""
+
+
+def _started_run(folder: Path, resume: bool | str) -> dict[str, Any] | None:
+    path = checkpoint_to_resume(folder, resume)
+    return read_checkpoint(path).run if path else None
 
 
 def _from_first_rank(decide: Any) -> Any:

@@ -6,11 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
-
 from mmrs.errors import UserError
 
-_NO_MEMORY = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
 _BAD_SETTING = ("unexpected keyword argument", "required positional argument", " registry. ")
 
 
@@ -32,17 +29,6 @@ def stopping_cleanly(runner: Any) -> Iterator[None]:
 
 
 @contextmanager
-def naming_memory_settings(settings: str) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if is_memory or any(sign in str(error) for sign in _NO_MEMORY):
-            raise UserError(f"out of memory. Lower {settings}.") from error
-        raise
-
-
-@contextmanager
 def naming_bad_settings() -> Iterator[None]:
     """A registry reports a misspelt setting or type as an error in the class that it builds."""
     try:
@@ -50,4 +36,11 @@ def naming_bad_settings() -> Iterator[None]:
     except (TypeError, KeyError) as error:
         if any(sign in str(error) for sign in _BAD_SETTING):
             raise UserError(f"the config has a setting that does not fit: {error}") from error
+        raise
+    except ValueError as error:
+        if "Expected more than 1 value per channel" in str(error):
+            raise UserError(
+                "a batch is too small for BatchNorm: at the network's coarsest level it is a "
+                "single pixel. Raise --imgsz or --batch."
+            ) from error
         raise

@@ -46,14 +46,14 @@ def open_backend(
 ) -> Backend:
     """The runner for a checkpoint or an .onnx file."""
     if Path(path).suffix.lower() == ".onnx":
-        if config or half or cuda_graphs or device not in (None, "cpu"):
+        if config or half or cuda_graphs:
             raise UserError(
-                "An ONNX model runs on the CPU as it was exported. --config, --device, --half and "
-                "--cuda-graphs are for .pth checkpoints."
+                "An ONNX model runs as it was exported. --config, --half and --cuda-graphs are "
+                "for .pth checkpoints."
             )
         from .onnx_backend import OnnxBackend
 
-        return OnnxBackend(Path(path), score_thr)
+        return OnnxBackend(Path(path), score_thr, device)
     from mmrs.checkpoints import load_model
 
     from .torch_backend import TorchBackend

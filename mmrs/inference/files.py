@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.loading.prefetch import read_ahead
 from mmrs.plots.detections import save_sheet
 
 from . import ranks
@@ -19,7 +20,6 @@ from .georeference import Georeference
 from .inputs import PREVIEW_SUFFIX, check_not_an_input, find_images
 from .preview import Overview, draw_close_ups
 from .progress import Listener
-from .tiling import read_ahead
 from .writers import check_output, check_placeable, write_predictions
 
 PREVIEWED_IMAGES = 9

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +15,29 @@ from .backend import Backend
 from .extras import require_extra
 
 CARD_KEY, VERSION_KEY, FORMAT_VERSION = "mmrs_card", "mmrs_format_version", "1"
+_CPU, _CUDA, _ROCM = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "ROCM"))
 
 
 class OnnxBackend(Backend):
-    def __init__(self, path: Path, score_thr: float) -> None:
+    def __init__(self, path: Path, score_thr: float, device: str | None = None) -> None:
         require_extra("onnx", "An ONNX model")
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         # As torch does, so that the ranks of torchrun do not each take every core.
         options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or 0)
-        content = path.read_bytes()
+        content, providers = path.read_bytes(), _providers(device)
         try:
-            self.session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(content, options, providers)
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise UserError(f"{path} is truncated or is not an ONNX model ({error})") from error
+        self.is_gpu = providers != [_CPU]
+        # onnxruntime falls back to the CPU when a provider's libraries do not load.
+        if self.is_gpu and self.session.get_providers()[0] == _CPU:
+            raise UserError(
+                f"onnxruntime could not start on {device}: check that the GPU exists, and that "
+                "this onnxruntime-gpu fits your CUDA and cuDNN. Or pass --device cpu."
+            )
         metadata = self.session.get_modelmeta().custom_metadata_map
         if CARD_KEY not in metadata:
             raise UserError(f"{path} carries no classes or input size: make it with `mmrs export`.")
@@ -41,3 +50,25 @@ class OnnxBackend(Backend):
 
     def decode(self, images: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
         return zip(*self.session.run(["boxes", "scores"], {"images": images}), strict=True)
+
+
+def _providers(device: str | None) -> list[Any]:
+    """onnxruntime's providers for a device's name. This path does not import torch."""
+    import onnxruntime
+
+    if device in (None, "auto", "cpu"):
+        return [_CPU]
+    kind, _, index = str(device).partition(":")
+    if kind != "cuda" or not (index or "0").isdecimal():
+        raise UserError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
+    options = {"device_id": int(index or os.environ.get("LOCAL_RANK", "0"))}
+    available = onnxruntime.get_available_providers()
+    if _CUDA in available:
+        onnxruntime.preload_dlls()  # those that pip installed for torch
+        return [(_CUDA, {**options, "use_tf32": 0}), _CPU]
+    if _ROCM in available:
+        return [(_ROCM, options), _CPU]
+    raise UserError(
+        "this onnxruntime runs only on the CPU. For a GPU: pip uninstall -y onnxruntime && "
+        "pip install onnxruntime-gpu. Or predict with the .pth checkpoint."
+    )

@@ -1,17 +1,17 @@
 """Sweeping a scene tile by tile, in memory that does not grow with it."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.imagery import PAD_VALUE, Letterbox, Scene, open_scene, resize
+from mmrs.loading.prefetch import read_ahead
 
 from .detections import DetectBatch, Detections
 from .merging import merge_tiles
@@ -19,7 +19,6 @@ from .merging import merge_tiles
 DEFAULT_OVERLAP = 0.2  # of the tile
 _STRIP_PIXELS = 2**24
 
-T = TypeVar("T")
 # Told of each tile in turn: its xyxy box, and its pixels unless it was skipped as empty.
 OnTile = Callable[[np.ndarray, np.ndarray | None], None]
 
@@ -140,13 +139,3 @@ def _to_scene(boxes: np.ndarray, tile: _Tile) -> np.ndarray:
     rows, columns = tile.pixels.shape[:2]
     placement = Letterbox(width, height, columns / width, rows / height, left=0, top=0)
     return placement.restore(boxes) + np.array([x, y, x, y])
-
-
-def read_ahead(items: Iterable[T]) -> Generator[T, None, None]:
-    """Yield the items, none of which is None, while a thread prepares the next one."""
-    iterator = iter(items)
-    with ThreadPoolExecutor(1) as reader:
-        pending = reader.submit(next, iterator, None)
-        while (item := pending.result()) is not None:
-            pending = reader.submit(next, iterator, None)
-            yield item

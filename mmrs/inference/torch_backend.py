@@ -1,6 +1,6 @@
 """Running a checkpoint's model with PyTorch."""
 
-import os
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mmrs.card import ModelCard
+from mmrs.devices import choose_device, exact_convolutions, naming_memory_settings, upload
 from mmrs.errors import UserError
 from mmrs.models import OneStageDetector
 
@@ -45,16 +46,19 @@ class TorchBackend(Backend):
         cuda_graphs: bool = False,
     ) -> None:
         super().__init__(card, score_thr)
-        self.device = _choose_device(device)
+        self.device = choose_device(device, fall_back=lambda line: print(line, file=sys.stderr))
         self.is_gpu = self.device.type == "cuda"
         if cuda_graphs and not (self.is_gpu and model.can_decode):
             raise UserError("CUDA graphs need a GPU, and a YOLO or PicoDet head.")
         self.half, self.cuda_graphs = half, cuda_graphs
-        self.model = fold(model).to(self.device)
+        with naming_memory_settings("what else is using the device"):
+            self.model = fold(model).to(self.device)
         self.network = PixelsToBoxes(self.model).to(memory_format=torch.channels_last)
         self.graph: _CudaGraph | None = None
 
     @torch.inference_mode()
+    @exact_convolutions()
+    @naming_memory_settings("--batch")
     def __call__(self, images: np.ndarray) -> list[Selected]:
         # A cast that autocast has cached cannot be captured in a graph.
         with torch.autocast(self.device.type, torch.float16, self.half, cache_enabled=False):
@@ -85,7 +89,7 @@ class TorchBackend(Backend):
             yield boxes[passed].cpu().numpy(), scores[passed].cpu().numpy()
 
     def _upload(self, images: np.ndarray) -> Tensor:
-        return torch.from_numpy(images).to(self.device)
+        return upload(torch.from_numpy(images), self.device)
 
 
 class _CudaGraph:
@@ -108,15 +112,3 @@ class _CudaGraph:
         self.pixels[: len(pixels)] = pixels
         self.graph.replay()
         return [output[: len(pixels)] for output in self.outputs]
-
-
-def _choose_device(name: str | None) -> torch.device:
-    gpus = torch.cuda.device_count()
-    if name in (None, "auto", "cuda") and gpus:
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % gpus)
-    if name in (None, "auto", "cpu"):
-        return torch.device("cpu")
-    choices = ["cpu", *(f"cuda:{index}" for index in range(gpus))]
-    if name not in choices:
-        raise UserError(f"There is no device {name!r} here, only {', '.join(choices)}.")
-    return torch.device(str(name))

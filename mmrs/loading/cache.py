@@ -1,67 +1,75 @@
-"""Decoded images, kept within a memory budget."""
+"""Decoded images, kept once for a machine and within a memory budget."""
 
+import math
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
 
 from mmrs.imagery import MAX_PIXELS, read_image, resize
+from mmrs.loading.shared_block import SharedBlock
 from mmrs.loading.sources import View
 
 GB = 2**30
 FREE_MEMORY_SHARE = 0.4
 
-T = TypeVar("T")
 
+class ImageCache:
+    """Has a place for as many of `views` as fit the budget, which is filled at its first use.
 
-class BudgetCache(Generic[T]):
-    """Keeps what arrives first. Epochs visit images at random, so evicting would gain nothing."""
+    Epochs visit images at random, so evicting would gain nothing. The places follow from the
+    arguments alone, so processes that give the same ones can share one `block`.
+    """
 
-    def __init__(self, budget: float) -> None:
-        self.budget = budget
-        self.used = 0
-        self._kept: dict[Hashable, T] = {}
-        self._admitted: dict[Hashable, threading.Lock] = {}
-        self._lock = threading.Lock()
+    def __init__(self, views: Iterable[View] = (), budget: float = 0) -> None:
+        self.size = 0
+        self._places: dict[Hashable, int] = {}
+        for view in views:
+            for key, shape in _ways_to_keep(view):
+                needed = 1 + math.prod(shape)  # the first byte says that the rest is written
+                if key not in self._places and self.size + needed <= budget:
+                    self._places[key] = self.size
+                    self.size += needed
+                if key in self._places:
+                    break
+        self.block = SharedBlock(self.size)
+        self._decoding: dict[Hashable, threading.Lock] = {}
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._kept
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_decoding": {}}
 
-    def admits(self, key: Hashable, size: int) -> bool:
-        """Whether `key` has a place, which it is given if there is room."""
-        with self._lock:
-            if key not in self._admitted and self.used + size <= self.budget:
-                self.used += size
-                self._admitted[key] = threading.Lock()
-            return key in self._admitted
-
-    def get(self, key: Hashable, size: int, load: Callable[[], T]) -> T:
-        if not self.admits(key, size):
-            return load()
-        with self._admitted[key]:
-            if key not in self._kept:
-                self._kept[key] = load()
-            return self._kept[key]
-
-
-class ImageCache(BudgetCache[np.ndarray]):
     def pixels(self, view: View) -> np.ndarray:
         """The view's RGB pixels, which the caller must not change."""
-        record, (width, height) = view.record, view.size
-        if view.window is None:
-            return self.get(
-                view.key, 3 * width * height, lambda: resize(read_image(record.path), width, height)
-            )
-        # A JPEG or PNG has to be decoded from the top for any crop, so the scene is kept whole.
-        area = record.width * record.height
-        if area <= MAX_PIXELS and self.admits(record.path, 3 * area):
-            x, y = view.window[:2]
-            scene = self.get(record.path, 3 * area, lambda: read_image(record.path))
-            return scene[y : y + height, x : x + width]
-        return self.get(view.key, 3 * width * height, lambda: read_image(record.path, view.window))
+        for key, shape in _ways_to_keep(view):
+            if key not in self._places or self.block.bytes is None:
+                continue
+            place = self.block.bytes[self._places[key] :][: 1 + math.prod(shape)]
+            pixels, is_scene = place[1:].reshape(shape), key != view.key
+            with self._decoding.setdefault(key, threading.Lock()):
+                # Two processes may both write, but they write the same bytes.
+                if not place[0]:
+                    pixels[:] = read_image(view.record.path) if is_scene else _decode(view)
+                    place[0] = 1
+            if is_scene and view.window:
+                x, y, width, height = view.window
+                return pixels[y : y + height, x : x + width]
+            return pixels
+        return _decode(view)
+
+
+def _ways_to_keep(view: View) -> list[tuple[Hashable, tuple[int, int, int]]]:
+    """Keys and shapes. A JPEG is decoded from the top for any crop, so the whole scene is best."""
+    record, ways = view.record, [(view.key, (view.size[1], view.size[0], 3))]
+    if view.window and record.width * record.height <= MAX_PIXELS:
+        return [(record.path, (record.height, record.width, 3)), *ways]
+    return [*ways]
+
+
+def _decode(view: View) -> np.ndarray:
+    return resize(read_image(view.record.path, view.window), *view.size)
 
 
 def ram_budget(cache_gb: float | str) -> float:

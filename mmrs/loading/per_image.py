@@ -29,25 +29,16 @@ class PerImageLoader(TrainLoader):
         early = self.augmentation["pipeline"]
         late = self.augmentation.get("late_pipeline", early)
         self.early, self.late = (Compose(_filled(steps, self.img_scale)) for steps in (early, late))
-        # Workers inherit the cache by fork, and whatever they add is lost with them.
-        for view in self.dataset.always if self.num_workers else []:
-            if self.cache.used + 3 * self.img_scale**2 > self.cache.budget:
-                break
-            self.cache.pixels(view)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch]:
         is_early = self.progress < self.augmentation.get("mosaic_until", 1.0)
         yield from DataLoader(
             _Epoch(self, self.early if is_early else self.late),
             batch_sampler=self.places(),
             num_workers=self.num_workers,
             collate_fn=_collate,
-            worker_init_fn=self._stop_caching,
             generator=torch.Generator(),
         )
-
-    def _stop_caching(self, worker: int) -> None:
-        self.cache.budget = 0
 
 
 class _Epoch(Dataset):

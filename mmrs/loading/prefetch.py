@@ -1,7 +1,7 @@
 """Preparing batches in threads, which share one cache and copy nothing between processes."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -29,3 +29,13 @@ def prefetched(
             yield [future.result() for future in pending.popleft()]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterable[Result]) -> Generator[Result, None, None]:
+    """Yield the items, none of which is None, while a thread prepares the next one."""
+    iterator = iter(items)
+    with ThreadPoolExecutor(1) as reader:
+        pending = reader.submit(next, iterator, None)
+        while (item := pending.result()) is not None:
+            pending = reader.submit(next, iterator, None)
+            yield item

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmrs.devices import upload
 from mmrs.imagery import PAD_VALUE
 from mmrs.loading.plans import Plan
 
@@ -18,7 +19,7 @@ def render_batch(
     """Return (B, 3, size, size) RGB in 0-255. `pixels_of` gives HxWx3 uint8 on `device`."""
 
     def on_device(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.as_tensor(np.array(values), dtype=dtype).to(device, non_blocking=True)
+        return upload(torch.as_tensor(np.array(values), dtype=dtype), device)
 
     layers = [layer for plan in plans for layer in plan.layers]
     side = max(layer.canvas for layer in layers)

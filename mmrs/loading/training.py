@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmrs.devices import upload
 from mmrs.errors import UserError
-from mmrs.loading.cache import GB, BudgetCache, ImageCache
+from mmrs.loading.cache import GB, ImageCache
 from mmrs.loading.plans import Augmentation, Plan, plan_sample
-from mmrs.loading.prefetch import prefetched
+from mmrs.loading.prefetch import prefetched, read_ahead
 from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
 from mmrs.loading.sources import TrainingViews, View
@@ -35,11 +37,16 @@ class TrainLoader:
     rank: int = 0
     world_size: int = 1
     epoch: int = 0
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
 
     def __len__(self) -> int:
         return math.ceil(len(self.dataset) / (self.batch_size * self.world_size))
 
     def __iter__(self) -> Iterator[Batch]:
+        batches = self.batches()
+        return uploaded(batches, self.device) if self.device.type == "cuda" else batches
+
+    def batches(self) -> Iterator[Batch]:
         raise NotImplementedError
 
     @property
@@ -66,7 +73,6 @@ class TrainLoader:
 class PlannedLoader(TrainLoader):
     """The default: mosaic, affine, mixup, HSV and flips with one resampling."""
 
-    device: torch.device = torch.device("cpu")  # noqa: RUF009
     renderer: str = "auto"
     gpu_cache_gb: float = 0
 
@@ -79,9 +85,13 @@ class PlannedLoader(TrainLoader):
         if self.renderer == "auto":
             self.renderer = "torch" if self.gpu_cache_gb else "opencv"
         self.settings = Augmentation(**self.augmentation)
-        self.device_cache = BudgetCache[Tensor](self.gpu_cache_gb * GB)
+        self._on_device: dict[Any, Tensor] = {}
+        self._room_on_device = self.gpu_cache_gb * GB
 
     def __iter__(self) -> Iterator[Batch]:
+        return self.batches() if self.renderer == "torch" else super().__iter__()
+
+    def batches(self) -> Iterator[Batch]:
         views = self.epoch_views()
 
         def prepare(place: int) -> tuple[Plan, Any]:
@@ -90,9 +100,7 @@ class PlannedLoader(TrainLoader):
             if self.renderer == "opencv":
                 return plan, render(plan, self.cache.pixels, self.img_scale)
             sources: list[Any] = [tile.source for layer in plan.layers for tile in layer.tiles]
-            return plan, {
-                v: self.cache.pixels(v) for v in sources if v.key not in self.device_cache
-            }
+            return plan, {v: self.cache.pixels(v) for v in sources if v.key not in self._on_device}
 
         for samples in prefetched(prepare, self.places(), self.num_workers):
             plans, pixels = zip(*samples, strict=True)
@@ -104,12 +112,37 @@ class PlannedLoader(TrainLoader):
 
     def _render_on_device(self, plans: Sequence[Plan], decoded: dict[View, np.ndarray]) -> Tensor:
         def pixels_of(view: View) -> Tensor:
-            def upload() -> Tensor:
-                return torch.from_numpy(decoded[view]).to(self.device, non_blocking=True)
-
-            return self.device_cache.get(view.key, 3 * math.prod(view.size), upload)
+            if view.key in self._on_device:
+                return self._on_device[view.key]
+            pixels = upload(torch.from_numpy(decoded[view].copy()), self.device)
+            # Epochs visit images at random, so evicting would gain nothing.
+            if pixels.nbytes <= self._room_on_device:
+                self._on_device[view.key] = pixels
+                self._room_on_device -= pixels.nbytes
+            return pixels
 
         return render_batch(plans, pixels_of, self.img_scale, self.device)
+
+
+def uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """Batches with their pixels on a GPU.
+
+    A thread pins the next batch. It is copied on a stream of its own, which does not wait for the
+    kernels that the last step left queued.
+    """
+
+    def pinned(batch: Batch) -> Batch:
+        with torch.cuda.device(device):  # a new thread would open the first GPU
+            return {**batch, "inputs": batch["inputs"].pin_memory()}
+
+    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    with closing(read_ahead(map(pinned, batches))) as ready:
+        for batch in ready:
+            with torch.cuda.stream(copying):
+                pixels = batch["inputs"].to(device, non_blocking=True)
+            computing.wait_stream(copying)
+            pixels.record_stream(computing)  # or the next copy could reuse its memory too soon
+            yield {**batch, "inputs": pixels}
 
 
 def stack_images(images: Sequence[np.ndarray]) -> Tensor:

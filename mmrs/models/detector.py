@@ -13,6 +13,7 @@ from mmyolo.registry import MODELS
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from mmrs.devices import upload
 from mmrs.errors import UserError
 
 from .heads import DenseHead, upstream
@@ -56,6 +57,7 @@ class OneStageDetector(SingleStageDetector):
             outputs, targets = widen(outputs), widen(target_rows(batch_data_samples))
             if isinstance(self.bbox_head, DenseHead):
                 return self.bbox_head.loss(outputs, targets)
+            targets = upload(targets, batch_inputs.device)
             return upstream.loss(self.bbox_head, outputs, targets, batch_inputs.shape)
 
     def decode(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

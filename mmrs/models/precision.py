@@ -1,5 +1,6 @@
 """Leaving mixed precision for the steps whose results it would change."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -16,6 +17,11 @@ def full_precision(device: torch.device) -> AbstractContextManager:
 
 def widen(values: Any) -> Any:
     """Convert half-precision tensors to fp32, inside lists and tuples too."""
+    halves = torch.float16, torch.bfloat16
+    return map_tensors(lambda x: x.float() if x.dtype in halves else x, values)
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], values: Any) -> Any:
     if isinstance(values, Tensor):
-        return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
-    return type(values)(widen(value) for value in values)
+        return change(values)
+    return type(values)(map_tensors(change, value) for value in values)

@@ -1,4 +1,4 @@
-"""Moves a batch to the model's device and normalises its pixels."""
+"""Moves a batch's pixels to the model's device and normalises them. Labels stay on the host."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -32,8 +32,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         return (pixels - self.mean).div_(self.std)
 
     def forward(self, data: dict, training: bool = False) -> dict:
-        data = self.cast_data(data)
-        pixels = data["inputs"]
+        pixels = self.cast_data(data["inputs"])
         if not isinstance(pixels, Tensor):
             pixels = torch.stack(list(pixels))
         return {"inputs": self.normalise(pixels), "data_samples": data.get("data_samples")}

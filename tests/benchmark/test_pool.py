@@ -1,7 +1,9 @@
 import importlib
 from functools import partial
 
+from mmrs.benchmark import results
 from mmrs.benchmark.pool import Task, run_tasks
+from mmrs.config import load_config
 
 WORK = """
 import os, signal
@@ -33,3 +35,12 @@ def test_tasks_are_spread_over_devices_and_fail_alone(tmp_path, monkeypatch):
     assert [task.log.read_text() for task in tasks[:2]] == ["ran on cuda:0\n", "ran on cuda:1\n"]
     assert "Traceback" in (tmp_path / "crashed.log").read_text()
     assert "last: done" in said
+
+
+def test_runs_at_the_same_time_share_out_memory_and_cores(monkeypatch):
+    monkeypatch.setattr(results, "ram_budget", lambda _: 40 * 2**30)
+    monkeypatch.setattr(results, "usable_cores", lambda: 16)
+    for wanted, each in (("auto", 10), (8, 2)):
+        cfg = load_config("mhldet_simd", {"speed.cache_gb": wanted})
+        results.MachineShare.one_of(4).confine(cfg)
+        assert (cfg.speed.cache_gb, cfg.train_dataloader.num_workers) == (each, 3)

@@ -87,7 +87,7 @@ def test_summary_and_exit_status_with_an_unreadable_file(folder, tmp_path, capsy
         ("absent.onnx", [], "absent.onnx"),
         ("model.onnx", ["--bands", "4,3,2"], "from 1 to 3"),
         ("model.onnx", ["--half"], "for .pth checkpoints"),
-        ("model.pth", ["--device", "cuda:99"], "no device"),
+        ("model.pth", ["--device", "cuda:99"], "no GPU 99"),
     ],
 )
 def test_mistakes_get_one_message(folder, tmp_path, capsys, model, options, message):

@@ -146,10 +146,49 @@ def test_what_the_hardware_lacks_falls_back_with_a_line(
     assert read_metrics(tmp_path)["last"] == read_metrics(finished)["last"]
 
 
+def test_only_the_training_shape_is_compiled(train_words, tmp_path, monkeypatch):
+    shapes = []
+
+    def recording(function, **options):
+        return lambda x: shapes.append(getattr(x, "shape", None)) or function(x)
+
+    monkeypatch.setattr(torch, "compile", recording)
+    assert main(train_words(tmp_path, "--cfg-options", "speed.compile=True")) == 0
+    assert [shape for shape in shapes if shape and len(shape) == 4] == [(4, 3, 96, 96)] * 9
+
+
+def test_the_ranks_of_a_machine_decode_each_image_once_between_them(spawn, train_words, tmp_path):
+    counting = """
+        from mmrs.loading import cache
+        from mmrs.engine.loaders import Loaders
+        from mmengine.dist import barrier
+        read, training = cache.read_image, Loaders.training
+        cache.read_image = lambda *args: print("decoding") or read(*args)
+        def in_turn(self):
+            for rank in range(2):
+                if rank == self.ranks["rank"]:
+                    list(map(self.cache.pixels, self.views.always))
+                barrier()
+            return training(self)
+        Loaders.training = lambda self: self.cache and in_turn(self)
+    """
+    codes, printed = spawn(train_words(tmp_path), ranks=2, first=counting)
+    assert codes == [0, 0]
+    assert printed.count("decoding") == 10 + 3
+
+
+def test_per_image_transforms_run_in_spawned_workers(spawn, train_words, tmp_path):
+    spawning = "import multiprocessing; multiprocessing.set_start_method('spawn', force=True)"
+    words = train_words(tmp_path, "--epochs", 1, "--imgsz", 64)
+    assert spawn(["train", "picodet_m_simd", *words[2:]], first=spawning)[0] == [0]
+    assert read_metrics(tmp_path)["history"][0]["loss"] > 0
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["--imgsz", 100], "multiple of 32"),
+        (["--imgsz", 32, "--batch", 1], "Raise --imgsz or --batch"),
         (["--epochs", 0], "max_epochs"),
         (["--device", "cuda:99"], "no GPU 99"),
         (["--launcher", "pytorch"], "needs torchrun"),

@@ -1,3 +1,5 @@
+import pickle
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -41,9 +43,10 @@ def data(scenes):
 def loader(data, augmentation, mode="resize", budget=1e9, batch_size=4, **options):
     kind = PerImageLoader if "pipeline" in augmentation else PlannedLoader
     with DefaultScope.overwrite_default_scope("mmyolo"):
+        views = TrainingViews(data, 64, mode)
         return kind(
-            TrainingViews(data, 64, mode),
-            ImageCache(budget),
+            views,
+            ImageCache(views.always + views.empty, budget),
             augmentation,
             64,
             batch_size,
@@ -92,7 +95,7 @@ def test_without_transforms_both_paths_give_what_prediction_sees(data):
 @pytest.mark.parametrize("batch_size", [1, 5])
 def test_scoring_sees_what_prediction_sees(data, batch_size):
     batches = list(
-        ScoringLoader(ScoredImages(data, "test"), ImageCache(0), 64, "resize", batch_size)
+        ScoringLoader(ScoredImages(data, "test"), ImageCache(), 64, "resize", batch_size)
     )
     images, placements = zip(
         *(letterbox(read_image(r.path), 64) for r in data.splits["test"]), strict=True
@@ -129,7 +132,25 @@ def test_images_are_decoded_once_within_the_budget(data, mode, monkeypatch):
 
     tight = loader(data, BATCHED, mode, budget=50_000)
     assert_equal(tight, batches)
-    assert 0 < sum(image.nbytes for image in tight.cache._kept.values()) <= 50_000
+    assert 0 < tight.cache.block.bytes.nbytes <= 50_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere each process has its own cache")
+def test_a_loader_pickles_for_spawned_workers_which_then_share_its_cache(data, monkeypatch):
+    original = loader(data, PER_IMAGE)
+    original.cache.pixels(original.dataset.always[0])
+    batches = list(pickle.loads(pickle.dumps(original)))
+    monkeypatch.delattr(cache_module, "read_image")
+    assert_equal(original, batches)
+
+
+def test_a_copy_that_cannot_reach_the_cache_reads_from_disk(data):
+    original = loader(data, PER_IMAGE)
+    path, _, size = original.cache.block.address or ("", "", 0)
+    original.cache.block.address = path, "a block on another machine", size
+    copy = pickle.loads(pickle.dumps(original))
+    assert copy.cache.block.bytes is None
+    assert_equal(copy, original)
 
 
 @settings(max_examples=40)

@@ -244,3 +244,14 @@ def test_yolov10s_second_head_starts_as_a_copy_and_does_not_train_the_network(fr
 )
 def test_boxes_too_small_to_match_are_counted(fresh, name, misses):
     assert fresh(name).count_unmatched([[2, 2], [30, 20]]) == misses
+
+
+@pytest.mark.parametrize("name", [*YOLO_HEADS, *MMDET_HEADS, "mhldet_plus"])
+@pytest.mark.parametrize(("factor", "epoch"), [(torch.nan, 0), (torch.inf, 299), (-1e30, 299)])
+def test_a_diverged_network_gives_a_loss_and_no_crash(fresh, name, factor, epoch):
+    model, x = fresh(name), torch.rand(2, 3, 64, 64)
+    model.set_epoch(epoch, 300)
+    model.neck.register_forward_hook(lambda _, __, maps: [level * factor for level in maps])
+    with torch.no_grad():
+        loss = total_loss(model, x, TARGETS)
+    assert abs(factor) < torch.inf or not loss.isfinite()

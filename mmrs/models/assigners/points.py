@@ -11,14 +11,17 @@ marking the real ones. Within, objects and points are numbered across the whole 
 from collections.abc import Callable, Iterable, Sequence
 
 import torch
+import torch.nn.functional as F
 from mmyolo.models.losses import bbox_overlaps
 from mmyolo.registry import TASK_UTILS
 from torch import Tensor, nn
 
 from ..boxes import box_iou
+from .candidates import Candidates
 from .chunks import pair_budget
 
 Overlap = Callable[[Tensor, Tensor], Tensor]
+Claims = tuple[Tensor, Tensor, Tensor]  # pairs of an object and a point, and which of them count
 
 
 def _iou(first: Tensor, second: Tensor) -> Tensor:
@@ -55,10 +58,18 @@ class BoundedTaskAlignedAssigner(nn.Module):
         gt_bboxes: Tensor,
         pad_bbox_flag: Tensor,
     ) -> dict[str, Tensor]:
-        objects, points, quality = self.match(
-            pred_bboxes, pred_scores, priors, gt_labels, gt_bboxes, pad_bbox_flag
-        )
         boxes, labels = gt_bboxes.flatten(0, 1), gt_labels.flatten().long()
+        x, y = priors[:, :2].T.contiguous()
+
+        def inside(objects: Tensor) -> Candidates:
+            rows, points = _contains(boxes[objects], x, y).nonzero().unbind(1)
+            points = points + objects[rows] // gt_bboxes.shape[1] * len(priors)
+            return Candidates(objects, rows, points)
+
+        candidates = map(inside, _object_chunks(pad_bbox_flag, priors))
+        objects, points, quality = self.match(
+            pred_bboxes, pred_scores, boxes, labels, _rows_by_image(gt_bboxes), candidates
+        )
         return _dense(pred_scores.shape, points, labels[objects], boxes[objects], quality)
 
     @torch.no_grad()
@@ -66,35 +77,37 @@ class BoundedTaskAlignedAssigner(nn.Module):
         self,
         pred_bboxes: Tensor,
         pred_scores: Tensor,
-        priors: Tensor,
-        gt_labels: Tensor,
-        gt_bboxes: Tensor,
-        pad_bbox_flag: Tensor,
+        boxes: Tensor,
+        labels: Tensor,
+        by_image: Tensor,
+        candidates: Iterable[Candidates],
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Each positive's object, point and target score."""
+        """Each positive's object, point and target score, with one device sync.
+
+        Args:
+            boxes, labels: The objects of the whole batch.
+            by_image: (B, N) rows of `boxes`, in which an image's objects may be repeated.
+        """
         predicted, scores = pred_bboxes.flatten(0, 1), pred_scores.flatten(0, 1)
-        boxes, labels = gt_bboxes.flatten(0, 1), gt_labels.flatten().long()
-        x, y = priors[:, :2].T.contiguous()
 
         def align(objects: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
             overlap = self.overlap(predicted[points], boxes[objects])
             return scores[points, labels[objects]] ** self.alpha * overlap**self.beta, overlap
 
-        def claim(objects: Tensor) -> tuple[Tensor, Tensor]:
-            rows, points = _contains(boxes[objects], x, y).nonzero().unbind(1)
-            objects = objects[rows]
-            points = points + objects // gt_bboxes.shape[1] * len(priors)
-            alignment, _ = align(objects, points)
+        def claim(pairs: Candidates) -> Claims:
+            objects = pairs.objects[pairs.rows]
+            alignment, _ = align(objects, pairs.points)
             order = alignment.argsort(descending=True, stable=True)
-            order = order[objects[order].argsort(stable=True)]
-            # `objects` was already sorted, so each object's pairs still start where they did.
+            order = order[pairs.rows[order].argsort(stable=True)]
+            # `rows` was already sorted, so each object's pairs still start where they did.
             rank = torch.arange(len(order), device=order.device)
-            rank -= torch.searchsorted(objects, objects)
-            best = order[(rank < self.topk) & (alignment[order] > 0)]
-            return objects[best], points[best]
+            rank -= torch.searchsorted(pairs.rows, pairs.rows)
+            counts = (rank < self.topk) & (alignment[order] > 0)
+            kept = _true_first(counts, self.topk * len(pairs.objects))
+            return objects[kept], pairs.points[order[kept]], counts[kept]
 
-        claims = map(claim, _object_chunks(pad_bbox_flag, priors))
-        objects, points = _settle(claims, pred_bboxes, gt_bboxes, self.overlap)
+        claims = map(claim, candidates)
+        objects, points = _settle(claims, pred_bboxes, boxes, by_image, self.overlap)
         alignment, overlap = align(objects, points)
         best_alignment, best_overlap = (
             boxes.new_zeros(len(boxes)).scatter_reduce_(0, objects, values, "amax")[objects]
@@ -130,7 +143,7 @@ class BoundedATSSAssigner(nn.Module):
         squares = torch.cat([centres - reach, centres + reach], 1)
         x, y = centres.T.contiguous()
 
-        def claim(objects: Tensor) -> tuple[Tensor, Tensor]:
+        def claim(objects: Tensor) -> Claims:
             chunk = boxes[objects]
             middle = (chunk[:, :2] + chunk[:, 2:]) / 2
             distances = ((middle[:, :1] - x).square() + (middle[:, 1:] - y).square()).sqrt()
@@ -145,11 +158,13 @@ class BoundedATSSAssigner(nn.Module):
             mean = iou.mean(1, keepdim=True)
             deviation = (iou - mean).norm(dim=1, keepdim=True) / (iou.shape[1] - 1) ** 0.5
             chosen = (iou > mean + deviation) & _contains(chunk, x[near], y[near])
-            objects = objects[:, None].expand_as(near)[chosen]
-            return objects, near[chosen] + objects // gt_bboxes.shape[1] * len(priors)
+            objects = objects[:, None].expand_as(near)
+            points = near + objects // gt_bboxes.shape[1] * len(priors)
+            return objects.flatten(), points.flatten(), chosen.flatten()
 
         claims = map(claim, _object_chunks(pad_bbox_flag, priors))
-        objects, points = _settle(claims, squares.expand_as(pred_bboxes), gt_bboxes, _iou)
+        by_image = _rows_by_image(gt_bboxes)
+        objects, points = _settle(claims, squares.expand_as(pred_bboxes), boxes, by_image, _iou)
         quality = _iou(pred_bboxes.flatten(0, 1)[points], boxes[objects])
         shape = (*pred_bboxes.shape[:2], self.num_classes)
         return _dense(shape, points, labels[objects], boxes[objects], quality)
@@ -171,31 +186,40 @@ def _contains(boxes: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return (x > x1) & (x < x2) & (y > y1) & (y < y2)
 
 
+def _rows_by_image(padded: Tensor) -> Tensor:
+    return torch.arange(padded.shape[:2].numel(), device=padded.device).view(padded.shape[:2])
+
+
+def _true_first(mask: Tensor, count: int) -> Tensor:
+    """`count` indices, those of true entries first and in order. `nonzero` would wait for a GPU."""
+    return (~mask).byte().argsort(stable=True)[:count]
+
+
 def _settle(
-    claims: Iterable[tuple[Tensor, Tensor]],
-    point_boxes: Tensor,
-    gt_bboxes: Tensor,
-    overlap: Overlap,
+    claims: Iterable[Claims], point_boxes: Tensor, boxes: Tensor, by_image: Tensor, overlap: Overlap
 ) -> tuple[Tensor, Tensor]:
-    """One object for each claimed point.
+    """One object for each claimed point, in order of the points.
 
     As in mmyolo, a point claimed twice goes to whichever of the image's objects its box overlaps
     most, even one that made no claim.
     """
-    claimants, claimed = (torch.cat(parts) for parts in zip(*claims, strict=True))
-    points, place, count = claimed.unique(return_inverse=True, return_counts=True)
-    objects = torch.empty_like(points).scatter_(0, place, claimants)
-    contested = (count > 1).nonzero()[:, 0]
-    if len(contested):
-        per_image = gt_bboxes.shape[1]
-        for rows in contested.split(max(1, pair_budget(points.device) // per_image)):
-            images, local = (
-                points[rows] // point_boxes.shape[1],
-                points[rows] % point_boxes.shape[1],
-            )
-            overlaps = overlap(point_boxes[images, local][:, None], gt_bboxes[images])
-            objects[rows] = images * per_image + overlaps.argmax(1)
-    return objects, points
+    claimants, claimed, counts = (torch.cat(parts) for parts in zip(*claims, strict=True))
+    claimed, order = torch.where(counts, claimed, -1).sort()
+    # Sorted, the claims on one point are neighbours. Those that do not count come first.
+    padded = F.pad(claimed, (1, 1), value=-1)
+    is_first = claimed != padded[:-2]
+    is_contested = is_first & (claimed == padded[2:])
+    total, contested = torch.stack([is_first, is_contested]).sum(1).tolist()
+    objects, per_image = claimants[order], point_boxes.shape[1]
+    if contested:
+        chunk = max(1, pair_budget(claimed.device) // by_image.shape[1])
+        for rows in _true_first(is_contested, contested).split(chunk):
+            images, local = claimed[rows] // per_image, claimed[rows] % per_image
+            rivals = by_image[images]
+            overlaps = overlap(point_boxes[images, local][:, None], boxes[rivals])
+            objects[rows] = rivals.gather(1, overlaps.argmax(1, keepdim=True))[:, 0]
+    firsts = _true_first(is_first, total)
+    return objects[firsts], claimed[firsts]
 
 
 def _dense(

@@ -11,6 +11,7 @@ from mmyolo.registry import MODELS
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from mmrs.devices import upload
 from mmrs.errors import UserError
 
 from ..assigners.anchor_matching import Matches, fits_anchor, match_anchors
@@ -105,6 +106,7 @@ class BatchedYOLOv5Head(DenseHead):
 
     def loss(self, outputs: list[Tensor], targets: Tensor) -> dict[str, Tensor]:
         batch, _, rows, columns = outputs[0].shape
+        targets = upload(targets, outputs[0].device)
         logits = flatten_levels(outputs, 5 + self.num_classes).flatten(0, 1)
         matches = self.assign(outputs, logits.detach(), targets)
         matched, objects = logits.index_select(0, matches.prediction), targets[matches.target]

@@ -10,10 +10,12 @@ from mmdet.utils import reduce_mean
 from mmengine.dist import get_world_size
 from mmengine.model import BaseModule, normal_init
 from mmyolo.models.losses import bbox_overlaps
-from mmyolo.models.utils import gt_instances_preprocess
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
+from mmrs.devices import upload
+
+from ..assigners.candidates import points_inside, rows_by_image
 from ..assigners.points import BoundedTaskAlignedAssigner, count_missed_boxes
 from .base import DenseHead, flatten_levels, point_priors
 
@@ -68,6 +70,7 @@ class AnchorFreeHead(DenseHead):
         self.box_weight = box_weight
         # The usual eps of 1e-9 would exceed the alignment of any box whose IoU is under 0.05.
         self.assigner = BoundedTaskAlignedAssigner(topk=10, alpha=0.5, beta=6, eps=1e-30)
+        self._priors: tuple[Any, Tensor] | None = None  # of the last training shape
 
     def count_unmatched(self, sizes: Tensor) -> int:
         return count_missed_boxes(sizes.clamp(min=self.least_pixels), self.featmap_strides)
@@ -82,25 +85,27 @@ class AnchorFreeHead(DenseHead):
 
     def loss(self, outputs: tuple, targets: Tensor) -> dict[str, Tensor]:
         box_maps, class_maps = outputs
-        priors = point_priors(box_maps, self.featmap_strides)
-        boxes = _boxes(flatten_levels(box_maps, 4), priors)
+        device, grids = box_maps[0].device, tuple(level.shape[2:] for level in box_maps)
+        if self._priors is None or self._priors[0] != (device, grids):
+            self._priors = (device, grids), point_priors(box_maps, self.featmap_strides)
+        boxes = _boxes(flatten_levels(box_maps, 4), self._priors[1])
         logits = flatten_levels(class_maps, self.num_classes)
-        labels, wanted = gt_instances_preprocess(targets, len(boxes)).split([1, 4], 2)
-        is_real = wanted.any(2, keepdim=True)
+
+        targets = targets.cpu()
+        images, grown = targets[:, 0].long().numpy(), _grown(targets[:, 2:], self.least_pixels)
+        labels, wanted = upload(targets[:, 1].long(), device), upload(targets[:, 2:], device)
         objects, points, quality = self.assigner.match(
             _grown(boxes.detach(), self.least_pixels),
             logits.detach().sigmoid(),
-            priors,
+            upload(grown, device),
             labels,
-            _grown(wanted, self.least_pixels) * is_real,
-            is_real,
+            upload(torch.from_numpy(rows_by_image(images, len(boxes))), device),
+            points_inside(grown.numpy(), images, grids, self.featmap_strides, device),
         )
-        matched_logits = logits.flatten(0, 1)[points, labels.flatten().long()[objects]]
+        matched_logits = logits.flatten(0, 1)[points, labels[objects]]
         # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.
         class_error = F.softplus(logits).sum() - (quality * matched_logits).sum()
-        ciou = bbox_overlaps(
-            boxes.flatten(0, 1)[points], wanted.flatten(0, 1)[objects], "ciou", "xyxy"
-        )
+        ciou = bbox_overlaps(boxes.flatten(0, 1)[points], wanted[objects], "ciou", "xyxy")
         # YOLO sums over images, whereas DistributedDataParallel averages over ranks.
         scale = len(boxes) * get_world_size() / reduce_mean(quality.sum()).clamp(min=1)
         return {

@@ -30,7 +30,10 @@ class DenseHead(BaseModule):
 
     @abstractmethod
     def loss(self, outputs: Any, targets: Tensor) -> dict[str, Tensor]:
-        """Named losses, given (N, 6) rows of image, class, x1, y1, x2, y2 in input pixels."""
+        """Named losses, given (N, 6) rows of image, class, x1, y1, x2, y2 in input pixels.
+
+        The rows are on the host, where a head can read them without waiting for its device.
+        """
 
     @abstractmethod
     def decode(self, outputs: Any) -> tuple[Tensor, Tensor]:

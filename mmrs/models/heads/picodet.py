@@ -13,6 +13,8 @@ from mmyolo.models.utils import gt_instances_preprocess
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
+from mmrs.devices import upload
+
 from ..assigners.points import BoundedATSSAssigner, BoundedTaskAlignedAssigner, count_missed_boxes
 from ..boxes import expected_distances
 from ..layers.conv import conv_block
@@ -97,7 +99,9 @@ class PicoDetHead(DenseHead):
         classes, _, bins = outputs
         boxes, scores = self.decode(outputs)
         priors = point_priors(classes, self.featmap_strides)
-        labels, objects = gt_instances_preprocess(targets, len(boxes)).split([1, 4], 2)
+        labels, objects = upload(gt_instances_preprocess(targets, len(boxes)), boxes.device).split(
+            [1, 4], 2
+        )
         padded = labels, objects, objects.any(2, keepdim=True)
         if self.uses_atss:
             sizes = [level.shape[2] * level.shape[3] for level in classes]

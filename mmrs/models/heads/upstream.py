@@ -11,7 +11,10 @@ from mmyolo.models import YOLOv5Head, YOLOv6Head, YOLOv8Head
 from torch import Tensor
 
 from ..assigners.points import count_missed_boxes
+from ..precision import map_tensors
 from .base import flatten_levels
+
+_LARGEST_OUTPUT = 1e15  # its square is still finite
 
 
 def is_yolo_head(head: Any) -> bool:
@@ -20,7 +23,24 @@ def is_yolo_head(head: Any) -> bool:
 
 
 def loss(head: Any, outputs: tuple, targets: Tensor, input_shape: Sequence[int]) -> dict:
-    """The head's own loss, given (N, 6) rows of image, class, x1, y1, x2, y2."""
+    """The head's own loss, given (N, 6) rows of image, class, x1, y1, x2, y2.
+
+    A diverged network's outputs would fail the head's assertions, which on a GPU ends the process.
+    So the head gets zeros in their place, and the loss is NaN.
+    """
+    soundness = []
+
+    def sound(values: Tensor) -> Tensor:
+        is_sound = values.detach().abs() < _LARGEST_OUTPUT
+        soundness.append(is_sound.all())
+        return values.where(is_sound, 0)
+
+    losses = _own_loss(head, map_tensors(sound, outputs), targets, input_shape)
+    is_sound = torch.stack(soundness).all()
+    return {k: map_tensors(lambda x: x.where(is_sound, torch.nan), v) for k, v in losses.items()}
+
+
+def _own_loss(head: Any, outputs: tuple, targets: Tensor, input_shape: Sequence[int]) -> dict:
     metas, hub = _metas(input_shape), MessageHub.get_current_instance()
     hub.update_info("epoch", hub.get_info("epoch", 0))  # Some heads read it, even outside a run.
     if is_yolo_head(head):

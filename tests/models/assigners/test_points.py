@@ -6,7 +6,12 @@ from mmdet.models.task_modules import MlvlPointGenerator
 from mmyolo.models.task_modules.assigners import BatchATSSAssigner, BatchTaskAlignedAssigner
 from mmyolo.models.utils import gt_instances_preprocess
 
-from mmrs.models.assigners import BoundedATSSAssigner, BoundedTaskAlignedAssigner, points
+from mmrs.models.assigners import (
+    BoundedATSSAssigner,
+    BoundedTaskAlignedAssigner,
+    candidates,
+    points,
+)
 
 STRIDES = [8, 16, 32]
 SETTINGS = {
@@ -84,3 +89,20 @@ def test_missed_count_is_near_the_boxes_that_hold_no_point(random_targets):
     holds = ((centres > boxes[:, None, :2]) & (centres < boxes[:, None, 2:])).all(2).any(1)
     estimate = points.count_missed_boxes(boxes[:, 2:] - boxes[:, :2], STRIDES)
     assert estimate == pytest.approx(int((~holds).sum()), rel=0.15)
+
+
+@pytest.mark.parametrize("budget", [50, 2**18])
+def test_listed_points_are_those_that_a_search_finds(random_targets, monkeypatch, budget):
+    monkeypatch.setattr(candidates, "pair_budget", lambda device: budget)
+    grids = [(96 // stride, 160 // stride) for stride in STRIDES]
+    centres = torch.cat(MlvlPointGenerator(STRIDES).grid_priors(grids, device="cpu"))
+    targets = random_targets([30, 0, 30], (96, 160), 1, (1, 150))
+    # Edges that pass through points, and boxes that leave the image.
+    boxes = torch.cat([targets[:30, 2:], (targets[30:, 2:] / 4).round() * 4 - 12])
+    images = targets[:, 0].long()
+    inside = ((centres > boxes[:, None, :2]) & (centres < boxes[:, None, 2:])).all(2).nonzero()
+    inside[:, 1] += images[inside[:, 0]] * len(centres)
+    chunks = candidates.points_inside(boxes.numpy(), images.numpy(), grids, STRIDES, boxes.device)
+    listed = [torch.stack([chunk.objects[chunk.rows], chunk.points], 1) for chunk in chunks]
+    assert torch.cat(listed).equal(inside)
+    assert (len(listed) > 1) == (budget == 50)

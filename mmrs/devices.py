@@ -1,0 +1,132 @@
+"""Choosing the device for any command, and what all work on a device shares."""
+
+import os
+import shutil
+import subprocess
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from mmrs.errors import UserError
+
+_NO_MEMORY = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+_WHEELS = "https://download.pytorch.org/whl"
+
+
+class UnusableGpu(UserError):
+    """The machine has a GPU, on which the installed PyTorch cannot run."""
+
+
+def named_devices(name: str | None) -> list[torch.device]:
+    """The devices that auto, cpu, cuda or cuda:N stands for. No GPU is opened."""
+    name, cpu = str(name or "auto"), [torch.device("cpu")]
+    if name == "cpu":
+        return cpu
+    index = name.removeprefix("cuda:")
+    if name not in ("auto", "cuda") and not index.isdecimal():
+        raise UserError(f"the device is auto, cpu, cuda or cuda:N, not {name!r}")
+    gpus = [torch.device("cuda", number) for number in range(_count_gpus())]
+    chosen = gpus[int(index) :][:1] if index.isdecimal() else gpus
+    if not chosen and name != "auto":
+        raise UserError(
+            f"there is no GPU {index if index.isdecimal() else 0}: PyTorch sees {len(gpus)}. "
+            "For the CPU, use --device cpu."
+        )
+    return chosen or cpu
+
+
+def choose_device(name: str | None, fall_back: Callable[[str], None] | None = None) -> torch.device:
+    """This process's device, once a kernel has run on it. Ranks take the GPUs in turn.
+
+    An unusable GPU is an error. With `fall_back`, and no GPU asked for by name, that function is
+    told the cause and the CPU is used.
+    """
+    try:
+        devices = named_devices(name)
+        device = devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices)]
+        if device.type == "cuda":
+            _try_a_kernel(device)
+    except UnusableGpu as error:
+        if fall_back is None or name not in (None, "auto"):
+            raise UnusableGpu(f"{error} Or pass --device cpu, which is far slower.") from error
+        fall_back(f"Using the CPU, since {error}")
+        return torch.device("cpu")
+    return device
+
+
+def _count_gpus() -> int:
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        if torch.cuda.is_available():
+            return torch.cuda.device_count()
+    if torch.cuda.device_count():  # which asks the driver, and so counts what CUDA cannot open
+        raise _unusable(str(warned[0].message) if warned else "CUDA does not start")
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not torch.version.cuda and not is_hidden and _driver_version():
+        raise _unusable("this build is for the CPU only")
+    return 0
+
+
+def _try_a_kernel(device: torch.device) -> None:
+    """A build can open a card that it has no code for."""
+    try:
+        with naming_memory_settings(f"what else is using {device}"):
+            torch.ones(8, device=device).mul(2).sum().item()
+    except RuntimeError as error:
+        raise _unusable(str(error)) from error
+
+
+def _driver_version() -> int | None:
+    """The major version of NVIDIA's driver, if it runs a GPU here."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    major = subprocess.run(query, capture_output=True, text=True).stdout.partition(".")[0]
+    return int(major) if major.isdecimal() else None
+
+
+def _unusable(cause: str) -> UnusableGpu:
+    driver = _driver_version()
+    # CUDA 11 runs on drivers from 450 and CUDA 12 from 525. Builds for 12.6 lack only the newest
+    # cards, which need 12.8 and driver 570, and those for 12.8 lack the oldest.
+    build = "cu118" if driver and driver < 525 else "cu126"
+    advice = f"pip install --force-reinstall torch torchvision --index-url {_WHEELS}/{build}"
+    if driver is None or driver >= 570:
+        advice += " (cu128 for a Blackwell or RTX 50 card)"
+    gpu = f"this machine's GPU (driver {driver})" if driver else "this machine's GPU"
+    cause = cause.strip().splitlines()[0].partition(". ")[0].rstrip(".")
+    return UnusableGpu(
+        f"PyTorch {torch.__version__} cannot use {gpu}: {cause}. Install a build that fits it: "
+        f"{advice}."
+    )
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy to a device without waiting for it, which takes page-locked memory."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def exact_convolutions() -> Iterator[None]:
+    """cuDNN rounds to TF32 by default, and differently for each batch size."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+@contextmanager
+def naming_memory_settings(settings: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        is_memory = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if is_memory or any(sign in str(error) for sign in _NO_MEMORY):
+            raise UserError(f"out of memory. Lower {settings}.") from error
+        raise

@@ -1,0 +1,75 @@
+"""Joining the other ranks of a run, and sharing a machine with them."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import distributed
+
+from mmrs.devices import choose_device, named_devices
+from mmrs.errors import UserError
+
+
+def start_device(name: str, launcher: str, dist_cfg: Mapping[str, Any]) -> torch.device:
+    """This process's device. Several ranks also join their process group, by gloo on a CPU."""
+    if launcher == "slurm":
+        _take_ranks_from_slurm()
+    elif launcher not in ("none", "pytorch"):
+        raise UserError(f"the launcher is none, pytorch or slurm, not {launcher!r}")
+    if launcher != "none" and "RANK" not in os.environ:
+        raise UserError(
+            "--launcher pytorch needs torchrun: use tools/dist_train.sh or dist_test.sh"
+        )
+
+    device = choose_device(name)
+    has_ranks = launcher != "none" and int(os.environ["WORLD_SIZE"]) > 1
+    if device.type == "cuda":
+        if has_ranks and int(os.environ["LOCAL_RANK"]) >= (gpus := len(named_devices(name))):
+            raise UserError(
+                f"each rank needs a GPU of its own, and the device {name} has {gpus}. Start fewer "
+                "ranks, and choose their GPUs with CUDA_VISIBLE_DEVICES."
+            )
+        torch.cuda.set_device(device)
+    if has_ranks and not distributed.is_initialized():
+        backend = dist_cfg.get("backend", "nccl") if device.type == "cuda" else "gloo"
+        timeout = timedelta(seconds=dist_cfg.get("timeout", 1800))
+        distributed.init_process_group(backend, timeout=timeout)
+    return device
+
+
+def leave_ranks() -> None:
+    """Call on every rank once a command has succeeded."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def _take_ranks_from_slurm() -> None:
+    if "SLURM_PROCID" not in os.environ:
+        raise UserError("--launcher slurm needs srun: use tools/slurm_train.sh")
+    for ours, slurms in (("RANK", "PROCID"), ("WORLD_SIZE", "NTASKS"), ("LOCAL_RANK", "LOCALID")):
+        os.environ[ours] = os.environ[f"SLURM_{slurms}"]
+    if "MASTER_ADDR" not in os.environ:
+        hosts = subprocess.check_output(
+            ["scontrol", "show", "hostnames", os.environ["SLURM_NODELIST"]], text=True
+        )
+        os.environ["MASTER_ADDR"] = hosts.split()[0]
+    os.environ.setdefault("MASTER_PORT", "29500")
+
+
+def ranks_on_this_machine() -> int:
+    if not distributed.is_initialized():
+        return 1
+    per_node = -(-distributed.get_world_size() // int(os.environ.get("SLURM_NNODES", 1)))
+    return int(os.environ.get("LOCAL_WORLD_SIZE", per_node))
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
+def usable_workers(wanted: int) -> int:
+    return min(wanted, max(usable_cores() // ranks_on_this_machine() - 1, 1))

@@ -1,0 +1,59 @@
+"""What a config's `speed` settings mean on the device at hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from mmrs.errors import UserError
+from mmrs.models.preprocessor import MultiScalePreprocessor
+
+Log = Callable[[str], None]
+
+
+def amp_dtype(amp: bool | str, device: torch.device, log: Log) -> str | None:
+    """auto and True take the best that a GPU has. A dtype's name holds on any device."""
+    if amp not in ("auto", False, True, "float16", "bfloat16"):
+        raise UserError(f"speed.amp is auto, True, False, float16 or bfloat16, not {amp!r}")
+    if amp not in ("auto", True):
+        return str(amp) if amp else None
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    if amp is True:
+        log("Mixed precision needs a GPU: training in fp32")
+    return None
+
+
+def fused_option(fused: bool | str, optimizer: str, log: Log) -> dict[str, bool]:
+    if fused and optimizer in ("SGD", "Adam", "AdamW", "ConvMuon"):
+        return {"fused": True}
+    if fused is True:
+        log(f"{optimizer} has no fused form: using the plain one")
+    return {}
+
+
+def compile_network(detector: Any, mode: bool | str, device: torch.device, log: Log) -> None:
+    """Compile the backbone and neck in place. The loss has shapes that change with the labels."""
+    if isinstance(detector.data_preprocessor, MultiScalePreprocessor):
+        log("This model trains at many sizes, so torch.compile is off")
+        return
+    try:
+        torch.compile(lambda x: x.relu() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # A missing compiler or Triton surfaces as many types.
+        log(f"torch.compile does not work here, so it is off: {str(error).splitlines()[0]}")
+        return
+    for part in (detector.backbone, detector.neck):
+        if isinstance(part, nn.Module):
+            _compile_for_training(part, "default" if mode is True else str(mode))
+
+
+def _compile_for_training(part: nn.Module, mode: str) -> None:
+    """Scoring has other shapes, each of which would be compiled again."""
+    part.compile(mode=mode, dynamic=False)
+    compiled: Any = part._compiled_call_impl
+
+    def call(*args: Any) -> Any:
+        return (compiled if part.training else part._call_impl)(*args)
+
+    part._compiled_call_impl = call

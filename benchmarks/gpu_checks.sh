@@ -1,13 +1,31 @@
 #!/usr/bin/env bash
-# Trains, resumes and tests both papers' models and their + forms, in fp32 and in mixed precision.
-# usage: gpu_checks.sh DATASET OUT_DIR [arguments of mmrs train]
-set -euo pipefail
-tools=$(dirname "$0")/../tools
-for config in {mhldet,scm_yolo}{,_plus}_simd; do
-    for precision in no-amp amp; do
-        where=(--data "$1" --work-dir "$2/$config-$precision")
-        "$tools/dist_train.sh" $config 1 "${where[@]}" --$precision --epochs 2 "${@:3}"
-        "$tools/train.py" $config "${where[@]}" --$precision --epochs 3 --resume "${@:3}"
-        "$tools/test.py" $config "$2/$config-$precision/last.pth" "${where[@]}"
-    done
+# The first things to run on a GPU, within ten minutes. Logs go to OUT_DIR.
+# usage: gpu_checks.sh DATASET OUT_DIR [ULTRALYTICS_PYTHON]; IMGSZ overrides the input size.
+set -uo pipefail
+here=$(dirname "$0")
+tools=$here/../tools python=${PYTHON:-python3} data=$1 out=$2 size=${IMGSZ:+--imgsz $IMGSZ} status=0
+mkdir -p "$out"
+
+check() {
+    local run=$out/$1$2
+    local where=(--data "$data" --work-dir "$run" $size)
+    timeout 100 "$tools/dist_train.sh" "$1" 1 "${where[@]}" "$2" --epochs 1 &&
+        timeout 60 "$python" "$tools/train.py" "$1" "${where[@]}" "$2" --epochs 2 --resume &&
+        timeout 40 "$python" "$tools/test.py" "$1" "$run/last.pth" "${where[@]}" &&
+        timeout 30 "$python" -m mmrs predict "$run/last.pth" "$run/train_batch.png" \
+            --out "$run/found.csv" --half --cuda-graphs
+}
+
+# Side by side, since each is bound by its host process.
+declare -A checks
+for each in mhldet_simd:--amp mhldet_plus_simd:--amp mhldet_plus_simd:--no-amp scm_yolo_plus_simd:--amp; do
+    check "${each%:*}" "${each#*:}" >"$out/${each/:/}.log" 2>&1 &
+    checks[$each]=$!
 done
+for each in "${!checks[@]}"; do
+    wait "${checks[$each]}" && echo "passed: $each" || { echo "FAILED: $each"; status=1; }
+done
+
+timeout $((590 - SECONDS)) "$python" "$here/training_speed.py" "$data" $size --epochs 2 --no-compile \
+    --models mhldet_simd scm_yolo_aitod ${3:+--ultralytics "$3"} | tee "$out/speed.txt" || status=1
+exit $status

@@ -29,10 +29,10 @@ import mmengine
 from stock_mmyolo import stock_config
 
 ON_GPU = torch.cuda.is_available()
-TUNED = {"speed.fused_optimizer": True, "speed.gpu_cache_gb": 2}
+TUNED = {"speed.gpu_cache_gb": 2}
 VARIANTS = {
     "mmrs": {},
-    "mmrs, fused and GPU cache": TUNED,
+    "mmrs, with a GPU cache": TUNED,
     "mmrs, and compiled": TUNED | {"speed.compile": True},
     "mmrs, and CUDA graphs": TUNED | {"speed.compile": "reduce-overhead"},
 }
@@ -71,7 +71,7 @@ def timed(runner):
 
 
 def run_mmrs(cfg, options):
-    cfg.merge_from_dict({"speed.amp": ON_GPU, **options})
+    cfg.merge_from_dict(options)
     cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
     return timed(Runner.from_cfg(cfg))
 
@@ -181,10 +181,12 @@ def main():
     parser.add_argument(
         "--crowded", type=int, nargs=2, default=(360, 500), metavar=("IMAGES", "OBJECTS")
     )
+    parser.add_argument("--no-compile", action="store_true", help="skip the compiled variants")
     args = parser.parse_args()
+    variants = [n for n, o in VARIANTS.items() if not (args.no_compile and "speed.compile" in o)]
 
     for name in args.models:
-        contenders = ["bare network", *(VARIANTS if ON_GPU else ["mmrs"])]
+        contenders = ["bare network", *(variants if ON_GPU else ["mmrs"])]
         options = run_options(os.path.abspath(args.data), args.epochs, args.imgsz)
         with tempfile.TemporaryDirectory() as folder:
             if name == "scm_yolo_aitod":

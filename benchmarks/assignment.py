@@ -20,9 +20,9 @@ import torch
 from mmengine import ConfigDict, init_default_scope
 from mmyolo.registry import MODELS
 
-from mmrs.config import load_config
 from mmrs.datasets.anchors import fit_anchors
 from mmrs.models.heads import upstream
+from mmrs.settings import load_config, model_settings
 
 BATCH, CLASSES, STRIDES = 4, 15, (8, 16, 32)
 SIDES = (8, 48)
@@ -49,7 +49,7 @@ def random_maps(channels: int, size: int) -> list[torch.Tensor]:
 
 
 def anchor_loss(kind: str, stock: bool, fitted: bool, targets: torch.Tensor, size: int) -> Callable:
-    anchors = load_config("yolov7_tiny_coco_anchors_simd").model.bbox_head.anchors
+    anchors = model_settings(load_config("yolov7_tiny_coco_anchors_simd")).bbox_head.anchors
     if fitted:
         anchors = fit_anchors((targets[:, 4:] - targets[:, 2:4]).numpy(), len(STRIDES), 0).tolist()
     module = dict(type=f"{kind}HeadModule", num_classes=CLASSES, in_channels=[8, 8, 8])
@@ -74,7 +74,7 @@ def anchor_loss(kind: str, stock: bool, fitted: bool, targets: torch.Tensor, siz
 
 
 def task_aligned_loss(stock: bool, targets: torch.Tensor, size: int) -> Callable:
-    model = load_config("yolov8_n_simd").model
+    model = model_settings(load_config("yolov8_n_simd"))
     if stock:
         model.train_cfg.assigner.update(type="BatchTaskAlignedAssigner", num_classes=CLASSES)
     head = MODELS.build(ConfigDict(model.bbox_head, train_cfg=model.train_cfg))

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 import torch
 
-from mmrs.config import load_config, run_options
 from mmrs.engine import read_data
 from mmrs.engine.loaders import Loaders
+from mmrs.settings import load_config, run_options
 
 # isort: split
 from mmengine import init_default_scope

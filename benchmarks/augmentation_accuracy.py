@@ -8,9 +8,9 @@ import statistics
 from pathlib import Path
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
-from mmrs.config import load_config, run_options
 from mmrs.engine import train
 from mmrs.paths import CONFIG_ROOT
+from mmrs.settings import load_config, run_options
 
 # isort: split
 from mmengine import Config

@@ -13,19 +13,19 @@ import torch
 from interleaving import median_seconds
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmrs.card import ModelCard
-from mmrs.checkpoints import plain
-from mmrs.config import load_config
-from mmrs.inference.export import export_onnx, sample_images
-from mmrs.inference.onnx_backend import OnnxBackend
-from mmrs.inference.torch_backend import TorchBackend
+from mmrs.inference.backends.onnx_runtime import OnnxBackend
+from mmrs.inference.backends.pytorch import TorchBackend
+from mmrs.inference.onnx_export import export_onnx, sample_images
 from mmrs.models import build_detector
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import plain
+from mmrs.settings import load_config, model_settings
 
 
 def measure(config: str, size: int | None, rounds: int) -> None:
     cfg = load_config(config)
     size = size or cfg.img_scale
-    model = build_detector(cfg.model)
+    model = build_detector(model_settings(cfg))
     images = sample_images(size)[:1]
     pixels = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
     normalise = model.data_preprocessor.normalise
@@ -33,15 +33,17 @@ def measure(config: str, size: int | None, rounds: int) -> None:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         torch.optim.swa_utils.update_bn([normalise(pixels)], model)
     model.eval()
-    card = ModelCard(tuple(map(str, range(model.num_classes))), size, "resize", plain(cfg.model))
+    card = ModelCard(
+        tuple(map(str, range(model.num_classes))), size, "resize", plain(model_settings(cfg))
+    )
     with tempfile.TemporaryDirectory() as folder:
         export_onnx(model, card, Path(folder, "model.onnx"))
-        exported = OnnxBackend(Path(folder, "model.onnx"), 0.25)
-    folded = TorchBackend(model, card, 0.25, "cpu")
+        exported = OnnxBackend(Path(folder, "model.onnx"))
+    folded = TorchBackend(model, card, "cpu")
     contenders = {
         "eager": lambda: model.decode(normalise(pixels)),
         "folded": lambda: folded.network(torch.from_numpy(images)),
-        "ONNX": lambda: exported.decode(images),
+        "ONNX": lambda: exported.decode(images, 0.25),
     }
     with torch.inference_mode():
         taken = median_seconds(contenders, rounds)

@@ -21,13 +21,14 @@ from PIL import Image
 from rasterio.transform import Affine
 
 import mmrs.cli
-from mmrs.checkpoints import load_model
 from mmrs.evaluation import score
 from mmrs.files import write_json
+from mmrs.geometry import Objects
 from mmrs.imagery import letterbox, read_image, resize
 from mmrs.inference import Detector, predict_files
-from mmrs.inference.export import export_onnx
-from mmrs.inference.selection import DEFAULT_SCORE_THR
+from mmrs.inference.detector import DEFAULT_SCORE_THR
+from mmrs.inference.onnx_export import export_onnx
+from mmrs.models.checkpoints import load_model
 
 SHRINK = 4  # aircraft are then about 28 px, and a CPU learns them in minutes
 SCORING_THR = 0.001
@@ -89,7 +90,8 @@ def sahi_predictor(checkpoint: Path, score_thr: float) -> Callable[[Path], list[
             square, place = letterbox(image, card.img_scale)
             pixels = torch.from_numpy(square).to(self.device).permute(2, 0, 1)[None].contiguous()
             found = self.model.detect(self.model.data_preprocessor.normalise(pixels))[0].cpu()
-            boxes = place.restore(found.bboxes.numpy()).tolist()
+            found = place.restore(Objects.of(found.bboxes.numpy(), 0, found.scores.numpy()))
+            boxes = found.boxes.envelopes.tolist()
             self._original_predictions = zip(boxes, found.scores.tolist(), strict=True)
 
         def _create_object_prediction_list_from_original_predictions(
@@ -101,7 +103,6 @@ def sahi_predictor(checkpoint: Path, score_thr: float) -> Callable[[Path], list[
                 [
                     ObjectPrediction(box, 1, card.classes[0], score=confidence, **place)
                     for box, confidence in self._original_predictions
-                    if box[2] > box[0] and box[3] > box[1]
                 ]
             ]
 
@@ -160,7 +161,7 @@ def compare_speed(work: Path, models: dict[str, Path], rounds: int) -> None:
 def _run_bare(detector: Detector, tiles: np.ndarray) -> None:
     """The folded network alone, on tiles that are already in memory."""
     for start in range(0, len(tiles), detector.batch_size):
-        list(detector.backend.decode(tiles[start : start + detector.batch_size]))
+        list(detector.backend.decode(tiles[start : start + detector.batch_size], 0.25))
 
 
 def _write_mosaic(work: Path) -> Path:

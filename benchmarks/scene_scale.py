@@ -19,9 +19,10 @@ import rasterio
 from rasterio.transform import Affine
 from rasterio.windows import Window
 
-from mmrs.card import ModelCard
+from mmrs.geometry import Objects
 from mmrs.inference import Detector, predict_files
-from mmrs.inference.backend import Backend, open_backend
+from mmrs.inference.backends import Backend, open_backend
+from mmrs.models.card import ModelCard
 
 TILE = 1024
 LAYOUTS = {
@@ -33,19 +34,19 @@ LAYOUTS = {
 
 class StandIn(Backend):
     def __init__(self, model: Path | None) -> None:
-        super().__init__(ModelCard(("object",), TILE, "crop", {"test_cfg": {}}), 0.25)
-        self.network = open_backend(model, 0.25, device="cpu") if model else None
+        super().__init__(ModelCard(("object",), TILE, "crop", {"test_cfg": {}}))
+        self.network = open_backend(model, device="cpu") if model else None
         self.rng = np.random.default_rng(0)
         self.batches, self.network_seconds = 0, 0.0
 
-    def __call__(self, images: np.ndarray) -> list:
+    def __call__(self, images: np.ndarray, score_thr: float) -> list:
         self.batches += 1
         if self.network and self.batches <= 2:
             start = time.process_time()
-            self.network(images)
+            self.network(images, score_thr)
             self.network_seconds += time.process_time() - start
         corners = self.rng.uniform(0, TILE, (len(images), 5, 2))
-        return [(np.hstack([xy, xy + 30]), np.full(5, 0.9), np.zeros(5)) for xy in corners]
+        return [Objects.of(np.hstack([xy, xy + 30]), 0, 0.9) for xy in corners]
 
 
 def write_scene(path: Path, side: int, layout: dict) -> None:

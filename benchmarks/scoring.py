@@ -13,6 +13,7 @@ import psutil
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.geometry import Boxes, Objects
 
 SIDE, CLASSES, OBJECTS, DETECTIONS, TRIES_PER_OBJECT = 800, 8, 25, 3000, 4
 # One class has most of the objects, as vehicles do in AI-TOD.
@@ -34,7 +35,7 @@ def generate(images: int) -> tuple[dict, PackedResults]:
         tried = np.arange(OBJECTS * TRIES_PER_OBJECT) % OBJECTS
         boxes[: len(tried)] = boxes[tried] + random.normal(0, 0.8, (len(tried), 4))
         labels[: len(tried)], scores[: len(tried)] = labels[tried], random.random(len(tried))
-        found[image] = pack(boxes.reshape(-1, 2, 2).cumsum(axis=1).reshape(-1, 4), scores, labels)
+        found[image] = pack(Objects.of(Boxes.from_xywh(boxes), labels, scores))
     coco = {
         "images": [{"id": image} for image in range(images)],
         "categories": [{"id": label, "name": f"class {label}"} for label in range(CLASSES)],

@@ -20,9 +20,9 @@ import cv2
 import numpy as np
 import torch
 
-from mmrs.config import load_config, run_options
 from mmrs.engine import Runner, read_data
 from mmrs.models import build_detector
+from mmrs.settings import load_config, model_settings, run_options
 
 # isort: split
 import mmengine
@@ -91,7 +91,7 @@ def run_bare(cfg):
     """Forward and backward on one fixed batch, with no loss, optimiser or data."""
     torch.backends.cudnn.benchmark = True
     device, layout = "cuda" if ON_GPU else "cpu", {"memory_format": torch.channels_last}
-    model = build_detector(cfg.model).to(device).to(**layout)
+    model = build_detector(model_settings(cfg)).to(device).to(**layout)
     batch, steps = cfg.train_dataloader.batch_size, 50 if ON_GPU else 8
     images = torch.rand(batch, 3, cfg.img_scale, cfg.img_scale, device=device).to(**layout)
     for step in range(-5, steps):
@@ -108,7 +108,9 @@ def run_ultralytics(cfg, python):
     folder, data = Path(cfg.work_dir), read_data(cfg)
     for number, record in enumerate(data.records("train")):
         centres = (record.boxes[:, :2] + record.boxes[:, 2:]) / 2
-        boxes = np.hstack([centres, record.sizes]) / ([record.width, record.height] * 2)
+        boxes = np.hstack([centres, record.counted.boxes.sides]) / (
+            [record.width, record.height] * 2
+        )
         (folder / f"{number}{record.path.suffix}").symlink_to(record.path)
         np.savetxt(folder / f"{number}.txt", np.column_stack([record.labels, boxes]), "%g")
     description = {"path": str(folder), "train": ".", "val": ".", "names": data.classes}

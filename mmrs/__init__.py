@@ -10,7 +10,16 @@ from mmrs import compat
 
 __version__ = "0.1.0"
 
-compat.install()
+
+def _derive_on_reading(cfg: Any) -> None:
+    """So that the model of a config that `Config.fromfile` read builds as it is."""
+    from mmrs.settings import model_settings
+
+    if "model" in cfg and "detections" in cfg:
+        cfg.model = model_settings(cfg)
+
+
+compat.install("mmrs.models.detector", _derive_on_reading)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyogrio
 
 from mmrs.cli import main
-from mmrs.config import shipped_configs
+from mmrs.settings import shipped_configs
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -35,7 +35,7 @@ def test_the_wheel_carries_every_file_and_finds_its_configs(tmp_path):
         str(p.relative_to(source)) for p in (source / "mmrs").rglob("*") if p.is_file()
     } <= names
 
-    program = "from mmrs.config import shipped_configs as s; print(*s().values(), sep='\\n')"
+    program = "from mmrs.settings import shipped_configs as s; print(*s().values(), sep='\\n')"
     found = run(sys.executable, "-c", program, cwd=tmp_path / "site").splitlines()
     assert [Path(path).stem for path in found] == list(shipped_configs())
     assert all(Path(path).is_relative_to(tmp_path / "site") for path in found)
@@ -75,8 +75,10 @@ def test_the_scripts_pass_their_arguments_on_unchanged(tmp_path):
     assert words.splitlines()[-5:] == ["c.py", "my last.pth", "--json", "--launcher", "pytorch"]
 
 
-def test_the_demo_ends_in_a_map_layer_and_says_that_its_data_is_generated(tmp_path, capsys):
-    assert main(["demo", "--work-dir", str(tmp_path), "--epochs", "1", "--images", "4"]) == 0
+def test_the_demo_learns_and_ends_in_a_map_layer(tmp_path, capsys):
+    assert main(["demo", "--work-dir", str(tmp_path), "--epochs", "5", "--images", "80"]) == 0
     assert "data is generated" in capsys.readouterr().out
-    assert pyogrio.read_info(tmp_path / "detections.gpkg")["crs"] == "EPSG:32625"
+    assert json.loads((tmp_path / "run/test/metrics.json").read_text())["AP50"] > 0.3
+    layer = pyogrio.read_info(tmp_path / "detections.gpkg")
+    assert (layer["crs"], layer["features"] > 0) == ("EPSG:32625", True)
     assert (tmp_path / "detections.preview.jpg").exists()

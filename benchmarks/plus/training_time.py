@@ -6,8 +6,8 @@ Usage: training_time.py DATASET IMGSZ
 import sys
 import tempfile
 
-from mmrs.config import load_config, run_options
 from mmrs.engine import Runner
+from mmrs.settings import load_config, run_options
 
 data, size = sys.argv[1], int(sys.argv[2])
 seconds = {"mhldet_simd": 0.0, "mhldet_plus_simd": 0.0}

@@ -38,10 +38,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return args.run(args) or 0
+        return _run(args)
     except (UserError, OSError) as error:
         print(f"mmrs: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as interruption:
         print(f"mmrs: {str(interruption) or 'interrupted'}", file=sys.stderr)
         return 130
+
+
+def _run(args: argparse.Namespace) -> int:
+    from mmrs.geometry import CoordinateError
+
+    try:
+        return args.run(args) or 0
+    except CoordinateError as error:
+        raise UserError(str(error)) from error

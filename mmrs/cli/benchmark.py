@@ -61,13 +61,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mmrs.benchmark.suite import load_suites
+    from mmrs.suites.suite import load_suites
 
     suites, data = load_suites(args.suites), _data_paths(args.data)
     with redirect_stdout(sys.stderr):
-        from mmrs.benchmark.plan import Request, make_plan
-        from mmrs.benchmark.runner import run_suites
-        from mmrs.config import run_options
+        from mmrs.settings import run_options
+        from mmrs.suites.plan import Request, make_plan
+        from mmrs.suites.running import run_suites
 
         options = run_options(epochs=args.epochs, imgsz=args.imgsz, batch=args.batch)
         request = Request(
@@ -130,7 +130,7 @@ def _describe(steps: list[dict[str, str]], work_dir: Path) -> str:
 
 
 def _print_reports(reports: list[dict[str, Any]], as_json: bool) -> int:
-    from mmrs.benchmark.tables import to_markdown
+    from mmrs.suites.tables import to_markdown
 
     if as_json:
         print(json.dumps(reports, indent=2))

@@ -12,7 +12,7 @@ from mmrs.errors import UserError
 
 if TYPE_CHECKING:
     from mmrs.datasets import LabelledData
-    from mmrs.datasets.report import Problem
+    from mmrs.datasets.problems import Problem
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
@@ -95,7 +95,7 @@ def _read_sound(args: argparse.Namespace) -> "LabelledData":
 
 
 def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
-    from mmrs.datasets.inspection import describe_anchors
+    from mmrs.datasets.checks.inspection import describe_anchors
 
     if (args.imgsz is not None and args.imgsz < 1) or args.seed < 0:
         raise UserError("--imgsz must be positive, and --seed must not be negative.")
@@ -118,8 +118,9 @@ def run_check(args: argparse.Namespace) -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from mmrs.datasets import DataError, inspection
-    from mmrs.datasets.findings import format_findings
+    from mmrs.datasets import DataError
+    from mmrs.datasets.checks import inspection
+    from mmrs.datasets.checks.findings import format_findings
 
     data, problems = _survey(args)
     sheet = _sheet_path(args.sheet, data)
@@ -167,7 +168,7 @@ def _sheet_path(chosen: Path | None, data: "LabelledData") -> Path:
 
 
 def _draw_sheet(records: list, data: "LabelledData", path: Path) -> None:
-    from mmrs.datasets.samples import sample_views
+    from mmrs.datasets.checks.samples import sample_views
     from mmrs.plots.detections import draw_boxes, save_sheet
 
     save_sheet([draw_boxes(*view, data.classes) for view in sample_views(records)], path)
@@ -195,7 +196,7 @@ def run_export(args: argparse.Namespace) -> None:
 
 
 def run_anchors(args: argparse.Namespace) -> None:
-    from mmrs.datasets.findings import format_anchors
+    from mmrs.datasets.checks.findings import format_anchors
 
     found = _anchors(_read_sound(args), args)
     print(json.dumps(found, indent=2) if args.json else format_anchors(found))

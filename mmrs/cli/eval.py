@@ -33,12 +33,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from mmrs.datasets.formats.text import load_json
     from mmrs.evaluation import format_scores
+    from mmrs.evaluation.conventions import check_box_convention
     from mmrs.evaluation.matching import Matcher
     from mmrs.evaluation.metric import summarise
-    from mmrs.evaluation.reading import check_box_convention, read_json
 
-    predictions = read_json(args.predictions)
+    predictions = load_json(args.predictions)
     if args.labels.is_dir():
         from mmrs.datasets import coco_labels, read_dataset
 
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     elif args.split:
         raise UserError(f"--split needs a dataset folder, and {args.labels} is not one.")
     else:
-        labels, protocol = read_json(args.labels), "auto"
+        labels, protocol = load_json(args.labels), "auto"
     matcher = Matcher(labels, predictions, args.protocol or protocol)
     check_box_convention(matcher.labels, matcher.detections)
     scores = summarise(matcher)

@@ -5,8 +5,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from mmrs.benchmark.columns import FLOPS_SIZE
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
+from mmrs.suites.columns import FLOPS_SIZE
 
 
 def add_parser(subparsers: Any) -> None:
@@ -28,11 +28,11 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.benchmark.complexity import count
-    from mmrs.config import config_name, load_config
+    from mmrs.settings import config_name, load_config, model_settings
+    from mmrs.suites.complexity import count
 
     cfg = load_config(args.config, parse_cfg_options(args))
-    counts = count(cfg.model, args.imgsz)
+    counts = count(model_settings(cfg), args.imgsz)
     info = {
         "config": config_name(cfg),
         "classes": cfg.num_classes,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mmrs.inference.files import Report
+    from mmrs.inference.jobs import Summary
 
 
 def add_parser(subparsers: Any) -> None:
@@ -37,8 +37,8 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument_group("speed").add_argument
     add("--batch", type=int, help="tiles per batch (default: suits the device)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    add("--half", action="store_true", help="half precision (not yet run on a GPU)")
-    add("--cuda-graphs", action="store_true", help="replay CUDA graphs (not yet run on a GPU)")
+    add("--half", action="store_true", help="half precision")
+    add("--cuda-graphs", action="store_true", help="replay CUDA graphs")
     parser.set_defaults(run=run)
 
 
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     return 1 if report.failures else 0
 
 
-def _summary(report: "Report", tta: bool) -> dict[str, Any]:
+def _summary(report: "Summary", tta: bool) -> dict[str, Any]:
     return {
         "out": str(report.out),
         "preview": str(report.preview) if report.preview else None,
@@ -90,7 +90,7 @@ def _summary(report: "Report", tta: bool) -> dict[str, Any]:
     }
 
 
-def _describe(report: "Report") -> str:
+def _describe(report: "Summary") -> str:
     counts = sorted(report.counts.items(), key=lambda item: -item[1])
     total, images = sum(report.counts.values()), len(report.predictions)
     lines = [f"{count:>8,}  {name}" for name, count in counts if count]

@@ -38,7 +38,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
     """The settings that the arguments change. `flags` are further ones of `run_options`."""
-    from mmrs.config import run_options
+    from mmrs.settings import run_options
 
     common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
     options = {**run_options(**common, **flags), "launcher": args.launcher}

@@ -32,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.config import load_config
+    from mmrs.settings import load_config
 
     options = {"work_dir": str(Path(args.checkpoint).parent)} | config_options(args)
     if args.batch is not None:

@@ -39,7 +39,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.config import load_config
+    from mmrs.settings import load_config
 
     options = config_options(args, epochs=args.epochs, batch=args.batch, seed=args.seed)
     resume = True if args.resume == "auto" else args.resume

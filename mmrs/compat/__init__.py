@@ -1,10 +1,13 @@
 """The only code that patches upstream. Every patch is made in memory, as its target is imported."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
-from mmrs.compat import configs, opencv, ops, runner, threads, unpickling, yapf_grammar
+from mmrs.compat import configs, opencv, ops, runner_type, threads, unpickling, yapf_grammar
 from mmrs.compat.import_hooks import when_imported
 
 # Warnings about upstream's own code, on which a user cannot act.
@@ -16,14 +19,15 @@ _NOISE = (
 )
 
 
-def _register_models(registries: ModuleType) -> None:
+def _register_models(registries: ModuleType, models: str) -> None:
     """Let mmyolo's registry import our models along with its own, at its first look-up."""
-    registries.MODELS._locations.append("mmrs.models")
+    registries.MODELS._locations.append(models)
     if registries.MODELS._imported:
-        import_module("mmrs.models")
+        import_module(models)
 
 
-def install() -> None:
+def install(models: str, on_reading: Callable[[Any], None]) -> None:
+    """`models` names the module that registers ours, and `on_reading` completes our configs."""
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
     threads.spin_briefly()
@@ -31,7 +35,7 @@ def install() -> None:
     when_imported("yapf_third_party._ylib2to3.pgen2.driver", yapf_grammar.skip_cache)
     when_imported("mmcv", ops.supply_extension)
     when_imported("mmcv.ops", ops.replace_differentiable_ops)
-    when_imported("mmengine.config.config", configs.patch_config)
+    when_imported("mmengine.config.config", partial(configs.patch_config, on_reading=on_reading))
     when_imported("mmengine.runner.checkpoint", unpickling.patch_checkpoint_loader)
-    when_imported("mmengine.runner.runner", runner.patch_runner)
-    when_imported("mmyolo.registry", _register_models)
+    when_imported("mmengine.runner.runner", runner_type.patch_runner)
+    when_imported("mmyolo.registry", partial(_register_models, models=models))

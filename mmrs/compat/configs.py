@@ -1,10 +1,12 @@
 """`_base_ = 'package::path'` for mmrs too, and without `pkg_resources`, which is gone."""
 
+from collections.abc import Callable
+from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mmrs.compat.runner import RUNNER_TYPE
+from mmrs.compat.runner_type import RUNNER_TYPE
 from mmrs.paths import CONFIG_ROOT
 
 
@@ -19,7 +21,15 @@ def _installed_path(package: str) -> str:
     return str(Path(spec.origin).parent)
 
 
-def patch_config(module: Any) -> None:
+def read_as_written(path: Path) -> Any:
+    """Upstream's `Config.fromfile`."""
+    from mmengine import Config
+
+    return Config.fromfile.__wrapped__(path)
+
+
+def patch_config(module: Any, on_reading: Callable[[Any], None]) -> None:
+    """`on_reading` is given each config of ours that `Config.fromfile` reads."""
     module.is_installed = _is_installed
     module.get_installed_path = _installed_path
     upstream_path, upstream_fromfile = module.Config._get_cfg_path, module.Config.fromfile
@@ -29,13 +39,11 @@ def patch_config(module: Any) -> None:
             return str(CONFIG_ROOT / cfg_path.removeprefix("mmrs::")), None
         return upstream_path(cfg_path, filename)
 
+    @wraps(upstream_fromfile)
     def fromfile(*args: Any, **kwargs: Any) -> Any:
-        """A config of ours comes with its derived settings, so that its model builds as it is."""
-        from mmrs.config import derive
-
         cfg = upstream_fromfile(*args, **kwargs)
-        if cfg.get("runner_type") == RUNNER_TYPE and "model" in cfg and "detections" in cfg:
-            derive(cfg)
+        if cfg.get("runner_type") == RUNNER_TYPE:
+            on_reading(cfg)
         return cfg
 
     module.Config._get_cfg_path = staticmethod(_get_cfg_path)

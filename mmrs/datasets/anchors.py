@@ -16,9 +16,9 @@ MOST_BOXES_CLUSTERED = 50_000
 def input_sizes(records: Sequence[Record], img_scale: int, mode: str) -> np.ndarray:
     """The (N, 2) widths and heights of the boxes as the network sees them."""
     if mode == "crop":
-        sizes = [np.minimum(r.sizes, img_scale) for r in records]
+        sizes = [np.minimum(r.counted.boxes.sides, img_scale) for r in records]
     else:
-        sizes = [r.sizes * (img_scale / max(r.width, r.height)) for r in records]
+        sizes = [r.counted.boxes.sides * (img_scale / max(r.width, r.height)) for r in records]
     return np.concatenate([np.zeros((0, 2)), *sizes])
 
 

@@ -1,13 +1,14 @@
 """Generated overhead scenes of cars, aircraft and storage tanks, for trying things out."""
 
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
+from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
 from mmrs.files import write_json
+from mmrs.geometry import Objects
 
 CLASSES = ("car", "aircraft", "storage tank")
 LENGTHS = ((12, 18), (24, 38), (14, 24))  # pixels
@@ -31,8 +32,8 @@ _SHAPES = (
 )
 
 
-def draw_scene(size: int, rng: Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A square RGB image, its (N, 4) xyxy boxes, and their indices into CLASSES."""
+def draw_scene(size: int, rng: Generator) -> tuple[np.ndarray, Objects]:
+    """A square RGB image, and its objects of CLASSES."""
     canvas = _ground(size, rng)
     boxes = np.zeros((0, 4))
     labels: list[int] = []
@@ -54,7 +55,7 @@ def draw_scene(size: int, rng: Generator) -> tuple[np.ndarray, np.ndarray, np.nd
         boxes, labels = np.vstack([boxes, box]), [*labels, label]
     image = cv2.resize(canvas, (size, size), interpolation=cv2.INTER_AREA)
     noisy = image + rng.normal(0, 4, image.shape)
-    return noisy.clip(0, 255).astype(np.uint8), boxes, np.array(labels, np.int64)
+    return noisy.clip(0, 255).astype(np.uint8), Objects.of(boxes, labels)
 
 
 def _ground(size: int, rng: Generator) -> np.ndarray:
@@ -83,29 +84,16 @@ def generate_scenes(
 ) -> Path:
     """Write a dataset in COCO format, with this many images in each split."""
     root, rng = Path(root), np.random.default_rng(seed)
-    categories = [{"id": label + 1, "name": name} for label, name in enumerate(CLASSES)]
     for split, count in {"train": train, "val": val, "test": test}.items():
-        coco: dict[str, Any] = {"images": [], "annotations": [], "categories": categories}
+        images = []
         for number in range(1, count + 1):
-            image, boxes, labels = draw_scene(size, rng)
+            image, objects = draw_scene(size, rng)
             path = root / "images" / split / f"generated_{split}_{number:04}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(cv2.imencode(".png", image[..., ::-1])[1].tobytes())
-            coco["images"].append(
-                {"id": number, "file_name": path.name, "width": size, "height": size}
-            )
-            boxes[:, 2:] -= boxes[:, :2]
-            for box, label in zip(boxes.round(2).tolist(), labels.tolist(), strict=True):
-                ids = {
-                    "id": len(coco["annotations"]) + 1,
-                    "image_id": number,
-                    "category_id": label + 1,
-                }
-                coco["annotations"].append(
-                    {**ids, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
-                )
+            images.append(CocoImage(number, path.name, (size, size), objects, {}))
         if count:
-            write_json(root / "annotations" / f"{split}.json", coco)
+            write_json(root / "annotations" / f"{split}.json", coco_file(images, CLASSES, None, 2))
     return root
 
 

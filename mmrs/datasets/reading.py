@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mmrs.datasets.drafts import MISSING_IMAGE, Draft, Labels
-from mmrs.datasets.folder import SPLIT_WORDS
-from mmrs.datasets.lone_scene import cut_lone_scene, is_lone_scene
-from mmrs.datasets.recognition import read_labels
+from mmrs.datasets.checks.validation import make_records
+from mmrs.datasets.discovery.folder import SPLIT_WORDS
+from mmrs.datasets.discovery.recognition import read_labels
+from mmrs.datasets.formats.drafts import MISSING_IMAGE, Draft, Labels
+from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles
-from mmrs.datasets.report import DataError, Problem, Report, printable, quoted
-from mmrs.datasets.splits import chosen_roles, hold_out, usual_roles
-from mmrs.datasets.validation import make_records
+from mmrs.datasets.splits.holding_out import chosen_roles, hold_out, usual_roles
+from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
 
 
 def read_dataset(path: str | Path, format: str | None = None, **options: Any) -> LabelledData:

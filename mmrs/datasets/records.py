@@ -5,12 +5,14 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.geometry import Objects
 
 SPLITS = ("train", "val", "test")
 
@@ -22,9 +24,8 @@ Id = int | str
 class Record:
     """One image and its objects.
 
-    Boxes are (N, 4) float64 x1, y1, x2, y2 in pixels of the upright image, inside it and of
-    positive size. Labels are (N,) int64 indices into the dataset's classes. Crowd regions are not
-    trained on, and a detection that falls on one is neither right nor wrong.
+    Boxes are in pixels of the upright image, inside it and of positive size. Labels are indices
+    into the dataset's classes.
     """
 
     path: Path
@@ -32,10 +33,7 @@ class Record:
     image_id: Id
     width: int
     height: int
-    boxes: np.ndarray
-    labels: np.ndarray
-    crowd_boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
-    crowd_labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    objects: Objects
     # A COCO file's own areas, which decide the size range that an object is scored in.
     areas: np.ndarray | None = None
     # Shared by georeferenced images that overlap on the ground.
@@ -43,10 +41,19 @@ class Record:
     # The scene, where `path` is a window onto it.
     cut_from: Path | None = None
 
+    @cached_property
+    def counted(self) -> Objects:
+        """The objects that are not ignored."""
+        return self.objects[~self.objects.ignored] if self.objects.ignored.any() else self.objects
+
     @property
-    def sizes(self) -> np.ndarray:
-        """The boxes' widths and heights, (N, 2)."""
-        return self.boxes[:, 2:] - self.boxes[:, :2]
+    def boxes(self) -> np.ndarray:
+        """(N, 4) x1, y1, x2, y2 of the counted objects, as a prediction has them."""
+        return self.counted.boxes.envelopes
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.counted.labels
 
 
 class Roles(NamedTuple):
@@ -96,8 +103,8 @@ class LabelledData:
             for r in records:
                 digest.update(json.dumps([split, r.name, r.width, r.height, len(r.boxes)]).encode())
                 digest.update(sample_of(r.cut_from or r.path))
-                for array in (r.boxes, r.labels, r.crowd_boxes, r.crowd_labels):
-                    digest.update(array.tobytes())
+                for part in (r.counted, r.objects[r.objects.ignored]):
+                    digest.update(part.boxes.values.tobytes() + part.labels.tobytes())
         return digest.hexdigest()[:16]
 
     def with_classes(self, classes: Sequence[str]) -> "LabelledData":
@@ -106,7 +113,7 @@ class LabelledData:
         relabel = np.array([index.get(name, -1) for name in self.classes], np.int64)
         splits = {
             split: [
-                replace(r, labels=relabel[r.labels], crowd_labels=relabel[r.crowd_labels])
+                replace(r, objects=replace(r.objects, labels=relabel[r.objects.labels]))
                 for r in records
             ]
             for split, records in self.splits.items()
@@ -115,7 +122,7 @@ class LabelledData:
             label
             for records in self.splits.values()
             for r in records
-            for label in (*r.labels.tolist(), *r.crowd_labels.tolist())
+            for label in r.objects.labels.tolist()
         }
         if unknown := [self.classes[label] for label in sorted(used) if relabel[label] < 0]:
             raise UserError(

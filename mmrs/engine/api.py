@@ -4,11 +4,9 @@ import copy
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
 from mmengine import Config
 from mmengine.dist import is_main_process
 
-from mmrs.checkpoints import read_checkpoint
 from mmrs.engine.run_data import read_data
 from mmrs.engine.run_files import METRICS_VERSION
 from mmrs.engine.runner import Runner
@@ -16,6 +14,8 @@ from mmrs.engine.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resum
 from mmrs.errors import UserError
 from mmrs.files import write_json
 from mmrs.imagery import read_image
+from mmrs.inference.detector import DEFAULT_SCORE_THR
+from mmrs.models.checkpoints import read_checkpoint
 from mmrs.plots.detections import draw_boxes, save_sheet
 
 LARGEST_SHOWN_SIDE = 8192
@@ -103,13 +103,12 @@ def _draw_detections(runner: Runner, folder: Path) -> None:
     metric, data = runner.test_loop.metric, runner.data
     for number, record in enumerate(data.records("test")):
         found = metric.predictions.unpack(record.image_id)
-        boxes, scores, labels = found.take(found.score >= (metric.scores["score_thr"] or 0.25))
-        corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+        found = found[found.scores >= (metric.scores["score_thr"] or DEFAULT_SCORE_THR)]
         window = (
             0,
             0,
             min(record.width, LARGEST_SHOWN_SIDE),
             min(record.height, LARGEST_SHOWN_SIDE),
         )
-        picture = draw_boxes(read_image(record.path, window), corners, labels, data.classes, scores)
+        picture = draw_boxes(read_image(record.path, window), found, data.classes)
         save_sheet([picture], folder / f"{number:05}_{PurePath(record.name).stem}.jpg")

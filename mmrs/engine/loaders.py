@@ -9,10 +9,10 @@ from mmengine.dist import all_gather_object
 
 from mmrs.datasets import LabelledData
 from mmrs.engine.ranks import ranks_on_this_machine, usable_workers
+from mmrs.engine.scoring import ScoredImages, ScoringLoader
 from mmrs.errors import UserError
 from mmrs.loading.cache import ImageCache, ram_budget
 from mmrs.loading.per_image import PerImageLoader
-from mmrs.loading.scoring import ScoredImages, ScoringLoader
 from mmrs.loading.sources import TrainingViews, resized_view
 from mmrs.loading.training import PlannedLoader, TrainLoader
 
@@ -71,7 +71,7 @@ class Loaders:
     def scoring(self, role: str) -> ScoringLoader:
         cache = ImageCache() if role == "test" else self.cache  # a test reads each image once
         images = ScoredImages(self.data, role)
-        return ScoringLoader(images, cache, mode=self.cfg.data.mode, **self._common(role))
+        return ScoringLoader(images, cache, **self._common(role))
 
     def _common(self, role: str) -> dict[str, Any]:
         loader = self.cfg[f"{role}_dataloader"]

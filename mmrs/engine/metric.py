@@ -10,6 +10,7 @@ from mmengine.registry import METRICS
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.geometry import Objects
 
 IMAGES_GATHERED_AT_ONCE = 256
 
@@ -33,8 +34,8 @@ class DetectionMetric(BaseMetric):
         self.predictions, self.matcher = PackedResults({}, ()), None
         for sample in data_samples:
             found = sample["pred_instances"]
-            columns = (found[name].numpy() for name in ("bboxes", "scores", "labels"))
-            self.results.append((sample["img_id"], pack(*columns)))
+            columns = (found[name].numpy() for name in ("bboxes", "labels", "scores"))
+            self.results.append((sample["img_id"], pack(Objects.of(*columns))))
 
     def evaluate(self, size: int) -> dict[str, float]:
         # Ranks have unequal shares, which upstream's gathering would cut to the shortest. Slices

@@ -13,9 +13,9 @@ from mmengine import Config
 from mmengine.dist import get_world_size
 
 import mmrs
-from mmrs.config import config_fingerprint, config_name, training_settings
 from mmrs.datasets import LabelledData
 from mmrs.errors import UserError
+from mmrs.settings import config_fingerprint, config_name, training_settings
 
 # What a run may change when it resumes: to go on for longer, or to get past a crash.
 _MAY_CHANGE = (

@@ -4,12 +4,11 @@ import inspect
 
 from mmengine import Config
 
-from mmrs.card import MODES
-from mmrs.config import complete
 from mmrs.datasets import LabelledData, choose_mode, read_dataset
 from mmrs.datasets.reading import survey_dataset
 from mmrs.errors import UserError
 from mmrs.evaluation import detection_cap
+from mmrs.models.card import MODES
 
 
 def read_data(cfg: Config) -> LabelledData:
@@ -45,5 +44,4 @@ def follow_data(cfg: Config, data: LabelledData) -> list[str]:
             lines.append(
                 f"Keeping {detection_cap(most)} detections an image, for up to {most} objects"
             )
-    complete(cfg)
     return lines

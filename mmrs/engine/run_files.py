@@ -11,10 +11,11 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from torch import Tensor
 
-from mmrs.checkpoints import Checkpoint, plain
 from mmrs.engine.work_folder import BEST, LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.files import write_json
+from mmrs.geometry import Objects
+from mmrs.models.checkpoints import Checkpoint, plain
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
 
@@ -96,4 +97,7 @@ def _draw_batch(batch: dict[str, Any], classes: tuple[str, ...], path: Path) -> 
     rows = batch["data_samples"]["bboxes_labels"].numpy()
     objects = [rows[rows[:, 0] == index] for index in range(len(images))]
     pairs = zip(images, objects, strict=True)
-    save_sheet([draw_boxes(image, own[:, 2:], own[:, 1], classes) for image, own in pairs], path)
+    save_sheet(
+        [draw_boxes(image, Objects.of(own[:, 2:], own[:, 1]), classes) for image, own in pairs],
+        path,
+    )

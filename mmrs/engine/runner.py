@@ -16,13 +16,6 @@ from mmengine.dist import broadcast, broadcast_object_list, get_world_size, is_m
 from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is_model_wrapper
 from torch import nn
 
-from mmrs.card import ModelCard
-from mmrs.checkpoints import (
-    describe_model,
-    holds_a_run,
-    read_checkpoint,
-)
-from mmrs.config import complete, config_name
 from mmrs.datasets import LabelledData
 from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
@@ -33,6 +26,13 @@ from mmrs.engine.run_data import follow_data, read_data
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.errors import UserError
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import (
+    describe_model,
+    holds_a_run,
+    read_checkpoint,
+)
+from mmrs.settings import check_config, config_name, model_settings
 
 _RUNNERS_MADE = itertools.count()
 
@@ -50,7 +50,7 @@ class Runner(mmengine.runner.Runner):
     @classmethod
     def from_cfg(cls, cfg: Config, data: LabelledData | None = None) -> "Runner":
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
-        complete(cfg)
+        check_config(cfg)
         if cfg.get("param_scheduler"):
             raise UserError("set the schedule in default_hooks.param_scheduler, a ScheduleHook")
         dist_cfg = cfg.env_cfg.get("dist_cfg", {})
@@ -75,6 +75,7 @@ class Runner(mmengine.runner.Runner):
             )
         provenance = describe_run(cfg, data, torch.device(cfg.device))
         lines = follow_data(cfg, data)
+        cfg.model = model_settings(cfg)
         # mmengine prints the config several times, and yapf takes a second for each.
         object.__setattr__(cfg, "_format_python_code", False)
 
@@ -93,8 +94,9 @@ class Runner(mmengine.runner.Runner):
     def detector(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
-    @property
+    @cached_property
     def card(self) -> ModelCard:
+        """First asked for once the anchors are fitted. Scoring a checkpoint takes its card."""
         anchors = getattr(self.detector.bbox_head, "anchors", None)
         sides = [max(record.width, record.height) for record in self.data.records("train")]
         return ModelCard(
@@ -132,8 +134,7 @@ class Runner(mmengine.runner.Runner):
 
     def test(self) -> dict[str, float]:
         self._load_for_scoring()
-        with naming_memory_settings("test_dataloader.batch_size"):
-            return super().test()
+        return super().test()
 
     def val(self) -> dict[str, float]:
         self._load_for_scoring()
@@ -144,7 +145,7 @@ class Runner(mmengine.runner.Runner):
         path = Path(self.work_dir, LAST) if self.history else self._load_from
         if path is None:
             raise UserError("there are no weights to score: set load_from to a checkpoint")
-        starting.load_for_scoring(self, path)
+        self.card = starting.load_for_scoring(self, path)
         self._has_loaded = True
 
     def _init_model_weights(self) -> None:

@@ -2,15 +2,17 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mmrs.checkpoints import describe_model, load_exactly, load_matching, read_checkpoint
-from mmrs.config import flatten
 from mmrs.datasets.anchors import fit_anchors, input_sizes
 from mmrs.engine.provenance import continued
 from mmrs.engine.work_folder import BEST, LAST
 from mmrs.errors import UserError
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import describe_model, load_exactly, load_matching, read_checkpoint
+from mmrs.settings import flatten
 
 
 def fine_tune(runner: Any, path: str) -> None:
@@ -59,7 +61,8 @@ def resume_from(runner: Any, path: Path) -> None:
         runner.logger.info(line)
 
 
-def load_for_scoring(runner: Any, path: str | Path) -> None:
+def load_for_scoring(runner: Any, path: str | Path) -> ModelCard:
+    """Returns the checkpoint's card, with the input size and NMS that the config asks for."""
     checkpoint = read_checkpoint(path)
     load_exactly(runner.detector, checkpoint.state_dict, path)
     if checkpoint.card.classes != runner.data.classes:
@@ -72,6 +75,8 @@ def load_for_scoring(runner: Any, path: str | Path) -> None:
                 f"{path} was trained with model.{key} = {theirs.get(key)}, and this config has "
                 f"{ours.get(key)}. Its own config is {checkpoint.run.get('config')}."
             )
+    cfg = runner.cfg
+    return replace(checkpoint.card, img_scale=cfg.img_scale, model=describe_model(cfg.model))
 
 
 def _network(model: dict[str, Any]) -> dict[str, Any]:

@@ -3,5 +3,3 @@
 from mmrs.evaluation.metric import score
 from mmrs.evaluation.protocols import detection_cap
 from mmrs.evaluation.text import format_scores
-
-__all__ = ["detection_cap", "format_scores", "score"]

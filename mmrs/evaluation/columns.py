@@ -1,6 +1,5 @@
 """COCO-format labels and results as validated arrays, with every id replaced by an index."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,9 +9,12 @@ from unicodedata import normalize
 
 import numpy as np
 
+from mmrs.datasets.formats.coco_parsing import canonical_id, parse_coco, section
+from mmrs.datasets.formats.text import to_name
+from mmrs.datasets.problems import BadLabel, refusing
+from mmrs.datasets.records import Id
 from mmrs.errors import UserError
 
-Id = int | str
 Entries = Sequence[Mapping[str, Any]]
 Results = Entries | Mapping[str, Any]
 
@@ -59,117 +61,82 @@ def rows_by_image(image: np.ndarray, images: int) -> list[np.ndarray]:
     return np.split(np.argsort(image, kind="stable"), ends[:-1])
 
 
-def label_columns(coco: Mapping[str, Any]) -> Labels:
+def label_columns(content: Mapping[str, Any]) -> Labels:
     """Categories that share a name are one class, as in Roboflow's exports."""
-    images, categories, annotations = (
-        _entries(coco, key, "labels") for key in ("images", "categories", "annotations")
-    )
+    with refusing("The labels"):
+        images, categories = parse_coco(content, _stop)
+        section(content, "annotations")
     if not images or not categories:
         raise UserError(
             "The labels list no image or no category, so there is nothing to score against."
         )
     # Equal scores rank in the order of image ids, as they do in pycocotools.
-    by_id = sorted(
-        _by_id(images, "image").items(), key=lambda item: (isinstance(item[0], str), item[0])
-    )
-    image_of_id = {image_id: index for index, (image_id, _) in enumerate(by_id)}
-    names = dict(
-        zip(
-            _by_id(categories, "category"),
-            map(_text, _column(categories, "name", "category")),
-            strict=True,
-        )
-    )
-    classes = tuple(dict.fromkeys(names.values()))
-    label_of_id = {category_id: classes.index(name) for category_id, name in names.items()}
-
-    boxes = _numbers(_column(annotations, "bbox", "annotation"), "bbox", "annotation", (4,))
+    ids = sorted(images, key=lambda id_: (isinstance(id_, str), id_))
+    classes = tuple(dict.fromkeys(category.name for category in categories.values()))
+    label_of_id = {id_: classes.index(category.name) for id_, category in categories.items()}
+    annotations = [annotation for id_ in ids for annotation in images[id_].annotations]
+    boxes = np.array([annotation.xywh for annotation in annotations]).reshape(-1, 4)
     if (negative := np.flatnonzero((boxes[:, 2:] < 0).any(axis=1))).size:
         raise UserError(
-            f"Annotation {negative[0] + 1} has a negative size; a bbox is [x, y, width, height]."
+            f"Annotation {annotations[negative[0]].number} has a negative size; a bbox is "
+            "[x, y, width, height]."
         )
-    area = _numbers([entry.get("area") or 0 for entry in annotations], "area", "annotation")
-    crowd = _numbers([entry.get("iscrowd") or 0 for entry in annotations], "iscrowd", "annotation")
+    area = np.array([annotation.area for annotation in annotations])
     return Labels(
-        images=[image for _, image in by_id],
+        images=[images[id_].entry for id_ in ids],
         classes=classes,
-        image_of_id=image_of_id,
+        image_of_id={id_: index for index, id_ in enumerate(ids)},
         label_of_id=label_of_id,
-        image=_indices(
-            annotations,
-            "image_id",
-            "annotation",
-            lambda value: image_of_id.get(canonical_id(value)),
-        ),
-        label=_indices(
-            annotations,
-            "category_id",
-            "annotation",
-            lambda value: label_of_id.get(canonical_id(value)),
-        ),
+        image=np.repeat(np.arange(len(ids)), [len(images[id_].annotations) for id_ in ids]),
+        label=np.array([label_of_id[annotation.category] for annotation in annotations], np.int64),
         boxes=boxes,
         area=np.where(area > 0, area, boxes[:, 2] * boxes[:, 3]),
-        crowd=crowd != 0,
+        crowd=np.array([annotation.ignored for annotation in annotations], bool),
     )
 
 
+def _stop(bad: BadLabel) -> None:
+    raise bad
+
+
+@refusing("The predictions")
 def detection_columns(results: Results, labels: Labels) -> Detections:
     """Read a results list, or a whole COCO file whose annotations have scores.
 
     Where results carry `file_name` or `category_name`, the name decides and the id is not read.
     """
-    entries = (
-        _named_results(results)
-        if isinstance(results, Mapping)
-        else _check_entries(results, "predictions")
-    )
-    if all("file_name" in entry for entry in entries) and all(
-        "file_name" in image for image in labels.images
-    ):
-        image = _indices(entries, "file_name", "prediction", _image_finder(labels.images))
+    entries = _named_results(results if isinstance(results, Mapping) else {"annotations": results})
+    if all("file_name" in entry for entry in (*entries, *labels.images)):
+        image = _indices(entries, "file_name", _image_finder(labels.images))
     else:
-        image = _indices(
-            entries,
-            "image_id",
-            "prediction",
-            lambda value: labels.image_of_id.get(canonical_id(value)),
-        )
+        image = _indices(entries, "image_id", _getter(labels.image_of_id))
     if all("category_name" in entry for entry in entries):
         label_of_name = {name: index for index, name in enumerate(labels.classes)}
-        label = _indices(
-            entries, "category_name", "prediction", lambda name: label_of_name.get(_text(name))
-        )
+        label = _indices(entries, "category_name", lambda name: label_of_name.get(to_name(name)))
     else:
-        label = _indices(
-            entries,
-            "category_id",
-            "prediction",
-            lambda value: labels.label_of_id.get(canonical_id(value)),
-        )
-    boxes = _numbers(_column(entries, "bbox", "prediction"), "bbox", "prediction", (4,))
+        label = _indices(entries, "category_id", _getter(labels.label_of_id))
+    boxes = _numbers(entries, "bbox", (4,))
     # An inside-out box is a false alarm; a negative area would be in no size range and cost nothing
     boxes[:, 2:] = boxes[:, 2:].clip(min=0)
-    scores = _numbers(_column(entries, "score", "prediction"), "score", "prediction")
+    scores = _numbers(entries, "score")
     found, rows = Found(boxes, scores, label), rows_by_image(image, len(labels.images))
     return Detections(np.array([len(own) for own in rows]), lambda index: found.take(rows[index]))
 
 
 def _named_results(coco: Mapping[str, Any]) -> Entries:
     """Give the annotations of a whole COCO file the names that its own ids stand for."""
-    results = _entries(coco, "annotations", "predictions")
-    for section, kind, source, target in (
-        ("images", "image", "file_name", "file_name"),
-        ("categories", "category", "name", "category_name"),
-    ):
-        listed = _by_id(_check_entries(coco.get(section, []), section), kind)
-        if listed and all(source in entry for entry in listed.values()):
-            found = _lookup(
-                results, f"{kind}_id", "prediction", _getter(listed), "its own file does"
-            )
-            results = [
-                {**result, target: entry[source]}
-                for result, entry in zip(results, found, strict=True)
-            ]
+    results: Entries = section(coco, "annotations")
+    lists = {key: coco.get(key, []) for key in ("images", "categories")}
+    named = [entry for entry in section(lists, "categories") if "name" in entry]
+    images, categories = parse_coco({**lists, "categories": named}, _stop)
+    names: dict[tuple[str, str], dict[Id, Any]] = {
+        ("image_id", "file_name"): {k: image.entry.get("file_name") for k, image in images.items()},
+        ("category_id", "category_name"): {k: each.name for k, each in categories.items()},
+    }
+    for (key, target), listed in names.items():
+        if listed and None not in listed.values():
+            found = _lookup(results, key, _getter(listed), "its own file does")
+            results = [{**each, target: name} for each, name in zip(results, found, strict=True)]
     return results
 
 
@@ -206,66 +173,33 @@ def _text(value: Any) -> str:
     return normalize("NFC", str(value)).strip()
 
 
-def canonical_id(value: Any) -> Id:
-    """3, 3.0 and "3" are the same id."""
-    text = _text(value)
-    whole = text.removesuffix(".0")
-    return int(whole) if whole.isdecimal() and len(whole) < 100 else text
-
-
-def _entries(coco: Any, key: str, what: str) -> Entries:
-    if not isinstance(coco, Mapping) or key not in coco:
-        raise UserError(f'The {what} are not in COCO format: they have no "{key}" list.')
-    return _check_entries(coco[key], f'{what}\' "{key}"')
-
-
-def _check_entries(entries: Any, what: str) -> Entries:
-    if not isinstance(entries, list | tuple) or not all(
-        isinstance(entry, dict) for entry in entries
-    ):
-        raise UserError(f"The {what} are not in COCO format: expected a list of JSON objects.")
-    return entries
-
-
-def _by_id(entries: Entries, kind: str) -> dict[Id, Mapping[str, Any]]:
-    ids = [canonical_id(value) for value in _column(entries, "id", kind)]
-    if repeated := [value for value, count in Counter(ids).items() if count > 1]:
-        raise UserError(
-            f"The {kind} id {repeated[0]!r} is used more than once, so its boxes are ambiguous."
-        )
-    return dict(zip(ids, entries, strict=True))
-
-
-def _column(entries: Entries, key: str, kind: str) -> list[Any]:
+def _column(entries: Entries, key: str) -> list[Any]:
     values = [entry.get(key) for entry in entries]
     for number, value in enumerate(values, 1):
         if value is None:
-            raise UserError(f'{kind.capitalize()} {number} has no "{key}".')
+            raise UserError(f'Prediction {number} has no "{key}".')
     return values
 
 
-def _lookup(
-    entries: Entries, key: str, kind: str, find: Callable[[Any], Any], source: str
-) -> list[Any]:
-    values = _column(entries, key, kind)
+def _lookup(entries: Entries, key: str, find: Callable[[Any], Any], source: str) -> list[Any]:
+    values = _column(entries, key)
     find_once = cache(find)
     found = [find_once(str(value)) for value in values]
     if None in found:
         first = found.index(None)
         raise UserError(
-            f"{kind.capitalize()} {first + 1} has the {key} {values[first]!r}, which {source} "
-            f"not list ({found.count(None)} of {len(found)} {kind}s have an unknown one)."
+            f"Prediction {first + 1} has the {key} {values[first]!r}, which {source} "
+            f"not list ({found.count(None)} of {len(found)} predictions have an unknown one)."
         )
     return found
 
 
-def _indices(
-    entries: Entries, key: str, kind: str, find: Callable[[Any], int | None]
-) -> np.ndarray:
-    return np.array(_lookup(entries, key, kind, find, "the labels do"), dtype=np.int64)
+def _indices(entries: Entries, key: str, find: Callable[[Any], int | None]) -> np.ndarray:
+    return np.array(_lookup(entries, key, find, "the labels do"), dtype=np.int64)
 
 
-def _numbers(values: list[Any], key: str, kind: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+def _numbers(entries: Entries, key: str, shape: tuple[int, ...] = ()) -> np.ndarray:
+    values = _column(entries, key)
     if not values:
         return np.zeros((0, *shape))
     array = _finite(values, (len(values), *shape))
@@ -276,9 +210,7 @@ def _numbers(values: list[Any], key: str, kind: str, shape: tuple[int, ...] = ()
             if _finite(value, shape) is None
         )
         expected = "four finite numbers, [x, y, width, height]" if shape else "a finite number"
-        raise UserError(
-            f"{kind.capitalize()} {number} has the {key} {value!r:.80}; expected {expected}."
-        )
+        raise UserError(f"Prediction {number} has the {key} {value!r:.80}; expected {expected}.")
     return array
 
 

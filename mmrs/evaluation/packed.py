@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.evaluation.columns import Detections, Found, Id, Labels, canonical_id
+from mmrs.datasets.formats.coco_parsing import canonical_id
+from mmrs.datasets.formats.coco_writing import coco_entries
+from mmrs.datasets.records import Id
+from mmrs.evaluation.columns import Detections, Found, Labels
 from mmrs.files import replacing
+from mmrs.geometry import Boxes, Objects
 
 # Boxes are kept to three decimals, so a result scores exactly as its JSON does.
-_STEPS_PER_PIXEL = 1000
+_DECIMALS = 3
+_STEPS_PER_PIXEL = 10**_DECIMALS
 
 
-def pack(corners: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Found:
-    """One image's detections, from xyxy boxes in pixels."""
-    boxes = np.hstack([corners[:, :2], (corners[:, 2:] - corners[:, :2]).clip(min=0)])
-    steps = np.rint(boxes * _STEPS_PER_PIXEL).astype(np.int32)
-    return Found(steps, scores.copy(), labels.astype(np.uint16))
+def pack(found: Objects) -> Found:
+    """One image's detections."""
+    steps = np.rint(found.boxes.xywh * _STEPS_PER_PIXEL).astype(np.int32)
+    return Found(steps, found.scores.copy(), found.labels.astype(np.uint16))
 
 
 @dataclass(frozen=True)
@@ -29,17 +33,17 @@ class PackedResults:
     images: Mapping[Id, Found]
     category_ids: Sequence[Id]
 
-    def unpack(self, image_id: Id) -> Found:
+    def unpack(self, image_id: Id) -> Objects:
         steps, scores, labels = self.images[image_id]
-        return Found(steps / _STEPS_PER_PIXEL, scores, labels)
+        return Objects.of(Boxes.from_xywh(steps / _STEPS_PER_PIXEL), labels, scores)
 
     def aligned(self, labels: Labels) -> Detections:
         ids = [image["id"] for image in labels.images]
         label_of = np.array([labels.label_of_id[canonical_id(id_)] for id_ in self.category_ids])
 
         def of_image(index: int) -> Found:
-            found = self.unpack(ids[index])
-            return found._replace(label=label_of[found.label])
+            steps, scores, own = self.images[ids[index]]
+            return Found(steps / _STEPS_PER_PIXEL, scores, label_of[own])
 
         return Detections(np.array([len(self.images[id_].score) for id_ in ids]), of_image)
 
@@ -58,8 +62,6 @@ class PackedResults:
             file.write("]\n")
 
     def _entries(self, image_id: Id) -> list[dict[str, Any]]:
-        columns = (column.tolist() for column in self.unpack(image_id))
-        return [
-            {"image_id": image_id, "category_id": self.category_ids[c], "bbox": box, "score": score}
-            for box, score, c in zip(*columns, strict=True)
-        ]
+        found = self.unpack(image_id)
+        scores = {"score": found.scores.tolist()}
+        return coco_entries(image_id, found, self.category_ids, scores, _DECIMALS)

@@ -5,25 +5,15 @@
 - Grey is repeated, palettes are looked up, and fully transparent pixels are black.
 """
 
-from .reading import IMAGE_SUFFIXES, check_complete, image_size, open_scene, read_image
-from .resizing import PAD_VALUE, Letterbox, letterbox, resize, resize_long_side, resized_size
-from .scene import MAX_PIXELS, Scene, Window
-from .stretch import Stretch
-
-__all__ = [
-    "IMAGE_SUFFIXES",
-    "MAX_PIXELS",
-    "PAD_VALUE",
-    "Letterbox",
-    "Scene",
-    "Stretch",
-    "Window",
-    "check_complete",
-    "image_size",
-    "letterbox",
-    "open_scene",
-    "read_image",
-    "resize",
-    "resize_long_side",
-    "resized_size",
-]
+from mmrs.imagery.opening import IMAGE_SUFFIXES, check_complete, open_scene, read_image
+from mmrs.imagery.resizing import (
+    PAD_VALUE,
+    Letterbox,
+    letterbox,
+    on_square,
+    resize,
+    resize_long_side,
+    resized_size,
+)
+from mmrs.imagery.scene import MAX_PIXELS, Scene, Window
+from mmrs.imagery.stretch import Stretch

@@ -15,8 +15,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from mmrs.errors import UserError
-
-from .header import read_header
+from mmrs.imagery.header import read_header
 
 # Formats that hold their own pixels. Others (WMS, STAC, tile indexes) describe services.
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP", "ENVI", "EHdr"]

@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from mmrs.errors import UserError
-
-from .header import Header, damaged
-from .scene import Scene, Window, band_indices
+from mmrs.imagery.header import Header, damaged
+from mmrs.imagery.scene import Scene, Window, band_indices
 
 # EXIF orientation -> (swap the axes, then row step, column step)
 _ORIENTATIONS = {

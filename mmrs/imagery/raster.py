@@ -11,10 +11,10 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import RasterioError
 
 from mmrs.errors import UserError
-
-from .gdal import block_cache, environment, open_local
-from .header import damaged
-from .scene import Scene, Window, band_indices
+from mmrs.geometry import Georeference
+from mmrs.imagery.gdal import block_cache, environment, open_local
+from mmrs.imagery.header import damaged
+from mmrs.imagery.scene import Scene, Window, band_indices
 
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _MIN_CACHE_BYTES = 2**24
@@ -45,7 +45,9 @@ class Raster(Scene):
         if ColorInterp.alpha in dataset.colorinterp and not picks_alpha:
             self.alpha_band = dataset.colorinterp.index(ColorInterp.alpha) + 1
         if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
-            self.transform, self.crs = dataset.transform, dataset.crs or None
+            self.georeference = Georeference(
+                self.width, self.height, dataset.transform, dataset.crs or None
+            )
 
     def _choose_bands(self, bands: Sequence[int] | None) -> list[int]:
         dataset = self.dataset

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from mmrs.geometry import Objects, scaling, translation
+
 PAD_VALUE = 114
 
 
@@ -28,41 +30,31 @@ def resize_long_side(image: np.ndarray, size: int) -> np.ndarray:
     return resize(image, *resized_size(image.shape[1], image.shape[0], size))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Letterbox:
     """Where an image of `width` x `height` lies in the square input."""
 
     width: int
     height: int
-    scale_x: float
-    scale_y: float
-    left: int
-    top: int
+    matrix: np.ndarray  # from the image to the input
 
-    def apply(self, boxes: np.ndarray) -> np.ndarray:
-        """Move (N, 4) xyxy boxes from the image to the input."""
-        return np.asarray(boxes, np.float64).reshape(-1, 4) * self._scale + self._offset
-
-    def restore(self, boxes: np.ndarray) -> np.ndarray:
-        """Move (N, 4) xyxy boxes from the input to the image, clipped to it."""
-        moved = (np.asarray(boxes, np.float64).reshape(-1, 4) - self._offset) / self._scale
-        return moved.clip(0, [self.width, self.height] * 2)
-
-    @property
-    def _scale(self) -> np.ndarray:
-        return np.array([self.scale_x, self.scale_y] * 2)
-
-    @property
-    def _offset(self) -> np.ndarray:
-        return np.array([self.left, self.top] * 2)
+    def restore(self, found: Objects) -> Objects:
+        """Objects moved from the input to the image. One in the padding is dropped."""
+        return found.mapped(np.linalg.inv(self.matrix)).inside(self.width, self.height)
 
 
 def letterbox(image: np.ndarray, size: int) -> tuple[np.ndarray, Letterbox]:
     """Resize the longer side to `size` and centre the result on a grey square."""
-    resized = resize_long_side(image, size)
-    height, width = image.shape[:2]
-    rows, columns = resized.shape[:2]
-    top, left = (size - rows) // 2, (size - columns) // 2
-    square = np.full((size, size, 3), PAD_VALUE, np.uint8)
+    return on_square(resize_long_side(image, size), size, image.shape[1], image.shape[0])
+
+
+def on_square(
+    resized: np.ndarray, size: int, width: int, height: int, centred: bool = True
+) -> tuple[np.ndarray, Letterbox]:
+    """Lay on a grey square what has been resized from `width` x `height`."""
+    rows, columns, bands = resized.shape
+    top, left = ((size - rows) // 2, (size - columns) // 2) if centred else (0, 0)
+    square = np.full((size, size, bands), PAD_VALUE, np.uint8)
     square[top : top + rows, left : left + columns] = resized
-    return square, Letterbox(width, height, columns / width, rows / height, left, top)
+    matrix = translation(left, top) @ scaling(columns / width, rows / height)
+    return square, Letterbox(width, height, matrix)

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from mmrs.errors import UserError
-
-from .stretch import Stretch
+from mmrs.geometry import Georeference
+from mmrs.imagery.stretch import Stretch
 
 Window = tuple[int, int, int, int]  # x, y, width, height
 
@@ -26,14 +26,12 @@ _SCAN_SIDE = 1024
 class Scene:
     """The rules shared by all sources of pixels. Subclasses supply `read_values`."""
 
-    transform: Any = None  # affine.Affine from pixels to the map, if georeferenced
-    crs: Any = None  # rasterio.crs.CRS
-
     def __init__(self, name: str | Path, width: int, height: int, is_8_bit: bool) -> None:
         self.name = str(name)
         self.width = width
         self.height = height
         self.is_8_bit = is_8_bit
+        self.georeference = Georeference(width, height)
 
     def read_values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         """Stored values (H, W, 1 or 3), and which pixels hold data (None when all do)."""

@@ -1,16 +1,6 @@
-"""Running a trained model on images and scenes. Only a .pth model imports torch."""
+"""The one way from an image to detections, and its writers. Only a .pth model imports torch."""
 
-from .detections import Detections, Prediction
-from .detector import Detector
-from .files import predict_files
-from .tiling import detect_tiled
-from .writers import write_predictions
-
-__all__ = [
-    "Detections",
-    "Detector",
-    "Prediction",
-    "detect_tiled",
-    "predict_files",
-    "write_predictions",
-]
+from mmrs.inference.detector import Detector
+from mmrs.inference.jobs import predict_files
+from mmrs.inference.prediction import Prediction
+from mmrs.inference.writers import write_predictions

@@ -7,14 +7,11 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.formats.vector_layers import read_layers
-from mmrs.datasets.report import BadLabel
+from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError
 from mmrs.imagery import Scene
 
-from .georeference import Georeference, reproject
-
 SUFFIXES = (".gpkg", ".geojson", ".json", ".shp")
-_POINTS_PER_SIDE = 64  # a straight edge in one CRS is a curve in another
 
 
 class PixelArea:
@@ -40,11 +37,8 @@ class AreaOfInterest:
             raise UserError(
                 f"{path}: an area of interest is an existing {', '.join(SUFFIXES)} file."
             )
-        try:
+        with refusing(path):
             layers = [(layer.crs, _polygons(layer.shapes)) for layer in read_layers(self.path)]
-        except BadLabel as error:
-            cause = ": ".join(filter(None, (error.place, error.cause, error.detail)))
-            raise UserError(f"{path}: {cause}") from error
         self.layers = [(crs, polygons) for crs, polygons in layers if not polygons.is_empty]
         if not self.layers:
             raise UserError(f"{path} holds no polygon.")
@@ -53,24 +47,17 @@ class AreaOfInterest:
         return PixelArea(shapely.union_all([self._place(scene, *layer) for layer in self.layers]))
 
     def _place(self, scene: Scene, crs: Any, polygons: Any) -> Any:
-        if (crs is None) != (scene.crs is None):
+        place = scene.georeference
+        if (crs is None) != (place.crs is None):
             lacking = self.path if crs is None else scene.name
             raise UserError(f"{lacking} has no CRS, so the area cannot be laid over the image.")
-        if scene.transform is None:
-            return polygons
-        if crs != scene.crs:
+        if crs != place.crs:
             # Only the part around the scene: the rest may lie where the scene's CRS is undefined.
-            frame = shapely.box(0, 0, scene.width, scene.height)
-            outline = shapely.get_coordinates(frame.segmentize(frame.length / _POINTS_PER_SIDE))
-            outline = reproject(Georeference(scene.transform).to_map(outline), scene.crs, crs)
+            outline = place.outline(crs)
             step = np.median(np.linalg.norm(np.diff(outline, axis=0), axis=1))
             polygons = polygons.intersection(_surroundings(outline, step, crs.is_geographic))
-            polygons = shapely.transform(
-                polygons.segmentize(step / 4), lambda points: reproject(points, crs, scene.crs)
-            )
-        return shapely.make_valid(
-            shapely.transform(polygons, Georeference(~scene.transform).to_map)
-        )
+            polygons = polygons.segmentize(step / 4)
+        return shapely.make_valid(shapely.transform(polygons, lambda xy: place.to_pixels(xy, crs)))
 
 
 def _polygons(shapes: np.ndarray) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.card import MODES
 from mmrs.errors import UserError
-from mmrs.imagery import Letterbox, Scene, letterbox, open_scene
+from mmrs.geometry import Objects
+from mmrs.geometry.tiles import plan_tiles
+from mmrs.imagery import Scene, on_square, open_scene, resize_long_side
+from mmrs.inference.backends import Backend, open_backend
+from mmrs.inference.extras import require_extra
+from mmrs.inference.framing import choose_framing
+from mmrs.inference.prediction import Prediction
+from mmrs.inference.symmetries import detect_in_symmetries
+from mmrs.inference.tiling import OnTile, sweep
+from mmrs.models.card import MODES
 
-from .backend import Backend, open_backend
-from .detections import Detections, Prediction
-from .extras import require_extra
-from .framing import choose_framing
-from .georeference import Georeference
-from .selection import DEFAULT_SCORE_THR
-from .symmetries import SymmetricBackend
-from .tiling import OnTile, check_overlap, plan_tiles, sweep
-
+DEFAULT_SCORE_THR = 0.25
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     """An opened image, and how the model will look at it."""
 
@@ -36,7 +36,7 @@ class Job:
     zoom: tuple[float, float] | None
     notes: list[str]
     area: Any = None  # the area of interest in the scene's pixels
-    letterboxed: tuple[np.ndarray, Letterbox] | None = None
+    whole: np.ndarray | None = None  # an image that is not tiled, at the input's scale
 
 
 class Detector:
@@ -57,7 +57,7 @@ class Detector:
         tta: Merge the detections of all eight flips and quarter turns, at eight times the work.
         batch_size: Tiles per batch. By default it suits the device.
         device: As torch names it. By default a GPU, if there is one.
-        half, cuda_graphs: Faster on a GPU. Neither has been run on one yet.
+        half, cuda_graphs: Faster on a GPU.
     """
 
     def __init__(
@@ -79,32 +79,46 @@ class Detector:
     ) -> None:
         _check_options(score_thr, mode, gsd, batch_size)
         self.mode, self.gsd, self.bands = mode, gsd, bands
+        self.score_thr, self.tta = score_thr, tta
         self.aoi = None
         if aoi is not None:
             require_extra("geo", "An area of interest")
-            from .area import AreaOfInterest
+            from mmrs.inference.area import AreaOfInterest
 
             self.aoi = AreaOfInterest(aoi)
         if not isinstance(model, Backend):
-            model = open_backend(model, score_thr, config, device, half, cuda_graphs)
-        self.backend = SymmetricBackend(model) if tta else model
-        self.card = model.card
-        self.classes = self.card.classes
-        self.overlap = check_overlap(overlap, self.card.img_scale)
+            model = open_backend(model, config, device, half, cuda_graphs)
+        self.backend, self.card, self.classes = model, model.card, model.card.classes
+        size = self.card.img_scale
+        if overlap is not None and not 0 < overlap < size:
+            raise UserError(
+                f"The overlap is in pixels, from 1 to {size - 1} for this model, not {overlap}. "
+                "Make it larger than the largest object."
+            )
         pixels = _GPU_BATCH_PIXELS if model.is_gpu else _CPU_BATCH_PIXELS
-        self.batch_size = batch_size or max(1, pixels // self.card.img_scale**2)
+        self.overlap, self.batch_size = overlap, batch_size or max(1, pixels // size**2)
 
     def __call__(self, image: str | Path | np.ndarray) -> Prediction:
         job = self.prepare(image)
         with job.scene:
-            return self.run(job)
+            return self.run([job])[0]
 
-    def prepare(self, image: str | Path | np.ndarray) -> Job:
-        """All that precedes the network, so another thread may do it. Close the job's scene."""
+    def prepare(
+        self, image: str | Path | np.ndarray, resized: Callable[[], np.ndarray] | None = None
+    ) -> Job:
+        """All that precedes the network, so another thread may do it. Close the job's scene.
+
+        `resized` gives the whole image at the input's scale, from a caller that has it cached.
+        """
         if not isinstance(image, str | os.PathLike):
             image = _as_array(image)
         with ExitStack() as on_error:
-            job = self._plan(on_error.enter_context(open_scene(image, self.bands)))
+            scene = on_error.enter_context(open_scene(image, self.bands))
+            job = self._plan(scene)
+            if not job.zoom and len(job.tiles):
+                job.whole = (
+                    resized() if resized else resize_long_side(scene.read(), self.card.img_scale)
+                )
             on_error.pop_all()
         return job
 
@@ -120,51 +134,44 @@ class Detector:
             job.tiles = tiles[job.area.touches_tiles(tiles)]
         if not len(job.tiles):
             job.notes = ["outside the area of interest"]
-            return job
-        if scene.stretch:
+        elif scene.stretch:
             job.notes.append(f"values {scene.stretch}")
-        if not job.zoom:
-            job.letterboxed = letterbox(scene.read(), self.card.img_scale)
         return job
 
-    def run(self, job: Job, on_tile: OnTile | None = None) -> Prediction:
-        scene = job.scene
-        found = Detections.concatenate([])
-        if job.letterboxed:
-            found = self._detect_whole(*job.letterboxed, on_tile)
-        elif job.zoom:
-            size = self.card.img_scale
-            found = sweep(scene, job.tiles, self.backend, size, job.zoom, self.batch_size, on_tile)
-        if job.area:
-            found = found[job.area.covers(found.centres)]
-        georeference = None
-        if scene.transform is not None:
-            georeference = Georeference(scene.transform, scene.crs)
-        sizes = np.full((len(found), 2), np.nan)
-        if georeference and georeference.is_on_earth:
-            sizes = georeference.sizes_in_metres(found.boxes)
-        return Prediction(
-            found.boxes,
-            found.scores,
-            found.labels,
-            self.classes,
+    def run(self, jobs: Sequence[Job], on_tile: OnTile | None = None) -> list[Prediction]:
+        """Each job's result. Images that are seen whole share one batch."""
+        size = self.card.img_scale
+        placed = {
+            job: on_square(job.whole, size, job.scene.width, job.scene.height)
+            for job in jobs
+            if job.whole is not None
+        }
+        squares = [square for square, _ in placed.values()]
+        wholes = iter(self._detect(np.stack(squares)) if squares else ())
+        results = []
+        for job in jobs:
+            scene, found = job.scene, Objects.of()
+            if job in placed:
+                found = placed[job][1].restore(next(wholes))
+                if on_tile:
+                    on_tile(job.tiles[0], job.whole)
+            elif job.zoom:
+                found = sweep(
+                    scene, job.tiles, self._detect, size, job.zoom, self.batch_size, on_tile
+                )
+            if job.area:
+                found = found[job.area.covers(found.boxes.centres)]
             # A file name that is not valid text could not be written to any output.
-            source=os.fsencode(scene.name).decode(errors="replace"),
-            size=(scene.width, scene.height),
-            georeference=georeference,
-            sizes_in_metres=sizes,
-            notes=tuple(job.notes),
-        )
+            source = os.fsencode(scene.name).decode(errors="replace")
+            results.append(
+                Prediction(found, self.classes, source, scene.georeference, tuple(job.notes))
+            )
+        return results
 
-    def _detect_whole(
-        self, square: np.ndarray, place: Letterbox, on_tile: OnTile | None
-    ) -> Detections:
-        if on_tile:
-            whole = np.array([0, 0, place.width, place.height])
-            x1, y1, x2, y2 = np.rint(place.apply(whole)[0]).astype(int)
-            on_tile(whole, square[y1:y2, x1:x2])
-        boxes, scores, labels = self.backend(square[None])[0]
-        return Detections.of(place.restore(boxes), scores, labels)
+    def _detect(self, images: np.ndarray) -> list[Objects]:
+        if self.tta:
+            return detect_in_symmetries(self.backend, images, self.score_thr)
+        return self.backend(images, self.score_thr)
 
 
 def _as_array(image: Any) -> np.ndarray:

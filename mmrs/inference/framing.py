@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from mmrs.card import ModelCard
 from mmrs.errors import UserError
+from mmrs.geometry import Boxes
 from mmrs.imagery import Scene
-
-from .georeference import Georeference
+from mmrs.models.card import ModelCard
 
 _SIMILAR_SIZE = 1.5  # ratio of long sides within which an image is like the training images
 _LARGEST_PHOTO = 12_000  # px; the frame of a 100-megapixel camera is 11,664 wide
@@ -42,7 +39,7 @@ def choose_framing(scene: Scene, card: ModelCard, mode: str | None, gsd: float |
     if 1 / _SIMILAR_SIZE <= ratio <= _SIMILAR_SIZE:
         return Framing(None)
     trained = f"the model was trained on {trained_side} px images"
-    if scene.transform is not None or long_side > _LARGEST_PHOTO:
+    if scene.georeference.transform is not None or long_side > _LARGEST_PHOTO:
         return Framing(
             (zoom, zoom),
             f"{trained}, so the scene is read in tiles of that size; if its resolution differs "
@@ -56,11 +53,11 @@ def choose_framing(scene: Scene, card: ModelCard, mode: str | None, gsd: float |
 
 
 def _resampled(scene: Scene, gsd: float) -> Framing:
-    georeference = Georeference(scene.transform, scene.crs)
+    georeference = scene.georeference
     if not georeference.is_on_earth:
         raise UserError(f"{scene.name} has no CRS, so its resolution is unknown: drop --gsd.")
     x, y = scene.width / 2, scene.height / 2
-    across, down = georeference.sizes_in_metres(np.array([[x, y, x + 1, y + 1]]))[0].tolist()
+    across, down = georeference.sides_in_metres(Boxes([x, y, x + 1, y + 1]))[0].tolist()
     own = f"{across:.3g} x {down:.3g} m a pixel"
     # Resampling by under 1% would only blur.
     zoom_x, zoom_y = (1.0 if abs(side / gsd - 1) < 0.01 else side / gsd for side in (across, down))

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.geometry import Georeference
 from mmrs.imagery import IMAGE_SUFFIXES
-
-from .georeference import Georeference, box_corners
 
 PREVIEW_SUFFIX = ".preview.jpg"
 
@@ -66,11 +65,12 @@ def _whole_pieces(mosaic: Path) -> Iterator[Path]:
     from mmrs.imagery.gdal import open_local, vrt_sources
 
     with open_local(mosaic) as whole:
-        to_pixels, size = Georeference(~whole.transform), np.array([whole.width, whole.height])
+        size = np.array(whole.shape[::-1])
+        frame = Georeference(whole.width, whole.height, whole.transform)
         for source in vrt_sources(mosaic):
             with open_local(source) as piece:
-                corners = box_corners(np.array([[0, 0, piece.width, piece.height]]))
-                corners = to_pixels.to_map(Georeference(piece.transform).to_map(corners))
+                outline = Georeference(piece.width, piece.height, piece.transform).outline()
+                corners = frame.to_pixels(outline)
                 if piece.crs == whole.crs and ((corners >= -1) & (corners <= size + 1)).all():
                     yield source
 

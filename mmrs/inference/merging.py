@@ -14,7 +14,7 @@ from itertools import product
 
 import numpy as np
 
-from .detections import Detections, box_areas, pairwise_iou
+from mmrs.geometry import Boxes, Objects
 
 _SAME_CLASS_IOU = 0.5
 _OTHER_CLASS_IOU = 0.7  # tiles may disagree about the class of one object
@@ -23,23 +23,23 @@ _TILE_MARGIN, _BOX_MARGIN = 0.01, 0.05
 
 
 def merge_tiles(
-    tiles: np.ndarray, views: Sequence[Detections], scene_size: tuple[int, int]
-) -> Detections:
+    tiles: np.ndarray, views: Sequence[Objects], scene_size: tuple[int, int]
+) -> Objects:
     """One box per object, best first.
 
     `tiles` is (T, 4) xyxy, and `views[t]` holds what tile t found, in the scene's pixels.
     """
-    found = Detections.concatenate(views)
+    found = Objects.concatenate(views)
     if not len(found):
         return found
     tiles = np.asarray(tiles, np.float64)
     seams = _Seams(tiles, views, found, scene_size)
     is_whole = seams.clearance > 1
     is_kept = is_whole.copy()
-    boxes, scores = found.boxes.copy(), found.scores.copy()
+    boxes, scores = found.boxes.values.copy(), found.scores.copy()
 
     rank = np.where(is_whole, 2.0 + found.scores, seams.clearance)
-    order = np.lexsort((-box_areas(found.boxes), -rank))
+    order = np.lexsort((-found.boxes.areas, -rank))
     is_claimed = np.zeros(len(found), bool)
     for first in order[(seams.has_partners | ~is_whole)[order]].tolist():
         if is_claimed[first] or (not is_whole[first] and seams.whole_elsewhere[first]):
@@ -48,13 +48,11 @@ def merge_tiles(
         is_kept[group] = False
         is_kept[first] = True
         if is_whole[first]:
-            boxes[first] = found.boxes[seams.fullest_view(group)]
+            boxes[first] = found.boxes.values[seams.fullest_view(group)]
         else:
-            parts = found.boxes[group]
-            boxes[first] = *parts[:, :2].min(axis=0), *parts[:, 2:].max(axis=0)
+            (boxes[first],) = found.boxes[group].joined().values
             scores[first] = found.scores[group].max()
-    merged = Detections(boxes, scores, found.labels)[is_kept]
-    return merged[np.argsort(-merged.scores, kind="stable")]
+    return Objects.of(boxes, found.labels, scores)[is_kept].best_first()
 
 
 class _Seams:
@@ -63,8 +61,8 @@ class _Seams:
     def __init__(
         self,
         tiles: np.ndarray,
-        views: Sequence[Detections],
-        found: Detections,
+        views: Sequence[Objects],
+        found: Objects,
         scene_size: tuple[int, int],
     ) -> None:
         counts = [len(view) for view in views]
@@ -75,7 +73,7 @@ class _Seams:
         at_border = np.hstack([tiles[:, :2] <= 0, tiles[:, 2:] >= scene_size])
         self.edges = np.where(at_border, [-np.inf, -np.inf, np.inf, np.inf], tiles)
         tile_size = (tiles[:, 2:] - tiles[:, :2]).max()
-        box_sizes = found.boxes[:, 2:] - found.boxes[:, :2]
+        box_sizes = Boxes(found.boxes.envelopes).sides
         self.margins = np.tile(np.maximum(_TILE_MARGIN * tile_size, _BOX_MARGIN * box_sizes), 2)
         self.clearance = self._clearance(np.arange(len(found)), self.tile_of)
         self.whole_elsewhere = np.zeros(len(found), bool)
@@ -93,7 +91,7 @@ class _Seams:
 
     def _clearance(self, indices: np.ndarray | list[int], tile: np.ndarray | int) -> np.ndarray:
         """The gap to the tile's nearest seam, in margins: 0 touches it, and over 1 is clear."""
-        gaps = (self.found.boxes[indices] - self.edges[tile]) * [1, 1, -1, -1]
+        gaps = (self.found.boxes[indices].envelopes - self.edges[tile]) * [1, 1, -1, -1]
         return (gaps / self.margins[indices]).min(axis=1)
 
     def _compare(self, a: int, b: int, in_a: np.ndarray, in_b: np.ndarray) -> list[np.ndarray]:
@@ -103,7 +101,7 @@ class _Seams:
         if not len(in_a) or not len(in_b):
             return []
         labels, scores = self.found.labels, self.found.scores
-        iou = pairwise_iou(boxes_a, boxes_b)
+        iou = boxes_a.overlap(boxes_b)
         same_class = labels[in_a, None] == labels[in_b]
         pairs = np.nonzero(iou >= np.where(same_class, _SAME_CLASS_IOU, _OTHER_CLASS_IOU))
         i, j, iou = in_a[pairs[0]], in_b[pairs[1]], iou[pairs]
@@ -111,11 +109,10 @@ class _Seams:
         tier = 4.0 * same_class[pairs] + 2.0 * (iou > 1 - 1e-6)
         return [np.stack([i, j, tier + iou * scores[j]]), np.stack([j, i, tier + iou * scores[i]])]
 
-    def _seen_from(self, tile: int, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _seen_from(self, tile: int, indices: np.ndarray) -> tuple[np.ndarray, Boxes]:
         """Those of another tile's boxes that reach into `tile`, and their parts inside it."""
-        x1, y1, x2, y2 = self.tiles[tile]
-        boxes = self.found.boxes[indices].clip([x1, y1, x1, y1], [x2, y2, x2, y2])
-        inside = box_areas(boxes) > 0
+        boxes = self.found.boxes[indices].clipped(*self.tiles[tile])
+        inside = boxes.has_area
         indices = indices[inside]
         self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
         return indices, boxes[inside]

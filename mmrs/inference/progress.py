@@ -5,7 +5,7 @@ import time
 from rich.console import Console
 from rich.progress import Progress
 
-from . import ranks
+from mmrs.inference import sharing
 
 _LOG_SECONDS = 30
 
@@ -27,7 +27,7 @@ class ProgressBar(Listener):
     """A bar in a terminal. In a log, and from each of several ranks, a line now and then."""
 
     def __init__(self) -> None:
-        rank, size = ranks.rank_and_size()
+        rank, size = sharing.rank_and_size()
         self.console = Console(stderr=True, soft_wrap=True, highlight=False, emoji=False)
         self.is_live = self.console.is_terminal and size == 1
         self.bar = Progress(console=self.console, transient=True, disable=not self.is_live)

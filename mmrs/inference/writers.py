@@ -1,7 +1,6 @@
 """Predictions as GeoPackage, GeoJSON, CSV or COCO JSON. A file appears whole or not at all."""
 
 import csv
-import json
 import math
 import shutil
 import sqlite3
@@ -15,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
 from mmrs.errors import UserError
-from mmrs.files import csv_text, replacing
-
-from .detections import Prediction
-from .extras import require_extra
-from .georeference import WGS84, box_corners
+from mmrs.files import csv_text, replacing, write_json
+from mmrs.geometry import WGS84
+from mmrs.inference.extras import require_extra
+from mmrs.inference.prediction import Prediction
 
 LAYER = "detections"
 _DEGREE_DECIMALS = 10  # 0.01 mm. GDAL's default for GeoJSON, 7, is a pixel of drone imagery.
@@ -83,10 +82,6 @@ def _columns(found: Prediction) -> dict[str, np.ndarray]:
     }
 
 
-def _to_map(found: Prediction, points: np.ndarray) -> np.ndarray:
-    return found.georeference.to_map(points) if found.georeference else points
-
-
 def _write_layer(
     path: Path, predictions: Sequence[Prediction], corners: list[np.ndarray], **options: Any
 ) -> None:
@@ -116,12 +111,12 @@ def _write_geopackage(predictions: Sequence[Prediction], path: Path) -> None:
     """One layer per CRS, so that no coordinate is moved."""
     by_crs = defaultdict(list)
     for found in predictions:
-        crs = found.georeference.crs if found.georeference else None
+        crs = found.georeference.crs
         by_crs[crs.to_string() if crs else None].append(found)
     for number, (crs, group) in enumerate(by_crs.items(), 1):
         code = crs.replace(":", "").lower() if crs and crs.startswith("EPSG:") else f"crs{number}"
         name = LAYER if len(by_crs) == 1 else f"{LAYER}_{code if crs else 'no_crs'}"
-        corners = [_to_map(found, box_corners(found.boxes)) for found in group]
+        corners = [found.georeference.to_map(found.objects.boxes.corners) for found in group]
         # Version 1.4, GDAL's newest, makes the long-term release of QGIS warn.
         version = {"VERSION": "1.3"}
         _write_layer(
@@ -132,12 +127,11 @@ def _write_geopackage(predictions: Sequence[Prediction], path: Path) -> None:
 def _write_geojson(predictions: Sequence[Prediction], path: Path) -> None:
     corners = []
     for found in predictions:
-        check_placeable(path, found.source, found.is_on_earth)
-        if found.georeference:
-            ring = found.georeference.to_lonlat(box_corners(found.boxes))
-            # Unbroken across the antimeridian, where GDAL then cuts it as RFC 7946 asks.
-            ring[..., 0] = np.unwrap(ring[..., 0], period=360, axis=1)
-            corners.append(ring)
+        check_placeable(path, found.source, found.georeference.is_on_earth)
+        ring = found.georeference.to_lonlat(found.objects.boxes.corners)
+        # Unbroken across the antimeridian, where GDAL then cuts it as RFC 7946 asks.
+        ring[..., 0] = np.unwrap(ring[..., 0], period=360, axis=1)
+        corners.append(ring)
     options = {"RFC7946": "YES", "COORDINATE_PRECISION": _DEGREE_DECIMALS}
     _write_layer(
         path, predictions, corners, driver="GeoJSON", layer=LAYER, crs=WGS84, layer_options=options
@@ -149,8 +143,10 @@ def _write_csv(predictions: Sequence[Prediction], path: Path) -> None:
         writer = csv.writer(file)
         for index, found in enumerate(predictions):
             lonlat = np.full((len(found), 2), np.nan)
-            if found.georeference and found.is_on_earth:
-                lonlat = found.georeference.to_lonlat(found.centres).round(_DEGREE_DECIMALS)
+            if found.georeference.is_on_earth:
+                lonlat = found.georeference.to_lonlat(found.objects.boxes.centres).round(
+                    _DEGREE_DECIMALS
+                )
             table = {**_columns(found), "longitude": lonlat[:, 0], "latitude": lonlat[:, 1]}
             if index == 0:
                 writer.writerow(table)
@@ -161,31 +157,17 @@ def _write_csv(predictions: Sequence[Prediction], path: Path) -> None:
 def _write_coco(predictions: Sequence[Prediction], path: Path) -> None:
     """A whole COCO file: a bare list of results means nothing without its labels' ids."""
     images = []
-    annotations: list[dict[str, Any]] = []
     for image_id, found in enumerate(predictions, 1):
-        width, height = found.size
-        images.append({"id": image_id, "file_name": found.source, "width": width, "height": height})
         table = {name: column.tolist() for name, column in _columns(found).items()}
-        xywh = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).round(4)
-        for row, (box, label) in enumerate(zip(xywh.tolist(), found.labels.tolist(), strict=True)):
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": image_id,
-                    "file_name": found.source,
-                    "category_id": label + 1,
-                    "category_name": table["class"][row],
-                    "bbox": box,
-                    "area": round(box[2] * box[3], 4),
-                    "iscrowd": 0,
-                    "score": table["score"][row],
-                    "width_m": _or_none(table["width_m"][row]),
-                    "height_m": _or_none(table["height_m"][row]),
-                }
-            )
-    categories = [{"id": i, "name": name} for i, name in enumerate(predictions[0].classes, 1)]
-    content = {"info": {}, "images": images, "categories": categories, "annotations": annotations}
-    path.write_text(json.dumps(content, allow_nan=False) + "\n")
+        columns = {
+            "file_name": table["source"],
+            "category_name": table["class"],
+            "score": table["score"],
+            **{side: list(map(_or_none, table[side])) for side in ("width_m", "height_m")},
+        }
+        size = found.georeference.width, found.georeference.height
+        images.append(CocoImage(image_id, found.source, size, found.objects, columns))
+    write_json(path, coco_file(images, predictions[0].classes, decimals=4))
 
 
 def _or_none(value: float) -> float | None:

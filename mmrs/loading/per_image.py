@@ -11,6 +11,7 @@ from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
 from mmengine.dataset import Compose
 from torch.utils.data import DataLoader, Dataset
 
+from mmrs.geometry import Objects
 from mmrs.imagery import letterbox
 from mmrs.loading.sources import View
 from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
@@ -18,7 +19,7 @@ from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
 # Images arrive loaded and leave unpacked, so that a pipeline copied from upstream works as it is.
 _DONE_ALREADY = ("LoadImageFromFile", "LoadAnnotations", "PackDetInputs")
 
-Sample = tuple[np.ndarray, np.ndarray, np.ndarray]
+Sample = tuple[np.ndarray, Objects]
 
 
 @dataclass
@@ -54,13 +55,14 @@ class _Epoch(Dataset):
     def get_data_info(self, index: int) -> dict[str, Any]:
         view = self.views[index]
         image = self.loader.cache.pixels(view)[..., ::-1].copy()
+        objects = view.objects.inside(*view.size)
         return {
             "img": image,
             "img_shape": image.shape[:2],
             "ori_shape": image.shape[:2],
-            "gt_bboxes": HorizontalBoxes(view.boxes.clip(0, view.size * 2), dtype=torch.float32),
-            "gt_bboxes_labels": view.labels.copy(),
-            "gt_ignore_flags": np.zeros(len(view.labels), bool),
+            "gt_bboxes": HorizontalBoxes(objects.boxes.envelopes, dtype=torch.float32),
+            "gt_bboxes_labels": objects.labels,
+            "gt_ignore_flags": objects.ignored,
         }
 
     def __getitem__(self, place: int) -> Sample:
@@ -72,13 +74,15 @@ class _Epoch(Dataset):
         result = self.pipeline({**info, "dataset": self}) or self.get_data_info(place % len(self))
         pixels = np.ascontiguousarray(result["img"][..., ::-1].clip(0, 255), np.uint8)
         image, placement = letterbox(pixels, self.loader.img_scale)
-        boxes = placement.apply(np.asarray(get_box_tensor(result["gt_bboxes"])))
-        has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
-        return image, boxes[has_area], result["gt_bboxes_labels"][has_area]
+        objects = Objects.of(
+            get_box_tensor(result["gt_bboxes"]).numpy(), result["gt_bboxes_labels"]
+        )
+        return image, objects[objects.boxes.has_area].mapped(placement.matrix)
 
 
 def _collate(samples: Sequence[Sample]) -> Batch:
-    return as_batch(stack_images([s[0] for s in samples]), [s[1:] for s in samples])
+    images, objects = zip(*samples, strict=True)
+    return as_batch(stack_images(images), objects)
 
 
 def _filled(node: Any, size: int) -> Any:

@@ -11,6 +11,8 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
+from mmrs.geometry import Boxes, Objects
+
 # A box that an edge cuts keeps its label if this much of it shows, and it is not a sliver.
 MIN_VISIBLE_SHARE = 0.1
 MIN_CUT_SIDE = 2.0
@@ -35,14 +37,12 @@ class Augmentation:
 
 
 class Source(Protocol):
-    """An image at training scale. Boxes are (N, 4) xyxy, and may reach past a crop's edges."""
+    """An image at training scale. Its objects may reach past a crop's edges."""
 
     @property
     def size(self) -> tuple[int, int]: ...
     @property
-    def boxes(self) -> np.ndarray: ...
-    @property
-    def labels(self) -> np.ndarray: ...
+    def objects(self) -> Objects: ...
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Layer:
+class Collage:
     tiles: list[Tile]
     canvas: int  # side
     matrix: np.ndarray  # (3, 3), from the canvas to the output, in continuous coordinates
@@ -72,10 +72,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class Plan:
-    layers: list[Layer]  # two under mixup
+    collages: list[Collage]  # two under mixup
     hsv_gains: np.ndarray
-    boxes: np.ndarray
-    labels: np.ndarray
+    objects: Objects
 
 
 def plan_sample(
@@ -98,7 +97,7 @@ def plan_sample(
         firsts, weights = [source, *partners(1)], [blend, 1 - blend]
 
     symmetry = _symmetry(size, settings, rng)
-    layers = []
+    collages = []
     for first, weight in zip(firsts, weights, strict=True):
         canvas = 2 * size
         if not (mixing and rng.random() < settings.mosaic):
@@ -112,11 +111,11 @@ def plan_sample(
         if settings.aim and len(tiles) > 1:
             window = seen_window(matrix, canvas, size)
             tiles = [aimed(t, window, rng) if rng.random() < settings.aim else t for t in tiles]
-        layers.append(Layer(tiles, canvas, matrix, weight))
+        collages.append(Collage(tiles, canvas, matrix, weight))
 
-    boxes, labels = zip(*(_visible_boxes(layer, size) for layer in layers), strict=True)
+    objects = Objects.concatenate([_visible_objects(collage, size) for collage in collages])
     gains = 1 + rng.uniform(-1, 1, 3) * settings.hsv
-    return Plan(layers, gains, np.concatenate(boxes), np.concatenate(labels))
+    return Plan(collages, gains, objects)
 
 
 def mosaic4(sources: Sequence[Source], centre: np.ndarray) -> list[Tile]:
@@ -152,9 +151,9 @@ def aimed(tile: Tile, window: tuple[int, int, int, int], rng: Generator) -> Tile
     Each of the image's classes is as likely to be shown as any other.
     """
     source, frame = tile.source, tile.clipped(*window)
-    if not len(source.labels):
+    if not len(labels := source.objects.labels):
         return tile
-    box = rng.choice(source.boxes[source.labels == rng.choice(np.unique(source.labels))])
+    box = rng.choice(source.objects.boxes.envelopes[labels == rng.choice(np.unique(labels))])
     start, end = np.array(frame[:2]), np.array(frame[2:])
     # From touching the frame's top left corner to touching its bottom right.
     share = rng.random(2)
@@ -165,7 +164,7 @@ def aimed(tile: Tile, window: tuple[int, int, int, int], rng: Generator) -> Tile
 
 def seen_window(matrix: np.ndarray, canvas: int, size: int) -> tuple[int, int, int, int]:
     """The part of a canvas that reaches the output, with a margin for resampling."""
-    seen = map_boxes(np.array([0.0, 0, size, size]), np.linalg.inv(matrix))[0]
+    (seen,) = Boxes([0, 0, size, size]).mapped(np.linalg.inv(matrix)).envelopes
     left, top = np.clip(seen[:2] - 2, 0, canvas - 1).astype(int).tolist()
     right, bottom = np.clip(seen[2:] + 3, 1, canvas).astype(int).tolist()
     return left, top, right, bottom
@@ -185,25 +184,19 @@ def _symmetry(size: int, settings: Augmentation, rng: Generator) -> np.ndarray:
     return matrix[[1, 0, 2]] if rng.random() < settings.transpose else matrix
 
 
-def map_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Map xyxy boxes through a matrix that keeps them upright."""
-    corners = boxes.reshape(-1, 2, 2) @ matrix[:2, :2].T + matrix[:2, 2]
-    return np.concatenate([corners.min(1), corners.max(1)], axis=1)
-
-
-def still_labelled(whole: np.ndarray, shown: np.ndarray) -> np.ndarray:
+def still_labelled(whole: Boxes, shown: Boxes) -> np.ndarray:
     """Which boxes keep their label when cut down to `shown`. Being tiny is no reason to lose it."""
-    whole_sides, sides = whole[:, 2:] - whole[:, :2], shown[:, 2:] - shown[:, :2]
-    slivers = ((sides < MIN_CUT_SIDE) & (sides < whole_sides / 2)).any(1)
-    return (sides.prod(1) > MIN_VISIBLE_SHARE * whole_sides.prod(1)) & ~slivers
+    sides = shown.sides
+    slivers = ((sides < MIN_CUT_SIDE) & (sides < whole.sides / 2)).any(1)
+    return (shown.areas > MIN_VISIBLE_SHARE * whole.areas) & ~slivers
 
 
-def _visible_boxes(layer: Layer, size: int) -> tuple[np.ndarray, np.ndarray]:
-    whole, shown = [], []
-    for tile in layer.tiles:
-        x1, y1, x2, y2 = tile.clipped(0, 0, layer.canvas, layer.canvas)
-        whole.append(tile.source.boxes + np.tile([tile.x, tile.y], 2))
-        shown.append(whole[-1].clip([x1, y1, x1, y1], [x2, y2, x2, y2]))
-    boxes = map_boxes(np.concatenate(shown), layer.matrix).clip(0, size)
-    keep = still_labelled(map_boxes(np.concatenate(whole), layer.matrix), boxes)
-    return boxes[keep], np.concatenate([tile.source.labels for tile in layer.tiles])[keep]
+def _visible_objects(collage: Collage, size: int) -> Objects:
+    placed = [tile.source.objects.moved(tile.x, tile.y) for tile in collage.tiles]
+    cut = [
+        objects.boxes.clipped(*tile.clipped(0, 0, collage.canvas, collage.canvas))
+        for objects, tile in zip(placed, collage.tiles, strict=True)
+    ]
+    whole = Objects.concatenate(placed).mapped(collage.matrix)
+    shown = Boxes.concatenate(cut).mapped(collage.matrix).clipped(0, 0, size, size)
+    return whole.with_boxes(shown)[still_labelled(whole.boxes, shown)]

@@ -7,31 +7,33 @@ import cv2
 import numpy as np
 
 from mmrs.imagery import PAD_VALUE
-from mmrs.loading.plans import Layer, Plan, seen_window
+from mmrs.loading.plans import Collage, Plan, seen_window
 
 PixelsOf = Callable[[Any], np.ndarray]
 
 
 def render(plan: Plan, pixels_of: PixelsOf, size: int) -> np.ndarray:
     """Return the (size, size, 3) RGB uint8 image of a plan."""
-    image, *others = (_warp(layer, pixels_of, size) for layer in plan.layers)
+    image, *others = (_warp(collage, pixels_of, size) for collage in plan.collages)
     if others:
-        image = cv2.addWeighted(image, plan.layers[0].weight, others[0], plan.layers[1].weight, 0)
+        image = cv2.addWeighted(
+            image, plan.collages[0].weight, others[0], plan.collages[1].weight, 0
+        )
     return image if (plan.hsv_gains == 1).all() else _shift_hsv(image, plan.hsv_gains)
 
 
-def _warp(layer: Layer, pixels_of: PixelsOf, size: int) -> np.ndarray:
+def _warp(collage: Collage, pixels_of: PixelsOf, size: int) -> np.ndarray:
     # Only the part of the canvas that reaches the output is assembled.
-    left, top, right, bottom = seen_window(layer.matrix, layer.canvas, size)
+    left, top, right, bottom = seen_window(collage.matrix, collage.canvas, size)
     canvas = np.full((bottom - top, right - left, 3), PAD_VALUE, np.uint8)
-    for tile in layer.tiles:
+    for tile in collage.tiles:
         x1, y1, x2, y2 = tile.clipped(left, top, right, bottom)
         if x1 < x2 and y1 < y2:
             part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
             canvas[y1 - top : y2 - top, x1 - left : x2 - left] = part
 
     # OpenCV's coordinates are those of pixel centres.
-    matrix = layer.matrix[:2].copy()
+    matrix = collage.matrix[:2].copy()
     matrix[:, 2] += matrix[:, :2] @ [left + 0.5, top + 0.5] - 0.5
     return cv2.warpAffine(canvas, matrix, (size, size), borderValue=(PAD_VALUE,) * 3)
 

@@ -21,27 +21,29 @@ def render_batch(
     def on_device(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
         return upload(torch.as_tensor(np.array(values), dtype=dtype), device)
 
-    layers = [layer for plan in plans for layer in plan.layers]
-    side = max(layer.canvas for layer in layers)
-    canvases = torch.full((len(layers), side, side, 3), PAD_VALUE, dtype=torch.uint8, device=device)
-    for canvas, layer in zip(canvases, layers, strict=True):
-        for tile in layer.tiles:
-            x1, y1, x2, y2 = tile.clipped(0, 0, layer.canvas, layer.canvas)
+    collages = [collage for plan in plans for collage in plan.collages]
+    side = max(collage.canvas for collage in collages)
+    canvases = torch.full(
+        (len(collages), side, side, 3), PAD_VALUE, dtype=torch.uint8, device=device
+    )
+    for canvas, collage in zip(canvases, collages, strict=True):
+        for tile in collage.tiles:
+            x1, y1, x2, y2 = tile.clipped(0, 0, collage.canvas, collage.canvas)
             if x1 < x2 and y1 < y2:
                 part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
                 canvas[y1:y2, x1:x2] = part
 
     # Written out, since affine_grid's matrix product would lose pixels under TF32.
-    inverses = on_device([_to_unit(side) @ np.linalg.inv(layer.matrix) for layer in layers])
+    inverses = on_device([_to_unit(side) @ np.linalg.inv(collage.matrix) for collage in collages])
     along_x, along_y, origin = inverses[:, None, None, :2].unbind(-1)
     centres = torch.arange(size, device=device) + 0.5
     grid = along_x * centres[:, None] + along_y * centres[:, None, None] + origin
     centred = canvases.permute(0, 3, 1, 2).float().sub_(PAD_VALUE)
     images = F.grid_sample(centred, grid, align_corners=False).add_(PAD_VALUE)
 
-    if len(layers) > len(plans):
-        owners = on_device([i for i, plan in enumerate(plans) for _ in plan.layers], torch.long)
-        images *= on_device([layer.weight for layer in layers]).view(-1, 1, 1, 1)
+    if len(collages) > len(plans):
+        owners = on_device([i for i, plan in enumerate(plans) for _ in plan.collages], torch.long)
+        images *= on_device([collage.weight for collage in collages]).view(-1, 1, 1, 1)
         images = torch.zeros_like(images[: len(plans)]).index_add_(0, owners, images)
     if any((plan.hsv_gains != 1).any() for plan in plans):
         images = _shift_hsv(images, on_device([plan.hsv_gains for plan in plans]))

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from mmrs.datasets import LabelledData, Record
+from mmrs.geometry import Objects, scaling
+from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import Window, resized_size
 from mmrs.loading.plans import still_labelled
 
-CROP_OVERLAP = 0.2
 EMPTY_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A record's image resized to `size`, or its `window`, with the boxes in those pixels."""
+    """A record's image resized to `size`, or its `window`, with the objects in those pixels."""
 
     record: Record
     size: tuple[int, int]
-    boxes: np.ndarray
-    labels: np.ndarray
+    objects: Objects
     window: Window | None = None
 
     @property
@@ -31,27 +32,19 @@ class View:
 
 def resized_view(record: Record, img_scale: int) -> View:
     width, height = resized_size(record.width, record.height, img_scale)
-    scale = np.tile([width / record.width, height / record.height], 2)
-    return View(record, (width, height), record.boxes * scale, record.labels)
+    matrix = scaling(width / record.width, height / record.height)
+    return View(record, (width, height), record.counted.mapped(matrix))
 
 
 def crop_views(record: Record, img_scale: int) -> Iterator[View]:
     """Overlapping crops that cover the image. Their boxes are not yet clipped to them."""
-    width, height = min(record.width, img_scale), min(record.height, img_scale)
-    for y in _starts(record.height, height):
-        in_row = np.flatnonzero((record.boxes[:, 1] < y + height) & (record.boxes[:, 3] > y))
-        row_boxes, row_labels = record.boxes[in_row], record.labels[in_row]
-        for x in _starts(record.width, width):
-            boxes = row_boxes - [x, y, x, y]
-            keep = still_labelled(boxes, boxes.clip(0, [width, height] * 2))
-            yield View(
-                record, (width, height), boxes[keep], row_labels[keep], (x, y, width, height)
-            )
-
-
-def _starts(length: int, crop: int) -> list[int]:
-    count = 1 + int(np.ceil((length - crop) / (crop * (1 - CROP_OVERLAP))))
-    return np.linspace(0, length - crop, count).round().astype(int).tolist()
+    tiles = plan_tiles((record.width, record.height), img_scale).tolist()
+    for (y, bottom), row in groupby(tiles, lambda tile: tile[1::2]):
+        in_row = record.counted[record.counted.boxes.clipped(0, y, record.width, bottom).has_area]
+        for x, _, right, _ in row:
+            size, objects = (right - x, bottom - y), in_row.moved(-x, -y)
+            keep = still_labelled(objects.boxes, objects.boxes.clipped(0, 0, *size))
+            yield View(record, size, objects[keep], (x, y, *size))
 
 
 class TrainingViews:
@@ -68,7 +61,7 @@ class TrainingViews:
         self.empty: list[View] = []
         if mode == "crop":
             for view in (view for record in records for view in crop_views(record, img_scale)):
-                (self.always if len(view.boxes) else self.empty).append(view)
+                (self.always if len(view.objects) else self.empty).append(view)
         wanted = np.ceil(max(len(self.always), 1) * EMPTY_SHARE / (1 - EMPTY_SHARE))
         self.empty_per_epoch = min(len(self.empty), int(wanted))
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mmrs.devices import upload
 from mmrs.errors import UserError
+from mmrs.geometry import Objects
 from mmrs.loading.cache import GB, ImageCache
 from mmrs.loading.plans import Augmentation, Plan, plan_sample
 from mmrs.loading.prefetch import prefetched, read_ahead
@@ -99,7 +100,9 @@ class PlannedLoader(TrainLoader):
             plan = plan_sample(view, views, self.img_scale, self.settings, self.progress, rng)
             if self.renderer == "opencv":
                 return plan, render(plan, self.cache.pixels, self.img_scale)
-            sources: list[Any] = [tile.source for layer in plan.layers for tile in layer.tiles]
+            sources: list[Any] = [
+                tile.source for collage in plan.collages for tile in collage.tiles
+            ]
             return plan, {v: self.cache.pixels(v) for v in sources if v.key not in self._on_device}
 
         for samples in prefetched(prepare, self.places(), self.num_workers):
@@ -108,7 +111,7 @@ class PlannedLoader(TrainLoader):
                 inputs = stack_images(pixels)
             else:
                 inputs = self._render_on_device(plans, {k: v for p in pixels for k, v in p.items()})
-            yield as_batch(inputs, [(plan.boxes, plan.labels) for plan in plans])
+            yield as_batch(inputs, [plan.objects for plan in plans])
 
     def _render_on_device(self, plans: Sequence[Plan], decoded: dict[View, np.ndarray]) -> Tensor:
         def pixels_of(view: View) -> Tensor:
@@ -150,11 +153,11 @@ def stack_images(images: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
 
 
-def as_batch(inputs: Tensor, objects: Sequence[tuple[np.ndarray, np.ndarray]]) -> Batch:
+def as_batch(inputs: Tensor, objects: Sequence[Objects]) -> Batch:
     """mmyolo's batch: one row of image, label, x1, y1, x2, y2 for each object."""
     rows = [
-        np.column_stack([np.full(len(labels), image), labels, boxes])
-        for image, (boxes, labels) in enumerate(objects)
+        np.column_stack([np.full(len(own), image), own.labels, own.boxes.values])
+        for image, own in enumerate(objects)
     ]
     targets = torch.from_numpy(np.concatenate(rows)).float()
     return {"inputs": inputs, "data_samples": {"bboxes_labels": targets}}

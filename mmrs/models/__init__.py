@@ -1,16 +1,14 @@
-"""Networks, heads and assigners. Importing this package registers them with mmyolo."""
+"""Networks, heads and assigners, and the card and checkpoints that store them.
 
-from . import assigners, backbones, heads, layers, necks
-from .detector import OneStageDetector, build_detector
-from .preprocessor import BatchPreprocessor
+A card is read without torch, so the detector is imported at its first use. That registers
+every part.
+"""
 
-__all__ = [
-    "BatchPreprocessor",
-    "OneStageDetector",
-    "assigners",
-    "backbones",
-    "build_detector",
-    "heads",
-    "layers",
-    "necks",
-]
+from importlib import import_module
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("OneStageDetector", "build_detector"):
+        return getattr(import_module("mmrs.models.detector"), name)
+    raise AttributeError(f"module 'mmrs.models' has no attribute {name!r}")

@@ -1,9 +1,10 @@
 """The detector that every shipped config builds."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from mmdet.models.detectors import SingleStageDetector
 from mmdet.structures import DetDataSample
@@ -15,11 +16,13 @@ from torch import Tensor
 
 from mmrs.devices import upload
 from mmrs.errors import UserError
+from mmrs.geometry import Boxes, Objects, scaling, translation
+from mmrs.geometry.selection import select
 
+from . import assigners, backbones, layers, necks  # noqa: F401  (registers them)
 from .heads import DenseHead, upstream
 from .precision import full_precision, widen
 from .preprocessor import target_rows
-from .selection import select_detections
 
 
 @MODELS.register_module()
@@ -78,17 +81,21 @@ class OneStageDetector(SingleStageDetector):
         """Each image's `bboxes`, `scores` and `labels` under `test_cfg`, in input pixels."""
         self._check_size(inputs)
         if self.can_decode:
-            images = zip(*self.decode(inputs), strict=True)
-            results = [select_detections(boxes, scores, self.test_cfg) for boxes, scores in images]
+            candidates = passing(*self.decode(inputs), self.test_cfg["score_thr"])
+            found = [select(boxes, scores, self.test_cfg) for boxes, scores in candidates]
         else:
-            outputs = widen(self._forward(inputs))
-            with full_precision(inputs.device):
-                results = upstream.detect(self.bbox_head, outputs, inputs.shape, self.test_cfg)
+            found = self.detect_as_mmdet(inputs, self.test_cfg)
         height, width = inputs.shape[2:]
-        for result in results:
-            result.bboxes[:, 0::2].clamp_(0, width)
-            result.bboxes[:, 1::2].clamp_(0, height)
-        return results
+        return [
+            _instances(each.with_boxes(each.boxes.clipped(0, 0, width, height)), inputs.device)
+            for each in found
+        ]
+
+    def detect_as_mmdet(self, inputs: Tensor, test_cfg: Mapping) -> list[Objects]:
+        """For mmdet's heads, which threshold and suppress by rules of their own."""
+        outputs = widen(self._forward(inputs))
+        with full_precision(inputs.device):
+            return upstream.detect(self.bbox_head, outputs, inputs.shape, test_cfg)
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: list | None = None, rescale: bool = True
@@ -100,10 +107,9 @@ class OneStageDetector(SingleStageDetector):
             if rescale and "scale_factor" in sample:
                 top, _, left, _ = sample.get("pad_param", (0, 0, 0, 0))
                 height, width = sample.ori_shape
-                as_tensor = result.bboxes.new_tensor
-                boxes = result.bboxes - as_tensor([left, top] * 2)
-                boxes = boxes / as_tensor([*sample.scale_factor] * 2)
-                result.bboxes = boxes.clamp(min=0).minimum(as_tensor([width, height] * 2))
+                placed = translation(left, top) @ scaling(*sample.scale_factor)
+                boxes = Boxes(result.bboxes.tolist()).mapped(np.linalg.inv(placed))
+                result.bboxes = result.bboxes.new_tensor(boxes.clipped(0, 0, width, height).values)
         return self.add_pred_to_datasample(samples, results)
 
     def set_epoch(self, epoch: int, max_epochs: int) -> None:
@@ -134,6 +140,22 @@ class OneStageDetector(SingleStageDetector):
                 f"This model's input size must be a multiple of {self.size_divisor}, "
                 f"and {width} x {height} is not."
             )
+
+
+def passing(boxes: Tensor, scores: Tensor, score_thr: float) -> Iterator[tuple[Boxes, np.ndarray]]:
+    """Each image's decoded rows that have a score above the threshold, or one that is NaN.
+
+    Few rows pass, and only those leave the device.
+    """
+    for own_boxes, own_scores in zip(boxes, scores, strict=True):
+        passed = ~(own_scores.amax(1) <= score_thr)
+        yield Boxes(own_boxes[passed].cpu().numpy()), own_scores[passed].cpu().numpy()
+
+
+def _instances(found: Objects, device: torch.device) -> InstanceData:
+    columns = (found.boxes.values.astype(np.float32), found.scores, found.labels)
+    bboxes, scores, labels = (torch.from_numpy(column).to(device) for column in columns)
+    return InstanceData(bboxes=bboxes, scores=scores, labels=labels)
 
 
 def build_detector(model_cfg: Mapping) -> OneStageDetector:

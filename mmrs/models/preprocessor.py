@@ -11,6 +11,8 @@ from mmengine.model import BaseDataPreprocessor
 from mmyolo.registry import MODELS
 from torch import Tensor
 
+from mmrs.geometry import Boxes, scaling
+
 
 @MODELS.register_module()
 class BatchPreprocessor(BaseDataPreprocessor):
@@ -67,7 +69,8 @@ class MultiScalePreprocessor(BatchPreprocessor):
         size = 32 * rng.randint(smallest, largest)
         self.step += 1
         rows = target_rows(data["data_samples"])
-        rows = torch.cat([rows[:, :2], rows[:, 2:] * (size / side)], 1)
+        boxes = Boxes(rows[:, 2:].tolist()).mapped(scaling(size / side, size / side))
+        rows = torch.cat([rows[:, :2], rows.new_tensor(boxes.values)], 1)
         inputs = F.interpolate(data["inputs"], size=(size, size), mode="bilinear")
         return {"inputs": inputs, "data_samples": {"bboxes_labels": rows}}
 

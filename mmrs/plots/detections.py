@@ -7,10 +7,10 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 from mmrs.files import replacing
+from mmrs.geometry import Objects
 from mmrs.plots.colours import class_colour
 
 MAX_CAPTIONS = 300
@@ -18,27 +18,16 @@ SHEET_CELL = 1024
 GAP = 4
 
 
-def draw_boxes(
-    image: np.ndarray,
-    boxes: ArrayLike,
-    labels: ArrayLike,
-    classes: Sequence[str],
-    scores: ArrayLike | None = None,
-) -> np.ndarray:
-    """A copy of an RGB image with xyxy `boxes` outlined in their classes' colours.
+def draw_boxes(image: np.ndarray, objects: Objects, classes: Sequence[str]) -> np.ndarray:
+    """A copy of an RGB image with the objects outlined in their classes' colours.
 
     Overhead objects are small and close together, so a caption is left out where it would hide a
     box or another caption. The best box of each class always has one, as the key to the colours.
     """
     picture = Image.fromarray(np.ascontiguousarray(image))
     pen = ImageDraw.Draw(picture)
-    corners = np.asarray(boxes, dtype=np.float64).reshape(-1, 4)
-    indices = np.asarray(labels).astype(np.int64).reshape(-1)
-    confidence = (
-        np.zeros(len(corners))
-        if scores is None
-        else np.asarray(scores, dtype=np.float64).reshape(-1)
-    )
+    corners, indices, confidence = objects.boxes.envelopes, objects.labels, objects.scores
+    are_labels = (confidence == 1).all()
     order = np.argsort(-confidence, kind="stable")
     stroke = max(1, round(max(picture.size) / 440))
     # The outline lies outside the box, and leaves the object's own pixels visible.
@@ -52,7 +41,7 @@ def draw_boxes(
     captions = np.zeros((0, 4))
     for index in dict.fromkeys([*keys, *order[:MAX_CAPTIONS].tolist()]):
         text = " ".join(classes[indices[index]].split()) + (
-            "" if scores is None else f" {confidence[index]:.2f}"
+            "" if are_labels else f" {confidence[index]:.2f}"
         )
         places = _caption_places(
             outlines[index], font.getlength(text) + 2, font.size + 3, picture.size

@@ -59,7 +59,7 @@ def test_another_box_convention_is_refused(labels_path, capsys, convert, message
 def test_swapped_and_truncated_files_are_named(labels_path, capsys):
     results = predictions(labels_path)
     assert main(["eval", results, str(labels_path)]) == 1
-    assert "labels are not in COCO format" in capsys.readouterr().err
+    assert "labels: A file is not in COCO format" in capsys.readouterr().err
     labels_path.write_text(labels_path.read_text()[:99])
     assert main(["eval", str(labels_path), results]) == 1
-    assert "test.json is not valid JSON" in capsys.readouterr().err
+    assert "test.json: line 1: A file is not valid JSON" in capsys.readouterr().err

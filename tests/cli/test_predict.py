@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 
 import mmrs
-from mmrs.card import ModelCard
-from mmrs.checkpoints import Checkpoint, plain
 from mmrs.cli import main
-from mmrs.config import load_config
 from mmrs.models import build_detector
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import Checkpoint, plain
+from mmrs.settings import load_config, model_settings
 
 CLASSES = ("[bold]car", "bus")
 
@@ -33,11 +33,11 @@ def folder(tmp_path_factory):
     (folder / "data/classes.txt").write_text("\n".join(CLASSES))
     cfg = load_config("yolov5_n_simd", {"num_classes": 2})
     torch.manual_seed(0)
-    model = build_detector(cfg.model)
+    model = build_detector(model_settings(cfg))
     torch.optim.swa_utils.update_bn([torch.rand(8, 3, 64, 64)], model)
     for conv in model.bbox_head.head_module.convs_pred:
         torch.nn.init.constant_(conv.bias, -0.7)
-    card = ModelCard(CLASSES, 64, "resize", plain(cfg.model), image_side=256)
+    card = ModelCard(CLASSES, 64, "resize", plain(model_settings(cfg)), image_side=256)
     Checkpoint(card, model.state_dict(), {}).save(folder / "model.pth")
     assert main(["export", str(folder / "model.pth"), str(folder / "model.onnx")]) == 0
     return folder

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from mmrs.datasets import DataError, Record, read_dataset
+from mmrs.geometry import Objects
 
 
 class Sample:
@@ -155,7 +156,7 @@ def make_record():
     def make(name, boxes, labels=None, size=(100, 100), path=None, **fields):
         boxes = np.array(boxes, np.float64).reshape(-1, 4)
         labels = np.array([0] * len(boxes) if labels is None else labels, np.int64)
-        return Record(path or Path(name), name, name, *size, boxes, labels, **fields)
+        return Record(path or Path(name), name, name, *size, Objects.of(boxes, labels), **fields)
 
     return make
 

@@ -155,7 +155,7 @@ def test_damage_gives_sound_records_or_a_message(sample, tmp_path, target):
         for records in data.splits.values():
             json.dumps(coco_labels(records, data.classes, data.category_ids), allow_nan=False)
             for record in records:
-                assert (record.sizes > 0).all() and (record.boxes >= 0).all()
+                assert (record.counted.boxes.sides > 0).all() and (record.boxes >= 0).all()
                 assert (record.boxes[:, 2:] <= [record.width, record.height]).all()
                 assert ((record.labels >= 0) & (record.labels < len(data.classes))).all()
     assert refused

@@ -12,10 +12,10 @@ from mmengine.optim import build_optim_wrapper
 from mmyolo.models.layers import ExpMomentumEMA
 from torch import nn
 
-from mmrs.config import load_config
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.schedule import ScheduleHook
 from mmrs.models import build_detector
+from mmrs.settings import load_config, model_settings
 
 
 def wrapper_for(model, fused=False, **options):
@@ -31,7 +31,7 @@ def small_network():
 
 @pytest.mark.parametrize("name", ["mhldet_simd", "scm_yolo_aitod"])
 def test_every_tensor_is_in_one_group_and_only_kernels_decay(name):
-    model = build_detector(load_config(name).model)
+    model = build_detector(model_settings(load_config(name)))
     groups = wrapper_for(model).optimizer.param_groups
     assert sorted(id(p) for g in groups for p in g["params"]) == sorted(map(id, model.parameters()))
     kernels = {id(m.weight) for m in model.modules() if isinstance(m, nn.Conv1d | nn.Conv2d)}

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmrs.checkpoints import read_checkpoint
 from mmrs.cli import main
 from mmrs.engine.work_folder import locked
 from mmrs.models import OneStageDetector
+from mmrs.models.checkpoints import read_checkpoint
 
 AT_STEP = """
-    from mmrs.engine.loops import DetectionTrainLoop as Loop
+    from mmrs.engine.training import DetectionTrainLoop as Loop
     step = Loop.run_iter
     def run_iter(self, *args):
         if self.iter == {step}:

@@ -3,12 +3,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-import mmrs
 from mmrs.cli import main
-from mmrs.datasets import read_dataset
 from mmrs.datasets.generated import generate_scenes
 
 KEYS = ("AP", "AP50", "AP75", "APs", "precision", "recall")
@@ -62,43 +61,32 @@ def test_a_rank_may_have_no_image_to_score(words, spawn, tmp_path):
     assert read_result(tmp_path)["images"] == 1
 
 
-def test_prediction_finds_the_boxes_that_a_test_scores(tested, fixtures, scenes):
-    record = read_dataset(scenes).splits["test"][0]
-    found = mmrs.Detector(fixtures / "format1" / "last.pth", score_thr=0.05, device="cpu")(
-        record.path
-    )
-    predictions = read_result(tested, "predictions")
-    scored = np.array(
-        [p["bbox"] for p in predictions if p["image_id"] == record.image_id and p["score"] > 0.05]
-    )
-    scored[:, 2:] += scored[:, :2]
-    np.testing.assert_allclose(found.boxes, scored, atol=0.01)
-
-
+@pytest.mark.parametrize("tta", [[], ["--tta"]])
 @pytest.mark.parametrize("mode", ["resize", "crop"])
-def test_augmented_scores_are_kept_apart_and_are_those_of_prediction(
-    mode, tested, words, fixtures, scenes, tmp_path, capsys
-):
-    assert main(words(tmp_path, "--tta", "--cfg-options", f"data.mode={mode}")) == 0
-    assert "test-time augmentation" in capsys.readouterr().out
-    assert [path.name for path in tmp_path.iterdir()] == ["test_tta"]
-    result, predictions = (
-        json.loads((tmp_path / "test_tta" / name).read_text())
-        for name in ("metrics.json", "predictions.json")
-    )
-    assert result["test"]["tta"]
-    assert not read_result(tested)["test"]["tta"]
-    assert 0.1 < result["AP50"] != read_result(tested)["AP50"]
+def test_a_test_equals_prediction_and_evaluation(mode, tta, fixtures, tmp_path, capsys):
+    def printed(*words):
+        assert main([str(word) for word in (*words, "--json")]) == 0
+        return json.loads(capsys.readouterr().out)
 
-    record, out = read_dataset(scenes).splits["test"][0], tmp_path / "found.json"
-    inputs = (fixtures / "format1" / "last.pth", record.path, "--out", out, "--mode", mode)
-    assert main(["predict", *map(str, inputs), "--tta", "--score-thr", "0.05"]) == 0
-    found = [each["bbox"] for each in json.loads(out.read_text())["annotations"]]
-    scored = [
-        p["bbox"] for p in predictions if p["image_id"] == record.image_id and p["score"] > 0.05
-    ]
-    assert len(found) > 1
-    np.testing.assert_allclose(found, scored, atol=0.02)
+    # The model learned from 120 px images at an input of 96, and these are larger still.
+    content = torch.load(fixtures / "format1" / "plus" / "last.pth")
+    content["card"]["image_side"] = 120
+    torch.save(content, weights := tmp_path / "last.pth")
+    data, out = generate_scenes(tmp_path / "data", 1, 1, 2, size=170), tmp_path / "found.json"
+    options = ("--mode", mode, *tta)
+    tested = printed("test", fixtures / "tiny_plus.py", weights, "--data", data, *options)
+    printed("predict", weights, data / "images/test", "--out", out, "--score-thr", 0.001, *options)
+    evaluated = printed("eval", data, out)
+    assert tested["detections"] == evaluated["detections"]
+    assert [tested[key] for key in KEYS] == pytest.approx([evaluated[k] for k in KEYS], abs=1e-4)
+    assert tested["AP50"] > 0.1
+
+    folder = tmp_path / ("test_tta" if tta else "test")
+    assert list(tmp_path.glob("test*")) == [folder]
+    assert json.loads((folder / "metrics.json").read_text())["test"]["tta"] == bool(tta)
+    boxes = [each["bbox"] for each in json.loads(out.read_text())["annotations"]]
+    scored = [each["bbox"] for each in json.loads((folder / "predictions.json").read_text())]
+    assert np.abs(np.array(boxes)[:, None] - scored).max(2).min(1).max() < 0.01
 
 
 def test_classes_are_matched_by_name(tested, words, scenes, tmp_path, capsys):

@@ -8,13 +8,13 @@ import torch
 from mmengine import Config
 from mmengine.hooks import Hook
 
-from mmrs.checkpoints import load_model, read_checkpoint
 from mmrs.cli import main
-from mmrs.config import load_config, run_options
 from mmrs.datasets import read_dataset
 from mmrs.datasets.anchors import fit_anchors, input_sizes
 from mmrs.datasets.generated import CLASSES, generate_scenes
 from mmrs.engine import Runner
+from mmrs.models.checkpoints import load_model, read_checkpoint
+from mmrs.settings import load_config, run_options
 
 
 def read_metrics(folder):

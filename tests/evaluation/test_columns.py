@@ -102,5 +102,5 @@ def test_a_bad_prediction_is_named(scene, change, message):
 
 def test_a_repeated_image_id_is_refused(scene):
     labels, results = scene(0)
-    with pytest.raises(UserError, match="more than once"):
+    with pytest.raises(UserError, match="Two images have the same id"):
         score({**labels, "images": labels["images"] * 2}, results)

@@ -8,6 +8,7 @@ from mmrs.evaluation import matching, score, verdicts
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.geometry import Objects
 
 
 def packed(labels, results):
@@ -18,7 +19,7 @@ def packed(labels, results):
         corners = np.array([result["bbox"] for result in own]).reshape(-1, 2, 2).cumsum(axis=1)
         scores = np.array([result["score"] for result in own], np.float32)
         classes = np.array([category_ids.index(result["category_id"]) for result in own])
-        images[image["id"]] = pack(corners.reshape(-1, 4), scores, classes)
+        images[image["id"]] = pack(Objects.of(corners.reshape(-1, 4), classes, scores))
     return PackedResults(images, category_ids)
 
 
@@ -58,7 +59,9 @@ def test_memory_is_a_few_bytes_a_detection(scene, monkeypatch):
     for image in labels["images"]:
         corner = random.uniform(0, 500, (3000, 2))
         scores = random.random(3000, np.float32)
-        images[image["id"]] = pack(np.hstack([corner, corner + 9]), scores, np.arange(3000) % 3)
+        images[image["id"]] = pack(
+            Objects.of(np.hstack([corner, corner + 9]), np.arange(3000) % 3, scores)
+        )
     ids = [category["id"] for category in labels["categories"]]
     scores = summarise(Matcher(labels, PackedResults(images, ids), "aitod"))
     peak = tracemalloc.get_traced_memory()[1]

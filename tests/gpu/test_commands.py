@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from mmrs.checkpoints import read_checkpoint
 from mmrs.cli import main
 from mmrs.datasets.generated import generate_scenes
+from mmrs.models.checkpoints import read_checkpoint
 
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 EXACT = {(torch.float32, False)}

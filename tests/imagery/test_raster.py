@@ -56,7 +56,10 @@ def test_layout_does_not_change_pixels(tmp_path, profile):
     for name in ("a.tif", "a.vrt"):
         with open_scene(tmp_path / name) as scene:
             assert np.array_equal(scene.read((7, 9, 30, 20)), PIXELS[9:29, 7:37])
-            assert (scene.transform, scene.crs.to_epsg()) == (TRANSFORM, 32631)
+            assert (scene.georeference.transform, scene.georeference.crs.to_epsg()) == (
+                TRANSFORM,
+                32631,
+            )
 
 
 def test_bands_follow_the_file_or_the_user_and_are_never_guessed(tmp_path):
@@ -103,7 +106,7 @@ def test_a_world_file_places_a_png(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     (tmp_path / "a.pgw").write_text("0.5\n0\n0\n-0.5\n500000.25\n3999999.75\n")
     with open_scene(tmp_path / "a.png") as scene:
-        assert scene.transform == TRANSFORM
+        assert scene.georeference.transform == TRANSFORM
 
 
 @pytest.mark.parametrize("compress", ["none", "deflate"])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from mmrs.geometry import Objects
 from mmrs.imagery import letterbox, resize_long_side
 
 
@@ -20,6 +21,8 @@ def test_boxes_follow_the_pixels_into_the_letterbox_and_back(seed):
     rows, columns = np.nonzero(square[..., 0] > 127)
     seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     assert square.shape == (128, 128, 3)
-    assert placement.apply(box)[0] == pytest.approx(seen, abs=0.6)
-    assert placement.restore(placement.apply(box)) == pytest.approx(box)
-    assert placement.restore([[-9, -9, 200, 200]]).tolist() == [[0, 0, width, height]]
+    placed = Objects.of(box).mapped(placement.matrix)
+    assert placed.boxes.values[0] == pytest.approx(seen, abs=0.6)
+    assert placement.restore(placed).boxes.values == pytest.approx(box)
+    beyond = placement.restore(Objects.of([[-9, -9, 200, 200], [-9, -9, 0, 0]]))
+    assert beyond.boxes.values.tolist() == [[0, 0, width, height]]

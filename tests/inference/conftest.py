@@ -4,9 +4,10 @@ import pytest
 import rasterio
 from rasterio.transform import Affine
 
-from mmrs.card import ModelCard
+from mmrs.geometry import Boxes
 from mmrs.inference import Detector
-from mmrs.inference.backend import Backend
+from mmrs.inference.backends.base import Backend
+from mmrs.models.card import ModelCard
 
 UTM = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
 
@@ -16,11 +17,11 @@ class BrightPatchFinder(Backend):
 
     images_seen = 0
 
-    def decode(self, images):
+    def decode(self, images, score_thr):
         self.images_seen += len(images)
         for image in images:
             stats = cv2.connectedComponentsWithStats(np.uint8(image[..., 0] > 160))[2][1:]
-            boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]]).astype(np.float32)
+            boxes = Boxes.from_xywh(stats[:, :4])
             yield boxes, np.tile(np.float32([0.9, 0.01]), (len(boxes), 1))
 
 
@@ -31,7 +32,7 @@ def make_detector():
         test_cfg = {"multi_label": True, "nms_pre": 1000, "max_per_img": 100, "nms": nms}
         test_cfg["score_thr"] = 0.001
         card = ModelCard(classes, 128, trained, {"test_cfg": test_cfg}, image_side=image_side)
-        return Detector(BrightPatchFinder(card, 0.25), **options)
+        return Detector(BrightPatchFinder(card), **options)
 
     return make
 
@@ -70,13 +71,13 @@ def make_model():
     def make(config):
         import torch
 
-        from mmrs.checkpoints import plain
-        from mmrs.config import load_config
         from mmrs.models import build_detector
+        from mmrs.models.checkpoints import plain
+        from mmrs.settings import load_config, model_settings
 
         cfg = load_config(config, {"num_classes": 2})
         torch.manual_seed(0)
-        model = build_detector(cfg.model)
+        model = build_detector(model_settings(cfg))
         with torch.no_grad():
             for name, weight in model.named_parameters():
                 if weight.ndim == 1 or "implicit" in name:
@@ -85,6 +86,6 @@ def make_model():
                     weight.add_(0.7)  # nearly linear, or a random network magnifies rounding
             noise = model.data_preprocessor.normalise(torch.rand(6, 3, 64, 64) * 255)
             torch.optim.swa_utils.update_bn([noise], model)
-        return model.eval(), ModelCard(("car", "bus"), 64, "resize", plain(cfg.model))
+        return model.eval(), ModelCard(("car", "bus"), 64, "resize", plain(model_settings(cfg)))
 
     return make

@@ -118,7 +118,15 @@ def test_a_crowd_is_not_cut_to_the_cap(make_detector):
 
 @pytest.mark.parametrize(
     "options",
-    [{"score_thr": 25}, {"gsd": 0}, {"gsd": 1, "mode": "resize"}, {"batch_size": 0}, {"mode": "x"}],
+    [
+        {"score_thr": 25},
+        {"gsd": 0},
+        {"gsd": 1, "mode": "resize"},
+        {"batch_size": 0},
+        {"mode": "x"},
+        {"overlap": 0},
+        {"overlap": 128},
+    ],
 )
 def test_impossible_options_are_refused(make_detector, options):
     with pytest.raises(UserError):

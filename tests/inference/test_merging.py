@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from mmrs.inference import Detections
+from mmrs.geometry import Objects
 from mmrs.inference.merging import merge_tiles
 
 
@@ -20,7 +20,7 @@ def merge_clipped(boxes, labels, tiles, size, rng, jitter=0.0):
     views = []
     for x1, y1, x2, y2 in tiles:
         seen = (boxes + rng.uniform(-jitter, jitter, boxes.shape)).clip([x1, y1] * 2, [x2, y2] * 2)
-        views.append(Detections.of(seen, rng.uniform(0.3, 1, len(boxes)), labels))
+        views.append(Objects.of(seen, labels, rng.uniform(0.3, 1, len(boxes))).inside(size, size))
     return merge_tiles(tiles, views, (size, size))
 
 
@@ -41,7 +41,7 @@ def test_every_object_returns_once_in_crowded_random_layouts(seed):
     tile = overlap + int(rng.integers(35, 200))
     tiles = shifted_grid(size, tile, overlap, rng.integers(0, tile - overlap, 2))
     merged = merge_clipped(boxes, labels, tiles, size, rng)
-    assert as_rows(merged.boxes, merged.labels) == as_rows(boxes, labels)
+    assert as_rows(merged.boxes.values, merged.labels) == as_rows(boxes, labels)
 
 
 @pytest.mark.parametrize("tile", [384, 512, 777, 1024])
@@ -54,7 +54,7 @@ def test_every_airbus_aircraft_returns_once(shared_data, tile):
         labels, overlap = np.zeros(len(boxes), int), xywh[:, 2:].max() + 1
         tiles = shifted_grid(2560, tile, overlap, rng.integers(0, tile - overlap, 2))
         merged = merge_clipped(boxes, labels, tiles, 2560, rng)
-        assert as_rows(merged.boxes, merged.labels) == as_rows(boxes, labels)
+        assert as_rows(merged.boxes.values, merged.labels) == as_rows(boxes, labels)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -67,7 +67,7 @@ def test_isolated_objects_larger_than_the_overlap_are_joined(seed):
     tile, overlap = int(rng.integers(80, 256)), int(rng.integers(1, 30))
     tiles = shifted_grid(900, tile, overlap, rng.integers(0, tile - overlap, 2))
     merged = merge_clipped(boxes, labels, tiles, 900, rng)
-    assert as_rows(merged.boxes, merged.labels) == as_rows(boxes, labels)
+    assert as_rows(merged.boxes.values, merged.labels) == as_rows(boxes, labels)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -77,15 +77,16 @@ def test_a_full_car_park_survives_imprecise_boxes(seed):
     boxes = np.hstack([corners, corners + np.array([12, 24])])
     tiles = shifted_grid(400, 128, 36, rng.integers(0, 90, 2))
     merged = merge_clipped(boxes, np.zeros(len(boxes), int), tiles, 400, rng, jitter=1.0)
-    errors = np.abs(merged.boxes[:, None] - boxes).max(axis=2)
+    errors = np.abs(merged.boxes.values[:, None] - boxes).max(axis=2)
     assert sorted(errors.argmin(axis=1)) == list(range(len(boxes)))
     assert errors.min(axis=1).max() < 4
 
 
 def merge_two(left, right):
-    views = [Detections.of(*zip(*rows, strict=True)) for rows in (left, right)]
+    columns = (zip(*rows, strict=True) for rows in (left, right))
+    views = [Objects.of(boxes, labels, scores) for boxes, scores, labels in columns]
     merged = merge_tiles(np.array([[0, 0, 100, 100], [60, 0, 160, 100]]), views, (160, 100))
-    return as_rows(merged.boxes, merged.labels)
+    return as_rows(merged.boxes.values, merged.labels)
 
 
 def test_tiles_that_disagree_on_the_class_report_the_surer_one():

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmrs.inference import Detections
+from mmrs.geometry import Objects
+from mmrs.inference import Detector
 from mmrs.inference.symmetries import detect_in_symmetries, fuse_views
 
 
@@ -11,15 +12,12 @@ def in_order(boxes):
     return sorted(np.round(boxes, 3).tolist())
 
 
-def test_the_model_sees_each_flip_and_quarter_turn_once():
+def test_the_model_sees_each_flip_and_quarter_turn_once(make_detector):
     image = np.arange(27, dtype=np.uint8).reshape(3, 3, 3)
-    seen = []
-
-    def detect(images):
-        seen.append(images[0].tobytes())
-        return [(np.empty((0, 4)), np.empty(0), np.empty(0))]
-
-    assert not len(detect_in_symmetries(detect, image[None])[0])
+    backend, seen = make_detector().backend, []
+    find = backend.decode
+    backend.decode = lambda images, thr: seen.append(images[0].tobytes()) or find(images, thr)
+    assert not len(detect_in_symmetries(backend, image[None], 0.25)[0])
     expected = [np.rot90(side, k).tobytes() for side in (image, image[::-1]) for k in range(4)]
     assert sorted(seen) == sorted(expected)
 
@@ -38,12 +36,12 @@ def test_a_model_with_no_preferred_direction_finds_the_same(make_detector, pixel
 )
 def test_the_threshold_applies_to_the_mean_score(make_detector, lying, upright, expected):
     detector = make_detector("resize", tta=True)
-    network = detector.backend.backend
+    network = detector.backend
     find = network.decode
 
-    def decode(images):
-        for boxes, _ in find(images):
-            is_wide = boxes[0, 2] - boxes[0, 0] > boxes[0, 3] - boxes[0, 1]
+    def decode(images, score_thr):
+        for boxes, _ in find(images, score_thr):
+            is_wide = np.greater(*boxes.sides[0])
             yield boxes, np.float32([[lying if is_wide else upright, 0]])
 
     network.decode = decode
@@ -52,13 +50,21 @@ def test_the_threshold_applies_to_the_mean_score(make_detector, lying, upright, 
     assert detector(image).scores.tolist() == pytest.approx(expected)
 
 
+def test_detectors_that_share_a_backend_keep_their_own_thresholds(make_detector, pixels):
+    plain = make_detector()
+    assert len(Detector(plain.backend, tta=True, score_thr=0.005)(pixels)) == 6
+    assert len(plain(pixels)) == 3
+
+
 def test_a_merged_box_is_the_mean_by_score_within_its_class():
     views = [
-        Detections.of([[0, 0, 10, 10], [0, 0, 10, 10]], [0.6, 0.3], [0, 1]),
-        Detections.of([[2, 0, 12, 10], [50, 50, 60, 60]], [0.2, 0.1], [0, 0]),
+        Objects.of([[0, 0, 10, 10], [0, 0, 10, 10]], [0, 1], [0.6, 0.3]),
+        Objects.of([[2, 0, 12, 10], [50, 50, 60, 60]], 0, [0.2, 0.1]),
     ]
     fused = fuse_views(views)
-    np.testing.assert_allclose(fused.boxes, [[0.5, 0, 10.5, 10], [0, 0, 10, 10], [50, 50, 60, 60]])
+    np.testing.assert_allclose(
+        fused.boxes.values, [[0.5, 0, 10.5, 10], [0, 0, 10, 10], [50, 50, 60, 60]]
+    )
     np.testing.assert_allclose(fused.scores, [0.4, 0.15, 0.05], rtol=1e-6)
     assert fused.labels.tolist() == [0, 1, 0]
 
@@ -68,8 +74,8 @@ def test_views_that_agree_keep_every_box_however_crowded(seed, count):
     rng = np.random.default_rng(seed)
     corners = rng.uniform(0, 8, (count, 2))
     boxes = np.hstack([corners, corners + rng.uniform(8, 12, (count, 2))])
-    view = Detections.of(boxes, rng.uniform(0.01, 1, count), rng.integers(2, size=count))
+    view = Objects.of(boxes, rng.integers(2, size=count), rng.uniform(0.01, 1, count))
     fused = fuse_views([view[rng.permutation(count)] for _ in range(8)])
     expected = view[np.argsort(-view.scores)]
-    np.testing.assert_allclose(fused.boxes, expected.boxes)
+    np.testing.assert_allclose(fused.boxes.values, expected.boxes.values)
     np.testing.assert_allclose(fused.scores, expected.scores, rtol=1e-6)

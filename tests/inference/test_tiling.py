@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 from mmrs.errors import UserError
+from mmrs.geometry import Boxes, Objects
+from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import open_scene
-from mmrs.inference import detect_tiled, tiling
-from mmrs.inference.tiling import plan_tiles, read_ahead, sweep
+from mmrs.inference import tiling
+from mmrs.inference.tiling import sweep
+from mmrs.loading.prefetch import read_ahead
 
 BOXES = [[0, 0, 16, 12], [52, 48, 72, 68], [100, 20, 280, 40], [284, 180, 300, 200]]
 
@@ -22,8 +25,12 @@ def painted(width=300, height=200):
 def find_white(images):
     for image in images:
         stats = cv2.connectedComponentsWithStats(np.uint8(image[..., 0] > 127))[2][1:]
-        boxes = np.hstack([stats[:, :2], stats[:, :2] + stats[:, 2:4]])
-        yield boxes, np.ones(len(boxes)), np.zeros(len(boxes))
+        yield Objects.of(Boxes.from_xywh(stats[:, :4]))
+
+
+def detect_tiled(image, detect, tile, **options):
+    with open_scene(image) as scene:
+        return sweep(scene, plan_tiles((scene.width, scene.height), tile), detect, tile, **options)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -39,7 +46,7 @@ def test_tiles_cover_the_scene_with_the_overlap_asked(seed):
 def test_objects_in_a_file_come_back_in_its_pixels(tmp_path, tile, batch):
     cv2.imwrite(str(tmp_path / "a.tif"), painted())
     found = detect_tiled(tmp_path / "a.tif", find_white, tile, batch_size=batch)
-    assert sorted(found.boxes.tolist()) == BOXES
+    assert sorted(found.boxes.values.tolist()) == BOXES
 
 
 @pytest.mark.parametrize("zoom", [(0.5, 0.5), (2.0, 2.0), (0.4, 1.3)])
@@ -48,7 +55,7 @@ def test_resampled_tiles_report_in_the_scenes_pixels(monkeypatch, zoom, strip_pi
     monkeypatch.setattr(tiling, "_STRIP_PIXELS", strip_pixels)
     tiles = plan_tiles((300, 200), 64, 16, zoom)
     found = sweep(open_scene(painted()), tiles, find_white, 64, zoom)
-    assert np.array(sorted(found.boxes.tolist())) == pytest.approx(np.array(BOXES), abs=1.3)
+    assert np.array(sorted(found.boxes.values.tolist())) == pytest.approx(np.array(BOXES), abs=1.3)
 
 
 def test_empty_tiles_never_reach_the_network():
@@ -71,9 +78,3 @@ def test_the_next_item_is_read_while_this_one_is_in_use():
     assert next(ahead) == 1 and second_started.wait(30)
     with pytest.raises(UserError, match="unreadable"):
         next(ahead)
-
-
-@pytest.mark.parametrize("overlap", [0, 64])
-def test_an_impossible_overlap_is_refused(overlap):
-    with pytest.raises(UserError, match="from 1 to 63"):
-        plan_tiles((300, 200), 64, overlap)

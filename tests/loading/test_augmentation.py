@@ -11,7 +11,17 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmyolo.datasets.transforms import Mosaic, Mosaic9, YOLOv5HSVRandomAug
 from scipy import ndimage
 
-from mmrs.loading.plans import Augmentation, Layer, Plan, Tile, aimed, mosaic4, mosaic9, plan_sample
+from mmrs.geometry import Objects
+from mmrs.loading.plans import (
+    Augmentation,
+    Collage,
+    Plan,
+    Tile,
+    aimed,
+    mosaic4,
+    mosaic9,
+    plan_sample,
+)
 from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
 
@@ -32,6 +42,10 @@ class Picture:
     pixels: np.ndarray
     boxes: np.ndarray
     labels: np.ndarray
+
+    @property
+    def objects(self):
+        return Objects.of(self.boxes, self.labels)
 
     @property
     def size(self):
@@ -80,13 +94,13 @@ def test_mosaics_equal_mmyolos(count, seed, monkeypatch):
         for s in sources
     )
     theirs = transform((SIZE, SIZE)).mix_img_transform({**first, "mix_results": rest})["img"]
-    plan = Plan([Layer(tiles, 2 * SIZE, np.eye(3), 1.0)], np.ones(3), None, None)
+    plan = Plan([Collage(tiles, 2 * SIZE, np.eye(3), 1.0)], np.ones(3), None)
     np.testing.assert_array_equal(draw(plan, 2 * SIZE), theirs)
 
 
 def test_hsv_equals_mmyolos(monkeypatch):
     source, draws = pictures(np.random.default_rng(0), 1, noise=True)[0], np.array([0.9, -0.6, 0.7])
-    plan = Plan([Layer([Tile(source, 0, 0)], SIZE, np.eye(3), 1.0)], np.ones(3), None, None)
+    plan = Plan([Collage([Tile(source, 0, 0)], SIZE, np.eye(3), 1.0)], np.ones(3), None)
     monkeypatch.setattr(np.random, "uniform", lambda *_: draws)
     theirs = YOLOv5HSVRandomAug().transform({"img": draw(plan)[..., ::-1].copy()})["img"][..., ::-1]
     np.testing.assert_array_equal(
@@ -103,7 +117,7 @@ def test_labels_lie_on_their_objects(seed, aim):
     image = draw(plan).astype(int)
     for label in range(3):
         painted = image[..., label] - image[..., label - 1] > 127
-        boxes = plan.boxes[plan.labels == label]
+        boxes = plan.objects.boxes.values[plan.objects.labels == label]
         for x1, y1, x2, y2 in np.rint(boxes + np.array([0.6, 0.6, -0.6, -0.6])).astype(int):
             assert painted[y1:y2, x1:x2].all()
         for rows, columns in ndimage.find_objects(ndimage.label(painted)[0]):
@@ -167,7 +181,7 @@ def test_a_tiny_object_keeps_its_label():
     plan = plan_sample(
         speck, [speck], SIZE, Augmentation(scale=(0.5, 0.5)), 0.0, np.random.default_rng(0)
     )
-    np.testing.assert_allclose(plan.boxes, [[31, 31, 31.75, 32]])
+    np.testing.assert_allclose(plan.objects.boxes.values, [[31, 31, 31.75, 32]])
 
 
 def test_mixing_stops_at_its_share_of_the_run():
@@ -175,4 +189,4 @@ def test_mixing_stops_at_its_share_of_the_run():
     pool, recipe = pictures(rng), Augmentation(mosaic=1, mixup=1, mosaic_until=0.9)
     for progress, tiles in ((0.89, [4, 4]), (0.9, [1]), (0.99, [1])):
         plan = plan_sample(pool[0], pool, SIZE, recipe, progress, rng)
-        assert [len(layer.tiles) for layer in plan.layers] == tiles
+        assert [len(collage.tiles) for collage in plan.collages] == tiles

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from mmengine import Config, DefaultScope
 
 from mmrs.datasets import read_dataset
+from mmrs.geometry import Objects
 from mmrs.imagery import letterbox, read_image
 from mmrs.loading import cache as cache_module
 from mmrs.loading.cache import ImageCache
 from mmrs.loading.per_image import PerImageLoader
-from mmrs.loading.scoring import ScoredImages, ScoringLoader
 from mmrs.loading.sources import TrainingViews, crop_views
 from mmrs.loading.training import PlannedLoader
 from mmrs.paths import CONFIG_ROOT
@@ -89,21 +89,9 @@ def test_without_transforms_both_paths_give_what_prediction_sees(data):
     image, placement = letterbox(read_image(record.path), 64)
     rows = batches[0]["data_samples"]["bboxes_labels"]
     np.testing.assert_array_equal(batches[0]["inputs"][0].permute(1, 2, 0), image)
-    np.testing.assert_allclose(rows[rows[:, 0] == 0, 2:], placement.apply(record.boxes), atol=1e-4)
-
-
-@pytest.mark.parametrize("batch_size", [1, 5])
-def test_scoring_sees_what_prediction_sees(data, batch_size):
-    batches = list(
-        ScoringLoader(ScoredImages(data, "test"), ImageCache(), 64, "resize", batch_size)
+    np.testing.assert_allclose(
+        rows[rows[:, 0] == 0, 2:], record.objects.mapped(placement.matrix).boxes.values, atol=1e-4
     )
-    images, placements = zip(
-        *(letterbox(read_image(r.path), 64) for r in data.splits["test"]), strict=True
-    )
-    np.testing.assert_array_equal(
-        torch.cat([b["inputs"] for b in batches]).permute(0, 2, 3, 1), images
-    )
-    assert [p for batch in batches for p in batch["placements"]] == list(placements)
 
 
 def test_ranks_share_out_the_batches_of_one_rank(data):
@@ -159,16 +147,16 @@ def test_some_crop_shows_each_small_object_whole(data, width, height, seed):
     rng = np.random.default_rng(seed)
     corners = rng.uniform(0, [width - 11, height - 11], (20, 2))
     boxes = np.hstack([corners, corners + rng.uniform(1, 11, (20, 2))])
-    record = replace(
-        data.splits["train"][0], width=width, height=height, boxes=boxes, labels=np.arange(20)
-    )
+    objects = Objects.of(boxes, np.arange(20))
+    record = replace(data.splits["train"][0], width=width, height=height, objects=objects)
     whole = set()
     for view in crop_views(record, 64):
         x, y, w, h = view.window
         assert x + w <= width
         assert y + h <= height
-        np.testing.assert_allclose(view.boxes + np.array([x, y, x, y]), boxes[view.labels])
-        whole |= set(view.labels[((view.boxes >= 0) & (view.boxes <= [w, h, w, h])).all(1)])
+        own, labels = view.objects.boxes.values, view.objects.labels
+        np.testing.assert_allclose(own + np.array([x, y, x, y]), boxes[labels])
+        whole |= set(labels[((own >= 0) & (own <= [w, h, w, h])).all(1)])
     assert len(whole) == 20
 
 
@@ -176,7 +164,7 @@ def test_empty_crops_are_a_quarter_of_an_epoch_and_change(data):
     scene = replace(data.splits["train"][0], width=2000, height=2000)
     views = TrainingViews(replace(data, splits={"train": [scene]}), 32, "crop")
     first, second = (
-        {v.window for v in views.shuffled(np.random.default_rng(seed)) if not len(v.boxes)}
+        {v.window for v in views.shuffled(np.random.default_rng(seed)) if not len(v.objects)}
         for seed in (0, 1)
     )
     assert len(first) / len(views) == pytest.approx(0.25, abs=0.05)

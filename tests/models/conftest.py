@@ -5,8 +5,8 @@ from mmengine import DefaultScope
 from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmrs.config import load_config
 from mmrs.models import build_detector
+from mmrs.settings import load_config, model_settings
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def seeded_in_mmyolo_scope():
 @pytest.fixture(scope="session")
 def build():
     """Builds a shipped config's model, with options as `--cfg-options` takes them."""
-    return lambda name, options=None: build_detector(load_config(name, options).model)
+    return lambda name, options=None: build_detector(model_settings(load_config(name, options)))
 
 
 @pytest.fixture(scope="session")

@@ -117,6 +117,8 @@ def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_
     settings = Config.fromfile(Path(mmyolo.__file__).parent / ".mim/configs" / stock_config).model
     settings.test_cfg.update(yolox_style=False, max_per_img=20, nms_pre=2000)
     stock = MODELS.build(settings)
+    for weight in stock.bbox_head.parameters():
+        weight.add_(torch.randn_like(weight), alpha=0.01)  # or all of YOLOv6's scores tie
     ours = build(f"{name}_simd", {"num_classes": 80})
     ours.test_cfg.update(max_per_img=20)
     assert not ours.load_state_dict(stock.state_dict(), strict=False).unexpected_keys
@@ -137,7 +139,7 @@ def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_
     def predict(model):
         resized = dict(ori_shape=(200, 256), scale_factor=(0.5, 0.5), pad_param=(14, 14, 0, 0))
         samples = [DetDataSample(metainfo=resized) for _ in x]
-        found = model(x, samples, mode="predict")[1].pred_instances
+        found = model(x, samples, mode="predict")[1].pred_instances[:20]
         return found.bboxes, found.scores, found.labels
 
     for model in (ours, stock):

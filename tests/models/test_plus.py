@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from mmrs.benchmark.complexity import count
-from mmrs.checkpoints import read_checkpoint
-from mmrs.config import load_config, run_options
 from mmrs.engine import train
 from mmrs.models import OneStageDetector
+from mmrs.models.checkpoints import read_checkpoint
+from mmrs.settings import load_config, model_settings, run_options
+from mmrs.suites.complexity import count
 
 NARROW = {
     "model.backbone.widen_factor": 0.25,
@@ -20,7 +20,7 @@ NARROW = {
 @pytest.mark.parametrize("model", ["mhldet", "scm_yolo"])
 def test_it_costs_no_more_than_its_original(model, classes):
     original, plus = (
-        count(load_config(name, {"num_classes": classes}).model, 640)
+        count(model_settings(load_config(name, {"num_classes": classes})), 640)
         for name in (f"{model}_simd", f"{model}_plus_simd")
     )
     assert plus.params <= original.params

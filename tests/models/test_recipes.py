@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from mmrs.checkpoints import load_model, read_checkpoint
-from mmrs.config import load_config, run_options
 from mmrs.engine import train
 from mmrs.models import OneStageDetector
+from mmrs.models.checkpoints import load_model, read_checkpoint
+from mmrs.settings import load_config, run_options
 
 SMALL_YOLO = {
     f"model.{part}.widen_factor": 0.125 for part in ("backbone", "neck", "bbox_head.head_module")

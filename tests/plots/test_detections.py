@@ -1,13 +1,14 @@
 import numpy as np
 from PIL import Image
 
+from mmrs.geometry import Objects
 from mmrs.plots.colours import class_colour
 from mmrs.plots.detections import draw_boxes, save_sheet
 
 
 def test_a_box_is_outlined_in_its_colour_and_the_object_stays_visible():
     image = np.zeros((100, 120, 3), np.uint8)
-    drawn = draw_boxes(image, [[40, 50, 48, 56]], [1], ["car", "корабль $x^$"], [0.9])
+    drawn = draw_boxes(image, Objects.of([[40, 50, 48, 56]], 1, 0.9), ["car", "корабль $x^$"])
     assert drawn.shape == image.shape
     assert not image.any()
     assert not drawn[50:56, 40:48].any()
@@ -18,13 +19,13 @@ def test_captions_leave_a_crowd_visible():
     corners = np.array(
         [[x, y, x + 6, y + 6] for x in range(20, 200, 10) for y in range(20, 200, 10)]
     )
-    drawn = draw_boxes(np.zeros((220, 220, 3), np.uint8), corners, np.zeros(len(corners)), ["car"])
+    drawn = draw_boxes(np.zeros((220, 220, 3), np.uint8), Objects.of(corners), ["car"])
     assert not any(drawn[y1:y2, x1:x2].any() for x1, y1, x2, y2 in corners)
 
 
 def test_no_boxes_change_nothing():
     image = np.full((8, 8, 3), 7, np.uint8)
-    assert (draw_boxes(image, [], [], ["car"], []) == image).all()
+    assert (draw_boxes(image, Objects.of(), ["car"]) == image).all()
 
 
 def test_a_sheet_holds_every_image(tmp_path):

@@ -8,12 +8,12 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from mmrs.datasets.drafts import Draft, Labels, renumber
-from mmrs.datasets.folder import Folder
+from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.formats import coco
+from mmrs.datasets.formats.drafts import Draft, Labels, renumber
+from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.records import Record, complete_ids
-from mmrs.datasets.report import Report, quoted
-from mmrs.datasets.splits import fixed_order
+from mmrs.datasets.splits.holding_out import fixed_order
 
 CLASSES = (
     *("airplane", "bridge", "storage-tank", "ship"),

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmrs.datasets import limits
-from mmrs.datasets.drafts import TOO_MANY_CLASSES
-from mmrs.datasets.folder import Folder, folded, outermost
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import read_text, to_name
+from mmrs.datasets.discovery.folder import Folder, folded, outermost
+from mmrs.datasets.formats.drafts import TOO_MANY_CLASSES
+from mmrs.datasets.formats.text import read_text, to_name
+from mmrs.datasets.problems import BadLabel, Report, quoted
 
 NAMES_STEM = re.compile(r"(.*[_.-])?(classes|(class|label|obj)[_.-]?names)|names|labels", re.I)
 

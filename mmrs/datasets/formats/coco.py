@@ -2,39 +2,32 @@
 
 import mmap
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from mmrs.datasets import limits
-from mmrs.datasets.drafts import (
+from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.formats.coco_parsing import Annotation, Category, Image, parse_coco
+from mmrs.datasets.formats.drafts import (
     MISSING_IMAGE,
     Box,
     ClassIndex,
     Draft,
     Labels,
-    envelope,
     parse_boxes,
     renumber,
 )
-from mmrs.datasets.folder import Folder, split_in
+from mmrs.datasets.formats.text import (
+    natural_order,
+    opening,
+    read_json,
+    to_number,
+)
+from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.records import Id, complete_ids
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import natural_order, opening, read_json, to_name, to_number, to_numbers
 
-SECTIONS = ("images", "annotations", "categories")
 OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff|image_info")
-WHOLE_NUMBER = re.compile(r"([0-9]+)(\.0*)?")
-
-
-@dataclass
-class Category:
-    id: Id
-    name: str
-    parent: object
 
 
 def label_files(folder: Folder) -> list[Path]:
@@ -81,13 +74,14 @@ def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Lab
     tables: dict[Path, list[Category]] = {}
     for file in files:
         with report.reading(file):
-            content = _load(file)
-            if not content["annotations"] and len(files) > 1 and split_of(file, folder) == "test":
+            images, listed = parse_coco(read_json(file), partial(report.bad_label, file))
+            is_bare = not any(image.annotations for image in images.values())
+            if is_bare and len(files) > 1 and split_of(file, folder) == "test":
                 report.remarks.append(f"{report.short(file)} has no labels, so it was left out.")
                 continue
-            table = _read_categories(content["categories"])
+            table = dict(sorted(listed.items(), key=lambda item: natural_order(str(item[0]))))
             labels = {key: met[category.name] for key, category in table.items()}
-            drafts += _read_images(content, labels, file, folder, report)
+            drafts += _read_images(images.values(), labels, file, folder, report)
             tables[file] = list(table.values())
 
     _check_known_to_training(tables, drafts, met, folder, report)
@@ -139,102 +133,26 @@ def _without_unions(files: list[Path], folder: Folder, report: Report) -> list[P
     return [file for file in files if split_of(file, folder) not in unions]
 
 
-def _load(file: Path) -> dict[str, list[dict[str, Any]]]:
-    content = read_json(file)
-    if not isinstance(content, dict):
-        raise BadLabel("A file is not COCO labels", "it is not a JSON object")
-    content = {"annotations": [], **content}
-    for section in SECTIONS:
-        entries = content.get(section)
-        if not isinstance(entries, list) or not all(isinstance(e, dict) for e in entries):
-            raise BadLabel("A file is not COCO labels", f"it has no list of objects {section!r}")
-    return content
-
-
-def _key(value: object) -> str:
-    """The same for the ids 3, 3.0 and "3"."""
-    if type(value) is int:
-        return str(value)
-    if isinstance(value, bool) or not isinstance(value, str | float):
-        raise BadLabel("An id is missing, or is neither a number nor text", quoted(value))
-    text = str(value).strip()
-    return text.partition(".")[0] if WHOLE_NUMBER.fullmatch(text) else text
-
-
-def _own_id(value: Any) -> Id:
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else str(value)
-    return value
-
-
-def _read_categories(entries: list[dict[str, Any]]) -> dict[str, Category]:
-    categories: dict[str, Category] = {}
-    for entry in entries:
-        key = _key(entry.get("id"))
-        category = Category(
-            _own_id(entry["id"]), to_name(entry.get("name")), entry.get("supercategory")
-        )
-        if categories.setdefault(key, category).name != category.name:
-            raise BadLabel("Two categories have the same id", quoted(entry["id"]))
-    return dict(sorted(categories.items(), key=lambda item: natural_order(item[0])))
-
-
 def _read_images(
-    content: dict[str, list[dict[str, Any]]],
-    labels: dict[str, int],
-    file: Path,
-    folder: Folder,
-    report: Report,
+    images: Iterable[Image], labels: dict[Id, int], file: Path, folder: Folder, report: Report
 ) -> Iterator[Draft]:
-    objects = defaultdict(list)
-    for number, entry in enumerate(content["annotations"], 1):
-        try:
-            objects[_key(entry.get("image_id"))].append((number, entry))
-        except BadLabel as bad:
-            report.problem(file, bad.cause, bad.detail, f"annotation {number}")
+    def box(annotation: Annotation) -> Box:
+        _, category, (x, y, width, height), ignored, area = annotation
+        return Box(x, y, x + width, y + height, labels[category], ignored, area)
 
-    split = split_of(file, folder)
-    parse = partial(parse_annotation, labels=labels)
-    keys, images = set(), set()
-    for number, entry in enumerate(content["images"], 1):
+    split, paths = split_of(file, folder), set()
+    for number, image_id, entry, annotations in images:
         try:
-            if (key := _key(entry.get("id"))) in keys:
-                raise BadLabel("Two images have the same id", quoted(entry["id"]))
-            keys.add(key)
             if not isinstance(name := entry.get("file_name"), str):
                 raise BadLabel("An image has no file_name", quoted(entry))
-            table = parse_boxes(objects.get(key, []), parse, file, report, "annotation")
+            table = parse_boxes([(a.number, a) for a in annotations], box, file, report)
             if (image := folder.find_image(name, file, split)) is None:
                 raise BadLabel(MISSING_IMAGE, quoted(name))
-            if image in images:
+            if image in paths:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
-            images.add(image)
+            paths.add(image)
             width, height = (to_number(entry.get(side) or 0) for side in ("width", "height"))
             size = (width, height) if width and height else None
-            yield Draft(image, file, table, "annotation", False, size, split, _own_id(entry["id"]))
+            yield Draft(image, file, table, "annotation", False, size, split, image_id)
         except BadLabel as bad:
             report.problem(file, bad.cause, bad.detail, f"image {number}")
-    for key in (key for key in objects if key not in keys):
-        cause = "An annotation's image_id is not among the images"
-        for number, _ in objects[key]:
-            report.problem(file, cause, quoted(key), f"annotation {number}")
-
-
-def parse_annotation(entry: dict[str, Any], labels: dict[str, int]) -> Box:
-    if (label := labels.get(_key(entry.get("category_id")))) is None:
-        raise BadLabel("A category_id is not among the categories", quoted(entry["category_id"]))
-    bbox, outline = entry.get("bbox"), entry.get("segmentation")
-    if isinstance(bbox, list) and len(bbox) == 4:
-        x, y, width, height = to_numbers(bbox)
-        corners = x, y, x + width, y + height
-    elif not bbox and isinstance(outline, list) and outline and all(map(_is_ring, outline)):
-        corners = envelope([value for ring in outline for value in to_numbers(ring)])
-    else:
-        raise BadLabel("A bbox is not [x, y, width, height]", quoted(bbox))
-    flag = entry.get("iscrowd") or 0
-    crowd = flag is True or to_number(flag) != 0
-    return Box(*corners, label, crowd, to_number(entry.get("area") or 0))
-
-
-def _is_ring(value: object) -> bool:
-    return isinstance(value, list) and len(value) >= 6 and len(value) % 2 == 0

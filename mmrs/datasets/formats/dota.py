@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from mmrs.datasets.drafts import (
+from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.pairing import label_candidates, make_drafts, pair_labels, read_lists
+from mmrs.datasets.formats.drafts import (
     DIFFICULT,
     Box,
     ClassIndex,
@@ -13,10 +15,8 @@ from mmrs.datasets.drafts import (
     in_name_order,
     parse_boxes,
 )
-from mmrs.datasets.folder import Folder
-from mmrs.datasets.pairing import label_candidates, make_drafts, pair_labels, read_lists
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import read_lines, to_name, to_numbers
+from mmrs.datasets.formats.text import read_lines, to_name, to_numbers
+from mmrs.datasets.problems import BadLabel, Report, quoted
 
 HEADER = re.compile(r"(imagesource|gsd|acquisition dates?)\s*:", re.I)
 DIFFICULTIES = ("0", "1", "2")

@@ -9,11 +9,8 @@ import re
 from contextlib import suppress
 from functools import partial
 
-from mmrs.datasets.drafts import Draft, Labels, renumber
-from mmrs.datasets.folder import Folder, split_in
-from mmrs.datasets.formats.class_names import folder_names
-from mmrs.datasets.formats.yolo_lines import read_label_file
-from mmrs.datasets.pairing import (
+from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.discovery.pairing import (
     Listing,
     label_candidates,
     make_drafts,
@@ -21,9 +18,12 @@ from mmrs.datasets.pairing import (
     read_list,
     split_lists,
 )
+from mmrs.datasets.formats.class_names import folder_names
+from mmrs.datasets.formats.drafts import Draft, Labels, renumber
+from mmrs.datasets.formats.text import read_text
+from mmrs.datasets.formats.yolo_lines import read_label_file
+from mmrs.datasets.problems import BadLabel, Report
 from mmrs.datasets.records import Record
-from mmrs.datasets.report import BadLabel, Report
-from mmrs.datasets.text import read_text
 
 CLASSES = (
     *("car", "truck", "van", "longvehicle", "bus", "airliner", "propeller", "trainer"),

@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from mmrs.datasets.drafts import Box, Draft, Labels, parse_boxes
-from mmrs.datasets.folder import Folder, split_in
-from mmrs.datasets.pairing import make_drafts, pair_labels, split_lists
+from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, split_lists
+from mmrs.datasets.formats.drafts import Box, Draft, Labels, parse_boxes
+from mmrs.datasets.formats.text import opening, read_lines, to_numbers
+from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.records import Record
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.splits import fixed_order
-from mmrs.datasets.text import opening, read_lines, to_numbers
+from mmrs.datasets.splits.holding_out import fixed_order
 from mmrs.errors import UserError
 
 CLASSES = ("car", "airplane")

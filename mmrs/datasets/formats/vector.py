@@ -8,15 +8,16 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from mmrs.datasets.drafts import ClassIndex, Draft, Labels, in_name_order, too_crowded
-from mmrs.datasets.folder import Folder, split_in
+from mmrs.datasets.checks.validation import report_unreadable
+from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.formats.drafts import ClassIndex, Draft, Labels, in_name_order, too_crowded
+from mmrs.datasets.formats.text import LARGEST_NUMBER, to_name
 from mmrs.datasets.formats.vector_layers import Layer, find_class_field, read_layers
 from mmrs.datasets.formats.vector_placing import Rasters, named_images
-from mmrs.datasets.ground import Grid, overlapping
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import LARGEST_NUMBER, to_name
-from mmrs.datasets.validation import report_unreadable
+from mmrs.datasets.problems import BadLabel, Report, quoted
+from mmrs.datasets.splits.ground import overlapping
 from mmrs.errors import UserError
+from mmrs.geometry import Georeference
 from mmrs.imagery import open_scene
 
 # Layers that outline the area of work, and not objects in it.
@@ -53,12 +54,12 @@ def read(folder: Folder, report: Report, files: list[Path], class_field: str | N
     return Labels("vector", in_name_order(drafts, met), drafts)
 
 
-def _read_grids(folder: Folder, report: Report) -> dict[Path, Grid]:
+def _read_grids(folder: Folder, report: Report) -> dict[Path, Georeference]:
     grids = {}
     for image in folder.images:
         try:
             with open_scene(image) as scene:
-                grids[image] = Grid.of(scene)
+                grids[image] = scene.georeference
         except UserError as error:
             report_unreadable(image, error, report)
     return grids
@@ -106,7 +107,11 @@ def _read_classes(
 
 
 def _draft(
-    image: Path, found: list[tuple[Layer, np.ndarray]], grid: Grid, folder: Folder, report: Report
+    image: Path,
+    found: list[tuple[Layer, np.ndarray]],
+    grid: Georeference,
+    folder: Folder,
+    report: Report,
 ) -> Draft:
     drawn = [(layer, table) for layer, table in found if len(table) and not layer.is_predicted]
     if drawn and any(len(table) and layer.is_predicted for layer, table in found):

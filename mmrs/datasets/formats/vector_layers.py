@@ -17,8 +17,8 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from mmrs.datasets import limits
-from mmrs.datasets.report import BadLabel, quoted
-from mmrs.datasets.text import check_size, read_json
+from mmrs.datasets.formats.text import check_size, read_json
+from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.imagery.gdal import environment
 
 DAMAGED = "A file of vector labels cannot be read"

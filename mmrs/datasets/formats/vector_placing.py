@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from mmrs.datasets.folder import Folder, folded
+from mmrs.datasets.discovery.folder import Folder, folded
 from mmrs.datasets.formats.vector_layers import Layer
-from mmrs.datasets.ground import Footprints, Grid
-from mmrs.datasets.report import BadLabel, Report, quoted
+from mmrs.datasets.problems import BadLabel, Report, quoted
+from mmrs.datasets.splits.ground import Footprints
+from mmrs.geometry import Georeference
 
 LABELS_AFFIX = re.compile(r"^(labels?|annotations?)[_ .-]|[_ .-](labels?|annotations?|boxes)$")
 SOURCE_FIELDS = ("source", "sourcefile", "filename", "image", "imagepath")
@@ -27,7 +28,7 @@ def named_images(layer: Layer, folder: Folder) -> list[Path]:
 class Rasters:
     """A feature goes on every raster under it, unless it or its layer names one."""
 
-    def __init__(self, grids: dict[Path, Grid], folder: Folder) -> None:
+    def __init__(self, grids: dict[Path, Georeference], folder: Folder) -> None:
         self.grids, self.folder = grids, folder
         self._images = list(grids)
         self._index = {image: index for index, image in enumerate(grids)}
@@ -114,7 +115,7 @@ class Rasters:
         return dict(claimed), np.array(sorted(free), int)
 
 
-def _pixel_boxes(layer: Layer, rows: np.ndarray, grid: Grid) -> np.ndarray:
+def _pixel_boxes(layer: Layer, rows: np.ndarray, grid: Georeference) -> np.ndarray:
     """Envelopes are taken in pixels: on a rotated grid, a map's envelope would be too large."""
     shapes = shapely.transform(layer.shapes[rows], lambda xy: grid.to_pixels(xy, layer.crs))
     boxes = shapely.bounds(shapes).reshape(-1, 4)

@@ -8,7 +8,9 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from mmrs.datasets import limits
-from mmrs.datasets.drafts import (
+from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, read_lists
+from mmrs.datasets.formats.drafts import (
     DIFFICULT,
     MISSING_IMAGE,
     Box,
@@ -18,10 +20,8 @@ from mmrs.datasets.drafts import (
     in_name_order,
     parse_boxes,
 )
-from mmrs.datasets.folder import Folder
-from mmrs.datasets.pairing import make_drafts, pair_labels, read_lists
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import check_size, opening, to_name, to_number, to_numbers
+from mmrs.datasets.formats.text import check_size, opening, to_name, to_number, to_numbers
+from mmrs.datasets.problems import BadLabel, Report, quoted
 
 ROOT_TAG = re.compile(r"<(!DOCTYPE\s+)?annotation[\s>/\[]")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -6,13 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from mmrs.datasets import limits
-from mmrs.datasets.drafts import Labels
-from mmrs.datasets.folder import Folder, outermost
-from mmrs.datasets.formats import yolo_description
-from mmrs.datasets.formats.class_names import folder_names
-from mmrs.datasets.formats.yolo_description import Description, read_description
-from mmrs.datasets.formats.yolo_lines import read_label_file
-from mmrs.datasets.pairing import (
+from mmrs.datasets.discovery.folder import Folder, outermost
+from mmrs.datasets.discovery.pairing import (
     Listing,
     label_candidates,
     make_drafts,
@@ -20,8 +15,13 @@ from mmrs.datasets.pairing import (
     read_list,
     read_lists,
 )
-from mmrs.datasets.report import BadLabel, Report
-from mmrs.datasets.text import read_lines
+from mmrs.datasets.formats import yolo_description
+from mmrs.datasets.formats.class_names import folder_names
+from mmrs.datasets.formats.drafts import Labels
+from mmrs.datasets.formats.text import read_lines
+from mmrs.datasets.formats.yolo_description import Description, read_description
+from mmrs.datasets.formats.yolo_lines import read_label_file
+from mmrs.datasets.problems import BadLabel, Report
 from mmrs.errors import UserError
 
 

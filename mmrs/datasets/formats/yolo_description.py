@@ -8,10 +8,10 @@ from pathlib import Path
 import yaml
 
 from mmrs.datasets import limits
-from mmrs.datasets.folder import SPLIT_WORDS, folded, split_in_folder, written_parts
+from mmrs.datasets.discovery.folder import SPLIT_WORDS, folded, split_in_folder, written_parts
 from mmrs.datasets.formats.class_names import checked_names, read_names
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import opening, read_lines, read_text, to_number
+from mmrs.datasets.formats.text import opening, read_lines, read_text, to_number
+from mmrs.datasets.problems import BadLabel, Report, quoted
 
 SUFFIXES = (".yaml", ".yml", ".data")
 TELLING_KEY = re.compile(r"""^[\s{]*["']?names["']?\s*[:=]|^train\s*[:=] *\S""", re.M)

@@ -4,9 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from mmrs.datasets import limits
-from mmrs.datasets.drafts import Box, Draft, envelope, parse_boxes
-from mmrs.datasets.report import BadLabel, Report, quoted
-from mmrs.datasets.text import read_lines, to_numbers
+from mmrs.datasets.formats.drafts import Box, Draft, envelope, parse_boxes
+from mmrs.datasets.formats.text import read_lines, to_numbers
+from mmrs.datasets.problems import BadLabel, Report, quoted
 
 # A box may overhang its image, but by less than half of it.
 LARGEST_FRACTION = 1.5

@@ -1,5 +1,3 @@
 """Assignment of objects to predictions, for a whole batch at once and in bounded memory."""
 
 from .points import BoundedATSSAssigner, BoundedTaskAlignedAssigner
-
-__all__ = ["BoundedATSSAssigner", "BoundedTaskAlignedAssigner"]

@@ -16,7 +16,7 @@ from mmyolo.models.losses import bbox_overlaps
 from mmyolo.registry import TASK_UTILS
 from torch import Tensor, nn
 
-from ..boxes import box_iou
+from ..coders import UprightBoxCoder
 from .candidates import Candidates
 from .chunks import pair_budget
 
@@ -24,8 +24,7 @@ Overlap = Callable[[Tensor, Tensor], Tensor]
 Claims = tuple[Tensor, Tensor, Tensor]  # pairs of an object and a point, and which of them count
 
 
-def _iou(first: Tensor, second: Tensor) -> Tensor:
-    return box_iou(first.movedim(-1, 0), second.movedim(-1, 0))
+_iou = UprightBoxCoder().overlap
 
 
 def _clamped_ciou(predicted: Tensor, objects: Tensor) -> Tensor:
@@ -43,10 +42,11 @@ class BoundedTaskAlignedAssigner(nn.Module):
         beta: float = 6.0,
         eps: float = 1e-7,
         use_ciou: bool = False,
+        coder: UprightBoxCoder | None = None,
     ) -> None:
         super().__init__()
         self.topk, self.alpha, self.beta, self.eps = topk, alpha, beta, eps
-        self.overlap = _clamped_ciou if use_ciou else _iou
+        self.overlap = _clamped_ciou if use_ciou else (coder or UprightBoxCoder()).overlap
 
     @torch.no_grad()
     def forward(

@@ -7,13 +7,3 @@ from .resnet import PretrainedResNet
 from .scm_yolo import SCMYOLOBackbone
 from .spd_yolo import SPDYOLOBackbone
 from .yolov10 import YOLOv10Backbone
-
-__all__ = [
-    "ChannelsLastEfficientRep",
-    "LCNet",
-    "MHLDetBackbone",
-    "PretrainedResNet",
-    "SCMYOLOBackbone",
-    "SPDYOLOBackbone",
-    "YOLOv10Backbone",
-]

@@ -7,17 +7,3 @@ from .base import DenseHead
 from .picodet import PicoDetHead
 from .yolov8 import FullPrecisionYOLOv8HeadModule
 from .yolov10 import YOLOv10Head
-
-__all__ = [
-    "AnchorFreeHead",
-    "AnchorFreeHeadModule",
-    "BatchedYOLOv5Head",
-    "BatchedYOLOv7Head",
-    "DenseHead",
-    "FullPrecisionTOODHead",
-    "FullPrecisionYOLOv8HeadModule",
-    "PicoDetHead",
-    "ScheduledYOLOXHead",
-    "SummedYOLOv6Head",
-    "YOLOv10Head",
-]

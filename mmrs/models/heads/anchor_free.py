@@ -9,21 +9,17 @@ import torch.nn.functional as F
 from mmdet.utils import reduce_mean
 from mmengine.dist import get_world_size
 from mmengine.model import BaseModule, normal_init
-from mmyolo.models.losses import bbox_overlaps
-from mmyolo.registry import MODELS
+from mmyolo.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 
 from mmrs.devices import upload
 
 from ..assigners.candidates import points_inside, rows_by_image
 from ..assigners.points import BoundedTaskAlignedAssigner, count_missed_boxes
+from ..coders import UprightBoxCoder
 from .base import DenseHead, flatten_levels, point_priors
 
-# An untrained point predicts a square this many strides wide. It has to be small: the target score
-# is an IoU, so an object far smaller than every predicted box is taught as background.
-STARTING_SIDE = 3.0
 STARTING_SCORE = 1e-3
-MAX_LOG_SIDE = 8.0
 
 
 @MODELS.register_module()
@@ -31,11 +27,15 @@ class AnchorFreeHeadModule(BaseModule):
     """A 1x1 convolution per level, to a box's offset and log size in strides, then class logits."""
 
     def __init__(
-        self, num_classes: int, in_channels: Sequence[int], featmap_strides: Sequence[int]
+        self,
+        num_classes: int,
+        in_channels: Sequence[int],
+        featmap_strides: Sequence[int],
+        box_size: int = 4,
     ) -> None:
         super().__init__()
         self.num_classes, self.featmap_strides = num_classes, featmap_strides
-        self.box_preds = nn.ModuleList(nn.Conv2d(width, 4, 1) for width in in_channels)
+        self.box_preds = nn.ModuleList(nn.Conv2d(width, box_size, 1) for width in in_channels)
         self.class_preds = nn.ModuleList(nn.Conv2d(width, num_classes, 1) for width in in_channels)
 
     def init_weights(self) -> None:
@@ -60,16 +60,26 @@ class AnchorFreeHead(DenseHead):
         least_side: In the finest level's strides. Smaller boxes, labelled and predicted alike, are
             grown to this for assignment only, so that every object contains a point.
         box_weight: Of the box loss, against the class loss.
+        box_coder: What a box is. By default it is upright.
     """
 
     def __init__(
-        self, head_module: Mapping, least_side: float = 2.0, box_weight: float = 5.0, **kwargs: Any
+        self,
+        head_module: Mapping,
+        least_side: float = 2.0,
+        box_weight: float = 5.0,
+        box_coder: Mapping | None = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(head_module, **kwargs)
+        coder = TASK_UTILS.build(box_coder) if box_coder else UprightBoxCoder()
+        super().__init__({**head_module, "box_size": coder.size}, **kwargs)
+        self.coder = coder
         self.least_pixels = least_side * min(self.featmap_strides)
         self.box_weight = box_weight
         # The usual eps of 1e-9 would exceed the alignment of any box whose IoU is under 0.05.
-        self.assigner = BoundedTaskAlignedAssigner(topk=10, alpha=0.5, beta=6, eps=1e-30)
+        self.assigner = BoundedTaskAlignedAssigner(
+            topk=10, alpha=0.5, beta=6, eps=1e-30, coder=coder
+        )
         self._priors: tuple[Any, Tensor] | None = None  # of the last training shape
 
     def count_unmatched(self, sizes: Tensor) -> int:
@@ -80,7 +90,9 @@ class AnchorFreeHead(DenseHead):
 
     def decode(self, outputs: tuple) -> tuple[Tensor, Tensor]:
         box_maps, class_maps = outputs
-        boxes = _boxes(flatten_levels(box_maps, 4), point_priors(box_maps, self.featmap_strides))
+        boxes = self.coder.decode(
+            flatten_levels(box_maps, self.coder.size), point_priors(box_maps, self.featmap_strides)
+        )
         return boxes, flatten_levels(class_maps, self.num_classes).sigmoid()
 
     def loss(self, outputs: tuple, targets: Tensor) -> dict[str, Tensor]:
@@ -88,39 +100,32 @@ class AnchorFreeHead(DenseHead):
         device, grids = box_maps[0].device, tuple(level.shape[2:] for level in box_maps)
         if self._priors is None or self._priors[0] != (device, grids):
             self._priors = (device, grids), point_priors(box_maps, self.featmap_strides)
-        boxes = _boxes(flatten_levels(box_maps, 4), self._priors[1])
+        boxes = self.coder.decode(flatten_levels(box_maps, self.coder.size), self._priors[1])
         logits = flatten_levels(class_maps, self.num_classes)
 
         targets = targets.cpu()
-        images, grown = targets[:, 0].long().numpy(), _grown(targets[:, 2:], self.least_pixels)
+        images, grown = (
+            targets[:, 0].long().numpy(),
+            self.coder.grown(targets[:, 2:], self.least_pixels),
+        )
         labels, wanted = upload(targets[:, 1].long(), device), upload(targets[:, 2:], device)
         objects, points, quality = self.assigner.match(
-            _grown(boxes.detach(), self.least_pixels),
+            self.coder.grown(boxes.detach(), self.least_pixels),
             logits.detach().sigmoid(),
             upload(grown, device),
             labels,
             upload(torch.from_numpy(rows_by_image(images, len(boxes))), device),
-            points_inside(grown.numpy(), images, grids, self.featmap_strides, device),
+            points_inside(
+                self.coder.envelopes(grown).numpy(), images, grids, self.featmap_strides, device
+            ),
         )
         matched_logits = logits.flatten(0, 1)[points, labels[objects]]
         # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.
         class_error = F.softplus(logits).sum() - (quality * matched_logits).sum()
-        ciou = bbox_overlaps(boxes.flatten(0, 1)[points], wanted[objects], "ciou", "xyxy")
+        box_errors = self.coder.loss(boxes.flatten(0, 1)[points], wanted[objects])
         # YOLO sums over images, whereas DistributedDataParallel averages over ranks.
         scale = len(boxes) * get_world_size() / reduce_mean(quality.sum()).clamp(min=1)
         return {
             "loss_cls": class_error * scale,
-            "loss_bbox": ((1 - ciou) * quality).sum() * (self.box_weight * scale),
+            "loss_bbox": (box_errors * quality).sum() * (self.box_weight * scale),
         }
-
-
-def _boxes(logits: Tensor, priors: Tensor) -> Tensor:
-    """Unlike distances to four sides, this can describe a box that its point lies outside."""
-    centre = priors[:, :2] + logits[..., :2] * priors[:, 2:]
-    half_size = logits[..., 2:].clamp(max=MAX_LOG_SIDE).exp() * priors[:, 2:] * (STARTING_SIDE / 2)
-    return torch.cat([centre - half_size, centre + half_size], -1)
-
-
-def _grown(boxes: Tensor, least_side: float) -> Tensor:
-    margin = (least_side - (boxes[..., 2:] - boxes[..., :2])).clamp(min=0) / 2
-    return boxes + torch.cat([-margin, margin], -1)

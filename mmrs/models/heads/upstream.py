@@ -10,6 +10,9 @@ from mmengine.structures import InstanceData
 from mmyolo.models import YOLOv5Head, YOLOv6Head, YOLOv8Head
 from torch import Tensor
 
+from mmrs.geometry import Objects
+from mmrs.geometry.selection import capped
+
 from ..assigners.points import count_missed_boxes
 from ..precision import map_tensors
 from .base import flatten_levels
@@ -72,12 +75,15 @@ def decode(head: Any, outputs: tuple) -> tuple[Tensor, Tensor]:
 
 def detect(
     head: Any, outputs: tuple, input_shape: Sequence[int], test_cfg: Mapping
-) -> list[InstanceData]:
+) -> list[Objects]:
     """Detections of an mmdet head."""
-    cfg = ConfigDict(test_cfg, nms_pre=max(test_cfg["nms_pre"], test_cfg["max_per_img"]))
+    nms_pre = max(test_cfg["nms_pre"], test_cfg["max_per_img"])
+    cfg = ConfigDict(test_cfg, nms_pre=nms_pre, max_per_img=2**31 - 1)
     results = head.predict_by_feat(*outputs, batch_img_metas=_metas(input_shape), cfg=cfg)
     # FCOS applies the threshold before it multiplies by centre-ness.
-    return [result[result.scores > cfg.score_thr] for result in results]
+    results = [result[result.scores > cfg.score_thr].numpy() for result in results]
+    found = (Objects.of(each.bboxes, each.labels, each.scores) for each in results)
+    return [capped(each, test_cfg["max_per_img"]) for each in found]
 
 
 def count_unmatched(head: Any, sizes: Tensor) -> int:

@@ -2,5 +2,3 @@
 
 from .mhldet import CACL, PBL, SPPE, VNFE, SimAM
 from .scm_yolo import CBCC, MAGI, MLCA, SPID, Concat
-
-__all__ = ["CACL", "CBCC", "MAGI", "MLCA", "PBL", "SPID", "SPPE", "VNFE", "Concat", "SimAM"]

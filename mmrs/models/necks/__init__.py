@@ -5,5 +5,3 @@ from .mhldet import MHLDetNeck, MHLDetPlusNeck
 from .scm_yolo import SCMYOLONeck
 from .spd_yolo import SPDYOLONeck
 from .yolov10 import YOLOv10Neck
-
-__all__ = ["LCPAN", "MHLDetNeck", "MHLDetPlusNeck", "SCMYOLONeck", "SPDYOLONeck", "YOLOv10Neck"]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from mmrs.datasets import read_dataset
-from mmrs.datasets.drafts import Draft
 from mmrs.datasets.formats import aitod
+from mmrs.datasets.formats.drafts import Draft
 
 FILES = "annotations/aitod_{split}_v1.0.json"
 

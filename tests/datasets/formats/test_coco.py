@@ -127,8 +127,13 @@ def test_a_missing_image_is_not_borrowed_from_another_split(sample, tmp_path, re
 def test_crowds_are_carried_apart(sample, tmp_path):
     data = read_dataset(sample.coco(tmp_path, lambda c, _: c["annotations"][1].update(iscrowd=1)))
     record = data.splits["test"][0]
-    assert (record.labels.tolist(), record.crowd_labels.tolist()) == ([0, 2], [1])
-    assert record.crowd_boxes.tolist() == [sample.objects["f"][1][1]]
+    assert (record.labels.tolist(), record.objects.labels[record.objects.ignored].tolist()) == (
+        [0, 2],
+        [1],
+    )
+    assert record.objects.boxes.values[record.objects.ignored].tolist() == [
+        sample.objects["f"][1][1]
+    ]
     assert data.notes[0].startswith("Crowd regions, which are neither trained on nor scored: 3")
 
 

@@ -58,4 +58,6 @@ def test_the_real_sample(shared_data):
     assert np.bincount(np.concatenate([record.labels for record in records])).tolist() == [28, 41]
     for record in records:
         columns = np.loadtxt(record.path.with_suffix(".txt"))
-        np.testing.assert_allclose(np.hstack([record.boxes[:, :2], record.sizes]), columns[:, 9:])
+        np.testing.assert_allclose(
+            np.hstack([record.boxes[:, :2], record.counted.boxes.sides]), columns[:, 9:]
+        )

@@ -8,9 +8,9 @@ import pytest
 
 from mmrs.datasets import read_dataset
 from mmrs.datasets.reading import survey_dataset
+from mmrs.geometry import Georeference, Objects
 from mmrs.imagery import read_image
-from mmrs.inference.detections import Prediction
-from mmrs.inference.georeference import Georeference
+from mmrs.inference.prediction import Prediction
 from mmrs.inference.writers import write_predictions
 
 rasterio = pytest.importorskip("rasterio")
@@ -153,14 +153,10 @@ def test_files_that_would_make_gdal_open_something_else_are_refused(tmp_path, re
 def predict(path, *found):
     predictions = [
         Prediction(
-            np.array(boxes, float),
-            np.ones(len(boxes)),
-            np.arange(len(boxes)),
-            classes=("boat", "car"),
-            source=f"/elsewhere/{name}",
-            size=(80, 64),
-            sizes_in_metres=np.ones((len(boxes), 2)),
-            georeference=transform and Georeference(transform, rasterio.CRS.from_string(UTM)),
+            Objects.of(boxes, np.arange(len(boxes)), 0.9),
+            ("boat", "car"),
+            f"/elsewhere/{name}",
+            Georeference(80, 64, transform, transform and rasterio.CRS.from_string(UTM)),
         )
         for name, transform, boxes in found
     ]

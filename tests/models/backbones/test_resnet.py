@@ -6,10 +6,10 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from mmrs.config import load_config
 from mmrs.errors import UserError
-from mmrs.models import BatchPreprocessor
 from mmrs.models.backbones import PretrainedResNet
+from mmrs.models.preprocessor import BatchPreprocessor
+from mmrs.settings import load_config, model_settings
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def timm_resnet(name, pixel_scale=1.0):
 
 
 def test_hub_weights_and_the_configs_normalisation_give_timms_features(tmp_path, monkeypatch):
-    model = load_config("fcos_r50_simd").model
+    model = model_settings(load_config("fcos_r50_simd"))
     reference = timm_resnet(model.backbone.weights.removeprefix("timm/"))
     save_file(reference.state_dict(), tmp_path / "model.safetensors")
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: tmp_path / name)

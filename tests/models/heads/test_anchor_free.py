@@ -9,8 +9,8 @@ from mmdet.models.task_modules import MlvlPointGenerator
 from mmyolo.models.losses import IoULoss
 from mmyolo.models.task_modules import BatchTaskAlignedAssigner, YOLOXBBoxCoder
 
+from mmrs.models.coders import STARTING_SIDE
 from mmrs.models.heads import AnchorFreeHead
-from mmrs.models.heads.anchor_free import STARTING_SIDE
 
 STRIDES, SIZE, CLASSES = [4, 8, 16], 64, 3
 GRIDS = [(SIZE // stride,) * 2 for stride in STRIDES]

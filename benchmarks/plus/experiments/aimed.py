@@ -1,3 +1,0 @@
-_base_ = "rate.py"
-
-augmentation = dict(aim=0.75)

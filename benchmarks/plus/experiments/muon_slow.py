@@ -1,3 +1,0 @@
-_base_ = "adamw_slow.py"
-
-optim_wrapper = dict(optimizer=dict(type="ConvMuon"))

@@ -1,3 +1,0 @@
-_base_ = "symmetries.py"
-
-optim_wrapper = dict(optimizer=dict(type="AdamW"))

@@ -1,3 +1,0 @@
-_base_ = "symmetries.py"
-
-augmentation = dict(scale=(0.5, 1.6))

@@ -1,0 +1,1 @@
+"""Checking labels against their images, and what `mmrs data check` reports."""

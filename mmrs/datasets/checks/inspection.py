@@ -1,0 +1,156 @@
+"""What `mmrs data check` finds out about a dataset, beyond what reading it does."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmrs.datasets.anchors import fit_anchors, input_sizes, unmatched
+from mmrs.datasets.checks.validation import report_unreadable
+from mmrs.datasets.mode import choose_mode
+from mmrs.datasets.problems import Problem, Report
+from mmrs.datasets.records import LabelledData, Record
+from mmrs.datasets.splits.lone_scene import is_lone_scene
+from mmrs.errors import UserError
+from mmrs.imagery import open_scene
+
+FORMAT_VERSION = 1
+SIZE_RANGES = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
+PIXELS_PER_READ = 2**24
+THREADS = min(8, os.cpu_count() or 1)
+IMAGES_PER_BATCH = 256
+
+
+def all_records(data: LabelledData) -> list[Record]:
+    return [record for records in data.splits.values() for record in records]
+
+
+def summarise(data: LabelledData) -> dict[str, Any]:
+    """Counts over all splits, and for each."""
+
+    def counts(records: Sequence[Record]) -> dict[str, Any]:
+        labels = np.concatenate([np.zeros(0, np.int64), *(r.labels for r in records)])
+        per_class = np.bincount(labels, minlength=len(data.classes)).tolist()
+        return {
+            "images": len(records),
+            "boxes": len(labels),
+            "classes": dict(zip(data.classes, per_class, strict=True)),
+        }
+
+    records = all_records(data)
+    sides = np.sqrt(np.concatenate([np.zeros(0), *(r.counted.boxes.areas for r in records)]))
+    in_range = np.histogram(sides, [0, *SIZE_RANGES.values()])[0].tolist()
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": data.name,
+        "format": data.format,
+        **counts(records),
+        "splits": {name: counts(split) for name, split in data.splits.items()},
+        "roles": {role: list(names) for role, names in data.roles._asdict().items()},
+        "background_images": sum(not len(record.boxes) for record in records),
+        "most_objects_in_an_image": max((len(record.boxes) for record in records), default=0),
+        "image_sides": _spread([max(record.width, record.height) for record in records]),
+        "box_sides": _spread(sides),
+        "box_sizes": dict(zip(SIZE_RANGES, in_range, strict=True)),
+        "notes": [*data.notes, *_cautions(data)],
+    }
+
+
+def _spread(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
+    if not len(values):
+        return None
+    figures = np.percentile(values, [0, 50, 100]).round(1).tolist()
+    return dict(zip(("min", "median", "max"), figures, strict=True))
+
+
+def _cautions(data: LabelledData) -> list[str]:
+    report = Report(data.root)
+    for record in all_records(data):
+        rows = np.column_stack([record.boxes, record.labels]).tolist()
+        if repeats := len(rows) - len(set(map(tuple, rows))):
+            report.count(
+                "Boxes that repeat another exactly, and are kept", record.path, "", repeats
+            )
+    if is_lone_scene(data):
+        report.remarks.append("The data shows one scene: training holds out a strip of it.")
+    elif not (data.roles.train and data.roles.val):
+        report.remarks.append("This cannot be trained on: it needs a train and a val split.")
+    trained = [record.labels for record in training_records(data)]
+    seen = set(np.concatenate([np.zeros(0, np.int64), *trained]).tolist())
+    if unseen := [name for label, name in enumerate(data.classes) if label not in seen]:
+        more = f" and {len(unseen) - 10:,} more" if len(unseen) > 10 else ""
+        report.remarks.append(f"Classes with no training box: {', '.join(unseen[:10])}{more}.")
+    return report.notes()
+
+
+def training_records(data: LabelledData) -> list[Record]:
+    """Those of the training role, or all where no split has it."""
+    return data.records("train") if data.roles.train else all_records(data)
+
+
+def describe_anchors(
+    data: LabelledData, img_scale: int, mode: str = "auto", levels: int = 3, seed: int = 0
+) -> dict[str, Any]:
+    """The anchors that a run would fit, and the training labels that none of them matches."""
+    mode, reason = choose_mode(data, img_scale) if mode == "auto" else (mode, "as asked")
+    records = training_records(data)
+    sizes = input_sizes(records, img_scale, mode)
+    anchors = fit_anchors(sizes, levels, seed)
+    missed = unmatched(sizes, anchors)
+    owners = np.repeat(np.arange(len(records)), [len(record.boxes) for record in records])
+    return {
+        "img_scale": img_scale,
+        "mode": mode,
+        "mode_reason": reason,
+        "anchors": anchors.tolist(),
+        "training_boxes": len(sizes),
+        "unmatched": int(missed.sum()),
+        "unmatched_images": [records[index].name for index in np.unique(owners[missed])],
+    }
+
+
+def pixel_digests(records: Sequence[Record]) -> Iterator[bytes | UserError]:
+    """Decode every image in full. Yields a digest of each one's pixels, or why it has none."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        # In batches, so that Ctrl-C does not wait for the whole dataset.
+        for start in range(0, len(records), IMAGES_PER_BATCH):
+            yield from pool.map(
+                _digest, (r.path for r in records[start : start + IMAGES_PER_BATCH])
+            )
+
+
+def _digest(path: Path) -> bytes | UserError:
+    try:
+        with open_scene(path) as scene:
+            digest = hashlib.sha256(f"{scene.width} {scene.height}".encode())
+            rows = max(1, PIXELS_PER_READ // scene.width)
+            for top in range(0, scene.height, rows):
+                window = (0, top, scene.width, min(rows, scene.height - top))
+                digest.update(np.ascontiguousarray(scene.read_values(window)[0]).data)
+        return digest.digest()
+    except UserError as error:
+        return error
+
+
+def compare_pixels(
+    data: LabelledData, digests: Sequence[bytes | UserError]
+) -> tuple[dict[str, Any], list[Problem]]:
+    """Groups of identical images, and the damaged ones, from the digests of `all_records`."""
+    report = Report(data.root)
+    groups = defaultdict(list)
+    members = ((split, record) for split, records in data.splits.items() for record in records)
+    for (split, record), digest in zip(members, digests, strict=True):
+        if isinstance(digest, UserError):
+            report_unreadable(record.path, digest, report)
+        else:
+            groups[digest].append({"split": split, "image": record.name})
+    found: dict[str, list] = {"identical_across_splits": [], "identical_within_a_split": []}
+    for group in (group for group in groups.values() if len(group) > 1):
+        across = len({member["split"] for member in group}) > 1
+        found["identical_across_splits" if across else "identical_within_a_split"].append(group)
+    return found, report.problems

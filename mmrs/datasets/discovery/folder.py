@@ -1,0 +1,218 @@
+"""The files under a dataset's folder, and finding the one that a label file means."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from mmrs.datasets import limits
+from mmrs.datasets.problems import BadLabel, quoted
+from mmrs.errors import UserError
+from mmrs.imagery import IMAGE_SUFFIXES
+
+SKIPPED_FOLDERS = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "lost+found",
+    "node_modules",
+    "runs",
+    "work_dirs",
+}
+# A folder that holds one of these is a training run or a Python environment.
+SKIPPED_MARKERS = {"last.pth", "pyvenv.cfg"}
+
+SPLIT_WORDS = {
+    "trainval": "trainval",
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "minival"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+# Words that say what a folder holds, and not which part of the data.
+KIND_WORDS = {
+    *("images", "image", "imgs", "img", "jpegimages", "jpeg", "labels", "label", "labeltxt"),
+    *("annotations", "annotation", "annfiles", "txt", "xml", "obj", "data", "set", "split"),
+}
+
+
+def words_in(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def split_in(name: str) -> str | None:
+    """The split that a file name such as 'instances_val2017' stands for."""
+    found = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}
+    if found == {"train", "val"}:
+        return "trainval"
+    return found.pop() if len(found) == 1 else None
+
+
+def split_in_folder(name: str) -> str | None:
+    """'valid', 'obj_train_data' and 'DET-val' are splits, but 'test_site_north' is a place."""
+    words = [word for word in words_in(name) if word not in KIND_WORDS | {"dev"}]
+    return split_in(name) if words and words[-1] in SPLIT_WORDS else None
+
+
+def folded(name: str) -> str:
+    """A name as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def written_parts(text: str) -> list[str]:
+    """The parts of a path that was written on any system."""
+    return [part for part in re.split(r"[\\/]", text.strip().strip('"')) if part not in ("", ".")]
+
+
+class Folder:
+    """One walk of `root`, or of `tops` alone where they are given. Nothing is written."""
+
+    def __init__(self, root: Path, tops: Sequence[Path] = ()) -> None:
+        self.root = root
+        self._by_suffix: dict[str, list[Path]] = defaultdict(list)
+        self._splits: dict[Path, str | None] = {}
+        seen: set[tuple[int, int]] = set()
+        files = (file for top in tops or [root] for file in _walk(top, seen))
+        for count, file in enumerate(files):
+            if count >= limits.FILES:
+                raise UserError(f"{root} holds more than {limits.FILES:,} files, the limit.")
+            self._by_suffix[file.suffix.lower()].append(file)
+
+    def files(self, *suffixes: str) -> list[Path]:
+        return [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]
+
+    @cached_property
+    def images(self) -> list[Path]:
+        return self.files(*sorted(IMAGE_SUFFIXES))
+
+    @cached_property
+    def images_by_stem(self) -> dict[str, list[Path]]:
+        return by_stem(self.images)
+
+    @cached_property
+    def _images_by_ending(self) -> dict[tuple[str, ...], list[Path]]:
+        index = defaultdict(list)
+        for image in self.images:
+            parts = tuple(map(folded, image.parts[-3:]))
+            for start in range(len(parts)):
+                index[parts[start:]].append(image)
+        return index
+
+    @cached_property
+    def _image_splits(self) -> set[str | None]:
+        return {self.split_of(image) for image in self.images}
+
+    @cached_property
+    def _image_folder_names(self) -> set[str]:
+        return {ending[0] for ending in self._images_by_ending if len(ending) == 2}
+
+    def name_of(self, file: Path) -> str:
+        return "/".join(file.parts[len(self.root.parts) :])
+
+    def split_of(self, file: Path) -> str | None:
+        """The split named by the innermost folder, below the root, that names one."""
+        parent = file.parent
+        if parent not in self._splits:
+            names = reversed(self.name_of(parent).split("/"))
+            self._splits[parent] = next(filter(None, map(split_in_folder, names)), None)
+        return self._splits[parent]
+
+    def find_image(self, written: str, source: Path, split: str | None = None) -> Path | None:
+        """The image that `source` calls `written`, perhaps by its path on another machine.
+
+        A name with no image suffix is a stem. The longest matching end of the path wins, then the
+        image in the same split, then the one nearest to `source`.
+        """
+        for text in dict.fromkeys([written, unquote(written)]):
+            parts = written_parts(text)
+            candidates = self._ending_with(parts) if parts else []
+            # Splits often number their images alike: a missing one is not another split's.
+            if split and split != "trainval" and split in self._image_splits:
+                allowed = {split, "trainval", None, *map(split_in, parts[:-1])}
+                candidates = [c for c in candidates if self.split_of(c) in allowed]
+            if candidates:
+                return self._nearest(candidates, parts, source, split)
+        return None
+
+    def _ending_with(self, parts: list[str]) -> list[Path]:
+        ending = tuple(map(folded, parts[-3:]))
+        # If its folder is here and it is not, a namesake in another folder is another image.
+        shortest = 2 if len(ending) > 1 and ending[-2] in self._image_folder_names else 1
+        for start in range(len(ending) - shortest + 1):
+            if found := self._images_by_ending.get(ending[start:]):
+                return found
+        return self.images_by_stem.get(ending[-1], [])
+
+    def _nearest(
+        self, candidates: list[Path], parts: list[str], source: Path, split: str | None
+    ) -> Path:
+        def rank(image: Path) -> tuple:
+            return (
+                shared_start(map(folded, reversed(image.parts)), map(folded, reversed(parts))),
+                split is not None and self.split_of(image) == split,
+                shared_start(image.parts, source.parts),
+                image.name == parts[-1],
+                folded(image.parent.name) in KIND_WORDS,
+                -len(image.parts),
+            )
+
+        return only_best(candidates, rank, parts[-1], self)
+
+
+def only_best(
+    candidates: Sequence[Path], rank: Callable[[Path], tuple], wanted: str, folder: Folder
+) -> Path:
+    if len(candidates) == 1:
+        return candidates[0]
+    first, second = sorted(candidates, key=rank, reverse=True)[:2]
+    if rank(first) == rank(second):
+        choice = f"{quoted(wanted)} may be {folder.name_of(first)} or {folder.name_of(second)}"
+        raise BadLabel("A name fits several images; remove one, or give its folder", choice)
+    return first
+
+
+def outermost(files: Sequence[Path]) -> list[Path]:
+    depth = min((len(file.parts) for file in files), default=0)
+    return [file for file in files if len(file.parts) == depth]
+
+
+def by_stem(files: Iterable[Path]) -> dict[str, list[Path]]:
+    index = defaultdict(list)
+    for file in files:
+        index[folded(file.stem)].append(file)
+    return index
+
+
+def shared_start(first: Iterable[str], second: Iterable[str]) -> int:
+    count = 0
+    for a, b in zip(first, second, strict=False):
+        if a != b:
+            break
+        count += 1
+    return count
+
+
+def _walk(top: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
+    """Regular files in name order. Links are followed, last, and each folder is entered once."""
+    pending = [top]
+    linked: list[Path] = []
+    while pending or linked:
+        folder = pending.pop() if pending else linked.pop()
+        status = folder.stat()
+        if (status.st_dev, status.st_ino) in seen:
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        with os.scandir(folder) as listing:
+            entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
+        if folder != top and any(entry.name in SKIPPED_MARKERS for entry in entries):
+            continue
+        # A broken link is listed, so that it is reported and not passed over.
+        yield from (folder / e.name for e in entries if e.is_file() or not os.path.exists(e))
+        for entry in reversed(entries):
+            if entry.is_dir() and entry.name.lower() not in SKIPPED_FOLDERS:
+                (linked if entry.is_symlink() else pending).append(folder / entry.name)

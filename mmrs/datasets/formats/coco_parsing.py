@@ -1,0 +1,116 @@
+"""What a COCO file says, for the dataset reader and for the metric alike."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from unicodedata import normalize
+
+from mmrs.datasets.formats.drafts import envelope
+from mmrs.datasets.formats.text import to_name, to_number, to_numbers
+from mmrs.datasets.problems import BadLabel, quoted
+from mmrs.datasets.records import Id
+
+Entry = dict[str, Any]
+
+
+class Category(NamedTuple):
+    id: Id  # as the file spells it
+    name: str
+    parent: object
+
+
+class Annotation(NamedTuple):
+    number: int
+    category: Id
+    xywh: list[float]
+    ignored: bool
+    area: float  # 0 if it states none
+
+
+class Image(NamedTuple):
+    number: int
+    id: Id  # as the file spells it
+    entry: Entry
+    annotations: list[Annotation]
+
+
+class Coco(NamedTuple):
+    """Both are in the file's order, by canonical id."""
+
+    images: dict[Id, Image]
+    categories: dict[Id, Category]
+
+
+def parse_coco(content: Any, complain: Callable[[BadLabel], None]) -> Coco:
+    """`complain` is told of each bad image or annotation, which is left out."""
+    categories = read_categories(section(content, "categories"))
+    images: dict[Id, Image] = {}
+    for number, entry in enumerate(section(content, "images"), 1):
+        try:
+            if (key := canonical_id(entry.get("id"))) in images:
+                raise BadLabel("Two images have the same id", quoted(entry["id"]))
+            images[key] = Image(number, _own_id(entry["id"]), entry, [])
+        except BadLabel as bad:
+            complain(BadLabel(bad.cause, bad.detail, f"image {number}"))
+    for number, entry in enumerate(section({"annotations": [], **content}, "annotations"), 1):
+        try:
+            if (key := canonical_id(entry.get("image_id"))) not in images:
+                raise BadLabel("An annotation's image_id is not among the images", quoted(key))
+            images[key].annotations.append(_read_annotation(number, entry, categories))
+        except BadLabel as bad:
+            complain(BadLabel(bad.cause, bad.detail, f"annotation {number}"))
+    return Coco(images, categories)
+
+
+def section(content: Any, name: str) -> list[Entry]:
+    if not isinstance(content, dict):
+        raise BadLabel("A file is not in COCO format", "it is not a JSON object")
+    entries = content.get(name)
+    if not isinstance(entries, list | tuple) or not all(isinstance(e, dict) for e in entries):
+        raise BadLabel("A file is not in COCO format", f"it has no list of objects {name!r}")
+    return list(entries)
+
+
+def canonical_id(value: Any) -> Id:
+    """The same for the ids 3, 3.0 and "3"."""
+    if type(value) is int:
+        return value
+    if value is None or isinstance(value, bool | list | dict):
+        raise BadLabel("An id is missing, or is neither a number nor text", quoted(value))
+    text = normalize("NFC", str(value)).strip()
+    whole, _, fraction = text.partition(".")
+    is_whole = whole.removeprefix("-").isdecimal() and len(whole) < 100 and not fraction.strip("0")
+    return int(whole) if is_whole else text
+
+
+def _own_id(value: Any) -> Id:
+    return canonical_id(value) if isinstance(value, float) else value
+
+
+def read_categories(entries: list[Entry]) -> dict[Id, Category]:
+    categories: dict[Id, Category] = {}
+    for entry in entries:
+        key, name = canonical_id(entry.get("id")), to_name(entry.get("name"))
+        category = Category(_own_id(entry["id"]), name, entry.get("supercategory"))
+        if categories.setdefault(key, category).name != name:
+            raise BadLabel("Two categories have the same id", quoted(entry["id"]))
+    return categories
+
+
+def _read_annotation(number: int, entry: Entry, categories: dict[Id, Category]) -> Annotation:
+    if (category := canonical_id(entry.get("category_id"))) not in categories:
+        raise BadLabel("A category_id is not among the categories", quoted(entry["category_id"]))
+    bbox, outline = entry.get("bbox"), entry.get("segmentation")
+    if isinstance(bbox, list | tuple) and len(bbox) == 4:
+        xywh = to_numbers(bbox)
+    elif not bbox and isinstance(outline, list) and outline and all(map(_is_ring, outline)):
+        x1, y1, x2, y2 = envelope([value for ring in outline for value in to_numbers(ring)])
+        xywh = [x1, y1, x2 - x1, y2 - y1]
+    else:
+        raise BadLabel("A bbox is not [x, y, width, height]", quoted(bbox))
+    flag = entry.get("iscrowd") or 0
+    ignored = flag is True or to_number(flag) != 0
+    return Annotation(number, category, xywh, ignored, to_number(entry.get("area") or 0))
+
+
+def _is_ring(value: object) -> bool:
+    return isinstance(value, list) and len(value) >= 6 and len(value) % 2 == 0

@@ -1,0 +1,76 @@
+"""COCO JSON, for labels and for detections."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mmrs.datasets.records import Id, Record
+from mmrs.geometry import Objects
+
+
+class CocoImage(NamedTuple):
+    id: Id
+    file_name: str
+    size: tuple[int, int]
+    objects: Objects
+    columns: Mapping[str, list]  # further keys of its annotations; `area` replaces the boxes' own
+
+
+def coco_labels(
+    records: Sequence[Record], classes: Sequence[str], category_ids: Sequence[Id] | None = None
+) -> dict[str, Any]:
+    if len({record.image_id for record in records}) < len(records):
+        raise ValueError("Image ids are unique within a split or a role, and these repeat.")
+    areas = [{} if r.areas is None else {"area": r.areas.tolist()} for r in records]
+    images = [
+        CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, own)
+        for r, own in zip(records, areas, strict=True)
+    ]
+    return coco_file(images, classes, category_ids)
+
+
+def coco_file(
+    images: Iterable[CocoImage],
+    classes: Sequence[str],
+    category_ids: Sequence[Id] | None = None,
+    decimals: int | None = None,
+) -> dict[str, Any]:
+    """Label `i` becomes category `category_ids[i]`, or `i + 1` without them."""
+    ids = category_ids or range(1, len(classes) + 1)
+    listed, annotations = [], []
+    for id_, name, (width, height), objects, columns in images:
+        listed.append({"id": id_, "file_name": name, "width": width, "height": height})
+        usual = {
+            "area": _rounded(objects.boxes.areas, decimals),
+            "iscrowd": objects.ignored.astype(int).tolist(),
+        }
+        annotations += coco_entries(id_, objects, ids, {**usual, **columns}, decimals)
+    return {
+        "info": {},
+        "images": listed,
+        # From 1: pycocotools reads a match with id 0 as no match.
+        "annotations": [{"id": number, **entry} for number, entry in enumerate(annotations, 1)],
+        "categories": [{"id": id_, "name": name} for id_, name in zip(ids, classes, strict=True)],
+    }
+
+
+def coco_entries(
+    image_id: Id,
+    objects: Objects,
+    category_ids: Sequence[Id],
+    columns: Mapping[str, list],
+    decimals: int | None,
+) -> list[dict[str, Any]]:
+    """One image's annotations or results."""
+    table = {
+        "image_id": [image_id] * len(objects),
+        "category_id": [category_ids[label] for label in objects.labels.tolist()],
+        "bbox": _rounded(objects.boxes.xywh, decimals),
+        **columns,
+    }
+    return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+
+
+def _rounded(values: np.ndarray, decimals: int | None) -> list:
+    return (values if decimals is None else values.round(decimals)).tolist()

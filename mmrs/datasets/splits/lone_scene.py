@@ -1,0 +1,163 @@
+"""A dataset of one scene: a strip of its ground is held out for validation.
+
+Each part is a small VRT file in the user's cache folder, which points at the scene's pixels.
+"""
+
+import hashlib
+import os
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+
+from mmrs.datasets.records import LabelledData, Record, Roles
+from mmrs.datasets.splits.holding_out import HELD_OUT
+from mmrs.files import replacing
+from mmrs.geometry import Boxes
+from mmrs.imagery import Window, open_scene
+from mmrs.imagery.header import read_header
+
+# A smaller picture with no place on the map is a photo, not a scene.
+SMALLEST_PLAIN_SCENE = 1500
+NARROWEST_PART = 16
+CUTS_TRIED = 33
+
+
+def is_lone_scene(data: LabelledData) -> bool:
+    """Whether nothing is there to validate on, and the training images can be cut."""
+    records = data.splits.get("train", [])
+    if data.roles.val or sum(len(r.boxes) for r in records) < 2 or not find_spec("rasterio"):
+        return False
+    if all(record.ground for record in records):
+        return True
+    first, header = records[0], read_header(records[0].path)
+    large = max(first.width, first.height) >= SMALLEST_PLAIN_SCENE
+    return len(records) == 1 and large and not (header and header.is_turned)
+
+
+def cut_lone_scene(data: LabelledData) -> LabelledData:
+    """Cut across the labels' longer extent, with about a fifth of them beyond the cut."""
+    records = data.splits["train"]
+    # Several images of the same ground are cut along one line, drawn on the first.
+    to_first = [_to_pixels_of(records[0], record) for record in records]
+    pairs = zip(records, to_first, strict=True)
+    boxes = Boxes.concatenate([record.counted.boxes.mapped(matrix) for record, matrix in pairs])
+    axis = int(np.ptp(boxes.centres, axis=0).argmax())
+    cut = _choose_cut(*boxes.envelopes[:, axis::2].T)
+
+    parts: dict[str, list[Record]] = {"train": [], "val": []}
+    for record, matrix in zip(records, to_first, strict=True):
+        for split, window in _windows(record, matrix[axis], cut).items():
+            parts[split].append(_part(record, window))
+    counts = [sum(len(record.boxes) for record in part) for part in parts.values()]
+    if not all(counts):
+        return data
+    note = (
+        "The data shows one scene, so a strip of it is held out for validation: "
+        f"{counts[0]:,} boxes to train on, {counts[1]:,} to validate on."
+    )
+    if lost := len(boxes) - sum(counts):
+        note += f" Boxes lost on the cut: {lost:,}."
+    roles = Roles(data.roles.train, ("val",), data.roles.test or ("val",))
+    return replace(data, splits={**data.splits, **parts}, roles=roles, notes=[*data.notes, note])
+
+
+def _to_pixels_of(first: Record, record: Record) -> np.ndarray:
+    """The (2, 3) matrix from the pixels of `record` to those of `first`."""
+    if record is first:
+        return np.eye(2, 3)
+    corners = np.array([[0, 0], [record.width, 0], [0, record.height]], np.float64)
+    with open_scene(first.path) as target, open_scene(record.path) as source:
+        grid = source.georeference
+        moved = target.georeference.to_pixels(grid.to_map(corners), grid.crs)
+    return np.linalg.solve(np.column_stack([corners, np.ones(3)]), moved).T
+
+
+def _choose_cut(starts: np.ndarray, ends: np.ndarray) -> int:
+    """Of the lines that hold out about the right share, one that crosses the fewest boxes."""
+    shares = 1 - HELD_OUT * np.linspace(0.75, 1.25, CUTS_TRIED)
+    cuts = np.floor(np.quantile(starts, shares, method="higher"))
+    crossed = np.array([((starts < cut) & (cut < ends)).sum() for cut in cuts])
+    return int(cuts[np.lexsort((np.abs(shares - 1 + HELD_OUT), crossed))[0]])
+
+
+def _windows(record: Record, row: np.ndarray, cut: int) -> dict[str, Window]:
+    """The parts of an image where `row @ (x, y, 1)` is below `cut`, and above it."""
+    size = (record.width, record.height)
+    axis = int(np.abs(row[:2]).argmax())
+    crossings = (cut - row[2] - row[1 - axis] * np.array([0, size[1 - axis]])) / row[axis]
+    crossings = crossings.round(3).clip(0, size[axis])
+    spans = [(0, int(np.floor(crossings.min()))), (int(np.ceil(crossings.max())), size[axis])]
+    return {
+        split: (start, 0, end - start, size[1]) if axis == 0 else (0, start, size[0], end - start)
+        for split, (start, end) in zip(
+            ("train", "val"), spans[:: int(np.sign(row[axis]))], strict=True
+        )
+        if end - start >= NARROWEST_PART
+    }
+
+
+def _part(record: Record, window: Window) -> Record:
+    """A box on the cut belongs to the side with its centre, and is ignored on the other."""
+    x, y, width, height = window
+    if (width, height) == (record.width, record.height):
+        return record
+    moved = record.objects.moved(-x, -y)
+    centres = moved.boxes.centres
+    is_own = ((centres >= 0) & (centres < [width, height])).all(1)
+    return replace(
+        record,
+        path=_write_window(record.path, window),
+        name=f"{record.name}@{x},{y},{width}x{height}",
+        width=width,
+        height=height,
+        objects=replace(moved, ignored=moved.ignored | ~is_own).inside(width, height),
+        areas=None,
+        cut_from=record.path,
+    )
+
+
+def _write_window(source: Path, window: Window) -> Path:
+    from rasterio.dtypes import dtype_rev, typename_fwd
+    from rasterio.enums import ColorInterp, MaskFlags
+
+    from mmrs.imagery.gdal import open_local
+
+    x, y, width, height = map(str, window)
+    add = ElementTree.SubElement
+
+    def add_band(parent: ElementTree.Element, dtype: str, source_band: str) -> ElementTree.Element:
+        band = add(parent, "VRTRasterBand", dataType=typename_fwd[dtype_rev[dtype]])
+        pixels = add(band, "SimpleSource")
+        add(pixels, "SourceFilename", relativeToVRT="0").text = str(source)
+        add(pixels, "SourceBand").text = source_band
+        add(pixels, "SrcRect", xOff=x, yOff=y, xSize=width, ySize=height)
+        add(pixels, "DstRect", xOff="0", yOff="0", xSize=width, ySize=height)
+        return band
+
+    root = ElementTree.Element("VRTDataset", rasterXSize=width, rasterYSize=height)
+    with open_local(source) as raster:
+        for index, number in enumerate(raster.indexes):
+            band = add_band(root, raster.dtypes[index], str(number))
+            add(band, "Description").text = raster.descriptions[index]
+            add(band, "ColorInterp").text = raster.colorinterp[index].name
+            if raster.nodatavals[index] is not None:
+                add(band, "NoDataValue").text = repr(raster.nodatavals[index])
+            if raster.colorinterp[index] == ColorInterp.palette:
+                table = add(band, "ColorTable")
+                for colour in raster.colormap(number).values():
+                    add(table, "Entry", {f"c{i}": str(value) for i, value in enumerate(colour, 1)})
+        if raster.mask_flag_enums[0] == [MaskFlags.per_dataset]:
+            add_band(add(root, "MaskBand"), "uint8", "mask,1")
+
+    text = ElementTree.tostring(root, encoding="utf-8")
+    status = source.stat()
+    key = hashlib.sha256(text + f"{status.st_size} {status.st_mtime_ns}".encode()).hexdigest()[:24]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = cache / "mmrs" / "windows" / f"{key}.vrt"
+    if not path.exists():
+        with replacing(path) as staged:
+            staged.write_bytes(text)
+    return path

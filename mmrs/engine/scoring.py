@@ -1,0 +1,137 @@
+"""The validation and test loops, which score what a `Detector` finds."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from mmdet.structures import DetDataSample
+from mmengine.registry import LOOPS
+from mmengine.runner import TestLoop, ValLoop
+from mmengine.structures import InstanceData
+
+from mmrs.datasets import LabelledData, Record, coco_labels
+from mmrs.engine.metric import DetectionMetric
+from mmrs.geometry import Objects
+from mmrs.inference import Detector
+from mmrs.inference.backends.pytorch import TorchBackend
+from mmrs.inference.detector import Job
+from mmrs.loading.cache import ImageCache
+from mmrs.loading.prefetch import prefetched
+from mmrs.loading.sources import resized_view
+from mmrs.loading.training import Batch
+
+
+class ScoredImages:
+    """The images of one role, with what a metric needs to know of them."""
+
+    def __init__(self, data: LabelledData, role: str) -> None:
+        self.records = data.records(role)
+        self.metainfo: dict[str, Any] = {
+            "classes": data.classes,
+            "category_ids": data.category_ids,
+            "protocol": data.protocol,
+            "labels": coco_labels(self.records, data.classes, data.category_ids),
+        }
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+
+@dataclass
+class ScoringLoader:
+    """Yields this rank's `records`, with the `jobs` that the loop's detector has prepared."""
+
+    dataset: ScoredImages
+    cache: ImageCache
+    img_scale: int
+    batch_size: int
+    num_workers: int = 0
+    rank: int = 0
+    world_size: int = 1
+    detector: Any = None
+
+    @property
+    def _share(self) -> Sequence[Record]:
+        return self.dataset.records[self.rank :: self.world_size]
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._share) / self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        share = self._share
+        batches = [share[i : i + self.batch_size] for i in range(0, len(share), self.batch_size)]
+        prepared = prefetched(self._prepare, batches, self.num_workers)
+        for records, jobs in zip(batches, prepared, strict=True):
+            with ExitStack() as scenes:
+                for job in jobs:
+                    scenes.enter_context(job.scene)
+                yield {"records": records, "jobs": jobs}
+
+    def _prepare(self, record: Record) -> Job:
+        cached = partial(self.cache.pixels, resized_view(record, self.img_scale))
+        return self.detector.prepare(record.path, cached)
+
+
+class _Scoring:
+    """With `tta`, each image or tile is seen in all eight flips and quarter turns."""
+
+    stage: str
+    runner: Any
+    dataloader: Any
+    evaluator: Any
+
+    def __init__(self, *args: Any, tta: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.tta = tta
+
+    @property
+    def metric(self) -> DetectionMetric:
+        return next(m for m in self.evaluator.metrics if isinstance(m, DetectionMetric))
+
+    def run(self) -> dict[str, float]:
+        runner, card = self.runner, self.runner.card
+        self.dataloader.detector = Detector(
+            TorchBackend(runner.detector, card, str(runner.device)),
+            score_thr=card.test_cfg["score_thr"],
+            mode=None if runner.cfg.data.mode == card.mode else runner.cfg.data.mode,
+            batch_size=self.dataloader.batch_size,
+            tta=self.tta,
+        )
+        try:
+            return super().run()  # type: ignore[misc]
+        finally:
+            self.dataloader.detector = None  # it holds a copy of the network
+
+    def run_iter(self, idx: int, data_batch: Batch) -> None:
+        self.runner.call_hook(f"before_{self.stage}_iter", batch_idx=idx, data_batch=data_batch)
+        found = self.dataloader.detector.run(data_batch["jobs"])
+        samples = list(map(_sample, data_batch["records"], (each.objects for each in found)))
+        self.evaluator.process(data_samples=samples, data_batch=data_batch)
+        self.runner.call_hook(
+            f"after_{self.stage}_iter", batch_idx=idx, data_batch=data_batch, outputs=samples
+        )
+
+
+def _sample(record: Record, found: Objects) -> DetDataSample:
+    """The form that mmdet's metrics and users' hooks take."""
+    shape = (record.height, record.width)
+    sample = DetDataSample(
+        metainfo=dict(img_id=record.image_id, img_path=str(record.path), ori_shape=shape)
+    )
+    boxes, scores, labels = map(torch.from_numpy, (found.boxes.values, found.scores, found.labels))
+    sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
+    return sample
+
+
+@LOOPS.register_module()
+class DetectionValLoop(_Scoring, ValLoop):
+    stage = "val"
+
+
+@LOOPS.register_module()
+class DetectionTestLoop(_Scoring, TestLoop):
+    stage = "test"

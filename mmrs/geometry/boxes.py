@@ -1,0 +1,113 @@
+"""The box type. Only this module knows how a box's numbers are laid out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mmrs.geometry.affine import map_points
+
+
+class Boxes:
+    """N upright boxes in float64. No method changes them.
+
+    `corners` is the form in which boxes are exchanged and mapped. `values` is the form that a
+    network's box coder takes, which for upright boxes is the envelope.
+    """
+
+    __slots__ = ("values",)
+
+    def __init__(self, values: ArrayLike = ()) -> None:
+        """From rows of x1, y1, x2, y2."""
+        self.values = np.asarray(values, np.float64)
+        if self.values.size and self.values.shape[-1] != 4:
+            raise ValueError(f"an upright box has 4 numbers, and these are {self.values.shape}")
+        self.values = self.values.reshape(-1, 4)
+
+    @classmethod
+    def around(cls, points: np.ndarray) -> "Boxes":
+        """The least boxes that hold each of (N, K, 2) sets of points."""
+        return cls(np.concatenate([points.min(1), points.max(1)], axis=1))
+
+    @classmethod
+    def from_xywh(cls, rows: ArrayLike) -> "Boxes":
+        return cls(np.asarray(rows, np.float64).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Boxes"]) -> "Boxes":
+        return cls(np.concatenate([part.values for part in parts]) if parts else ())
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, selection: Any) -> "Boxes":
+        return Boxes(self.values[selection])
+
+    @property
+    def envelopes(self) -> np.ndarray:
+        """(N, 4) x1, y1, x2, y2."""
+        return self.values
+
+    @property
+    def xywh(self) -> np.ndarray:
+        """The envelopes as COCO writes them."""
+        return np.hstack([self.values[:, :2], self.sides])
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(N, 4, 2): top left, top right, bottom right, bottom left."""
+        return self.values[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+
+    @property
+    def centres(self) -> np.ndarray:
+        return (self.values[:, :2] + self.values[:, 2:]) / 2
+
+    @property
+    def sides(self) -> np.ndarray:
+        """(N, 2) widths and heights."""
+        return self.values[:, 2:] - self.values[:, :2]
+
+    @property
+    def areas(self) -> np.ndarray:
+        return self.sides.prod(1)
+
+    @property
+    def has_area(self) -> np.ndarray:
+        return self.sides.min(1) > 0
+
+    def moved(self, x: float, y: float) -> "Boxes":
+        return Boxes(self.values + np.array([x, y, x, y]))
+
+    def mapped(self, matrix: np.ndarray) -> "Boxes":
+        """The boxes around these ones' corners, after an affine map."""
+        (a, b), (c, d) = matrix[:2, :2].tolist()
+        # Scales, flips and quarter turns keep a box upright, so two corners are enough.
+        points = self.values.reshape(-1, 2, 2) if b == c == 0 or a == d == 0 else self.corners
+        return Boxes.around(map_points(points, matrix))
+
+    def clipped(self, x1: float, y1: float, x2: float, y2: float) -> "Boxes":
+        """Their parts inside a rectangle. A box that lies outside it is left with no area."""
+        return Boxes(np.minimum(np.maximum(self.values, [x1, y1, x1, y1]), [x2, y2, x2, y2]))
+
+    def overlap(self, others: "Boxes") -> np.ndarray:
+        """(N, M) intersection over union, of boxes that have an area."""
+        a, b = self.values[:, None], others.values[None]
+        width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
+        height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])
+        shared = width.clip(min=0) * height.clip(min=0)
+        return shared / (self.areas[:, None] + others.areas - shared)
+
+    def suppress(self, iou: float) -> np.ndarray:
+        """Indices of the boxes that no earlier survivor overlaps by more than `iou`."""
+        ranks = np.arange(len(self), 0, -1, dtype=np.float32)
+        return np.asarray(cv2.dnn.NMSBoxes(self.xywh, ranks, 0, iou), np.int64)
+
+    def fused(self, weights: np.ndarray) -> "Boxes":
+        """One box, the weighted mean of several views of an object."""
+        return Boxes(weights @ self.values / weights.sum())
+
+    def joined(self) -> "Boxes":
+        """One box around several parts of an object."""
+        return Boxes.around(self.corners.reshape(1, -1, 2))

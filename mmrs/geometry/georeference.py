@@ -1,0 +1,89 @@
+"""Between an image's pixels and map coordinates, longitudes and metres, all in float64."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mmrs.geometry.affine import map_points
+from mmrs.geometry.boxes import Boxes
+
+WGS84 = "EPSG:4326"
+_EARTH_CENTRED = "EPSG:4978"
+_POINTS_PER_EDGE = 16  # a straight edge in one CRS is a curve in another
+
+
+class CoordinateError(ValueError):
+    """Points that cannot be converted from one CRS to another."""
+
+
+@dataclass(frozen=True)
+class Georeference:
+    """An image's size and place. With no transform, its map coordinates are its pixels.
+
+    Where a method takes a `crs`, None stands for the image's own.
+    """
+
+    width: int
+    height: int
+    transform: Any = None  # affine.Affine, from pixels to the map
+    crs: Any = None  # rasterio.crs.CRS
+
+    @property
+    def is_on_earth(self) -> bool:
+        """False with no CRS, or with a site's own grid."""
+        return self.crs is not None and (self.crs.is_projected or self.crs.is_geographic)
+
+    def to_map(self, pixels: np.ndarray, crs: Any = None) -> np.ndarray:
+        """(..., 2) points."""
+        if self.transform is None:
+            return pixels
+        return reproject(map_points(pixels, _matrix(self.transform)), self.crs, crs)
+
+    def to_pixels(self, points: np.ndarray, crs: Any = None) -> np.ndarray:
+        if self.transform is None:
+            return points
+        return map_points(reproject(points, crs, self.crs), _matrix(~self.transform))
+
+    def to_lonlat(self, pixels: np.ndarray) -> np.ndarray:
+        lonlat = self.to_map(pixels, WGS84)
+        lonlat[..., 0] -= 360 * np.round(lonlat[..., 0] / 360)
+        return lonlat
+
+    def outline(self, crs: Any = None) -> np.ndarray:
+        """(K, 2) points round the image's edge."""
+        (corners,) = Boxes([0, 0, self.width, self.height]).corners
+        edges = np.linspace(corners, np.roll(corners, -1, 0), _POINTS_PER_EDGE, False, axis=1)
+        return self.to_map(edges.reshape(-1, 2), crs)
+
+    def sides_in_metres(self, boxes: Boxes) -> np.ndarray:
+        """(N, 2) lengths on the ground, or NaN. Map units may be feet, degrees or Mercator's."""
+        if not self.is_on_earth:
+            return np.full((len(boxes), 2), np.nan)
+        lonlat = self.to_map(boxes.corners[:, :3], WGS84)
+        on_ellipsoid = np.concatenate([lonlat, np.zeros((len(boxes), 3, 1))], axis=2)
+        corners = reproject(on_ellipsoid, WGS84, _EARTH_CENTRED)
+        return np.linalg.norm(np.diff(corners, axis=1), axis=2)
+
+
+def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
+    """(..., 2 or 3) coordinates, easting or longitude first. An unknown CRS equals any other."""
+    if source is None or target is None or source == target or not points.size:
+        return points
+    from rasterio import Env, warp
+    from rasterio._err import CPLE_BaseError
+    from rasterio.errors import RasterioError
+
+    columns = points.reshape(-1, points.shape[-1]).T
+    try:
+        with Env():  # or GDAL would print its errors too
+            moved = np.array(warp.transform(source, target, *columns))
+        if not np.isfinite(moved).all():
+            raise ValueError("they lie outside its area of use")
+    except (CPLE_BaseError, RasterioError, ValueError) as error:
+        raise CoordinateError(f"coordinates do not fit their CRS, {source}: {error}") from error
+    return moved.T.reshape(points.shape)
+
+
+def _matrix(transform: Any) -> np.ndarray:
+    return np.array(transform, np.float64).reshape(3, 3)

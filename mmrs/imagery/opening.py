@@ -1,0 +1,81 @@
+"""Choosing the reader for a file."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from mmrs.errors import UserError
+from mmrs.imagery.header import Header, read_header
+from mmrs.imagery.photo import ArrayScene, Photo
+from mmrs.imagery.scene import Scene, Window
+from mmrs.imagery.stretch import Stretch
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".vrt", ".jp2", ".img", ".ntf", ".nitf"),  # only through rasterio
+)
+
+_STREAMED_PIXELS = 2**26  # a larger JPEG or PNG is read by rows where rasterio can do it
+_FIRST_TO_LAST_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}  # JPEG, PNG
+
+
+def open_scene(source: str | Path | np.ndarray, bands: Sequence[int] | None = None) -> Scene:
+    """Open a file or an array for reading by windows. `bands` count from 1."""
+    if isinstance(source, np.ndarray):
+        return ArrayScene(source, bands)
+    path = Path(source)
+    header = read_header(path)
+    if header and not _suits_gdal(header):
+        return Photo(path, header, bands)
+    if find_spec("rasterio"):
+        from mmrs.imagery.raster import Raster
+
+        return Raster(path, bands)
+    if header and (header.is_8_bit or header.format != "TIFF"):
+        return Photo(path, header, bands)
+    raise UserError(
+        f"{path}: not a JPEG, PNG, BMP, WebP or 8-bit TIFF. "
+        "Other rasters need the geo extra: pip install rasterio"
+    )
+
+
+def _suits_gdal(header: Header) -> bool:
+    if header.format == "TIFF":
+        return not (header.is_turned and header.is_8_bit)
+    is_large = header.size[0] * header.size[1] > _STREAMED_PIXELS
+    return header.is_georeferenced or (is_large and not header.is_turned)
+
+
+def read_image(path: str | Path, window: Window | None = None) -> np.ndarray:
+    """RGB uint8 pixels (H, W, 3) of a file, or of its window (x, y, width, height)."""
+    with open_scene(path) as scene:
+        if window and not scene.is_8_bit:
+            status = os.stat(path)
+            scene.stretch = _stretch(os.path.abspath(path), status.st_mtime_ns, status.st_size)
+        return scene.read(window)
+
+
+@lru_cache(maxsize=4096)
+def _stretch(path: str, modified: int, size: int) -> Stretch | None:
+    """Fitted once for all the crops of a file; the other arguments expire the entry."""
+    with open_scene(path) as scene:
+        return scene.stretch
+
+
+def check_complete(path: str | Path) -> tuple[int, int]:
+    """Width and height, of a file that was not cut short. A whole file is seldom decoded."""
+    with open_scene(path) as scene:
+        if not _ends_properly(Path(path)):
+            scene.read_values((scene.width - 1, scene.height - 1, 1, 1))
+        return scene.width, scene.height
+
+
+def _ends_properly(path: Path) -> bool:
+    with path.open("rb") as file:
+        last_bytes = _FIRST_TO_LAST_BYTES.get(file.read(2))
+        file.seek(max(0, path.stat().st_size - 16))
+        return last_bytes is not None and file.read().endswith(last_bytes)

@@ -1,0 +1,225 @@
+"""The checkpoint format: tensors and plain data, which open without running any code.
+
+format_version   1
+card             a ModelCard
+state_dict       the weights to predict with: the moving average, if the run keeps one
+run              how the weights were made, as in metrics.json
+training         in last.pth only: all that a run needs in order to continue
+"""
+
+import io
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmyolo.registry import MODELS, TASK_UTILS
+from torch import Tensor, nn
+
+from mmrs.compat.registry import checking_names
+from mmrs.compat.unpickling import load_tensors
+from mmrs.errors import UserError
+from mmrs.files import replacing
+from mmrs.models.card import ModelCard
+from mmrs.models.detector import OneStageDetector, build_detector
+from mmrs.settings import load_config, model_settings
+
+FORMAT_VERSION = 1
+
+# Network parts, which take numbers and names. Other registered types read files or run configs.
+_KNOWN_MODULES = (
+    "mmrs.models.",
+    "mmyolo.models.",
+    "mmcv.cnn.bricks.",
+    "torch.nn.modules.",
+    "mmdet.models.backbones.resnet",
+    "mmdet.models.necks.fpn",
+    *(f"mmdet.models.dense_heads.{name}_head" for name in ("fcos", "retina", "tood")),
+    "mmdet.models.losses.",
+    *(
+        f"mmdet.models.task_modules.{n}."
+        for n in ("assigners", "coders", "prior_generators", "samplers")
+    ),
+)
+_LEAST_SHARE_MATCHED = 0.1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    card: ModelCard
+    state_dict: dict[str, Tensor]
+    run: dict[str, Any]
+    training: dict[str, Any] | None = None
+
+    def save(self, path: str | Path) -> None:
+        content = {"format_version": FORMAT_VERSION, **vars(self), "card": self.card.to_dict()}
+        # torch would report a full disk as an obscure RuntimeError.
+        buffer = io.BytesIO()
+        torch.save(content, buffer)
+        with replacing(path) as staged:
+            staged.write_bytes(buffer.getbuffer())
+
+
+def plain(value: Any) -> Any:
+    """A copy made only of built-in types, which is all that a checkpoint may hold."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(plain, value))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value if value is None or type(value) in (bool, int, float, str) else str(value)
+
+
+def describe_model(model_cfg: Any) -> Any:
+    """A model's config for its card: plain, and without the settings that only initialise it."""
+    if isinstance(model_cfg, Mapping):
+        return {key: describe_model(item) for key, item in model_cfg.items() if key != "init_cfg"}
+    return plain(model_cfg)
+
+
+def _open(path: str | Path) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise UserError(f"{path}: no such checkpoint")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            content = load_tensors(path)
+    except Exception as error:  # Damage surfaces as any of a dozen types.
+        if "Unsupported global" in str(error):
+            cause = "it holds Python objects besides weights, and opening it could run their code"
+        else:
+            cause = "it is truncated, damaged or not a PyTorch file"
+        raise UserError(f"{path} is not a usable checkpoint: {cause}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is not a checkpoint: it holds a {type(content).__name__}")
+    return content
+
+
+def _tensors(path: str | Path, state: Any) -> dict[str, Tensor]:
+    items = state.items() if isinstance(state, dict) else ()
+    tensors = {name: t for name, t in items if isinstance(name, str) and isinstance(t, Tensor)}
+    if not tensors:
+        raise UserError(f"{path} is not a checkpoint: it holds no weights")
+    return tensors
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    content = _open(path)
+    version = content.get("format_version")
+    if not isinstance(version, int) or "card" not in content:
+        raise UserError(
+            f"{path} was not written by mmrs, so it does not say what it detects. "
+            "To fine-tune from it, pass it to `mmrs train --weights`."
+        )
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade mmrs."
+        )
+    try:
+        card = ModelCard.from_dict(plain(content["card"]))
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    weights = _tensors(path, content.get("state_dict"))
+    return Checkpoint(card, weights, content.get("run", {}), content.get("training"))
+
+
+def holds_a_run(path: str | Path) -> bool:
+    """Whether a checkpoint of any origin can be resumed."""
+    return bool(_open(path).get("training"))
+
+
+def load_model(
+    path: str | Path, config: str | Path | None = None
+) -> tuple[OneStageDetector, ModelCard]:
+    """The model of a checkpoint, in eval mode. Users' own modules need their trusted `config`."""
+    checkpoint = read_checkpoint(path)
+    card = checkpoint.card
+
+    def refuse(names: Iterable[str]) -> None:
+        if unknown := sorted(set(names)):
+            raise UserError(
+                f"{path} uses {', '.join(unknown)}, which mmrs does not build on a checkpoint's "
+                "word. If these modules are yours, pass the model's config with --config."
+            )
+
+    test_cfg = card.model.get("test_cfg", {})
+    refuse(unknown_types(card.model if config is None else test_cfg))
+    if config is not None:
+        model = build_detector(model_settings(load_config(config), len(card.classes)))
+        model.test_cfg.update(test_cfg)
+    else:
+        try:
+            # Other settings become types on the way, as ConvModule's padding_mode does.
+            with checking_names(lambda name: refuse(unknown_types({"type": name}))):
+                model = build_detector(describe_model(card.model))
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(
+                f"{path}: the model that it describes cannot be built: {error}"
+            ) from error
+    load_exactly(model, checkpoint.state_dict, path)
+    return model.eval(), card
+
+
+def unknown_types(node: Any) -> Iterator[str]:
+    """The types in a model's config that are not network parts of mmrs or its libraries."""
+    if isinstance(node, Mapping):
+        if "type" in node and not _is_known(node["type"]):
+            yield repr(node["type"])
+        if node.get("_scope_", "mmyolo") not in ("mmyolo", "mmdet"):
+            yield f"the scope {node['_scope_']!r}"
+        node = list(node.values())
+    if isinstance(node, list | tuple | set):
+        for item in node:
+            yield from unknown_types(item)
+
+
+def _is_known(name: Any) -> bool:
+    if name == "nms":
+        return True
+    if not isinstance(name, str) or not name.removeprefix("mmdet.").isidentifier():
+        return False
+    found = [kind for registry in (MODELS, TASK_UTILS) if (kind := _registered(registry, name))]
+    return bool(found) and all(kind.__module__.startswith(_KNOWN_MODULES) for kind in found)
+
+
+def _registered(registry: Any, name: str) -> Any:
+    if name.startswith("mmdet."):
+        registry, name = registry.parent.children["mmdet"], name.removeprefix("mmdet.")
+    registry.import_from_location()
+    # mmdet's parts build their own parts by bare name.
+    scopes = (registry, registry.parent, registry.parent.children["mmdet"])
+    return next((scope.module_dict[name] for scope in scopes if name in scope.module_dict), None)
+
+
+def load_exactly(model: nn.Module, weights: dict[str, Tensor], source: str | Path) -> None:
+    expected = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    found = {name: tensor.shape for name, tensor in weights.items()}
+    if wrong := [name for name in {**expected, **found} if expected.get(name) != found.get(name)]:
+        raise UserError(
+            f"The weights in {source} do not fit this model: {len(wrong)} tensors are missing, "
+            f"extra or of another shape, such as {wrong[0]}. Use the config they were trained with."
+        )
+    model.load_state_dict(weights)
+
+
+def load_matching(model: nn.Module, path: str | Path) -> list[str]:
+    """Start from any checkpoint's layers that fit, and return the names of the model's others."""
+    content = _open(path)
+    weights = _tensors(path, content.get("state_dict", content))
+    weights = {name.removeprefix("module."): tensor for name, tensor in weights.items()}
+    # Anchors belong to the data, not to the weights.
+    own = {name: t for name, t in model.state_dict().items() if not name.endswith(".anchors")}
+    fitting = {
+        n: weights[n] for n, t in own.items() if n in weights and weights[n].shape == t.shape
+    }
+    share = sum(t.numel() for t in fitting.values()) / sum(t.numel() for t in own.values())
+    if share < _LEAST_SHARE_MATCHED:
+        raise UserError(f"{path} is of another architecture: it fits {share:.0%} of this model")
+    model.load_state_dict(fitting, strict=False)
+    return [name for name in own if name not in fitting]

@@ -1,0 +1,86 @@
+"""Refusing a config whose facts are missing or out of range."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mmrs.errors import UserError
+
+if TYPE_CHECKING:
+    from mmengine import Config
+
+_SPEED = (
+    "amp",
+    "channels_last",
+    "fused_optimizer",
+    "compile",
+    "cache_gb",
+    "gpu_cache_gb",
+    "renderer",
+)
+# Each count's least value.
+_COUNTS = {
+    "img_scale": 1,
+    "num_classes": 1,
+    "train_cfg.max_epochs": 1,
+    "detections.max_per_img": 1,
+    **{f"{role}_dataloader.batch_size": 1 for role in ("train", "val", "test")},
+    **{f"{role}_dataloader.num_workers": 0 for role in ("train", "val", "test")},
+}
+
+
+def check_config(cfg: "Config") -> None:
+    """Also fills in what may be left out or abbreviated."""
+    missing = [key for key in ("model", "data", "num_classes", "img_scale") if key not in cfg]
+    if missing:
+        raise UserError(
+            f"{cfg.filename} does not set {', '.join(missing)}. Inherit a shipped config, as in "
+            "_base_ = 'mmrs::mhldet/mhldet_simd.py'"
+        )
+    if isinstance(cfg.img_scale, list | tuple) and len(set(cfg.img_scale)) == 1:
+        cfg.img_scale = cfg.img_scale[0]
+    _check_values(flatten(cfg.to_dict()))
+    cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
+
+
+def _check_values(settings: dict[str, Any]) -> None:
+    def require(key: str, is_right: Callable[[Any], bool], expected: str) -> None:
+        if key in settings and not is_right(settings[key]):
+            raise UserError(f"{key} must be {expected}, not {settings[key]!r}")
+
+    def at_least(least: int, kind: Any = int, besides: tuple = ()) -> Callable[[Any], bool]:
+        return lambda value: value in besides or (isinstance(value, kind) and value >= least)
+
+    for key, least in _COUNTS.items():
+        require(key, at_least(least), f"a whole number of {least} or more")
+    require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
+    require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
+    require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
+    require("speed.gpu_cache_gb", at_least(0, int | float), "a number")
+    require(
+        "randomness.seed",
+        lambda seed: seed is None or (at_least(0)(seed) and seed < 2**32),
+        "from 0 to 2**32 - 1",
+    )
+    require("augmentation.scale", lambda value: np.shape(value) == (2,), "2 numbers")
+    require("augmentation.hsv", lambda value: np.shape(value) == (3,), "3 numbers")
+    for key in settings:
+        if key.startswith("speed.") and key.removeprefix("speed.") not in _SPEED:
+            raise UserError(f"there is no {key}; speed has {', '.join(_SPEED)}")
+
+
+def config_name(cfg: "Config") -> str:
+    return Path(cfg.filename).stem if cfg.filename else "run"
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    def walk(node: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in node.items():
+            if isinstance(value, Mapping):
+                yield from walk(value, f"{prefix}{key}.")
+            else:
+                yield f"{prefix}{key}", value
+
+    return dict(walk(settings, ""))

@@ -1,0 +1,84 @@
+"""Finding and loading configs."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmrs.compat.configs import read_as_written
+from mmrs.errors import UserError
+from mmrs.paths import CONFIG_ROOT
+from mmrs.settings.checking import check_config
+from mmrs.settings.deriving import derived_settings
+
+if TYPE_CHECKING:
+    from mmengine import Config
+
+# What the runner reads, though no shipped config need set it.
+_OPTIONAL = (
+    "work_dir", "resume", "weights", "load_from", "launcher", "experiment_name", "log_level",
+    "augmentation", "custom_hooks", "visualizer", "auto_scale_lr", "sync_bn",
+    "find_unused_parameters",
+)  # fmt: skip
+
+
+def shipped_configs() -> dict[str, Path]:
+    paths = sorted(CONFIG_ROOT.rglob("*.py"))
+    return {p.stem: p for p in paths if "_base_" not in p.relative_to(CONFIG_ROOT).parts}
+
+
+def find_config(name: str | Path) -> Path:
+    if Path(name).is_file():
+        return Path(name)
+    shipped = shipped_configs()
+    if str(name) in shipped:
+        return shipped[str(name)]
+    similar = difflib.get_close_matches(Path(name).stem, shipped, n=5, cutoff=0.4)
+    raise UserError(
+        f"{name} is neither a config file nor the name of a shipped one, such as "
+        + ", ".join(similar or ["mhldet_simd", "scm_yolo_aitod"])
+    )
+
+
+def run_options(
+    data: str | Path | None = None,
+    epochs: int | None = None,
+    imgsz: int | None = None,
+    batch: int | None = None,
+    seed: int | None = None,
+    work_dir: str | Path | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """The config settings behind the common command-line flags."""
+    options = {
+        "data.root": data and str(data),
+        "data.format": data and "auto",
+        "train_cfg.max_epochs": epochs,
+        "img_scale": imgsz,
+        "train_dataloader.batch_size": batch,
+        "randomness.seed": seed,
+        "work_dir": work_dir and str(work_dir),
+        "device": device,
+    }
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> "Config":
+    """Load a config by path or stem, and apply dotted `options` as `--cfg-options` does.
+
+    Nothing is derived yet: a run does that when it is built, and `model_settings` for a bare model.
+    """
+    path, options = find_config(name), dict(options or {})
+    try:
+        cfg = read_as_written(path)
+        unknown = {key.split(".")[0] for key in options} - {*cfg, *_OPTIONAL}
+        cfg.merge_from_dict(options)
+    except Exception as error:  # A config is a program, and can raise anything.
+        raise UserError(f"{path} does not load: {type(error).__name__}: {error}") from error
+    if unknown:
+        raise UserError(f"the config has no setting {min(unknown)!r}: give a setting's whole path")
+    check_config(cfg)
+    for key, (fact, value) in derived_settings(cfg).items():
+        if options.get(key, value) != value:
+            raise UserError(f"{key} follows from {fact}: set that instead")
+    return cfg

@@ -1,0 +1,214 @@
+"""A suite's figures as plain data, in the tables' units, with how each one was obtained."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+
+from mmrs.datasets import LabelledData
+from mmrs.errors import UserError
+from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval
+from mmrs.settings import model_settings, training_settings
+from mmrs.suites import frame_rate
+from mmrs.suites.columns import CLASS_PREFIX, PER_CLASS, SCORES
+from mmrs.suites.costs import Costs
+from mmrs.suites.plan import Entry, differing
+from mmrs.suites.suite import FullData, Row, Suite
+
+FORMAT_VERSION = 1
+# Settings that a run's label gives in words of their own.
+_NAMED = ("img_scale", "train_cfg.max_epochs", "randomness.seed")
+
+Result = Mapping[str, Any]
+
+
+def build_report(suite: Suite, entries: Mapping[Path, Entry], costs: Costs) -> dict[str, Any]:
+    """A cell that was not measured is absent from its row's `measured`."""
+    entry_of = {row.name: entries[row.config] for row in suite.rows if row.config}
+    results = {
+        name: [run.result for run in entry.runs if run.result and suite.needs_training]
+        for name, entry in entry_of.items()
+    }
+    columns = _columns(suite, [result for own in results.values() for result in own])
+    rows = []
+    for row in suite.rows:
+        own = results.get(row.name, [])
+        cells: dict[str, Any] = {
+            "name": row.name,
+            "config": row.config.stem if row.config else "",
+            "start": "",
+            "run": "",
+            **_accuracy(own, columns),
+            "published": dict(row.published),
+            "baseline": row.baseline,
+            "gain": _gain(own, results.get(row.baseline, [])),
+            "notes": [row.note] if row.note else [],
+            "problems": [],
+            "runs": [{key: result[key] for key in ("run", "test", "scores")} for result in own],
+        }
+        if row.name in entry_of:
+            _describe_model(cells, suite, row, entry_of[row.name], own, costs)
+        rows.append(cells)
+    timed = [row["name"] for row in rows if "fps" in row["measured"]]
+    conditions = None
+    if timed and costs.device:
+        sizes = {cfg.img_scale for name in timed if (cfg := entry_of[name].cfg)}
+        conditions = {**frame_rate.conditions(costs.device), "input": sorted(sizes)}
+    return {
+        "format_version": FORMAT_VERSION,
+        "suite": suite.name,
+        "title": suite.title,
+        "columns": columns,
+        "gflops_input": suite.size,
+        "speed": conditions,
+        "rows": rows,
+        "notes": [*suite.notes, *_conventions(suite, rows, conditions)],
+    }
+
+
+def _columns(suite: Suite, results: Sequence[Result]) -> list[str]:
+    published = [key for row in suite.rows for key in row.published if key.startswith(CLASS_PREFIX)]
+    measured = [CLASS_PREFIX + name for result in results for name in result["scores"]["per_class"]]
+    per_class = list(dict.fromkeys([*published, *measured]))
+    return [key for name in suite.columns for key in (per_class if name == PER_CLASS else [name])]
+
+
+def _accuracy(results: Sequence[Result], columns: Sequence[str]) -> dict[str, dict[str, float]]:
+    by_seed = [_percentages(result["scores"]) for result in results]
+    values = {key: [seed[key] for seed in by_seed if key in seed] for key in columns}
+    return {
+        "measured": {key: statistics.mean(own) for key, own in values.items() if own},
+        "deviation": {key: statistics.stdev(own) for key, own in values.items() if len(own) > 1},
+    }
+
+
+def _percentages(scores: Mapping[str, Any]) -> dict[str, float]:
+    figures = {key: scores.get(key) for key in SCORES}
+    figures |= {CLASS_PREFIX + name: own["AP50"] for name, own in scores["per_class"].items()}
+    return {key: 100 * value for key, value in figures.items() if value is not None}
+
+
+def _gain(after: Sequence[Result], before: Sequence[Result]) -> dict[str, dict[str, float]]:
+    """Only runs that were scored on the same images, and under one protocol, can be paired."""
+    tests = {(r["run"]["data"]["fingerprint"], r["scores"]["protocol"]) for r in (*after, *before)}
+    if not after or not before or len(tests) > 1 or after[0]["scores"]["AP"] is None:
+        return {}
+    gains = {}
+    for key in ("AP50", "AP"):
+        new, old = (statistics.mean(r["scores"][key] for r in side) for side in (after, before))
+        low, high = paired_interval(*([r["resampled"][key] for r in s] for s in (after, before)))
+        gains[key] = {"mean": 100 * (new - old), "low": 100 * low, "high": 100 * high}
+    return gains
+
+
+def _describe_model(
+    cells: dict[str, Any],
+    suite: Suite,
+    row: Row,
+    entry: Entry,
+    results: Sequence[Result],
+    costs: Costs,
+) -> None:
+    """Fill in the row's costs, how its weights start, and what was run."""
+    if suite.needs_training or entry.cfg is None:
+        problems = [entry.problem, *(run.problem for run in entry.runs)]
+        cells["problems"] = [problem for problem in problems if problem]
+    if entry.cfg is not None and entry.recipe is not None:
+        data = entry.data if results else None
+        classes = len(data.classes) if data else entry.cfg.num_classes
+        try:
+            model = model_settings(entry.cfg, classes)
+            measured = costs.cells(suite, row, model, entry.cfg.img_scale)
+            cells["measured"] |= {key: measured[key] for key in suite.columns if key in measured}
+        except Exception as error:  # A user's model can raise anything, and the other rows go on.
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            cells["problems"].append(f"{kind}{error}")
+        if suite.needs_training:
+            cells["start"] = _start(entry.cfg)
+        labels = _changed_settings(entry.cfg, entry.recipe)
+        if data:
+            seeds = [result["run"]["seed"] for result in results]
+            labels = [
+                _data_label(data, suite.full_data),
+                *([f"{classes} classes"] if classes != entry.recipe.num_classes else []),
+                *_schedule_labels(entry.cfg, entry.recipe),
+                *labels,
+                f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}",
+            ]
+        cells["run"] = "; ".join(labels)
+    if cells["problems"]:
+        cells["run"] = "; ".join(
+            filter(None, [cells["run"], "incomplete" if results else "not measured"])
+        )
+
+
+def _start(cfg: Config) -> str:
+    if cfg.get("weights") or cfg.get("load_from"):
+        return "checkpoint"
+    backbone = cfg.model.backbone
+    if str(backbone.get("weights")).lower() != "none":
+        return "ImageNet"
+    return "pretrained" if "Pretrained" in str(backbone.get("init_cfg")) else "scratch"
+
+
+def _data_label(data: LabelledData, full: FullData | None) -> str:
+    train, test = (len(data.records(role)) for role in ("train", "test"))
+    label = f"{data.name}, {train}/{test} images"
+    if full is None or (data.format, train, test) == (full.format, full.train, full.test):
+        return label
+    if data.format != full.format:
+        return f"{label} (not {full.name})"
+    subset = train + test < full.train + full.test
+    return f"{label} (subset)" if subset else f"{label} (not the paper's split)"
+
+
+def _schedule_labels(cfg: Config, recipe: Config) -> list[str]:
+    size, epochs, full = cfg.img_scale, cfg.train_cfg.max_epochs, recipe.train_cfg.max_epochs
+    return [
+        f"{size} px" + (f" (not {recipe.img_scale})" if size != recipe.img_scale else ""),
+        f"{epochs} of {full} epochs (shortened)" if epochs < full else f"{epochs} epochs",
+    ]
+
+
+def _changed_settings(cfg: Config, recipe: Config) -> list[str]:
+    now = training_settings(cfg)
+    changed = differing(training_settings(recipe), now)
+    return [f"{key}={now.get(key)}" for key in changed if key not in _NAMED]
+
+
+def _conventions(
+    suite: Suite, rows: Sequence[Mapping[str, Any]], timing: Mapping[str, Any] | None
+) -> list[str]:
+    notes = []
+    if runs := [run for row in rows for run in row["runs"]]:
+        caps = " or ".join(dict.fromkeys(str(run["scores"]["max_dets"]) for run in runs))
+        devices = " and ".join(dict.fromkeys(run["run"]["hardware"]["device"] for run in runs))
+        notes.append(
+            f"Measured accuracy is the last epoch's, on the test images, with at most {caps} "
+            f"detections per image and class. Images are counted as training/test. "
+            f"Trained on {devices}."
+        )
+        if crowded := max(run["scores"]["images_over_cap"] for run in runs):
+            notes.append(f"The labels of {crowded} test images exceed that cap.")
+        if {"precision", "recall"} & set(suite.columns):
+            notes.append("Measured precision and recall are at IoU 0.5 and the best F1.")
+    if any(row["deviation"] for row in rows):
+        notes.append("Several seeds give the mean ± the sample standard deviation.")
+    if any(row["gain"] for row in rows):
+        notes.append(
+            f"A gain has its 95% interval from {RESAMPLES} paired resamples of the test images; "
+            "one that spans 0 may be noise. The interval leaves out the spread between seeds."
+        )
+    if "gflops" in suite.columns:
+        notes.append(f"Measured FLOPs are 2 x convolution MACs at {suite.size} x {suite.size}.")
+    if {"params", "parameters"} & set(suite.columns):
+        notes.append("Measured parameters are the trainable ones, with RepVGG's branches merged.")
+    if timing:
+        notes.append(
+            f"Measured FPS: {timing['device']}; {timing['precision']}; batch {timing['batch']}; "
+            f"{' or '.join(map(str, timing['input']))} px, as in the row's config; "
+            "BatchNorm folded; the network alone, without decoding or NMS."
+        )
+    return notes

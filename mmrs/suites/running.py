@@ -1,0 +1,84 @@
+"""Running suites: train what is missing, then write each table with its figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mmrs.devices import choose_device, named_devices
+from mmrs.files import write_json
+from mmrs.suites import results
+from mmrs.suites.costs import Costs
+from mmrs.suites.figures import draw_figures
+from mmrs.suites.plan import Entry, Request, Run, make_plan
+from mmrs.suites.pool import Task, run_tasks
+from mmrs.suites.report import build_report
+from mmrs.suites.suite import Suite
+from mmrs.suites.tables import write_tables
+
+# What every run imports, sooner or later.
+_SLOW_IMPORTS = (results.__name__, "torch._dynamo", "sklearn.cluster")
+
+
+def run_suites(
+    suites: Sequence[Suite], request: Request, devices: Sequence[str], say: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    """Each suite's report. With no `devices`, rows are spread over all visible GPUs."""
+    # Only named, since opening a GPU here would take memory from the runs on it.
+    slots = [str(device) for name in devices or ["auto"] for device in named_devices(name)]
+    entries = make_plan(suites, request)
+    for problem in dict.fromkeys(_problems(entries)):
+        say(f"Left out: {problem}")
+    _complete_runs(entries, slots, say)
+
+    # Timed last and one at a time, so that no training competes for the device.
+    costs = Costs(choose_device(slots[0]) if request.speed else None, say)
+    reports = []
+    for suite in suites:
+        # A table without accuracy never takes the place of one with it.
+        partial_table = suite.needs_training and not request.train
+        folder = request.work_dir / "tables" / (suite.name + "-no-train" * partial_table)
+        report = {**build_report(suite, entries, costs), "folder": str(folder)}
+        write_json(folder / "report.json", report, indent=1)
+        write_tables(report, folder)
+        draw_figures(suite, report, entries, folder)
+        reports.append(report)
+    return reports
+
+
+def _problems(entries: Mapping[Path, Entry]) -> list[str]:
+    problems = [entry.problem for entry in entries.values()]
+    problems += [run.problem for entry in entries.values() for run in entry.runs]
+    return [problem for problem in problems if problem]
+
+
+def _complete_runs(
+    entries: Mapping[Path, Entry], devices: Sequence[str], say: Callable[[str], None]
+) -> None:
+    pending = [
+        (entry.path, run)
+        for entry in entries.values()
+        for run in entry.runs
+        if run.action in ("train", "resume", "test")
+    ]
+    share = results.MachineShare.one_of(min(len(devices), len(pending)) or 1)
+    tasks = [
+        Task(
+            run.name,
+            partial(results.train_and_score, path, run.options, run.action != "test", share),
+            run.folder.with_suffix(".log"),
+            partial(_progress, run),
+        )
+        for path, run in pending
+    ]
+    failures = run_tasks(tasks, devices, say, _SLOW_IMPORTS)
+    for task, (_, run) in zip(tasks, pending, strict=True):
+        if run.name in failures:
+            run.problem = f"{failures[run.name]} (see {task.log})"
+        else:
+            run.result = results.read_result(run.folder)
+
+
+def _progress(run: Run) -> str:
+    history = run.history()
+    return f"epoch {len(history)} done" if history else ""

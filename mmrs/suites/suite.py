@@ -1,0 +1,195 @@
+"""Reading suites: YAML files that list a table's rows, its columns and the published figures."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from mmrs.errors import UserError
+from mmrs.settings import find_config
+from mmrs.suites.columns import CLASS_PREFIX, FLOPS_SIZE, NAMES, PER_CLASS, SCORES
+
+SUITE_ROOT = Path(__file__).parent / "shipped"
+DEFAULT_COLUMNS = ("AP50", "AP", "params", "gflops", "fps")
+MAX_FILE_BYTES = 2**20
+
+
+class FullData(NamedTuple):
+    """The data that the published figures come from, against which a run is called a subset."""
+
+    name: str
+    format: str
+    train: int
+    test: int
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row without a config is only quoted. Published figures keep the digits as printed."""
+
+    name: str
+    config: Path | None
+    published: Mapping[str, str]
+    baseline: str = ""
+    module: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+    notes: tuple[str, ...]
+    compare: tuple[str, ...]
+    full_data: FullData | None
+    size: int
+
+    @property
+    def needs_training(self) -> bool:
+        return any(key in SCORES or key == PER_CLASS for key in self.columns)
+
+
+def shipped_suites() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SUITE_ROOT.glob("*.yaml"))}
+
+
+def load_suites(names: Sequence[str]) -> list[Suite]:
+    """A name is a YAML file, a shipped suite, or `all` for every table of both papers."""
+    shipped = shipped_suites()
+    paths = []
+    for name in names:
+        if Path(name).is_file():
+            paths.append(Path(name).resolve())
+        elif name == "all":
+            paths += [path for stem, path in shipped.items() if "-table" in stem]
+        elif name in shipped:
+            paths.append(shipped[name])
+        else:
+            raise UserError(f"{name} is neither a suite file nor one of: all, {', '.join(shipped)}")
+    suites = [load_suite(path) for path in dict.fromkeys(paths)]
+    # Both name folders in the work folder.
+    _refuse_repeats([suite.name for suite in suites], "suite files are named")
+    configs = {row.config for suite in suites for row in suite.rows if row.config}
+    _refuse_repeats([config.stem for config in configs], "config files are named")
+    return suites
+
+
+def load_suite(path: Path) -> Suite:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"a suite may have {MAX_FILE_BYTES >> 20} MiB at most")
+        return _suite(yaml.load(path.read_bytes(), _TextLoader), path)
+    except (UserError, yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path}: {error}") from error
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text, so that 60.680 keeps its last digit."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        # A row that lacks its dash would otherwise replace the row before it.
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise UserError(f"line {key.start_mark.line + 1}: {key.value!r} is given twice")
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _suite(content: Any, path: Path) -> Suite:
+    keys = ("title", "columns", "rows", "notes", "compare", "full_data", "size")
+    fields = _mapping(content, keys, "the suite")
+    columns = _texts(fields.get("columns", DEFAULT_COLUMNS), "columns")
+    if unknown := [key for key in columns if key not in NAMES]:
+        raise UserError(f"there is no column {unknown[0]!r}; choose from {', '.join(NAMES)}")
+    if not isinstance(fields.get("rows"), list) or not fields["rows"]:
+        raise UserError("rows must be a list with at least one row")
+    rows = tuple(_row(row, n, columns, path.parent) for n, row in enumerate(fields["rows"], 1))
+    _refuse_repeats([row.name for row in rows], "rows are named")
+    compare = _texts(fields.get("compare", []), "compare")
+    for name in (*compare, *(row.baseline for row in rows if row.baseline)):
+        if name not in [row.name for row in rows if row.config]:
+            raise UserError(f"{name!r} is not the name of a row that has a config")
+    return Suite(
+        name=path.stem,
+        title=_text(fields.get("title", path.stem), "title"),
+        columns=tuple(dict.fromkeys(columns)),
+        rows=rows,
+        notes=_texts(fields.get("notes", []), "notes"),
+        compare=compare,
+        full_data=_full_data(fields["full_data"]) if "full_data" in fields else None,
+        size=_count(fields.get("size", str(FLOPS_SIZE)), "size"),
+    )
+
+
+def _row(content: Any, number: int, columns: Collection[str], folder: Path) -> Row:
+    where = f"row {number}"
+    keys = ("name", "config", "baseline", "module", "note")
+    content = {"config": content} if isinstance(content, str) else content
+    fields = _mapping(content, (*keys, "published"), where)
+    name, config, baseline, module, note = (
+        _text(fields.get(key, ""), f"{key} in {where}") for key in keys
+    )
+    if not name and not config:
+        raise UserError(f"{where} needs a config or a name")
+    beside = folder / config.replace("\\", "/")
+    path = find_config(beside if beside.is_file() else config).resolve() if config else None
+    published = _published(fields.get("published", {}), columns, where)
+    return Row(name or beside.stem, path, published, baseline, module, note)
+
+
+def _published(content: Any, columns: Collection[str], where: str) -> dict[str, str]:
+    known = [key for key in columns if key != PER_CLASS]
+    if PER_CLASS in columns and isinstance(content, dict):
+        known += [key for key in content if key.startswith(CLASS_PREFIX)]
+    fields = _mapping(content, known, f"published in {where}")
+    figures = {key: _text(value, f"{key} in {where}") for key, value in fields.items()}
+    for key, figure in figures.items():
+        if key != "output" and not re.fullmatch(r"[0-9]*\.?[0-9]+", figure):
+            raise UserError(f"{key} in {where} must be a number such as 82.3, not {figure!r}")
+    return figures
+
+
+def _full_data(content: Any) -> FullData:
+    fields = _mapping(content, FullData._fields, "full_data")
+    name, layout = (_text(fields.get(key), f"{key} in full_data") for key in ("name", "format"))
+    train, test = (_count(fields.get(key), f"{key} in full_data") for key in ("train", "test"))
+    return FullData(name, layout, train, test)
+
+
+def _mapping(content: Any, keys: Collection[str], where: str) -> dict[str, Any]:
+    """The entries that have a value."""
+    if not isinstance(content, dict):
+        raise UserError(f"{where} must be a mapping with keys from: {', '.join(keys)}")
+    if unknown := [key for key in content if key not in keys]:
+        raise UserError(f"{where} has the key {unknown[0]!r}; it may have: {', '.join(keys)}")
+    return {key: value for key, value in content.items() if value not in ("", "~", "null")}
+
+
+def _text(value: Any, where: str) -> str:
+    if not isinstance(value, str):
+        raise UserError(f"{where} must be one value")
+    return " ".join(value.split())
+
+
+def _texts(values: Any, where: str) -> tuple[str, ...]:
+    if not isinstance(values, list | tuple):
+        raise UserError(f"{where} must be a list, such as [a, b]")
+    return tuple(_text(value, f"each entry of {where}") for value in values)
+
+
+def _count(value: Any, where: str) -> int:
+    if not re.fullmatch("[1-9][0-9]{0,8}", _text(value, where)):
+        raise UserError(f"{where} must be a whole number above 0, not {value!r}")
+    return int(value)
+
+
+def _refuse_repeats(names: list[str], what: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f"two {what} {repeated[0]!r}; rename one")

@@ -1,0 +1,49 @@
+"""Selection of detections, against a plain greedy NMS."""
+
+import pytest
+import torch
+from torchvision.ops import box_iou
+
+from mmrs.geometry import Boxes
+from mmrs.geometry.selection import select
+
+
+def greedy(boxes, scores, cfg):
+    overlaps = box_iou(boxes, boxes).tolist()
+    candidates = [
+        (score, box, label)
+        for box, row in enumerate(scores.tolist())
+        for label, score in enumerate(row)
+        if score > cfg["score_thr"] and (cfg["multi_label"] or score == max(row))
+    ]
+    limit, kept = cfg["nms"]["iou_threshold"] if cfg["nms"] else 1, []
+    for score, box, label in sorted(candidates, reverse=True):
+        if all(label != other or overlaps[box][rival] <= limit for _, rival, other in kept):
+            kept.append((score, box, label))
+    return [each for rank, each in enumerate(kept) if rank < cfg["max_per_img"] or each[0] >= 0.25]
+
+
+@pytest.mark.parametrize("multi_label", [True, False])
+@pytest.mark.parametrize("nms", [None, {"iou_threshold": 0.05}, {"iou_threshold": 0.65}])
+@pytest.mark.parametrize(
+    ("score_thr", "limit", "highest"),
+    [(0.001, 12, 0.2), (0.001, 12, 0.3), (0.5, 300, 1), (1, 5, 1)],
+)
+def test_selection_equals_greedy_nms(multi_label, nms, score_thr, limit, highest):
+    torch.manual_seed(0)
+    corners, scores = torch.rand(120, 2) * 64 - 40, torch.rand(120, 3) * highest
+    boxes = torch.cat([corners, corners + torch.rand(120, 2) * 40 + 20], 1)
+    cfg = dict(
+        multi_label=multi_label, nms=nms, nms_pre=999, score_thr=score_thr, max_per_img=limit
+    )
+    found, expected = select(Boxes(boxes.numpy()), scores.numpy(), cfg), greedy(boxes, scores, cfg)
+    assert found.scores.tolist() == [score for score, _, _ in expected]
+    assert found.boxes.values.tolist() == boxes[[box for _, box, _ in expected]].tolist()
+    assert found.labels.tolist() == [label for _, _, label in expected]
+
+
+def test_only_the_best_candidates_are_considered():
+    boxes = Boxes([[0, 0, 9, 9]] * 3 + [[20, 20, 29, 29]])
+    scores = torch.tensor([[0.2], [0.2], [0.2], [0.1]]).numpy()
+    cfg = dict(multi_label=True, nms={"iou_threshold": 0.5}, score_thr=0, max_per_img=2)
+    assert [len(select(boxes, scores, {**cfg, "nms_pre": n})) for n in (3, 4)] == [1, 2]

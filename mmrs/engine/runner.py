@@ -19,10 +19,11 @@ from torch import nn
 from mmrs.datasets import LabelledData
 from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
+from mmrs.engine.following import follow_data
 from mmrs.engine.loaders import Loaders
 from mmrs.engine.provenance import describe_run, keep_precision
 from mmrs.engine.ranks import start_device
-from mmrs.engine.run_data import follow_data, read_data
+from mmrs.engine.run_data import read_data
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.errors import UserError

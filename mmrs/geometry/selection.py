@@ -32,7 +32,8 @@ def select(boxes: Boxes, scores: np.ndarray, test_cfg: Mapping) -> Objects:
     found = Objects.of(boxes[rows], labels, passed[best])
     if nms and len(found):
         found = found[_survivors(found, nms["iou_threshold"], limit)]
-    return capped(found, test_cfg["max_per_img"])
+    # A head that predicts distances can turn a box inside out, which a map would set right.
+    return capped(found[found.boxes.sides.min(1) >= 0], test_cfg["max_per_img"])
 
 
 def capped(found: Objects, cap: int) -> Objects:

@@ -47,3 +47,9 @@ def test_only_the_best_candidates_are_considered():
     scores = torch.tensor([[0.2], [0.2], [0.2], [0.1]]).numpy()
     cfg = dict(multi_label=True, nms={"iou_threshold": 0.5}, score_thr=0, max_per_img=2)
     assert [len(select(boxes, scores, {**cfg, "nms_pre": n})) for n in (3, 4)] == [1, 2]
+
+
+def test_a_box_that_is_inside_out_is_no_detection():
+    cfg = dict(multi_label=True, nms=None, score_thr=0, max_per_img=9)
+    found = select(Boxes([[9, 0, 0, 9], [0, 0, 5, 5]]), torch.ones(2, 1).numpy(), cfg)
+    assert found.boxes.values.tolist() == [[0, 0, 5, 5]]

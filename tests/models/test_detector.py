@@ -117,7 +117,7 @@ def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_
     settings = Config.fromfile(Path(mmyolo.__file__).parent / ".mim/configs" / stock_config).model
     settings.test_cfg.update(yolox_style=False, max_per_img=20, nms_pre=2000)
     stock = MODELS.build(settings)
-    for weight in stock.bbox_head.parameters():
+    for weight in (p for n, p in stock.bbox_head.named_parameters() if "cls_pred" in n):
         weight.add_(torch.randn_like(weight), alpha=0.01)  # or all of YOLOv6's scores tie
     ours = build(f"{name}_simd", {"num_classes": 80})
     ours.test_cfg.update(max_per_img=20)

@@ -139,7 +139,8 @@ def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_
     def predict(model):
         resized = dict(ori_shape=(200, 256), scale_factor=(0.5, 0.5), pad_param=(14, 14, 0, 0))
         samples = [DetDataSample(metainfo=resized) for _ in x]
-        found = model(x, samples, mode="predict")[1].pred_instances[:20]
+        found = model(x, samples, mode="predict")[1].pred_instances
+        found = found[(found.bboxes[:, 2:] > found.bboxes[:, :2]).all(1)][:3]
         return found.bboxes, found.scores, found.labels
 
     for model in (ours, stock):

@@ -26,8 +26,8 @@ from mmrs.files import write_json
 from mmrs.geometry import Objects
 from mmrs.imagery import letterbox, read_image, resize
 from mmrs.inference import Detector, predict_files
-from mmrs.inference.detector import DEFAULT_SCORE_THR
 from mmrs.inference.onnx_export import export_onnx
+from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import load_model
 
 SHRINK = 4  # aircraft are then about 28 px, and a CPU learns them in minutes
@@ -116,7 +116,7 @@ def compare_accuracy(work: Path, models: dict[str, Path]) -> None:
     labels = json.loads((work / "data/val/annotations.json").read_text())
     files = {image["id"]: work / "data/val" / image["file_name"] for image in labels["images"]}
     print(f"Two held-out scenes, {len(labels['annotations'])} aircraft")
-    for threshold in (SCORING_THR, DEFAULT_SCORE_THR):
+    for threshold in (SCORING_THR, USUAL_SCORE_THR):
         results = {}
         for name, model in models.items():
             detector = Detector(model, score_thr=threshold)
@@ -136,10 +136,10 @@ def compare_accuracy(work: Path, models: dict[str, Path]) -> None:
 
 def compare_speed(work: Path, models: dict[str, Path], rounds: int) -> None:
     scene = _write_mosaic(work)
-    sahi = sahi_predictor(models["mmrs .pth"], DEFAULT_SCORE_THR)
+    sahi = sahi_predictor(models["mmrs .pth"], USUAL_SCORE_THR)
     contenders: dict[str, Callable] = {"SAHI": lambda: write_json(work / "sahi.json", sahi(scene))}
     for name, model in models.items():
-        detector = Detector(model)
+        detector = Detector(model, score_thr=USUAL_SCORE_THR)
         job = detector.prepare(scene)
         with job.scene:
             tiles = np.stack([job.scene.read((x, y, r - x, b - y)) for x, y, r, b in job.tiles])

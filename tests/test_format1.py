@@ -39,6 +39,13 @@ def test_a_model_finds_what_it_found(stored, generated, model, tmp_path):
     np.testing.assert_allclose(now, then, atol=2e-3)
 
 
+def test_a_finished_run_is_not_extended(stored, generated, fixtures):
+    before = read_json(stored / "metrics.json")
+    words = ["train", fixtures / "tiny_plus.py", "--data", generated, "--work-dir", stored]
+    assert main([str(word) for word in (*words, "--resume")]) == 0
+    assert read_json(stored / "metrics.json")["history"] == before["history"]
+
+
 def test_a_run_resumes(stored, generated, fixtures):
     before = read_json(stored / "metrics.json")
     words = ["train", fixtures / "tiny_plus.py", "--data", generated, "--work-dir", stored]

@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> None:
         return
     side = card.img_scale
     print(
-        f"Wrote {args.out} ({args.out.stat().st_size / 1e6:.1f} MB), which takes RGB uint8 images "
-        f"of shape (batch, {side}, {side}, 3).\nonnxruntime agrees with PyTorch to "
+        f"Wrote {args.out} ({args.out.stat().st_size / 1e6:.1f} MB), which takes uint8 images "
+        f"of shape (batch, {side}, {side}, {card.imagery.channels}).\nonnxruntime agrees with "
+        f"PyTorch to "
         f"{agreement.box_error:.1e} px in boxes and {agreement.score_error:.1e} in scores."
     )

@@ -1,21 +1,29 @@
-"""`mmrs info`: a model's layers, parameters and FLOPs."""
+"""`mmrs info`: a trained model's card, or a config's layers, parameters and FLOPs."""
 
 import argparse
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
 from mmrs.suites.columns import FLOPS_SIZE
 
+_TRAINED_MODELS = (b"PK", b"\x80", b"\x08")  # how a zip file, a pickle and ONNX begin
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "info",
-        help="list a model's layers, parameters and FLOPs",
-        description="List a model's layers, parameters and FLOPs. Needs no data and no weights.",
+        help="print a trained model's card, or a config's layers and FLOPs",
+        description="Print what a checkpoint or ONNX file detects, and in what imagery. For a "
+        "config, list its layers, parameters and FLOPs, with no data or weights.",
     )
-    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument(
+        "config",
+        metavar="MODEL",
+        help="a checkpoint, an ONNX file, a config file or a config's name",
+    )
     parser.add_argument(
         "--imgsz",
         type=int,
@@ -28,6 +36,33 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if Path(args.config).is_file():
+        with open(args.config, "rb") as file:
+            if file.read(2).startswith(_TRAINED_MODELS):
+                return _print_card(Path(args.config), args.json)
+    return _print_layers(args)
+
+
+def _print_card(path: Path, as_json: bool) -> None:
+    from mmrs.inference.backends import is_onnx, open_backend
+    from mmrs.models.card_text import describe_card
+
+    run: dict[str, Any] = {}
+    if is_onnx(path):
+        card = open_backend(path).card
+    else:
+        from mmrs.models.checkpoints import plain, read_checkpoint
+
+        checkpoint = read_checkpoint(path)
+        card, run = checkpoint.card, plain(checkpoint.run)
+    print(
+        json.dumps({**card.to_dict(), "run": run}, indent=2)
+        if as_json
+        else describe_card(card, run)
+    )
+
+
+def _print_layers(args: argparse.Namespace) -> None:
     from mmrs.settings import config_name, load_config, model_settings
     from mmrs.suites.complexity import count
 

@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
+
 if TYPE_CHECKING:
     from mmrs.inference.jobs import Summary
 
@@ -19,16 +21,14 @@ def add_parser(subparsers: Any) -> None:
     add("model", type=Path, help="a .pth checkpoint, or an .onnx file from `mmrs export`")
     add("inputs", type=Path, nargs="+", metavar="input", help="an image, a raster or a folder")
     add("--out", type=Path, required=True, help="a .gpkg, .geojson, .csv or COCO .json file")
-    add("--score-thr", type=float, default=0.25, help="keep scores above this (default: 0.25)")
+    add("--score-thr", type=float, help="keep scores above this (default: the model's own)")
     add("--tta", action="store_true", help="merge all 8 flips and quarter turns: 8x the work")
     add("--no-preview", action="store_true", help="draw no OUT.preview.jpg")
     add("--config", help="a trusted config, for a model with your own modules")
     add("--json", action="store_true", help="print the summary as JSON")
 
-    add = parser.add_argument_group("scenes").add_argument
-    add("--gsd", type=float, metavar="METRES", help="resample to this many metres a pixel")
+    add = add_imagery_arguments(parser, "the model")
     add("--aoi", type=Path, metavar="FILE", help="search only in this vector file's polygons")
-    add("--bands", type=band_list, metavar="R,G,B", help="one band or three, counted from 1")
     add(
         "--mode", choices=("resize", "crop"), help="fit images whole, or tile (default: as trained)"
     )
@@ -42,15 +42,12 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def band_list(text: str) -> list[int]:
-    return [int(band) for band in text.replace(",", " ").split()]
-
-
 def run(args: argparse.Namespace) -> int:
     from mmrs.inference import Detector, predict_files
     from mmrs.inference.inputs import check_not_an_input
     from mmrs.inference.progress import ProgressBar
     from mmrs.inference.writers import check_output
+    from mmrs.models.card_text import describe_thresholds
 
     check_not_an_input(args.out, [args.model, args.config, args.aoi, *args.inputs])
     check_output(args.out)
@@ -59,8 +56,6 @@ def run(args: argparse.Namespace) -> int:
         config=args.config,
         score_thr=args.score_thr,
         mode=args.mode,
-        gsd=args.gsd,
-        bands=args.bands,
         aoi=args.aoi,
         overlap=args.overlap,
         batch_size=args.batch,
@@ -68,8 +63,11 @@ def run(args: argparse.Namespace) -> int:
         half=args.half,
         cuda_graphs=args.cuda_graphs,
         tta=args.tta,
+        **imagery_options(args),
     )
     with ProgressBar() as bar:
+        if args.score_thr is None:
+            bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
         report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar)
     if report is None:  # not the first rank
         return 0

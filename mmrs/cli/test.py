@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
 from mmrs.cli.run_arguments import add_run_arguments, config_options
 
 
@@ -28,6 +29,7 @@ def add_parser(subparsers: Any) -> None:
         help="merge all 8 flips and quarter turns; these results go to the folder test_tta",
     )
     add_run_arguments(parser)
+    add_imagery_arguments(parser, "the checkpoint")
     parser.set_defaults(run=run)
 
 
@@ -35,6 +37,7 @@ def run(args: argparse.Namespace) -> None:
     from mmrs.settings import load_config
 
     options = {"work_dir": str(Path(args.checkpoint).parent)} | config_options(args)
+    options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
     if args.batch is not None:
         options["test_dataloader.batch_size"] = args.batch
     if args.tta:

@@ -6,6 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
 from mmrs.cli.run_arguments import add_run_arguments, config_options
 
 
@@ -35,6 +36,7 @@ def add_parser(subparsers: Any) -> None:
         "--amp", action=argparse.BooleanOptionalAction, help="mixed precision (default: on a GPU)"
     )
     add_run_arguments(parser)
+    add_imagery_arguments(parser, "the starting weights, or else the images")
     parser.set_defaults(run=run)
 
 
@@ -42,16 +44,20 @@ def run(args: argparse.Namespace) -> None:
     from mmrs.settings import load_config
 
     options = config_options(args, epochs=args.epochs, batch=args.batch, seed=args.seed)
+    options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
     resume = True if args.resume == "auto" else args.resume
     flags = {"resume": resume, "weights": args.weights, "speed.amp": args.amp}
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        cfg = load_config(args.config, options | {k: v for k, v in flags.items() if v is not None})
+        options |= {key: value for key, value in flags.items() if value is not None}
+        load_config(args.config, options)  # a mistake is found before the slow imports
 
         from mmrs.engine import train
+        from mmrs.engine.commands import training_config
         from mmrs.engine.ranks import leave_ranks
         from mmrs.evaluation import format_scores
+        from mmrs.models.card_text import describe_thresholds
 
-        runner = train(cfg)
+        runner = train(training_config(args.config, options))
     leave_ranks()
     if runner.rank != 0 or "last" not in runner.scored:
         return
@@ -61,4 +67,5 @@ def run(args: argparse.Namespace) -> None:
     else:
         split = " and ".join(runner.data.roles.val)
         print(f"\nlast.pth on the {split} split of {runner.data.name}:\n{format_scores(scores)}")
+        print(f"It predicts with a threshold of {describe_thresholds(runner.card)}.")
         print(f"Weights, metrics and plots are in {runner.work_dir}")

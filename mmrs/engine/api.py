@@ -13,8 +13,8 @@ from mmrs.engine.runner import Runner
 from mmrs.engine.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.errors import UserError
 from mmrs.files import write_json
-from mmrs.imagery import read_image
-from mmrs.inference.detector import DEFAULT_SCORE_THR
+from mmrs.imagery import read_input
+from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.plots.detections import draw_boxes, save_sheet
 
@@ -46,20 +46,18 @@ def run_test(
     """Score a checkpoint on the test split, and write the results to `cfg.work_dir`/test.
 
     With `cfg.test_cfg.tta` the folder is test_tta, so that the two kinds of score stay apart.
-    The classes, the mode and, unless `img_scale` is given, the input size are the checkpoint's.
+    The classes, the imagery and, unless `img_scale` is given, the input size are the checkpoint's.
     """
     saved = read_checkpoint(checkpoint)
     cfg = copy.deepcopy(cfg)
     cfg.img_scale = img_scale or saved.card.img_scale
-    if cfg.data.get("mode", "auto") == "auto":
-        cfg.data.mode = saved.card.mode
     tta = bool(cfg.test_cfg.get("tta"))
     folder = Path(cfg.work_dir, TEST_TTA if tta else TEST)
     cfg.merge_from_dict({"load_from": str(checkpoint), "work_dir": str(folder), "resume": False})
     data = read_data(cfg).with_classes(saved.card.classes)
     _protect_inputs(out, show_dir, Path(checkpoint), folder.parent, data.root)
 
-    runner = Runner.from_cfg(cfg, data)
+    runner = Runner.from_cfg(cfg, data, saved.card)
     runner.test()
     metric = runner.test_loop.metric
     if is_main_process():
@@ -103,12 +101,16 @@ def _draw_detections(runner: Runner, folder: Path) -> None:
     metric, data = runner.test_loop.metric, runner.data
     for number, record in enumerate(data.records("test")):
         found = metric.predictions.unpack(record.image_id)
-        found = found[found.scores >= (metric.scores["score_thr"] or DEFAULT_SCORE_THR)]
+        found = found[found.scores >= (metric.scores["score_thr"] or USUAL_SCORE_THR)]
         window = (
             0,
             0,
             min(record.width, LARGEST_SHOWN_SIDE),
             min(record.height, LARGEST_SHOWN_SIDE),
         )
-        picture = draw_boxes(read_image(record.path, window), found, data.classes)
+        picture = draw_boxes(
+            runner.card.imagery.as_picture(read_input(record.path, window, runner.card.imagery)),
+            found,
+            data.classes,
+        )
         save_sheet([picture], folder / f"{number:05}_{PurePath(record.name).stem}.jpg")

@@ -1,26 +1,63 @@
-"""The settings that follow from a run's data."""
+"""What follows from a run's data: its card, and the settings that depend on it."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 from mmengine import Config
 
-from mmrs.datasets import LabelledData, choose_mode
+from mmrs.datasets import LabelledData
+from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.engine.fitting_pixels import fit_pixels, survey
+from mmrs.engine.fitting_scale import fit_scale
 from mmrs.errors import UserError
 from mmrs.evaluation import detection_cap
-from mmrs.models.card import MODES
+from mmrs.imagery.description import Pair
+from mmrs.models.card import ModelCard
+from mmrs.models.card_text import describe_imagery
 
 
-def follow_data(cfg: Config, data: LabelledData) -> list[str]:
-    """Set the config's classes, mode and detection cap. Returns what the log should say."""
+class Followed(NamedTuple):
+    card: ModelCard  # whose `model` and `anchors` are still to come
+    zooms: list[Pair] | None  # of each training image, if they are cropped
+    lines: list[str]  # for the log
+
+
+def follow_data(
+    cfg: Config,
+    data: LabelledData,
+    start: ModelCard | None = None,
+    resumed: ModelCard | None = None,
+) -> Followed:
+    """For training, from the card of its starting weights or of the run that it continues."""
+    records = data.records("train")
+    files = survey(records, cfg.data.get("image_gsd"))
+    sizes = [file.pixel_size for file in files]
+    if data.format in PAPER_FORMATS:
+        start = None  # their protocols hold whatever the weights
+    if resumed:
+        card, reason = resumed, "as the run began"
+    else:
+        imagery = fit_pixels(files, cfg.data, start.imagery if start else None)
+        mode, reason, gsd, image_gsd, zoom = fit_scale(data, sizes, cfg.img_scale, cfg.data, start)
+        imagery = replace(imagery, gsd=gsd, image_gsd=image_gsd, zoom=zoom)
+        side = int(np.median([max(record.width, record.height) for record in records]))
+        card = ModelCard(data.classes, cfg.img_scale, mode, {}, image_side=side, imagery=imagery)
+    zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None
+    lines = [
+        *follow_labels(cfg, data),
+        f"Mode: {card.mode} at {cfg.img_scale} px ({reason})",
+        *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
+    ]
+    if card.imagery.gsd and (unknown := sizes.count(None)):
+        lines.append(f"{unknown} images of unknown resolution are taken to be like the others")
+    return Followed(card, zooms, lines)
+
+
+def follow_labels(cfg: Config, data: LabelledData) -> list[str]:
+    """Set the config's classes and detection cap."""
     lines = [f"Data: {data.name}, {len(data.classes)} classes, in {data.root}", *data.notes]
     cfg.num_classes = len(data.classes)
-
-    mode, reason = cfg.data.get("mode", "auto"), "as set"
-    if mode == "auto":
-        mode, reason = choose_mode(data, cfg.img_scale)
-    elif mode not in MODES:
-        raise UserError(f"data.mode is auto, resize or crop, not {mode!r}")
-    cfg.data.mode = mode
-    lines.append(f"Mode: {mode} at {cfg.img_scale} px ({reason})")
-
     # A paper's dataset has its own protocol, and one cap for every model.
     if data.protocol == "auto":
         most = max(len(record.boxes) for records in data.splits.values() for record in records)
@@ -30,3 +67,13 @@ def follow_data(cfg: Config, data: LabelledData) -> list[str]:
                 f"Keeping {detection_cap(most)} detections an image, for up to {most} objects"
             )
     return lines
+
+
+def input_sides(data: LabelledData, img_scale: int, zooms: list[Pair] | None) -> np.ndarray:
+    """The (N, 2) widths and heights of the training boxes as the network sees them."""
+    records = data.records("train")
+    scales: list = zooms or [img_scale / max(record.width, record.height) for record in records]
+    sides = [r.counted.boxes.sides * scale for r, scale in zip(records, scales, strict=True)]
+    if not sum(map(len, sides)):
+        raise UserError(f"the training images of {data.root} have no boxes")
+    return np.concatenate(sides).clip(max=img_scale)

@@ -11,6 +11,8 @@ from mmrs.datasets import LabelledData
 from mmrs.engine.ranks import ranks_on_this_machine, usable_workers
 from mmrs.engine.scoring import ScoredImages, ScoringLoader
 from mmrs.errors import UserError
+from mmrs.imagery import Imagery
+from mmrs.imagery.description import Pair
 from mmrs.loading.cache import ImageCache, ram_budget
 from mmrs.loading.per_image import PerImageLoader
 from mmrs.loading.sources import TrainingViews, resized_view
@@ -22,31 +24,32 @@ class Loaders:
         self,
         cfg: Config,
         data: LabelledData,
+        imagery: Imagery,
+        zooms: list[Pair] | None,
         device: torch.device,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
         self.cfg, self.data, self.device = cfg, data, device
+        self.imagery, self.zooms = imagery, zooms
         self.ranks = {"rank": rank, "world_size": world_size}
 
     @cached_property
     def views(self) -> TrainingViews:
-        return TrainingViews(self.data, self.cfg.img_scale, self.cfg.data.mode)
+        return TrainingViews(self.data, self.cfg.img_scale, self.zooms)
 
     @cached_property
     def cache(self) -> ImageCache:
         """Every rank asks for it at the same step. A machine's ranks use the first one's block."""
-        scored = (
-            self.data.records("val") if self.cfg.val_cfg and self.cfg.data.mode == "resize" else []
-        )
+        scored = self.data.records("val") if self.cfg.val_cfg and self.zooms is None else []
         validated = [resized_view(record, self.cfg.img_scale) for record in scored]
         views = [*self.views.always, *validated, *self.views.empty]
         budget = min(all_gather_object(ram_budget(self.cfg.speed.cache_gb)))
-        cache = ImageCache(views, budget)
+        cache = ImageCache(views, budget, self.imagery)
         addresses = all_gather_object(cache.block.address)
         blocks = all_gather_object(next(filter(cache.block.join, addresses), None))
         if blocks.count(cache.block.address) < ranks_on_this_machine() or None in blocks:
-            return ImageCache(views, budget / ranks_on_this_machine())
+            return ImageCache(views, budget / ranks_on_this_machine(), self.imagery)
         return cache
 
     def training(self) -> TrainLoader:
@@ -69,7 +72,7 @@ class Loaders:
         )
 
     def scoring(self, role: str) -> ScoringLoader:
-        cache = ImageCache() if role == "test" else self.cache  # a test reads each image once
+        cache = None if role == "test" else self.cache  # a test reads each image once
         images = ScoredImages(self.data, role)
         return ScoringLoader(images, cache, **self._common(role))
 

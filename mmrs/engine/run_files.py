@@ -11,15 +11,17 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from torch import Tensor
 
+from mmrs.engine.calibration import calibrated
 from mmrs.engine.work_folder import BEST, LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.files import write_json
 from mmrs.geometry import Objects
-from mmrs.models.checkpoints import Checkpoint, plain
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import Checkpoint, plain, read_checkpoint
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
 
-METRICS_VERSION = 1
+METRICS_VERSION = 2
 IMAGES_IN_PICTURE = 16
 SECONDS_BETWEEN_PLOTS = 60
 
@@ -36,7 +38,7 @@ class RunFilesHook(Hook):
     @master_only
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
         if runner.iter == 0:
-            _draw_batch(data_batch, runner.data.classes, Path(runner.work_dir, "train_batch.png"))
+            _draw_batch(data_batch, runner.card, Path(runner.work_dir, "train_batch.png"))
 
     @master_only
     def after_epoch_scored(
@@ -48,6 +50,9 @@ class RunFilesHook(Hook):
     ) -> None:
         folder, average = Path(runner.work_dir), runner.train_loop.average
         checkpoint = Checkpoint(runner.card, averaged, {**runner.provenance, "epoch": runner.epoch})
+        if is_final := bool(scores) and runner.epoch == runner.max_epochs:
+            checkpoint = calibrated(checkpoint, runner)
+            runner.card = checkpoint.card
         try:
             if scores:
                 last, best = {"epoch": runner.epoch, **scores}, runner.scored.get("best")
@@ -55,6 +60,8 @@ class RunFilesHook(Hook):
                 if best is None or (last["AP"] or 0) >= (best["AP"] or 0):
                     runner.scored["best"] = last
                     checkpoint.save(folder / BEST)
+                elif is_final and (folder / BEST).exists():
+                    calibrated(read_checkpoint(folder / BEST), runner).save(folder / BEST)
             training = {
                 "weights": weights,
                 "average_steps": average.steps if average else 0,
@@ -92,12 +99,17 @@ def _write_metrics(runner: Any) -> None:
     write_json(Path(runner.work_dir, METRICS), content, indent=1)
 
 
-def _draw_batch(batch: dict[str, Any], classes: tuple[str, ...], path: Path) -> None:
+def _draw_batch(batch: dict[str, Any], card: ModelCard, path: Path) -> None:
     images = batch["inputs"][:IMAGES_IN_PICTURE].permute(0, 2, 3, 1).cpu().numpy().astype(np.uint8)
     rows = batch["data_samples"]["bboxes_labels"].numpy()
     objects = [rows[rows[:, 0] == index] for index in range(len(images))]
     pairs = zip(images, objects, strict=True)
     save_sheet(
-        [draw_boxes(image, Objects.of(own[:, 2:], own[:, 1]), classes) for image, own in pairs],
+        [
+            draw_boxes(
+                card.imagery.as_picture(image), Objects.of(own[:, 2:], own[:, 1]), card.classes
+            )
+            for image, own in pairs
+        ],
         path,
     )

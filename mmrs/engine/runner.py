@@ -4,12 +4,12 @@ import copy
 import itertools
 import random
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import mmengine.runner
-import numpy as np
 import torch
 from mmengine import Config
 from mmengine.dist import broadcast, broadcast_object_list, get_world_size, is_main_process
@@ -19,7 +19,7 @@ from torch import nn
 from mmrs.datasets import LabelledData
 from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
-from mmrs.engine.following import follow_data
+from mmrs.engine.following import follow_data, follow_labels
 from mmrs.engine.loaders import Loaders
 from mmrs.engine.provenance import describe_run, keep_precision
 from mmrs.engine.ranks import start_device
@@ -27,11 +27,14 @@ from mmrs.engine.run_data import read_data
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.errors import UserError
+from mmrs.imagery.description import Pair
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import (
+    Checkpoint,
     describe_model,
     holds_a_run,
     read_checkpoint,
+    read_weights,
 )
 from mmrs.settings import check_config, config_name, model_settings
 
@@ -42,6 +45,8 @@ class Runner(mmengine.runner.Runner):
     """Built by `from_cfg`, which `mmengine.runner.Runner.from_cfg` calls for a config of ours."""
 
     data: LabelledData
+    card: ModelCard
+    zooms: list[Pair] | None  # of each training image, if they are cropped
     device: torch.device
     provenance: dict[str, Any]
     history: list[dict[str, Any]]  # one row an epoch
@@ -49,7 +54,10 @@ class Runner(mmengine.runner.Runner):
     epoch_losses: dict[str, float]
 
     @classmethod
-    def from_cfg(cls, cfg: Config, data: LabelledData | None = None) -> "Runner":
+    def from_cfg(
+        cls, cfg: Config, data: LabelledData | None = None, tested: ModelCard | None = None
+    ) -> "Runner":
+        """With the card of a model that is only `tested`, nothing follows from training images."""
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         check_config(cfg)
         if cfg.get("param_scheduler"):
@@ -58,10 +66,10 @@ class Runner(mmengine.runner.Runner):
         cfg.device = str(start_device(cfg.device, cfg.get("launcher", "none"), dist_cfg))
         if get_world_size() == 1:
             cfg.launcher = "none"
-        if (resume := cfg.get("resume")) and (
-            started := _from_first_rank(lambda: _started_run(Path(cfg.work_dir), resume))
-        ):
-            cfg.merge_from_dict(keep_precision(cfg, started))
+        resumed = None if tested else _from_first_rank(lambda: _resumed(cfg))
+        if resumed:
+            cfg.merge_from_dict(keep_precision(cfg, resumed.run))
+        options = cfg.pop("options", [])
         if cfg.randomness.seed is None:
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
         data = data or read_data(cfg)
@@ -74,15 +82,21 @@ class Runner(mmengine.runner.Runner):
             raise UserError(
                 f"{data.root} is the dataset, and is never written to: choose another --work-dir"
             )
-        provenance = describe_run(cfg, data, torch.device(cfg.device))
-        lines = follow_data(cfg, data)
-        cfg.model = model_settings(cfg)
+        provenance = {**describe_run(cfg, data, torch.device(cfg.device)), "options": dict(options)}
+        if tested:
+            card, zooms, lines = tested, None, follow_labels(cfg, data)
+        else:
+            weights = None if resumed else cfg.get("weights") or cfg.get("load_from")
+            start = read_weights(weights)[1] if weights else None
+            card, zooms, lines = follow_data(cfg, data, start, resumed.card if resumed else None)
+        cfg.model = model_settings(cfg, channels=card.imagery.channels)
         # mmengine prints the config several times, and yapf takes a second for each.
         object.__setattr__(cfg, "_format_python_code", False)
 
         with naming_bad_settings(), naming_memory_settings("what else is using the device"):
             runner = super().from_cfg(cfg)
         runner.data, runner.provenance = data, provenance
+        runner.card, runner.zooms = replace(card, model=describe_model(cfg.model)), zooms
         runner.history, runner.scored = [], {}
         runner.logger.handlers[0].setLevel(
             cfg.get("log_level", "INFO") if runner.rank == 0 else "ERROR"
@@ -95,20 +109,6 @@ class Runner(mmengine.runner.Runner):
     def detector(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
-    @cached_property
-    def card(self) -> ModelCard:
-        """First asked for once the anchors are fitted. Scoring a checkpoint takes its card."""
-        anchors = getattr(self.detector.bbox_head, "anchors", None)
-        sides = [max(record.width, record.height) for record in self.data.records("train")]
-        return ModelCard(
-            classes=self.data.classes,
-            img_scale=self.cfg.img_scale,
-            mode=self.cfg.data.mode,
-            model=describe_model(self.cfg.model),
-            anchors=None if anchors is None else anchors.tolist(),
-            image_side=int(np.median(sides)),
-        )
-
     def train(self) -> nn.Module:
         folder, resume = Path(self.work_dir), self.cfg.get("resume", False)
         with ExitStack() as stack:
@@ -118,7 +118,7 @@ class Runner(mmengine.runner.Runner):
 
             def claim() -> Path | None:
                 stack.enter_context(locked(folder))
-                return checkpoint_to_resume(folder, resume) or self._run_in_load_from(resume)
+                return checkpoint_to_resume(folder, resume) or _run_in_load_from(self.cfg)
 
             self._resumed_path = _from_first_rank(claim)
             if self.cfg.speed.compile:
@@ -126,12 +126,6 @@ class Runner(mmengine.runner.Runner):
                     self.detector, self.cfg.speed.compile, self.device, self.logger.info
                 )
             return super().train()
-
-    def _run_in_load_from(self, resume: bool) -> Path | None:
-        """To mmengine, `resume` with `load_from` continues a run. Bare weights only start one."""
-        if resume and self._load_from and holds_a_run(self._load_from):
-            return Path(self._load_from)
-        return None
 
     def test(self) -> dict[str, float]:
         self._load_for_scoring()
@@ -217,7 +211,15 @@ class Runner(mmengine.runner.Runner):
 
     @cached_property
     def loaders(self) -> Loaders:
-        return Loaders(self.cfg, self.data, self.device, self.rank, self.world_size)
+        return Loaders(
+            self.cfg,
+            self.data,
+            self.card.imagery,
+            self.zooms,
+            self.device,
+            self.rank,
+            self.world_size,
+        )
 
     def build_dataloader(self, dataloader: Any, **kwargs: Any) -> Any:
         if dataloader is self._train_dataloader:
@@ -242,9 +244,18 @@ class Runner(mmengine.runner.Runner):
         """Upstream writes into the folder before a run has claimed it, and on testing too."""
 
 
-def _started_run(folder: Path, resume: bool | str) -> dict[str, Any] | None:
-    path = checkpoint_to_resume(folder, resume)
-    return read_checkpoint(path).run if path else None
+def _resumed(cfg: Config) -> Checkpoint | None:
+    """The card and the record of the run that this one continues."""
+    resume = cfg.get("resume")
+    path = resume and (checkpoint_to_resume(Path(cfg.work_dir), resume) or _run_in_load_from(cfg))
+    return replace(read_checkpoint(path), state_dict={}, training=None) if path else None
+
+
+def _run_in_load_from(cfg: Config) -> Path | None:
+    """To mmengine, `resume` with `load_from` continues a run. Bare weights only start one."""
+    if cfg.get("resume") and cfg.get("load_from") and holds_a_run(cfg.load_from):
+        return Path(cfg.load_from)
+    return None
 
 
 def _from_first_rank(decide: Any) -> Any:

@@ -15,6 +15,7 @@ from mmengine.structures import InstanceData
 
 from mmrs.datasets import LabelledData, Record, coco_labels
 from mmrs.engine.metric import DetectionMetric
+from mmrs.engine.run_data import ABOUT_PIXELS
 from mmrs.geometry import Objects
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
@@ -46,7 +47,7 @@ class ScoringLoader:
     """Yields this rank's `records`, with the `jobs` that the loop's detector has prepared."""
 
     dataset: ScoredImages
-    cache: ImageCache
+    cache: ImageCache | None
     img_scale: int
     batch_size: int
     num_workers: int = 0
@@ -72,7 +73,9 @@ class ScoringLoader:
                 yield {"records": records, "jobs": jobs}
 
     def _prepare(self, record: Record) -> Job:
-        cached = partial(self.cache.pixels, resized_view(record, self.img_scale))
+        cached = None
+        if self.cache and self.cache.imagery == self.detector.card.imagery:
+            cached = partial(self.cache.decoded, resized_view(record, self.img_scale))
         return self.detector.prepare(record.path, cached)
 
 
@@ -94,12 +97,17 @@ class _Scoring:
 
     def run(self) -> dict[str, float]:
         runner, card = self.runner, self.runner.card
+        # In training these settings made the card. A test takes them as `predict` does.
+        asked = {name: runner.cfg.data.get(name) for name in ABOUT_PIXELS}
+        if self.stage == "val":
+            asked = {"mode": asked["mode"], "image_gsd": card.imagery.gsd and asked["image_gsd"]}
+        self.said: set[str] = set()
         self.dataloader.detector = Detector(
             TorchBackend(runner.detector, card, str(runner.device)),
             score_thr=card.test_cfg["score_thr"],
-            mode=None if runner.cfg.data.mode == card.mode else runner.cfg.data.mode,
             batch_size=self.dataloader.batch_size,
             tta=self.tta,
+            **{name: value for name, value in asked.items() if value != "auto"},
         )
         try:
             return super().run()  # type: ignore[misc]
@@ -109,6 +117,11 @@ class _Scoring:
     def run_iter(self, idx: int, data_batch: Batch) -> None:
         self.runner.call_hook(f"before_{self.stage}_iter", batch_idx=idx, data_batch=data_batch)
         found = self.dataloader.detector.run(data_batch["jobs"])
+        if self.stage == "test":
+            for prediction in found:
+                for note in (note for note in prediction.notes if note not in self.said):
+                    self.runner.logger.info(f"{prediction.source}: {note}")
+                self.said.update(prediction.notes)
         samples = list(map(_sample, data_batch["records"], (each.objects for each in found)))
         self.evaluator.process(data_samples=samples, data_batch=data_batch)
         self.runner.call_hook(

@@ -1,39 +1,61 @@
 """The weights that a run starts from, or that a test scores."""
 
-import json
 import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mmrs.datasets.anchors import fit_anchors, input_sizes
+import numpy as np
+
+from mmrs.datasets.anchors import fit_anchors
+from mmrs.engine.following import input_sides
 from mmrs.engine.provenance import continued
 from mmrs.engine.work_folder import BEST, LAST
 from mmrs.errors import UserError
+from mmrs.imagery import Imagery
 from mmrs.models.card import ModelCard
-from mmrs.models.checkpoints import describe_model, load_exactly, load_matching, read_checkpoint
-from mmrs.settings import flatten
+from mmrs.models.checkpoints import (
+    check_network,
+    describe_model,
+    load_exactly,
+    read_checkpoint,
+    read_weights,
+)
+from mmrs.models.detector import build_detector
+from mmrs.models.transfer import for_bands, for_classes, load_matching
+from mmrs.settings import model_settings
 
 
 def fine_tune(runner: Any, path: str) -> None:
     # The head's priors, for the layers that other classes leave unmatched.
     for part in (runner.detector.neck, runner.detector.bbox_head):
         part.init_weights()
-    skipped = load_matching(runner.detector, path)
-    layers = dict.fromkeys(name.rpartition(".")[0] for name in skipped)
+    model, card = runner.detector, runner.card
+    weights, start = read_weights(path)
+    had = start.imagery if start else Imagery()
+    weights |= for_bands(model, weights, had, card.imagery)
+    if start and start.classes != card.classes:
+        one_more = model_settings(runner.cfg, len(card.classes) + 1, card.imagery.channels)
+        weights |= for_classes(model, build_detector(one_more), weights, start, card.classes)
+        shared = [name for name in card.classes if name in start.classes]
+        runner.logger.info(f"Classes that the starting weights know: {', '.join(shared) or 'none'}")
+    layers = dict.fromkeys(name.rpartition(".")[0] for name in load_matching(model, weights, path))
     runner.logger.info(f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}")
 
 
 def fit_to_labels(runner: Any) -> None:
     """Fit the anchors, and count the training boxes that the model can never match."""
-    head, cfg = runner.detector.bbox_head, runner.cfg
-    sizes = input_sizes(runner.data.records("train"), cfg.img_scale, cfg.data.mode)
-    if not len(sizes):
-        raise UserError(f"the training images of {runner.data.root} have no boxes")
+    head = runner.detector.bbox_head
+    sizes = input_sides(runner.data, runner.cfg.img_scale, runner.zooms)
     if getattr(head, "fits_anchors", False):
         head.set_anchors(fit_anchors(sizes, len(head.anchors), runner.seed))
         anchors = " ".join(f"{w:.1f}x{h:.1f}" for w, h in head.anchors.view(-1, 2).tolist())
         runner.logger.info(f"Anchors fitted to the training boxes: {anchors}")
+    runner.card = replace(
+        runner.card,
+        anchors=head.anchors.tolist() if hasattr(head, "anchors") else None,
+        object_side=float(np.median(np.sqrt(sizes.prod(1)))),
+    )
     unmatched = runner.detector.count_unmatched(sizes)
     runner.logger.log(
         logging.WARNING if unmatched else logging.INFO,
@@ -67,20 +89,9 @@ def load_for_scoring(runner: Any, path: str | Path) -> ModelCard:
     load_exactly(runner.detector, checkpoint.state_dict, path)
     if checkpoint.card.classes != runner.data.classes:
         raise UserError(f"{path} detects {checkpoint.card.classes}, not {runner.data.classes}")
-    # Weights can fit a network that is not theirs: SimAM and activations have none.
-    theirs, ours = _network(checkpoint.card.model), _network(describe_model(runner.cfg.model))
-    for key in sorted({*theirs, *ours}):
-        if theirs.get(key) != ours.get(key):
-            raise UserError(
-                f"{path} was trained with model.{key} = {theirs.get(key)}, and this config has "
-                f"{ours.get(key)}. Its own config is {checkpoint.run.get('config')}."
-            )
-    cfg = runner.cfg
-    return replace(checkpoint.card, img_scale=cfg.img_scale, model=describe_model(cfg.model))
-
-
-def _network(model: dict[str, Any]) -> dict[str, Any]:
-    """The settings that decide what the weights compute."""
-    parts = {part: model.get(part) for part in ("data_preprocessor", "backbone", "neck")}
-    settings = flatten(json.loads(json.dumps(parts)))
-    return {key: value for key, value in settings.items() if key != "backbone.weights"}
+    cfg, card = runner.cfg, checkpoint.card
+    check_network(card, cfg.model, path)
+    imagery = card.imagery
+    if card.mode == "resize" and imagery.gsd:
+        imagery = replace(imagery, gsd=imagery.gsd * (card.img_scale / cfg.img_scale))
+    return replace(card, img_scale=cfg.img_scale, model=describe_model(cfg.model), imagery=imagery)

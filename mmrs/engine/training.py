@@ -12,6 +12,7 @@ from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop
 from torch import Tensor
 
+from mmrs.engine import calibration, statistics
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.logs import diverged
 from mmrs.engine.metric import headline
@@ -38,6 +39,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         super().__init__(runner, dataloader, max_epochs, val_interval=val_interval, **kwargs)
         self.ema = ema
         self.average: WeightAverage | None = None
+        self._last_batches: list[Tensor] = []
 
     def start_at(self, epoch: int) -> None:
         """Call once the model has its starting weights."""
@@ -76,6 +78,9 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         wrapper = self.runner.optim_wrapper
         wrapper.start_batch(idx, len(self.dataloader))
         super().run_iter(idx, data_batch)
+        batches, pixels = len(self.dataloader), data_batch["inputs"]
+        if batches - idx <= statistics.batches_to_replay(batches, pixels):
+            self._last_batches.append(pixels)
         if self.average and wrapper.step_is_due:
             self.average.update()
 
@@ -87,7 +92,11 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
 
     @contextmanager
     def _scoring_weights(self) -> Iterator[None]:
-        with self.average.applied() if self.average else nullcontext():
+        batches, self._last_batches = self._last_batches, []
+        with (
+            self.average.applied() if self.average else nullcontext(),
+            statistics.fresh_statistics(self.runner.detector, batches),
+        ):
             # Each rank has its own BatchNorm statistics, and the checkpoint holds the first's.
             for buffer in self.runner.detector.buffers():
                 broadcast(buffer)
@@ -99,5 +108,9 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         return self.runner.val_loop is not None and (is_due or self._epoch == self._max_epochs)
 
     def _validate(self) -> dict[str, Any]:
-        self.runner.val_loop.run()
-        return self.runner.val_loop.metric.scores
+        runner = self.runner
+        runner.val_loop.run()
+        metric = runner.val_loop.metric
+        if metric.matcher:  # on the first rank, which saves the card
+            runner.card = calibration.with_thresholds(runner.card, metric.matcher)
+        return metric.scores

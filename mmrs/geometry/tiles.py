@@ -28,3 +28,11 @@ def plan_tiles(
     columns, rows = spans
     x, y = np.tile(columns, (len(rows), 1)), np.repeat(rows, len(columns), axis=0)
     return np.stack([x[:, 0], y[:, 0], x[:, 1], y[:, 1]], axis=1)
+
+
+def zoomed_size(
+    width: int, height: int, zoom: tuple[float, float], tile_size: int
+) -> tuple[int, int]:
+    """A tile's size in input pixels."""
+    columns, rows = (min(tile_size, max(1, round(n))) for n in (width * zoom[0], height * zoom[1]))
+    return columns, rows

@@ -21,6 +21,7 @@ from mmrs.imagery.header import read_header
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP", "ENVI", "EHdr"]
 _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
 _MAX_VRT_DEPTH = 8
+_MOST_PAGES = 256
 
 _cache_lock = threading.Lock()
 _cache_sizes: list[int] = []  # GDAL's own setting, then what each current sweep needs
@@ -65,6 +66,21 @@ def open_local(path: Path, depth: int = 0) -> DatasetReader:
             return DatasetReader(path.absolute(), driver=["VRT"] if is_vrt else _DRIVERS)
     except (OSError, RasterioError, UnicodeError) as error:
         raise UserError(f"{path}: not an image that can be read ({error})") from error
+
+
+def open_pages(dataset: DatasetReader) -> list[DatasetReader]:
+    """A TIFF's pages, if they are the bands of one image: alike, and each of a single band."""
+    count = len(dataset.subdatasets) if dataset.driver == "GTiff" and dataset.count == 1 else 0
+    if not 1 < count <= _MOST_PAGES:
+        return []
+    with environment(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        pages = [DatasetReader(name, driver=["GTiff"]) for name in dataset.subdatasets]
+    if all((page.shape, page.dtypes) == (dataset.shape, dataset.dtypes) for page in pages):
+        return pages
+    for page in pages:
+        page.close()
+    return []
 
 
 def _check_sources(path: Path, depth: int) -> None:

@@ -33,6 +33,8 @@ class Header:
     is_8_bit: bool
     is_georeferenced: bool
     has_alpha: bool = False
+    is_grey: bool = False
+    is_plain_jpeg: bool = False  # and not CMYK
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -78,6 +80,8 @@ def _picture_header(path: Path, image: Image.Image, start: bytes) -> Header:
         is_8_bit=image.format != "PNG" or start[_PNG_BIT_DEPTH_OFFSET] <= 8,
         is_georeferenced=georeferenced,
         has_alpha=image.has_transparency_data,
+        is_grey=image.mode in ("1", "L", "LA", "I", "I;16"),
+        is_plain_jpeg=image.format in ("JPEG", "MPO") and image.mode != "CMYK",
     )
 
 
@@ -111,6 +115,8 @@ def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header:
         orientation=1 if georeferenced else tags.get(_ORIENTATION, 1),
         is_8_bit=bool(np.max(tags.get(tiff.BITSPERSAMPLE, 1)) <= 8),
         is_georeferenced=georeferenced,
+        has_alpha=tiff.EXTRASAMPLES in tags,
+        is_grey=tags.get(tiff.PHOTOMETRIC_INTERPRETATION, 1) in (0, 1),
     )
 
 

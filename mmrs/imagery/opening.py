@@ -1,7 +1,7 @@
 """Choosing the reader for a file."""
 
 import os
-from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.imagery.bands import Bands, Choice
+from mmrs.imagery.description import Imagery
 from mmrs.imagery.header import Header, read_header
 from mmrs.imagery.photo import ArrayScene, Photo
 from mmrs.imagery.scene import Scene, Window
@@ -23,20 +25,32 @@ _STREAMED_PIXELS = 2**26  # a larger JPEG or PNG is read by rows where rasterio 
 _FIRST_TO_LAST_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}  # JPEG, PNG
 
 
-def open_scene(source: str | Path | np.ndarray, bands: Sequence[int] | None = None) -> Scene:
-    """Open a file or an array for reading by windows. `bands` count from 1."""
-    if isinstance(source, np.ndarray):
-        return ArrayScene(source, bands)
+def open_scene(
+    source: str | Path | np.ndarray,
+    bands: Bands | Choice | None = None,
+    stretch: Stretch | None = None,
+) -> Scene:
+    """Open a file or an array for reading by windows. By default it fits its own `stretch`."""
+    scene = ArrayScene(source) if isinstance(source, np.ndarray) else _open_file(source)
+    scene.wanted, scene.given_stretch = bands, stretch
+    if bands is not None:
+        with ExitStack() as on_error:
+            on_error.enter_context(scene).check_readable()
+            on_error.pop_all()
+    return scene
+
+
+def _open_file(source: str | Path) -> Scene:
     path = Path(source)
     header = read_header(path)
     if header and not _suits_gdal(header):
-        return Photo(path, header, bands)
+        return Photo(path, header)
     if find_spec("rasterio"):
         from mmrs.imagery.raster import Raster
 
-        return Raster(path, bands)
+        return Raster(path)
     if header and (header.is_8_bit or header.format != "TIFF"):
-        return Photo(path, header, bands)
+        return Photo(path, header)
     raise UserError(
         f"{path}: not a JPEG, PNG, BMP, WebP or 8-bit TIFF. "
         "Other rasters need the geo extra: pip install rasterio"
@@ -50,19 +64,37 @@ def _suits_gdal(header: Header) -> bool:
     return header.is_georeferenced or (is_large and not header.is_turned)
 
 
-def read_image(path: str | Path, window: Window | None = None) -> np.ndarray:
-    """RGB uint8 pixels (H, W, 3) of a file, or of its window (x, y, width, height)."""
-    with open_scene(path) as scene:
-        if window and not scene.is_8_bit:
-            status = os.stat(path)
-            scene.stretch = _stretch(os.path.abspath(path), status.st_mtime_ns, status.st_size)
+def read_image(
+    path: str | Path, window: Window | None = None, bands: Bands | Choice | None = None
+) -> np.ndarray:
+    """A picture of a file, or of its window (x, y, width, height): (H, W, 3) uint8."""
+    with _opened(path, window, bands, None) as scene:
         return scene.read(window)
 
 
+def read_input(path: str | Path, window: Window | None, imagery: Imagery) -> np.ndarray:
+    """The same as a model of this imagery takes it, with all its bands."""
+    with _opened(path, window, imagery.bands, imagery.stretch) as scene:
+        scene.check_readable()
+        return scene.read_masked(window)[0]
+
+
+def _opened(
+    path: str | Path, window: Window | None, bands: Bands | Choice | None, stretch: Stretch | None
+) -> Scene:
+    scene = open_scene(path, bands, stretch)
+    if window and not stretch and not scene.is_8_bit:
+        status = os.stat(path)
+        scene.stretch = _stretch(
+            os.path.abspath(path), tuple(scene.bands), status.st_mtime_ns, status.st_size
+        )
+    return scene
+
+
 @lru_cache(maxsize=4096)
-def _stretch(path: str, modified: int, size: int) -> Stretch | None:
-    """Fitted once for all the crops of a file; the other arguments expire the entry."""
-    with open_scene(path) as scene:
+def _stretch(path: str, bands: tuple[int, ...], modified: int, size: int) -> Stretch | None:
+    """Fitted once for all the crops of a file; the last arguments expire the entry."""
+    with open_scene(path, bands) as scene:
         return scene.stretch
 
 

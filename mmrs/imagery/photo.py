@@ -1,6 +1,5 @@
 """Images that are decoded whole: ordinary picture files, and arrays."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -9,8 +8,10 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from mmrs.errors import UserError
+from mmrs.imagery.bands import ALPHA, RGB, Names
 from mmrs.imagery.header import Header, damaged
-from mmrs.imagery.scene import Scene, Window, band_indices
+from mmrs.imagery.jpeg import decode_strictly
+from mmrs.imagery.scene import Scene, Window, is_mask
 
 # EXIF orientation -> (swap the axes, then row step, column step)
 _ORIENTATIONS = {
@@ -25,53 +26,67 @@ _ORIENTATIONS = {
 
 
 class _DecodedScene(Scene):
-    bands: Sequence[int] | None
-
     @cached_property
     def values(self) -> np.ndarray:
-        """(H, W, channels): grey, grey and alpha, RGB or RGBA, unless `bands` says otherwise."""
+        """(H, W, bands)."""
         raise NotImplementedError
 
-    def read_values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+    def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
         x, y, width, height = window
-        values = self.values[y : y + height, x : x + width]
-        channels = values.shape[2]
-        if self.bands:
-            chosen = band_indices(self.name, self.bands, channels)
-            return values[..., [band - 1 for band in chosen]], None
-        if channels not in (2, 4):
+        stored = self.values[y : y + height, x : x + width]
+        count = stored.shape[2]
+        is_all = bands == list(range(1, count + 1))
+        values = stored if is_all else stored[..., np.array(bands) - 1]
+        if self.band_names[-1] != ALPHA or count in bands or (valid := stored[..., -1] > 0).all():
             return values, None
-        valid = values[..., -1] > 0
-        if valid.all():
-            return values[..., :-1], None
-        return values[..., :-1] * valid[..., None], valid
+        return values * valid[..., None], valid
 
 
 class ArrayScene(_DecodedScene):
     """Pixels that the caller already holds."""
 
-    def __init__(self, array: np.ndarray, bands: Sequence[int] | None = None) -> None:
+    def __init__(self, array: np.ndarray) -> None:
         values = array[..., None] if array.ndim == 2 else array
         usable = values.ndim == 3 and values.size and values.dtype.kind in "uif"
-        if not usable or (values.shape[2] > 4 and not bands):
+        if not usable or values.shape[2] > max(4, min(values.shape[:2])):
             raise UserError(
-                "An image array must be height x width (grey) or height x width x 3 (RGB) or 4 "
-                f"(RGBA), or come with `bands`; this one is {array.dtype} of shape {array.shape}."
+                "An image array must be height x width, or height x width x bands; this one is "
+                f"{array.dtype} of shape {array.shape}."
             )
-        super().__init__("array", values.shape[1], values.shape[0], values.dtype == np.uint8)
+        super().__init__("array", values.shape[1], values.shape[0])
         self.values = values
-        self.bands = bands
+        has_alpha = values.shape[2] in (2, 4) and values.dtype == np.uint8
+        self.band_names = (None,) * (values.shape[2] - has_alpha) + (ALPHA,) * has_alpha
+
+    @property
+    def is_8_bit(self) -> bool:
+        return self.values.dtype == np.uint8
 
 
 class Photo(_DecodedScene):
     """A JPEG, PNG, BMP, WebP or 8-bit TIFF file, decoded at the first read."""
 
-    def __init__(self, path: Path, header: Header, bands: Sequence[int] | None = None) -> None:
-        super().__init__(path, *header.upright_size, header.is_8_bit)
+    def __init__(self, path: Path, header: Header) -> None:
+        super().__init__(path, *header.upright_size)
         self.check_fits_memory(self.width, self.height)
         self.path = path
         self.header = header
-        self.bands = bands
+
+    @cached_property
+    def band_names(self) -> Names:
+        colours: Names = (None,) if self.header.is_grey else RGB
+        if self.header.format != "TIFF":
+            return colours + (ALPHA,) * self.header.has_alpha
+        count = self.values.shape[2]
+        if count == len(colours):
+            return colours
+        if count == len(colours) + 1 and self.header.has_alpha:
+            return (*colours, ALPHA if is_mask(self.values[..., -1]) else None)
+        return (None,) * count
+
+    @property
+    def is_8_bit(self) -> bool:
+        return self.header.is_8_bit
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -85,19 +100,28 @@ class Photo(_DecodedScene):
 
     def _decode(self) -> np.ndarray:
         # From bytes, since OpenCV's file reader pads a truncated JPEG with grey and goes on.
-        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-        if self.header.has_alpha:
-            flags = cv2.IMREAD_UNCHANGED
-        values = cv2.imdecode(np.fromfile(self.path, np.uint8), flags)
+        content = self.path.read_bytes()
+        values = decode_strictly(content) if self.header.is_plain_jpeg else None
+        if values is None:
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+            flags = cv2.IMREAD_UNCHANGED if self.header.has_alpha else flags
+            values = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
         if values is None:
             raise ValueError("its pixels do not decode")
-        if self.header.has_alpha and values.ndim == 3:
-            order = cv2.COLOR_BGRA2RGBA if values.shape[2] == 4 else cv2.COLOR_BGR2RGB
-            values = cv2.cvtColor(values, order)
+        if self.header.has_alpha:
+            orders = {1: cv2.COLOR_GRAY2RGBA, 3: cv2.COLOR_BGR2RGBA, 4: cv2.COLOR_BGRA2RGBA}
+            values = cv2.cvtColor(values, orders[np.atleast_3d(values).shape[2]])
+        if self.header.is_grey:
+            values = values[..., ::3]
         swap, row_step, column_step = _ORIENTATIONS.get(self.header.orientation, (False, 1, 1))
         return (values.swapaxes(0, 1) if swap else values)[::row_step, ::column_step]
 
     def _decode_tiff(self) -> np.ndarray:
         # Pillow turns a TIFF upright as it loads it.
         with self.path.open("rb") as file, TiffImagePlugin.TiffImageFile(file) as image:
-            return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+            mode = ("L" if self.header.is_grey else "RGB") + "A" * image.has_transparency_data
+            pages = [np.array(image.convert(mode))]
+            for number in range(1, image.n_frames if mode == "L" else 1):
+                image.seek(number)
+                pages.append(np.array(image.convert(mode)))
+        return np.dstack(pages if len({page.shape for page in pages}) == 1 else pages[:1])

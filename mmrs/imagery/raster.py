@@ -1,7 +1,8 @@
 """Rasters read by windows through rasterio."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -12,93 +13,109 @@ from rasterio.errors import RasterioError
 
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
-from mmrs.imagery.gdal import block_cache, environment, open_local
+from mmrs.imagery.bands import ALPHA, RGB, Names
+from mmrs.imagery.gdal import block_cache, environment, open_local, open_pages
 from mmrs.imagery.header import damaged
-from mmrs.imagery.scene import Scene, Window, band_indices
+from mmrs.imagery.jpeg import refusing_damaged_jpeg
+from mmrs.imagery.scene import Scene, Window, is_mask
 
-_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_UNNAMED = ("undefined", "gray")
 _MIN_CACHE_BYTES = 2**24
 
 
 class Raster(Scene):
     """A GeoTIFF, VRT or other file that GDAL reads. Use it from one thread at a time."""
 
-    def __init__(self, path: Path, bands: Sequence[int] | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         self.dataset = dataset = open_local(path)
-        try:
-            self.bands = self._choose_bands(bands)
-        except UserError:
-            dataset.close()
-            raise
-        self.palette = self._read_palette()
-        kinds = {dataset.dtypes[band - 1] for band in self.bands}
-        is_8_bit = kinds == {"uint8"} or self.palette is not None
-        super().__init__(path, dataset.width, dataset.height, is_8_bit)
-        with environment():  # a mask may be a file of its own
-            flags = {flag for band in self.bands for flag in dataset.mask_flag_enums[band - 1]}
-        # Near infrared is often tagged as alpha: a band that the user picks is not a mask.
-        picks_alpha = any(dataset.colorinterp[b - 1] == ColorInterp.alpha for b in self.bands)
-        self.has_nodata = MaskFlags.nodata in flags
-        self.has_mask = MaskFlags.per_dataset in flags and not picks_alpha
-        self.alpha_band = None
-        if ColorInterp.alpha in dataset.colorinterp and not picks_alpha:
-            self.alpha_band = dataset.colorinterp.index(ColorInterp.alpha) + 1
-        if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
-            self.georeference = Georeference(
-                self.width, self.height, dataset.transform, dataset.crs or None
-            )
-
-    def _choose_bands(self, bands: Sequence[int] | None) -> list[int]:
-        dataset = self.dataset
         if not dataset.count or any(kind.startswith("complex") for kind in dataset.dtypes):
-            raise UserError(f"{self.path}: it has no bands of real numbers to show.")
-        if bands:
-            return band_indices(str(self.path), bands, dataset.count)
-        names = [(name or "").lower() for name in dataset.descriptions]
-        if all(colour.name in names for colour in _RGB):
-            return [names.index(colour.name) + 1 for colour in _RGB]
-        meanings = dataset.colorinterp
-        if all(colour in meanings for colour in _RGB):
-            return [meanings.index(colour) + 1 for colour in _RGB]
-        shown = [i for i, meaning in enumerate(meanings, 1) if meaning != ColorInterp.alpha]
-        if len(shown) in (1, 3):
-            return shown
-        # Four bands are BGRN from one vendor and RGBN from the next.
-        raise UserError(
-            f"{self.path}: it has {dataset.count} bands and does not say which are red, green "
-            "and blue. Name them with `mmrs predict --bands 3,2,1`, or record them in the file: "
-            "rio edit-info --colorinterp 1=blue,2=green,3=red FILE"
-        )
+            dataset.close()
+            raise UserError(f"{path}: it has no bands of real numbers to show.")
+        super().__init__(path, dataset.width, dataset.height)
+        self.pages = open_pages(dataset)
+        self.meanings = dataset.colorinterp
+        self.palette = self._read_palette()
+        self.is_negative = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
+        with environment():  # a mask may be a file of its own
+            flags = {flag for own in dataset.mask_flag_enums for flag in own}
+        self.has_nodata = MaskFlags.nodata in flags
+        self.has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+        if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
+            place = dataset.transform, dataset.crs or None
+            self.georeference = Georeference(self.width, self.height, *place)
+
+    @cached_property
+    def band_names(self) -> Names:
+        if self.palette is not None:
+            return RGB
+        if self.pages:
+            return (None,) * len(self.pages)
+        # GDAL calls any three bytes red, green and blue, so descriptions come first.
+        names = [(text or "").strip().lower() or None for text in self.dataset.descriptions]
+        if not any(names):
+            names = [None if m.name in _UNNAMED else m.name for m in self.meanings]
+        for index, meaning in enumerate(self.meanings):
+            if meaning == ColorInterp.alpha and names[index] in (None, ALPHA):
+                names[index] = ALPHA if self._is_mask(index + 1) else None
+        return tuple(names)
+
+    def _is_mask(self, band: int) -> bool:
+        if self.dataset.driver in ("PNG", "WEBP", "BMP"):
+            return True
+        with self.sweeping(1), self._reading():
+            windows = (rasterio.windows.Window(*each) for each in self._sample_windows())
+            parts = [self.dataset.read(band, window=window).ravel() for window in windows]
+        return is_mask(np.concatenate(parts))
+
+    @property
+    def is_8_bit(self) -> bool:
+        kinds = set(self.dataset.dtypes)
+        if len(kinds) > 1:
+            kinds = {self.dataset.dtypes[band - 1] for band in self.bands}
+        return kinds == {"uint8"} or self.palette is not None
 
     def _read_palette(self) -> np.ndarray | None:
-        band = self.bands[0]
-        if len(self.bands) > 1 or self.dataset.colorinterp[band - 1] != ColorInterp.palette:
+        if self.meanings[0] != ColorInterp.palette:
             return None
-        colours = self.dataset.colormap(band)
+        colours = self.dataset.colormap(1)
         table = np.array([colours[index] for index in range(len(colours))], np.uint8)
         return table[:, :3] * (table[:, 3:] > 0)
 
-    def read_values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
-        area = rasterio.windows.Window(*window)
-        visible = valid = None
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            with environment():
-                planes = self.dataset.read(self.bands, window=area)
-                if self.alpha_band:
-                    visible = self.dataset.read(self.alpha_band, window=area) > 0
-                elif self.has_mask:
-                    visible = self.dataset.read_masks(self.bands[0], window=area) > 0
-                if self.has_nodata:
-                    valid = self.dataset.read_masks(self.bands, window=area).any(axis=0)
+            with environment(), refusing_damaged_jpeg():
+                yield
         except (RasterioError, ValueError) as error:
             raise damaged(self.path, error.__cause__ or error) from error
+
+    def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
+        area = rasterio.windows.Window(*window)
+        stored = [1] if self.pages or self.palette is not None else bands
+        names = self.band_names
+        # A band that is asked for is no mask, whatever its tag.
+        alpha = names.index(ALPHA) + 1 if ALPHA in names else None
+        visible = valid = None
+        with self._reading():
+            if self.pages:
+                planes = np.stack([self.pages[band - 1].read(1, window=area) for band in bands])
+            else:
+                planes = self.dataset.read(stored, window=area)
+            if alpha and alpha not in bands:
+                visible = self.dataset.read(alpha, window=area) > 0
+            elif self.has_mask:
+                visible = self.dataset.read_masks(stored[0], window=area) > 0
+            if self.has_nodata:
+                valid = self.dataset.read_masks(stored, window=area).any(axis=0)
         if self.palette is not None:
-            values = self.palette.take(planes[0], axis=0, mode="clip")
+            values = self.palette[:, np.array(bands) - 1].take(planes[0], axis=0, mode="clip")
         elif planes.dtype == np.uint8 and len(planes) == 3:
             values = cv2.merge(list(planes))  # several times faster than NumPy's transposing copy
         else:
             values = np.stack(list(planes), axis=2)
+        if self.is_negative and self.palette is None:
+            values = -values if values.dtype.kind == "f" else ~values
         # Nodata keeps its value: a nodata of 0 or 255 also marks real shadows and white roofs.
         if visible is not None:
             values[~visible] = 0
@@ -116,4 +133,5 @@ class Raster(Scene):
         return block_cache(max(_MIN_CACHE_BYTES, int(needed)))
 
     def close(self) -> None:
-        self.dataset.close()
+        for dataset in (self.dataset, *self.pages):
+            dataset.close()

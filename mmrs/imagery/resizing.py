@@ -1,5 +1,6 @@
 """Fitting an image to a network's square input, and boxes back to the image."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -16,7 +17,17 @@ def resize(image: np.ndarray, width: int, height: int) -> np.ndarray:
         return image
     shrinking = width <= image.shape[1] and height <= image.shape[0]
     interpolation = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
-    return cv2.resize(image, (width, height), interpolation=interpolation)
+    return by_fours(
+        lambda part: cv2.resize(part, (width, height), interpolation=interpolation), image
+    )
+
+
+def by_fours(operation: Callable[[np.ndarray], np.ndarray], image: np.ndarray) -> np.ndarray:
+    """Apply one of OpenCV's operations, some of which take only four bands."""
+    if image.ndim == 2 or image.shape[2] <= 4:
+        return operation(image)
+    parts = (image[..., start : start + 4] for start in range(0, image.shape[2], 4))
+    return np.dstack([operation(np.ascontiguousarray(part)) for part in parts])
 
 
 def resized_size(width: int, height: int, size: int) -> tuple[int, int]:

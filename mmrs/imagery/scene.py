@@ -1,6 +1,6 @@
 """An opened image of any size, read window by window."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,17 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
-from mmrs.imagery.stretch import Stretch
+from mmrs.imagery.bands import (
+    Bands,
+    Choice,
+    Names,
+    as_picture,
+    chosen_bands,
+    data_bands,
+    describe,
+    picture_bands,
+)
+from mmrs.imagery.stretch import Stretch, without_fill
 
 Window = tuple[int, int, int, int]  # x, y, width, height
 
@@ -21,28 +31,67 @@ _SAMPLED_WHOLE = 2**21  # pixels
 _SAMPLE_GRID, _SAMPLE_SIDE = 12, 96
 _ENOUGH_SAMPLES = 20_000
 _SCAN_SIDE = 1024
+_MOST_TRANSLUCENT = 0.25
 
 
 class Scene:
-    """The rules shared by all sources of pixels. Subclasses supply `read_values`."""
+    """The rules shared by all sources of pixels. Subclasses supply `band_names` and `read_bands`.
 
-    def __init__(self, name: str | Path, width: int, height: int, is_8_bit: bool) -> None:
+    `wanted` says which bands to read: a model's, a user's choice, or None for a picture.
+    """
+
+    wanted: Bands | Choice | None = None
+    given_stretch: Stretch | None = None
+
+    def __init__(self, name: str | Path, width: int, height: int) -> None:
         self.name = str(name)
         self.width = width
         self.height = height
-        self.is_8_bit = is_8_bit
         self.georeference = Georeference(width, height)
 
-    def read_values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
-        """Stored values (H, W, 1 or 3), and which pixels hold data (None when all do)."""
+    @cached_property
+    def band_names(self) -> Names:
         raise NotImplementedError
 
+    @property
+    def is_8_bit(self) -> bool:
+        raise NotImplementedError
+
+    def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
+        """Stored values (H, W, bands), and which pixels hold data (None when all do)."""
+        raise NotImplementedError
+
+    @cached_property
+    def bands(self) -> list[int]:
+        """The numbers of the bands that are read."""
+        if isinstance(self.wanted, Bands):
+            return self.wanted.find(self.name, self.band_names)
+        if self.wanted is not None:
+            return chosen_bands(self.name, self.wanted, self.band_names)
+        return picture_bands(self.band_names) or data_bands(self.band_names)
+
+    def check_readable(self) -> None:
+        """Refuse to show a model of pictures some bands that may not be red, green and blue."""
+        names = self.band_names
+        if self.bands and self.wanted is None and not picture_bands(names):
+            advice = "the red, green and blue ones, as in --bands 3,2,1, or " * (len(names) > 2)
+            raise UserError(
+                f"{self.name} has {describe(names)}, and the model reads colour or grey. Name "
+                f"{advice}one to read as grey, as in --bands 1."
+            )
+
+    def read_values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.read_bands(window, self.bands)
+
     def read(self, window: Window | None = None) -> np.ndarray:
-        """RGB uint8 pixels of a window that lies inside the scene, or of all of it."""
-        return self.read_masked(window)[0]
+        """A picture of a window that lies inside the scene, or of all of it: (H, W, 3) uint8."""
+        return self.as_picture(self.read_masked(window)[0])
+
+    def as_picture(self, pixels: np.ndarray) -> np.ndarray:
+        return as_picture(pixels, tuple(self.band_names[band - 1] for band in self.bands))
 
     def read_masked(self, window: Window | None = None) -> tuple[np.ndarray, np.ndarray | None]:
-        """As `read`, with the mask of `read_values`."""
+        """The uint8 pixels that a network takes, with the mask of `read_bands`."""
         x, y, width, height = map(int, window or (0, 0, self.width, self.height))
         if not (0 <= x < x + width <= self.width and 0 <= y < y + height <= self.height):
             raise ValueError(f"window {window} leaves {self.name} ({self.width}x{self.height})")
@@ -62,15 +111,20 @@ class Scene:
 
     @cached_property
     def stretch(self) -> Stretch | None:
-        """The scene's one stretch; None for 8-bit imagery."""
-        if self.is_8_bit:
+        """The given one, else one fitted to this scene. 8 bits have none unless it is stated."""
+        if self.is_8_bit and not (self.given_stretch and self.given_stretch.stated):
             return None
+        return self.given_stretch or Stretch.fit(self.sample())
+
+    def sample(self) -> np.ndarray:
+        """(N, bands) stored values of pixels that hold data."""
         with self.sweeping(_SAMPLE_SIDE):
             samples = np.concatenate([self._sample(window) for window in self._sample_windows()])
+        samples = without_fill(samples)
         if len(samples) < _ENOUGH_SAMPLES and self.width * self.height > _SAMPLED_WHOLE:
             with self.sweeping(_SCAN_SIDE):
-                samples = self._scan()
-        return Stretch.fit(samples)
+                return without_fill(self._scan())
+        return samples
 
     def _sample_windows(self) -> Iterator[Window]:
         """A small scene whole, else an even grid of patches, whose cost ignores the size."""
@@ -115,11 +169,8 @@ class Scene:
         self.close()
 
 
-def band_indices(name: str, bands: Sequence[int], count: int) -> list[int]:
-    """Check a user's choice of bands, which count from 1."""
-    if len(bands) not in (1, 3) or not all(1 <= band <= count for band in bands):
-        raise UserError(
-            f"{name}: cannot use bands {','.join(map(str, bands))}. Give one band (grey) or "
-            f"three (red, green, blue), each from 1 to {count}."
-        )
-    return list(bands)
+def is_mask(values: np.ndarray) -> bool:
+    """Whether a band that is tagged as alpha is one. Infrared is often tagged so, by default."""
+    opaque = values.max()
+    is_full = opaque in (0, 1, 255, 65535)
+    return bool(is_full and ((values > 0) & (values < opaque)).mean() < _MOST_TRANSLUCENT)

@@ -13,7 +13,8 @@ import numpy as np
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.geometry.tiles import plan_tiles
-from mmrs.imagery import Scene, on_square, open_scene, resize_long_side
+from mmrs.imagery import Scene, Stretch, on_square, open_scene, resize_long_side
+from mmrs.imagery.bands import Choice, input_channels
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
@@ -22,7 +23,6 @@ from mmrs.inference.symmetries import detect_in_symmetries
 from mmrs.inference.tiling import OnTile, sweep
 from mmrs.models.card import MODES
 
-DEFAULT_SCORE_THR = 0.25
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
 
@@ -40,7 +40,7 @@ class Job:
 
 
 class Detector:
-    """Finds objects in an image file of any size, or in an RGB array.
+    """Finds objects in an image file of any size, or in an array.
 
         found = Detector("last.pth")("scene.tif")
         found.boxes, found.scores, found.names
@@ -48,10 +48,12 @@ class Detector:
     Args:
         model: A checkpoint, or an ONNX file from `mmrs export`.
         config: A trusted config, for a checkpoint whose model has the user's own modules.
-        score_thr: Boxes must score above this.
+        score_thr: Boxes must score above this. By default the model's own, class by class.
         mode: 'resize' fits each image to the input and 'crop' tiles it. By default the model's own.
-        gsd: Resample scenes to this many metres a pixel, and tile them.
-        bands: One band (grey) or three (red, green, blue), counted from 1.
+        gsd: Resample scenes to this many metres an input pixel. By default the model's own.
+        image_gsd: The metres a pixel of images that are not georeferenced.
+        bands: The file's bands that are the model's, by name or counted from 1.
+        range: The values that become 0 and 255. By default the model's scaling, or the scene's own.
         aoi: A vector file. Only objects centred in its polygons are sought.
         overlap: The least overlap of tiles, in input pixels. By default a fifth of a tile.
         tta: Merge the detections of all eight flips and quarter turns, at eight times the work.
@@ -65,10 +67,12 @@ class Detector:
         model: str | Path | Backend,
         *,
         config: str | Path | None = None,
-        score_thr: float = DEFAULT_SCORE_THR,
+        score_thr: float | None = None,
         mode: str | None = None,
         gsd: float | None = None,
-        bands: Sequence[int] | None = None,
+        image_gsd: float | None = None,
+        bands: Choice | None = None,
+        range: Sequence[float] | None = None,
         aoi: str | Path | None = None,
         overlap: int | None = None,
         batch_size: int | None = None,
@@ -77,9 +81,8 @@ class Detector:
         cuda_graphs: bool = False,
         tta: bool = False,
     ) -> None:
-        _check_options(score_thr, mode, gsd, batch_size)
-        self.mode, self.gsd, self.bands = mode, gsd, bands
-        self.score_thr, self.tta = score_thr, tta
+        _check_options(score_thr, mode, gsd, image_gsd, batch_size)
+        self.mode, self.gsd, self.image_gsd, self.tta = mode, gsd, image_gsd, tta
         self.aoi = None
         if aoi is not None:
             require_extra("geo", "An area of interest")
@@ -89,7 +92,20 @@ class Detector:
         if not isinstance(model, Backend):
             model = open_backend(model, config, device, half, cuda_graphs)
         self.backend, self.card, self.classes = model, model.card, model.card.classes
-        size = self.card.img_scale
+        size, imagery = self.card.img_scale, self.card.imagery
+        self.thresholds = self.card.score_thresholds(tta)
+        if score_thr is not None:
+            self.thresholds[:] = score_thr
+        self.bands = imagery.bands if bands is None else bands
+        self.stretch = imagery.stretch if range is None else Stretch.of_range(range)
+        if bands is not None and input_channels(len(bands)) != imagery.channels:
+            wanted = imagery.bands or "one band as grey, or red, green and blue"
+            raise UserError(f"The model reads {wanted}, and --bands names {len(bands)}.")
+        if image_gsd and not (gsd or imagery.gsd):
+            raise UserError(
+                "This model does not know its ground resolution, so --image-gsd needs --gsd too: "
+                "the metres that an input pixel covered in training."
+            )
         if overlap is not None and not 0 < overlap < size:
             raise UserError(
                 f"The overlap is in pixels, from 1 to {size - 1} for this model, not {overlap}. "
@@ -113,18 +129,21 @@ class Detector:
         if not isinstance(image, str | os.PathLike):
             image = _as_array(image)
         with ExitStack() as on_error:
-            scene = on_error.enter_context(open_scene(image, self.bands))
+            scene = on_error.enter_context(open_scene(image, self.bands, self.stretch))
+            scene.check_readable()
             job = self._plan(scene)
             if not job.zoom and len(job.tiles):
                 job.whole = (
-                    resized() if resized else resize_long_side(scene.read(), self.card.img_scale)
+                    resized()
+                    if resized
+                    else resize_long_side(scene.read_masked()[0], self.card.img_scale)
                 )
             on_error.pop_all()
         return job
 
     def _plan(self, scene: Scene) -> Job:
         size = scene.width, scene.height
-        framing = choose_framing(scene, self.card, self.mode, self.gsd)
+        framing = choose_framing(scene, self.card, self.mode, self.gsd, self.image_gsd)
         tiles = np.array([[0, 0, *size]])
         if framing.zoom:
             tiles = plan_tiles(size, self.card.img_scale, self.overlap, framing.zoom)
@@ -135,6 +154,12 @@ class Detector:
         if not len(job.tiles):
             job.notes = ["outside the area of interest"]
         elif scene.stretch:
+            is_learned = scene.stretch is self.stretch and not scene.stretch.stated
+            if is_learned and not scene.stretch.suits(scene.sample()):
+                raise UserError(
+                    f"{scene.name} seems to be in other units than the model's training images, "
+                    f"whose values {scene.stretch}. Give this file's with --range LOW,HIGH."
+                )
             job.notes.append(f"values {scene.stretch}")
         return job
 
@@ -169,9 +194,15 @@ class Detector:
         return results
 
     def _detect(self, images: np.ndarray) -> list[Objects]:
-        if self.tta:
-            return detect_in_symmetries(self.backend, images, self.score_thr)
-        return self.backend(images, self.score_thr)
+        least = float(self.thresholds.min())
+        found = (
+            detect_in_symmetries(self.backend, images, least)
+            if self.tta
+            else self.backend(images, least)
+        )
+        return [
+            each[each.scores > self.thresholds.astype(np.float32)[each.labels]] for each in found
+        ]
 
 
 def _as_array(image: Any) -> np.ndarray:
@@ -181,14 +212,19 @@ def _as_array(image: Any) -> np.ndarray:
 
 
 def _check_options(
-    score_thr: float, mode: str | None, gsd: float | None, batch_size: int | None
+    score_thr: float | None,
+    mode: str | None,
+    gsd: float | None,
+    image_gsd: float | None,
+    batch_size: int | None,
 ) -> None:
-    if not 0 <= score_thr <= 1:
+    if score_thr is not None and not 0 <= score_thr <= 1:
         raise UserError(f"The score threshold is from 0 to 1, not {score_thr:g}.")
     if mode not in (None, *MODES):
         raise UserError(f"The mode is 'resize' or 'crop', not {mode!r}.")
-    if gsd is not None and not 0 < gsd < math.inf:
-        raise UserError(f"--gsd is a positive number of metres a pixel, not {gsd:g}.")
+    for flag, metres in (("--gsd", gsd), ("--image-gsd", image_gsd)):
+        if metres is not None and not 0 < metres < math.inf:
+            raise UserError(f"{flag} is a positive number of metres a pixel, not {metres:g}.")
     if gsd is not None and mode == "resize":
         raise UserError("--gsd sets the scale of tiles, so it cannot go with --mode resize.")
     if batch_size is not None and batch_size < 1:

@@ -3,64 +3,118 @@
 from dataclasses import dataclass
 
 from mmrs.errors import UserError
-from mmrs.geometry import Boxes
 from mmrs.imagery import Scene
+from mmrs.imagery.description import Pair, pixel_size, zoom_to
 from mmrs.models.card import ModelCard
 
-_SIMILAR_SIZE = 1.5  # ratio of long sides within which an image is like the training images
+SIMILAR_SIZE = 1.5  # ratio of long sides within which an image is like the training images
+SAME_SCALE = 1.1
 _LARGEST_PHOTO = 12_000  # px; the frame of a 100-megapixel camera is 11,664 wide
 _ZOOM_RANGE = (1 / 200, 20)
+# A scene is refused if it must be enlarged this much, and the model's objects are this small in it.
+_GREAT_ZOOM, _FEWEST_PIXELS = 3.5, 8
 
 
 @dataclass(frozen=True)
 class Framing:
-    zoom: tuple[float, float] | None  # input pixels per image pixel; None resizes the image whole
+    zoom: Pair | None  # input pixels per image pixel; None resizes the image whole
     note: str = ""
 
 
-def choose_framing(scene: Scene, card: ModelCard, mode: str | None, gsd: float | None) -> Framing:
-    """Follow `gsd`, then `mode`, then the way the model was trained.
+def choose_framing(
+    scene: Scene,
+    card: ModelCard,
+    mode: str | None,
+    gsd: float | None,
+    image_gsd: float | None = None,
+) -> Framing:
+    """Follow `gsd`, then `mode`, then the model's resolution, then its training images' size.
 
-    A model trained on resized images still tiles a map of another size than those images. A map's
-    extent is arbitrary, so fitting it to the input would show objects at an arbitrary scale.
+    `image_gsd` is the resolution of an image that has none of its own.
     """
-    if gsd is not None:
-        return _resampled(scene, gsd)
     if mode == "resize":
         return Framing(None)
-    if card.mode == "crop":
-        return Framing((1.0, 1.0))
-    trained_side = card.image_side or card.img_scale
-    zoom = card.img_scale / trained_side
-    if mode == "crop":
-        return Framing((zoom, zoom))
-    long_side = max(scene.width, scene.height)
-    ratio = long_side / trained_side
-    if 1 / _SIMILAR_SIZE <= ratio <= _SIMILAR_SIZE:
+    if gsd or card.imagery.gsd:
+        if own := pixel_size(scene.georeference, image_gsd):
+            return _as_asked(scene, card, own, gsd) if gsd else _as_learned(scene, card, own, mode)
+        if gsd:
+            raise UserError(
+                f"{scene.name} has no CRS, so its resolution is unknown: state it with "
+                "--image-gsd, or drop --gsd."
+            )
+    framing = _by_size(scene, card, mode)
+    if framing.zoom and card.imagery.gsd:
+        like = card.imagery.gsd * card.zoom
+        return Framing(
+            framing.zoom,
+            f"its resolution is unknown, and is taken to be {like:.3g} m a pixel; if it is not, "
+            f"give --image-gsd",
+        )
+    return framing
+
+
+def within(ratio: float, factor: float) -> bool:
+    return 1 / factor <= ratio <= factor
+
+
+def _by_size(scene: Scene, card: ModelCard, mode: str | None) -> Framing:
+    """A model trained on resized images still tiles a map of another size than those images.
+
+    A map's extent is arbitrary, so fitting it to the input would show objects at an arbitrary
+    scale.
+    """
+    zoom = (card.zoom, card.zoom)
+    if "crop" in (card.mode, mode):
+        return Framing(zoom)
+    trained_side, long_side = card.image_side or card.img_scale, max(scene.width, scene.height)
+    if within(long_side / trained_side, SIMILAR_SIZE):
         return Framing(None)
     trained = f"the model was trained on {trained_side} px images"
     if scene.georeference.transform is not None or long_side > _LARGEST_PHOTO:
-        return Framing(
-            (zoom, zoom),
-            f"{trained}, so the scene is read in tiles of that size; if its resolution differs "
-            "from theirs, give --gsd",
-        )
-    if ratio > 1:
-        return Framing(
-            None, f"shrunk whole, although {trained}; --mode crop reads it in tiles of that size"
-        )
+        advice = "if its resolution differs from theirs, give --gsd"
+        return Framing(zoom, f"{trained}, so the scene is read in tiles of that size; {advice}")
+    if long_side > trained_side:
+        advice = "--mode crop reads it in tiles of that size"
+        return Framing(None, f"shrunk whole, although {trained}; {advice}")
     return Framing(None)
 
 
-def _resampled(scene: Scene, gsd: float) -> Framing:
-    georeference = scene.georeference
-    if not georeference.is_on_earth:
-        raise UserError(f"{scene.name} has no CRS, so its resolution is unknown: drop --gsd.")
-    x, y = scene.width / 2, scene.height / 2
-    across, down = georeference.sides_in_metres(Boxes([x, y, x + 1, y + 1]))[0].tolist()
-    own = f"{across:.3g} x {down:.3g} m a pixel"
-    # Resampling by under 1% would only blur.
-    zoom_x, zoom_y = (1.0 if abs(side / gsd - 1) < 0.01 else side / gsd for side in (across, down))
-    if not all(_ZOOM_RANGE[0] <= zoom <= _ZOOM_RANGE[1] for zoom in (zoom_x, zoom_y)):
-        raise UserError(f"{scene.name} has {own}, too far from --gsd {gsd:g}, which is in metres.")
-    return Framing((zoom_x, zoom_y), f"resampled from {own} to {gsd:g} m")
+def _as_learned(scene: Scene, card: ModelCard, own: Pair, mode: str | None) -> Framing:
+    gsd = card.imagery.gsd or 1.0
+    zoom = zoom_to(gsd, own)
+    side = (card.object_side or 0) / max(zoom)
+    if max(zoom) > _ZOOM_RANGE[1] or (max(zoom) > _GREAT_ZOOM and side < _FEWEST_PIXELS):
+        raise UserError(
+            f"{scene.name} is too coarse for this model: at {_metres(own)}, the objects that it "
+            f"learned at {gsd:.3g} m would be about {side:.1f} px across. Use finer imagery, or "
+            "--gsd if yours are larger objects."
+        )
+    if zoom == (1, 1):
+        note = f"read at its own {_metres(own)}, as the model learned"
+    else:
+        note = f"resampled from {_metres(own)} to the model's {gsd:.3g} m"
+    fitting = card.img_scale / max(scene.width, scene.height)
+    is_whole = (
+        card.mode == "resize" and not mode and all(within(z / fitting, SAME_SCALE) for z in zoom)
+    )
+    return Framing(None if is_whole else zoom, note)
+
+
+def _as_asked(scene: Scene, card: ModelCard, own: Pair, gsd: float) -> Framing:
+    learned, before_resizing = card.imagery.gsd, card.imagery.image_gsd
+    is_far = learned is not None and not within(gsd / learned, SIMILAR_SIZE)
+    if is_far and before_resizing and within(gsd / before_resizing, SAME_SCALE):
+        framing = _as_learned(scene, card, own, None)
+        cause = f"--gsd {gsd:g} is that of the training images before the model resized them"
+        return Framing(framing.zoom, f"{framing.note}, since {cause}")
+    zoom = zoom_to(gsd, own)
+    if not all(_ZOOM_RANGE[0] <= each <= _ZOOM_RANGE[1] for each in zoom):
+        raise UserError(
+            f"{scene.name} has {_metres(own)}, too far from --gsd {gsd:g}, which is in metres."
+        )
+    caution = f", although the model learned at {learned:.3g} m" if is_far else ""
+    return Framing(zoom, f"resampled from {_metres(own)} to {gsd:g} m{caution}")
+
+
+def _metres(size: Pair) -> str:
+    return " x ".join(dict.fromkeys(f"{side:.3g}" for side in size)) + " m a pixel"

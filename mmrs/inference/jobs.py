@@ -146,7 +146,7 @@ class _Work:
 
         def on_tile(box: np.ndarray, pixels: np.ndarray | None) -> None:
             if overview:
-                overview.add(box, pixels)
+                overview.add(box, None if pixels is None else scene.as_picture(pixels))
             self.listener.advance(1 / len(job.tiles))
 
         (found,) = self.detector.run([job], on_tile)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
@@ -16,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from mmrs.errors import UserError
 from mmrs.files import replacing
 from mmrs.geometry import Boxes
+from mmrs.imagery import resize
 from mmrs.inference.backends.onnx_runtime import CARD_KEY, FORMAT_VERSION, VERSION_KEY, OnnxBackend
 from mmrs.inference.backends.pytorch import PixelsToBoxes
 from mmrs.inference.extras import require_extra
@@ -45,7 +45,7 @@ def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> A
     require_extra("onnx", "Exporting")
     import onnx
 
-    images = sample_images(card.img_scale)
+    images = sample_images(card.img_scale, card.imagery.channels)
     with torch.no_grad():
         expected = [output.numpy() for output in PixelsToBoxes(model)(torch.from_numpy(images))]
     # Traced at one batch size and checked at another, which proves the batch dynamic.
@@ -116,13 +116,13 @@ def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
     return buffer.getvalue()
 
 
-def sample_images(size: int) -> np.ndarray:
+def sample_images(size: int, bands: int = 3) -> np.ndarray:
     """Two images with smooth ground and sharp patches, closer to imagery than noise is."""
     rng = np.random.default_rng(0)
     images = []
     for _ in range(2):
-        image = cv2.resize(rng.integers(60, 160, (16, 16, 3), dtype=np.uint8), (size, size))
+        image = resize(rng.integers(60, 160, (16, 16, bands), dtype=np.uint8), size, size)
         for x, y, width, height in rng.integers([0, 0, 4, 4], [size, size, 40, 40], (size // 8, 4)):
-            image[y : y + height, x : x + width] = rng.integers(0, 256, 3)
+            image[y : y + height, x : x + width] = rng.integers(0, 256, bands)
         images.append(image)
     return np.stack(images)

@@ -45,5 +45,5 @@ def draw_close_ups(scene: Scene, found: Prediction, zoom: tuple[float, float]) -
             pixels = read_tile(scene, np.array([*corner, *corner + window]), SHEET_CELL, zoom)
         if pixels is not None:
             shown = found.objects.moved(*-corner).inside(*window).mapped(scaling(*zoom))
-            pictures.append(draw_boxes(pixels, shown, found.classes))
+            pictures.append(draw_boxes(scene.as_picture(pixels), shown, found.classes))
     return pictures

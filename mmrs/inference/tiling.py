@@ -7,13 +7,14 @@ from itertools import islice
 import numpy as np
 
 from mmrs.geometry import Objects
+from mmrs.geometry.tiles import zoomed_size
 from mmrs.imagery import Scene, on_square, resize
 from mmrs.inference.merging import merge_tiles
 from mmrs.loading.prefetch import read_ahead
 
 _STRIP_PIXELS = 2**24
 
-# From (B, S, S, 3) RGB uint8 to each image's detections, in input pixels.
+# From (B, S, S, bands) uint8 to each image's detections, in input pixels.
 DetectBatch = Callable[[np.ndarray], list[Objects]]
 # Told of each tile in turn: its xyxy box, and its pixels unless it was skipped as empty.
 OnTile = Callable[[np.ndarray, np.ndarray | None], None]
@@ -61,8 +62,7 @@ def read_tile(
     """A tile at the input's resolution, or None if it is all nodata or all one colour."""
     x, y, right, bottom = box.tolist()
     width, height = right - x, bottom - y
-    columns = min(tile_size, max(1, round(width * zoom[0])))
-    rows = min(tile_size, max(1, round(height * zoom[1])))
+    columns, rows = zoomed_size(width, height, zoom, tile_size)
     # A tile that shrinks a lot is large in the file, so it is narrowed strip by strip.
     step = max(1, _STRIP_PIXELS // width)
     strips, has_data = [], False

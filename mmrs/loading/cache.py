@@ -2,16 +2,16 @@
 
 import math
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
-from mmrs.imagery import MAX_PIXELS, read_image, resize
+from mmrs.imagery import MAX_PIXELS, Imagery, Window, read_input, resize
 from mmrs.loading.shared_block import SharedBlock
-from mmrs.loading.sources import View
+from mmrs.loading.sources import View, without_ignored
 
 GB = 2**30
 FREE_MEMORY_SHARE = 0.4
@@ -24,11 +24,13 @@ class ImageCache:
     arguments alone, so processes that give the same ones can share one `block`.
     """
 
-    def __init__(self, views: Iterable[View] = (), budget: float = 0) -> None:
-        self.size = 0
+    def __init__(
+        self, views: Iterable[View] = (), budget: float = 0, imagery: Imagery | None = None
+    ) -> None:
+        self.imagery, self.size = imagery or Imagery(), 0
         self._places: dict[Hashable, int] = {}
         for view in views:
-            for key, shape in _ways_to_keep(view):
+            for key, shape in self._ways_to_keep(view):
                 needed = 1 + math.prod(shape)  # the first byte says that the rest is written
                 if key not in self._places and self.size + needed <= budget:
                     self._places[key] = self.size
@@ -42,34 +44,35 @@ class ImageCache:
         return {**vars(self), "_decoding": {}}
 
     def pixels(self, view: View) -> np.ndarray:
-        """The view's RGB pixels, which the caller must not change."""
-        for key, shape in _ways_to_keep(view):
+        """What training sees of a view. The caller must not change it."""
+        return without_ignored(view, self.decoded(view))
+
+    def decoded(self, view: View) -> np.ndarray:
+        for key, shape in self._ways_to_keep(view):
             if key not in self._places or self.block.bytes is None:
                 continue
             place = self.block.bytes[self._places[key] :][: 1 + math.prod(shape)]
-            pixels, is_scene = place[1:].reshape(shape), key != view.key
+            pixels, window = place[1:].reshape(shape), view.window if key == view.key else None
             with self._decoding.setdefault(key, threading.Lock()):
                 # Two processes may both write, but they write the same bytes.
                 if not place[0]:
-                    pixels[:] = read_image(view.record.path) if is_scene else _decode(view)
+                    pixels[:] = self._decode(view, window, shape[1], shape[0])
                     place[0] = 1
-            if is_scene and view.window:
+            if view.window and not window:
                 x, y, width, height = view.window
-                return pixels[y : y + height, x : x + width]
+                return resize(pixels[y : y + height, x : x + width], *view.size)
             return pixels
-        return _decode(view)
+        return self._decode(view, view.window, *view.size)
 
+    def _ways_to_keep(self, view: View) -> Iterator[tuple[Hashable, tuple[int, int, int]]]:
+        """Keys and shapes. A JPEG is decoded from the top for any crop, so the whole is best."""
+        record, bands = view.record, self.imagery.channels
+        if view.window and record.width * record.height <= MAX_PIXELS:
+            yield record.path, (record.height, record.width, bands)
+        yield view.key, (view.size[1], view.size[0], bands)
 
-def _ways_to_keep(view: View) -> list[tuple[Hashable, tuple[int, int, int]]]:
-    """Keys and shapes. A JPEG is decoded from the top for any crop, so the whole scene is best."""
-    record, ways = view.record, [(view.key, (view.size[1], view.size[0], 3))]
-    if view.window and record.width * record.height <= MAX_PIXELS:
-        return [(record.path, (record.height, record.width, 3)), *ways]
-    return [*ways]
-
-
-def _decode(view: View) -> np.ndarray:
-    return resize(read_image(view.record.path, view.window), *view.size)
+    def _decode(self, view: View, window: Window | None, width: int, height: int) -> np.ndarray:
+        return resize(read_input(view.record.path, window, self.imagery), width, height)
 
 
 def ram_budget(cache_gb: float | str) -> float:

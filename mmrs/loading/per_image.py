@@ -11,6 +11,7 @@ from mmdet.structures.bbox import HorizontalBoxes, get_box_tensor
 from mmengine.dataset import Compose
 from torch.utils.data import DataLoader, Dataset
 
+from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import letterbox
 from mmrs.loading.sources import View
@@ -18,6 +19,12 @@ from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
 
 # Images arrive loaded and leave unpacked, so that a pipeline copied from upstream works as it is.
 _DONE_ALREADY = ("LoadImageFromFile", "LoadAnnotations", "PackDetInputs")
+_COLOUR_JITTER = (
+    "YOLOv5HSVRandomAug",
+    "YOLOXHSVRandomAug",
+    "PhotoMetricDistortion",
+    "PPYOLOERandomDistort",
+)
 
 Sample = tuple[np.ndarray, Objects]
 
@@ -29,7 +36,16 @@ class PerImageLoader(TrainLoader):
     def __post_init__(self) -> None:
         early = self.augmentation["pipeline"]
         late = self.augmentation.get("late_pipeline", early)
-        self.early, self.late = (Compose(_filled(steps, self.img_scale)) for steps in (early, late))
+        imagery = self.cache.imagery
+        if imagery.channels != 3:
+            raise UserError(
+                "This config augments with mmdet's transforms, which take three bands. Choose "
+                "three with --bands, or use another config, such as mhldet_plus_simd."
+            )
+        skipped = _DONE_ALREADY + (() if imagery.is_colour else _COLOUR_JITTER)
+        self.early, self.late = (
+            Compose(_filled(s, self.img_scale, skipped)) for s in (early, late)
+        )
 
     def batches(self) -> Iterator[Batch]:
         is_early = self.progress < self.augmentation.get("mosaic_until", 1.0)
@@ -85,16 +101,16 @@ def _collate(samples: Sequence[Sample]) -> Batch:
     return as_batch(stack_images(images), objects)
 
 
-def _filled(node: Any, size: int) -> Any:
+def _filled(node: Any, size: int, skipped: tuple[str, ...]) -> Any:
     """Transforms' configs with the input size in place of its placeholders."""
     if isinstance(node, Mapping):
-        return {key: _filled(value, size) for key, value in node.items()}
+        return {key: _filled(value, size, skipped) for key, value in node.items()}
     if isinstance(node, list):
-        return [_filled(item, size) for item in node if not _is_done_already(item)]
+        return [_filled(item, size, skipped) for item in node if _type_of(item) not in skipped]
     if isinstance(node, str):
         return {"$img_scale": (size, size), "$border": (-size // 2, -size // 2)}.get(node, node)
     return node
 
 
-def _is_done_already(step: Any) -> bool:
-    return isinstance(step, Mapping) and str(step.get("type")).split(".")[-1] in _DONE_ALREADY
+def _type_of(step: Any) -> str:
+    return str(step.get("type")).split(".")[-1] if isinstance(step, Mapping) else ""

@@ -14,9 +14,13 @@ from mmrs.loading.plans import Plan
 
 
 def render_batch(
-    plans: Sequence[Plan], pixels_of: Callable[[Any], Tensor], size: int, device: torch.device
+    plans: Sequence[Plan],
+    pixels_of: Callable[[Any], Tensor],
+    size: int,
+    device: torch.device,
+    bands: int = 3,
 ) -> Tensor:
-    """Return (B, 3, size, size) RGB in 0-255. `pixels_of` gives HxWx3 uint8 on `device`."""
+    """Return (B, bands, size, size) in 0-255. `pixels_of` gives (H, W, bands) uint8 on `device`."""
 
     def on_device(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
         return upload(torch.as_tensor(np.array(values), dtype=dtype), device)
@@ -24,7 +28,7 @@ def render_batch(
     collages = [collage for plan in plans for collage in plan.collages]
     side = max(collage.canvas for collage in collages)
     canvases = torch.full(
-        (len(collages), side, side, 3), PAD_VALUE, dtype=torch.uint8, device=device
+        (len(collages), side, side, bands), PAD_VALUE, dtype=torch.uint8, device=device
     )
     for canvas, collage in zip(canvases, collages, strict=True):
         for tile in collage.tiles:

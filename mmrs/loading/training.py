@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,8 @@ class PlannedLoader(TrainLoader):
         if self.renderer == "auto":
             self.renderer = "torch" if self.gpu_cache_gb else "opencv"
         self.settings = Augmentation(**self.augmentation)
+        if not self.cache.imagery.is_colour:
+            self.settings = replace(self.settings, hsv=(0.0, 0.0, 0.0))
         self._on_device: dict[Any, Tensor] = {}
         self._room_on_device = self.gpu_cache_gb * GB
 
@@ -99,7 +101,9 @@ class PlannedLoader(TrainLoader):
             view, rng = views[place % len(views)], self.rng(place)
             plan = plan_sample(view, views, self.img_scale, self.settings, self.progress, rng)
             if self.renderer == "opencv":
-                return plan, render(plan, self.cache.pixels, self.img_scale)
+                return plan, render(
+                    plan, self.cache.pixels, self.img_scale, self.cache.imagery.channels
+                )
             sources: list[Any] = [
                 tile.source for collage in plan.collages for tile in collage.tiles
             ]
@@ -124,7 +128,9 @@ class PlannedLoader(TrainLoader):
                 self._room_on_device -= pixels.nbytes
             return pixels
 
-        return render_batch(plans, pixels_of, self.img_scale, self.device)
+        return render_batch(
+            plans, pixels_of, self.img_scale, self.device, self.cache.imagery.channels
+        )
 
 
 def uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
@@ -149,7 +155,7 @@ def uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
 
 
 def stack_images(images: Sequence[np.ndarray]) -> Tensor:
-    """HxWx3 arrays as one (B, 3, H, W) tensor, which is channels-last in memory."""
+    """(H, W, bands) arrays as one (B, bands, H, W) tensor, which is channels-last in memory."""
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
 
 

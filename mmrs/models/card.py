@@ -1,26 +1,48 @@
 """What a trained model carries besides its weights."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from mmrs.errors import UserError
+from mmrs.imagery import Imagery
 
 MODES = ("resize", "crop")
+USUAL_SCORE_THR = 0.25  # for a model that has none of its own
 
 
 @dataclass(frozen=True)
 class ModelCard:
+    """A card of format 1 ends at `image_side`, and the other fields' defaults describe it."""
+
     classes: tuple[str, ...]
     img_scale: int
-    mode: str  # whether images were resized to the input, or cropped at their own resolution
+    mode: str  # whether images were resized to the input, or cropped
     model: dict[str, Any]  # the model's config, with its data_preprocessor and test_cfg
     anchors: list[list[list[float]]] | None = None  # (levels, 3, 2) in input pixels
     image_side: int | None = None  # the training images' median long side, before any resizing
+    imagery: Imagery = field(default_factory=Imagery)
+    object_side: float | None = None  # the root of the median training box's area, in input pixels
+    thresholds: list[float] | None = None  # for each class, chosen on validation
+    tta_factor: float = 1.0  # what they are multiplied by for test-time augmentation
 
     @property
     def test_cfg(self) -> dict[str, Any]:
         """The settings of NMS, and the threshold and cap that the model is scored with."""
         return self.model["test_cfg"]
+
+    @property
+    def zoom(self) -> float:
+        """Input pixels per pixel of the training images."""
+        if self.mode == "crop":
+            return self.imagery.zoom
+        return self.img_scale / (self.image_side or self.img_scale)
+
+    def score_thresholds(self, tta: bool = False) -> np.ndarray:
+        if self.thresholds is None:
+            return np.full(len(self.classes), USUAL_SCORE_THR)
+        return np.array(self.thresholds) * (self.tta_factor if tta else 1)
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "classes": list(self.classes)}
@@ -28,8 +50,11 @@ class ModelCard:
     @classmethod
     def from_dict(cls, content: Any) -> "ModelCard":
         try:
-            card = cls(**{**content, "classes": tuple(content["classes"])})
-        except (KeyError, TypeError) as error:
+            classes = tuple(content["classes"])
+            imagery = Imagery.from_dict(dict(content.get("imagery", {})))
+            card = cls(**{**content, "classes": classes, "imagery": imagery})
+            thresholds = card.score_thresholds(tta=True).astype(float)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"the model's description is damaged: {error}") from error
         if not (
             card.classes
@@ -39,6 +64,7 @@ class ModelCard:
             and card.mode in MODES
             and isinstance(card.model, dict)
             and isinstance(card.model.get("test_cfg"), dict)
+            and thresholds.shape == (len(classes),)
         ):
             raise UserError("the model's description is damaged: bad classes, size or mode")
         return card

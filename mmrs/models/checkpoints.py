@@ -1,6 +1,6 @@
 """The checkpoint format: tensors and plain data, which open without running any code.
 
-format_version   1
+format_version   2, or 1 with a shorter card
 card             a ModelCard
 state_dict       the weights to predict with: the moving average, if the run keeps one
 run              how the weights were made, as in metrics.json
@@ -8,6 +8,7 @@ training         in last.pth only: all that a run needs in order to continue
 """
 
 import io
+import json
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,9 +25,9 @@ from mmrs.errors import UserError
 from mmrs.files import replacing
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, build_detector
-from mmrs.settings import load_config, model_settings
+from mmrs.settings import flatten, load_config, model_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Network parts, which take numbers and names. Other registered types read files or run configs.
 _KNOWN_MODULES = (
@@ -43,7 +44,7 @@ _KNOWN_MODULES = (
         for n in ("assigners", "coders", "prior_generators", "samplers")
     ),
 )
-_LEAST_SHARE_MATCHED = 0.1
+_NETWORK_OF_HEAD = ("type", "head_module", "box_coder", "bbox_coder", "strides", "norm_cfg")
 
 
 @dataclass(frozen=True)
@@ -107,16 +108,19 @@ def _tensors(path: str | Path, state: Any) -> dict[str, Tensor]:
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    content = _open(path)
+    return _as_checkpoint(path, _open(path))
+
+
+def _as_checkpoint(path: str | Path, content: dict[str, Any]) -> Checkpoint:
     version = content.get("format_version")
     if not isinstance(version, int) or "card" not in content:
         raise UserError(
             f"{path} was not written by mmrs, so it does not say what it detects. "
             "To fine-tune from it, pass it to `mmrs train --weights`."
         )
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise UserError(
-            f"{path} has format version {version}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade mmrs."
         )
     try:
@@ -149,7 +153,8 @@ def load_model(
     test_cfg = card.model.get("test_cfg", {})
     refuse(unknown_types(card.model if config is None else test_cfg))
     if config is not None:
-        model = build_detector(model_settings(load_config(config), len(card.classes)))
+        settings = model_settings(load_config(config), len(card.classes), card.imagery.channels)
+        model = build_detector(settings)
         model.test_cfg.update(test_cfg)
     else:
         try:
@@ -163,6 +168,8 @@ def load_model(
                 f"{path}: the model that it describes cannot be built: {error}"
             ) from error
     load_exactly(model, checkpoint.state_dict, path)
+    if config is not None:
+        check_network(card, settings, path)
     return model.eval(), card
 
 
@@ -208,18 +215,28 @@ def load_exactly(model: nn.Module, weights: dict[str, Tensor], source: str | Pat
     model.load_state_dict(weights)
 
 
-def load_matching(model: nn.Module, path: str | Path) -> list[str]:
-    """Start from any checkpoint's layers that fit, and return the names of the model's others."""
+def check_network(card: ModelCard, model_cfg: Any, source: str | Path) -> None:
+    """Weights can fit a network that is not theirs: SimAM and activations have none."""
+    theirs, ours = _network(card.model), _network(describe_model(model_cfg))
+    for key in sorted({*theirs, *ours}):
+        if theirs.get(key) != ours.get(key):
+            raise UserError(
+                f"{source} was trained with model.{key} = {theirs.get(key)}, and this config has "
+                f"{ours.get(key)}. Use the config that it was trained with."
+            )
+
+
+def _network(model: dict[str, Any]) -> dict[str, Any]:
+    """The settings that decide what the weights compute."""
+    parts = {part: model.get(part) for part in ("data_preprocessor", "backbone", "neck")}
+    head = {key: value for key, value in model["bbox_head"].items() if key in _NETWORK_OF_HEAD}
+    settings = flatten(json.loads(json.dumps({**parts, "bbox_head": head})))
+    return {key: value for key, value in settings.items() if key != "backbone.weights"}
+
+
+def read_weights(path: str | Path) -> tuple[dict[str, Tensor], ModelCard | None]:
+    """The tensors of a checkpoint of any origin, and its card if it is one of ours."""
     content = _open(path)
     weights = _tensors(path, content.get("state_dict", content))
-    weights = {name.removeprefix("module."): tensor for name, tensor in weights.items()}
-    # Anchors belong to the data, not to the weights.
-    own = {name: t for name, t in model.state_dict().items() if not name.endswith(".anchors")}
-    fitting = {
-        n: weights[n] for n, t in own.items() if n in weights and weights[n].shape == t.shape
-    }
-    share = sum(t.numel() for t in fitting.values()) / sum(t.numel() for t in own.values())
-    if share < _LEAST_SHARE_MATCHED:
-        raise UserError(f"{path} is of another architecture: it fits {share:.0%} of this model")
-    model.load_state_dict(fitting, strict=False)
-    return [name for name in own if name not in fitting]
+    card = _as_checkpoint(path, content).card if "card" in content else None
+    return {name.removeprefix("module."): tensor for name, tensor in weights.items()}, card

@@ -23,6 +23,7 @@ from . import assigners, backbones, layers, necks  # noqa: F401  (registers them
 from .heads import DenseHead, upstream
 from .precision import full_precision, widen
 from .preprocessor import target_rows
+from .stems import widen_stem
 
 
 @MODELS.register_module()
@@ -33,12 +34,16 @@ class OneStageDetector(SingleStageDetector):
 
     Args:
         size_divisor: What the input's height and width must be multiples of.
+        input_channels: The bands that it reads. The first layer is rebuilt for any number but 3.
     """
 
-    def __init__(self, size_divisor: int = 32, **parts: Any) -> None:
+    def __init__(self, size_divisor: int = 32, input_channels: int = 3, **parts: Any) -> None:
         # Upstream's constructors write into the settings that they are given.
         super().__init__(**ConfigDict(copy.deepcopy(parts)))
-        self.size_divisor = size_divisor
+        self.size_divisor, self.input_channels = size_divisor, input_channels
+        if input_channels != 3:
+            widen_stem(self.backbone, input_channels)
+            self.data_preprocessor.widen(input_channels)
 
     @property
     def num_classes(self) -> int:

@@ -29,8 +29,12 @@ class BatchPreprocessor(BaseDataPreprocessor):
             per_channel = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
             self.register_buffer(name, per_channel, persistent=False)
 
+    def widen(self, channels: int) -> None:
+        """Treat each of so many bands as the average colour."""
+        self.mean, self.std = (x.mean().repeat(1, channels, 1, 1) for x in (self.mean, self.std))
+
     def normalise(self, pixels: Tensor) -> Tensor:
-        """Return a new float (B, 3, H, W) tensor in the memory format of `pixels`."""
+        """Return a new float (B, bands, H, W) tensor in the memory format of `pixels`."""
         return (pixels - self.mean).div_(self.std)
 
     def forward(self, data: dict, training: bool = False) -> dict:

@@ -50,7 +50,7 @@ def _check_values(settings: dict[str, Any]) -> None:
         if key in settings and not is_right(settings[key]):
             raise UserError(f"{key} must be {expected}, not {settings[key]!r}")
 
-    def at_least(least: int, kind: Any = int, besides: tuple = ()) -> Callable[[Any], bool]:
+    def at_least(least: float, kind: Any = int, besides: tuple = ()) -> Callable[[Any], bool]:
         return lambda value: value in besides or (isinstance(value, kind) and value >= least)
 
     for key, least in _COUNTS.items():
@@ -58,6 +58,8 @@ def _check_values(settings: dict[str, Any]) -> None:
     require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
     require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
     require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
+    for key in ("data.gsd", "data.image_gsd"):
+        require(key, at_least(1e-6, int | float, (None,)), "a positive number of metres")
     require("speed.gpu_cache_gb", at_least(0, int | float), "a number")
     require(
         "randomness.seed",

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from mmengine import Config
 
 
-def model_settings(cfg: "Config", classes: int | None = None) -> Any:
-    """The config's `model`, ready to build, for its own or another number of classes."""
+def model_settings(cfg: "Config", classes: int | None = None, channels: int = 3) -> Any:
+    """The config's `model`, ready to build, for its own or another number of classes and bands."""
     model = copy.deepcopy(cfg.model)
     for key, (_, value) in derived_settings(cfg, classes).items():
         *parents, name = key.split(".")[1:]
@@ -17,6 +17,8 @@ def model_settings(cfg: "Config", classes: int | None = None) -> Any:
             node[parent] = node.get(parent) or {}
             node = node[parent]
         node[name] = value
+    if channels != 3:
+        model.input_channels = channels
     return model
 
 

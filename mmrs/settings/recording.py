@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # Settings that say where and how a run happens, but do not change the weights that it ends with.
 _INCIDENTAL = (
     "work_dir", "resume", "load_from", "launcher", "device", "env_cfg", "experiment_name",
-    "data.root", "data.format", "num_classes", "model.bbox_head.num_classes",
+    "options", "data.root", "data.format", "num_classes", "model.bbox_head.num_classes",
     "model.bbox_head.head_module.num_classes",
     "train_dataloader.num_workers", "train_cfg.val_interval", "val_dataloader", "test_dataloader",
     "speed.cache_gb", "speed.gpu_cache_gb",

@@ -69,7 +69,7 @@ def count(model_cfg: Mapping[str, Any], size: int) -> Complexity:
     frozen = sum(p.numel() for p in model.parameters() if not p.requires_grad)
     model.to("meta")
     with torch.no_grad(), counter:
-        model(torch.empty(1, 3, size, size, device="meta"), mode="tensor")
+        model(torch.empty(1, model.input_channels, size, size, device="meta"), mode="tensor")
     order = {name: rank for rank, name in enumerate(dict.fromkeys(counter.called))}
     blocks = sorted(_blocks(model, ""), key=lambda name: order.get(name, len(order)))
     return Complexity(size, modules, [modules[name] for name in blocks], frozen, in_training)

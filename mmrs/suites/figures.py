@@ -11,8 +11,9 @@ from mmengine import Config
 
 from mmrs.datasets import LabelledData
 from mmrs.engine.work_folder import LAST
+from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.inference.detector import DEFAULT_SCORE_THR
+from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import load_exactly, read_checkpoint
 from mmrs.models.detector import build_detector
 from mmrs.plots.comparison import plot_side_by_side
@@ -81,7 +82,9 @@ def _load(scored: _Scored) -> TorchBackend:
     """Built from the row's config, which may name the user's own modules."""
     path = scored.run.folder / LAST
     checkpoint = read_checkpoint(path)
-    model = build_detector(model_settings(scored.cfg, len(scored.data.classes)))
+    model = build_detector(
+        model_settings(scored.cfg, len(scored.data.classes), checkpoint.card.imagery.channels)
+    )
     load_exactly(model, checkpoint.state_dict, path)
     return TorchBackend(model, checkpoint.card, "cpu")
 
@@ -108,14 +111,13 @@ def _draw_tradeoff(report: Mapping[str, Any], caption: str, folder: Path) -> Non
 def _draw_views(runs: Mapping[str, _Scored], caption: str, folder: Path) -> None:
     models = {name: _load(scored) for name, scored in runs.items()}
     data = next(iter(runs.values())).data
-    crop_sides = [each.card.img_scale for each in models.values() if each.card.mode == "crop"]
-    views = pick_views(data.records("test"), min(crop_sides, default=None))
+    views = pick_views(data.records("test"), Detector(next(iter(models.values()))))
     if not views:
         return
     truth = {"Labels": [view.draw(view.objects, data.classes) for view in views]}
     detections, heat_maps = {}, {}
     for name, backend in models.items():
-        threshold = runs[name].result["scores"]["score_thr"] or DEFAULT_SCORE_THR
+        threshold = runs[name].result["scores"]["score_thr"] or USUAL_SCORE_THR
         pictures = [look(backend, view, threshold) for view in views]
         detections[f"{name}, score {threshold:.2f} or more"] = [drawn for drawn, _ in pictures]
         if heat := [heat for _, heat in pictures if heat is not None]:

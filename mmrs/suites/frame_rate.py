@@ -19,7 +19,7 @@ TIMED_SECONDS = 1.0
 def frames_per_second(model_cfg: Mapping[str, Any], size: int, device: torch.device) -> float:
     """From the median pass over one image, folded and laid out as `mmrs predict` runs it."""
     model = fold(build_detector(model_cfg)).to(device).to(memory_format=torch.channels_last)
-    image = torch.rand(1, size, size, 3, device=device).permute(0, 3, 1, 2)
+    image = torch.rand(1, size, size, model.input_channels, device=device).permute(0, 3, 1, 2)
 
     def time_passes(seconds: float) -> list[float]:
         times: list[float] = []

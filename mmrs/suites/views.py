@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
 
 from mmrs.datasets import Record
-from mmrs.datasets.checks.samples import window_around
-from mmrs.geometry import Boxes, Objects, scaling
-from mmrs.imagery import on_square, resize, resize_long_side
+from mmrs.geometry import Boxes, Objects, scaling, translation
+from mmrs.imagery import on_square, resize_long_side
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.plots.comparison import overlay_heat
@@ -22,6 +22,8 @@ CROWDING_QUANTILES = (0.5, 0.75, 0.95)
 
 
 class View(NamedTuple):
+    record: Record
+    tile: np.ndarray  # x1, y1, x2, y2
     image: np.ndarray
     objects: Objects
 
@@ -31,11 +33,21 @@ class View(NamedTuple):
         return draw_boxes(shown, objects.mapped(scaling(zoom, zoom)), classes)
 
 
-def pick_views(records: Sequence[Record], crop_side: int | None) -> list[View]:
-    """Whole images or, with `crop_side`, a window around each one's first object."""
+def pick_views(records: Sequence[Record], detector: Detector) -> list[View]:
+    """Whole images or, where the detector would tile one, a tile around its first object."""
     ranked = sorted((r for r in records if len(r.boxes)), key=lambda r: (len(r.boxes), r.name))
     picks = dict.fromkeys(ranked[int(q * len(ranked))] for q in CROWDING_QUANTILES if ranked)
-    return [View(*window_around(r, 0, crop_side or max(r.width, r.height))) for r in picks]
+    views = []
+    for record in picks:
+        job = detector.prepare(record.path)
+        tile = job.tiles[Boxes(job.tiles).overlap(record.counted.boxes[:1]).argmax()]
+        x, y, right, bottom = tile.tolist()
+        with job.scene:
+            image = job.scene.read((x, y, right - x, bottom - y))
+        views.append(
+            View(record, tile, image, record.counted.moved(-x, -y).inside(right - x, bottom - y))
+        )
+    return views
 
 
 @torch.no_grad()
@@ -44,19 +56,29 @@ def look(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Pictures of the detections and of the heat map, which mmdet's heads do not give."""
     card, (height, width) = backend.card, view.image.shape[:2]
-    found = Detector(backend, score_thr=card.test_cfg["score_thr"])(view.image).objects
-    drawn = view.draw(found[found.scores >= score_thr], card.classes)
+    detector = Detector(backend, score_thr=card.test_cfg["score_thr"])
+    job, seen = detector.prepare(view.record.path), []
+    job.tiles = job.tiles[Boxes(job.tiles).overlap(Boxes(view.tile))[:, 0] > 0]
+    with job.scene:
+        (found,) = detector.run([job], lambda *tile: seen.append(tile))
+    x, y = view.tile[:2].tolist()
+    shown = found.objects[found.scores >= score_thr].moved(-x, -y).inside(width, height)
+    drawn = view.draw(shown, card.classes)
     if not backend.model.can_decode:
         return drawn, None
-    is_resized = card.mode == "resize"
-    pixels = resize_long_side(view.image, card.img_scale) if is_resized else view.image
-    square, placed = on_square(pixels, card.img_scale, width, height, centred=is_resized)
-    _, (scores,) = backend.network(torch.from_numpy(square)[None])
-    heat = confidence_map(scores, backend.model.bbox_head.featmap_strides, len(square))
-    (frame,) = Boxes([0, 0, width, height]).mapped(placed.matrix).envelopes
-    left, top, right, bottom = frame.round().astype(int)
-    shown = resize_long_side(view.image, SHOWN_SIDE)
-    return drawn, overlay_heat(shown, resize(heat[top:bottom, left:right], *shown.shape[1::-1]))
+    picture = resize_long_side(view.image, SHOWN_SIDE)
+    heat, zoom = np.zeros(picture.shape[:2], np.float32), len(picture) / height
+    for tile, pixels in (each for each in seen if each[1] is not None):
+        across, down = tile[2:] - tile[:2]
+        square, placed = on_square(pixels, card.img_scale, across, down, centred=not job.zoom)
+        _, (scores,) = backend.network(torch.from_numpy(square)[None])
+        own = confidence_map(scores, backend.model.bbox_head.featmap_strides, len(square))
+        matrix = (
+            scaling(zoom, zoom) @ translation(*(tile[:2] - [x, y])) @ np.linalg.inv(placed.matrix)
+        )
+        centred = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # as OpenCV counts
+        heat = np.maximum(heat, cv2.warpAffine(own, centred[:2], heat.shape[::-1]))
+    return drawn, overlay_heat(picture, heat)
 
 
 def confidence_map(scores: torch.Tensor, strides: Sequence[int], size: int) -> np.ndarray:

@@ -78,9 +78,7 @@ def test_the_log_counts_labels_that_nothing_can_match(train_words, scenes, tmp_p
     assert f"{count} of {count} training boxes" in capsys.readouterr().out
 
 
-def test_fine_tuning_takes_the_layers_that_match_and_names_the_rest(
-    train_words, fixtures, scenes, tmp_path, capsys
-):
+def test_fine_tuning_takes_the_layers_that_match(train_words, fixtures, scenes, tmp_path, capsys):
     data = shutil.copytree(scenes, tmp_path / "data")
     for path in (data / "annotations").iterdir():
         coco = json.loads(path.read_text())
@@ -91,7 +89,7 @@ def test_fine_tuning_takes_the_layers_that_match_and_names_the_rest(
     frozen = ["optim_wrapper.optimizer.lr=0.0", "default_hooks.param_scheduler.warmup_bias_lr=0.0"]
     words = ["--data", data, "--weights", source, "--epochs", 1, "--cfg-options", *frozen]
     assert main(train_words(tmp_path / "run", *words)) == 0
-    assert "Skipped layers: bbox_head.head_module.convs_pred.0," in capsys.readouterr().out
+    assert "Skipped layers: none" in capsys.readouterr().out
     (before, _), (after, card) = load_model(source), load_model(tmp_path / "run" / "last.pth")
     assert card.classes == (*CLASSES, "ship")
     torch.testing.assert_close(
@@ -162,8 +160,8 @@ def test_the_ranks_of_a_machine_decode_each_image_once_between_them(spawn, train
         from mmrs.loading import cache
         from mmrs.engine.loaders import Loaders
         from mmengine.dist import barrier
-        read, training = cache.read_image, Loaders.training
-        cache.read_image = lambda *args: print("decoding") or read(*args)
+        read, training = cache.read_input, Loaders.training
+        cache.read_input = lambda *args: print("decoding") or read(*args)
         def in_turn(self):
             for rank in range(2):
                 if rank == self.ranks["rank"]:

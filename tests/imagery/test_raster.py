@@ -8,7 +8,7 @@ from rasterio.env import get_gdal_config
 from rasterio.transform import Affine
 
 from mmrs.errors import UserError
-from mmrs.imagery import check_complete, open_scene, read_image
+from mmrs.imagery import Imagery, check_complete, open_scene, read_image, read_input
 
 PIXELS = np.random.default_rng(0).integers(1, 256, (64, 80, 3), dtype=np.uint8)
 TRANSFORM = Affine(0.5, 0, 500_000, 0, -0.5, 4_000_000)
@@ -67,8 +67,8 @@ def test_bands_follow_the_file_or_the_user_and_are_never_guessed(tmp_path):
     tagged = write(tmp_path / "a.tif", bgrn, ["blue", "green", "red", "undefined"])
     assert np.array_equal(read_image(tagged), PIXELS)
     untagged = write(tmp_path / "b.tif", bgrn, photometric="minisblack")
-    with pytest.raises(UserError, match="--bands"):
-        read_image(untagged)
+    with pytest.raises(UserError, match="--bands 3,2,1"):
+        read_input(untagged, None, Imagery())
     with open_scene(untagged, [3, 2, 1]) as scene:
         assert np.array_equal(scene.read(), PIXELS)
     with pytest.raises(UserError, match="from 1 to 4"):

@@ -12,7 +12,7 @@ from mmengine import Config, DefaultScope
 
 from mmrs.datasets import read_dataset
 from mmrs.geometry import Objects
-from mmrs.imagery import letterbox, read_image
+from mmrs.imagery import Imagery, letterbox, read_image
 from mmrs.loading import cache as cache_module
 from mmrs.loading.cache import ImageCache
 from mmrs.loading.per_image import PerImageLoader
@@ -43,7 +43,7 @@ def data(scenes):
 def loader(data, augmentation, mode="resize", budget=1e9, batch_size=4, **options):
     kind = PerImageLoader if "pipeline" in augmentation else PlannedLoader
     with DefaultScope.overwrite_default_scope("mmyolo"):
-        views = TrainingViews(data, 64, mode)
+        views = TrainingViews(data, 64, [(1, 1)] * 10 if mode == "crop" else None)
         return kind(
             views,
             ImageCache(views.always + views.empty, budget),
@@ -94,6 +94,25 @@ def test_without_transforms_both_paths_give_what_prediction_sees(data):
     )
 
 
+@pytest.mark.parametrize("augmentation", [{}, {"pipeline": []}])
+def test_an_ignored_region_is_neither_object_nor_background(data, augmentation):
+    objects = Objects.of([[0, 0, 48, 96], [12, 12, 24, 24]], ignored=[True, False])
+    record = replace(data.splits["train"][0], objects=objects)
+    (batch,) = loader(replace(data, splits={"train": [record]}), augmentation, batch_size=1)
+    assert batch["data_samples"]["bboxes_labels"].tolist() == [[0, 0, 8, 8, 16, 16]]
+    image, whole = batch["inputs"][0].permute(1, 2, 0), letterbox(read_image(record.path), 64)[0]
+    assert image[18:, :31].eq(114).all()
+    for rows, columns in (np.s_[8:16, 8:16], np.s_[:, 33:]):
+        np.testing.assert_array_equal(image[rows, columns], whole[rows, columns])
+
+
+def test_only_colour_is_jittered(data):
+    plain, jittered, grey = (loader(data, {"hsv": (gain,) * 3}) for gain in (0, 0.5, 0.5))
+    grey = replace(grey, cache=ImageCache(imagery=Imagery(is_colour=False)))
+    assert_equal(grey, plain)
+    assert not next(iter(jittered))["inputs"].equal(next(iter(plain))["inputs"])
+
+
 def test_ranks_share_out_the_batches_of_one_rank(data):
     whole = loader(data, BATCHED)
     shares = [loader(data, BATCHED, batch_size=2, rank=rank, world_size=2) for rank in (0, 1)]
@@ -108,11 +127,11 @@ def test_ranks_share_out_the_batches_of_one_rank(data):
 def test_images_are_decoded_once_within_the_budget(data, mode, monkeypatch):
     reads = []
 
-    def counting(path, window=None):
+    def counting(path, window, imagery):
         reads.append(path)
         return read_image(path, window)
 
-    monkeypatch.setattr(cache_module, "read_image", counting)
+    monkeypatch.setattr(cache_module, "read_input", counting)
     roomy = loader(data, BATCHED, mode, num_workers=3)
     batches = list(roomy)
     assert_equal(roomy, batches)
@@ -128,7 +147,7 @@ def test_a_loader_pickles_for_spawned_workers_which_then_share_its_cache(data, m
     original = loader(data, PER_IMAGE)
     original.cache.pixels(original.dataset.always[0])
     batches = list(pickle.loads(pickle.dumps(original)))
-    monkeypatch.delattr(cache_module, "read_image")
+    monkeypatch.delattr(cache_module, "read_input")
     assert_equal(original, batches)
 
 
@@ -162,7 +181,7 @@ def test_some_crop_shows_each_small_object_whole(data, width, height, seed):
 
 def test_empty_crops_are_a_quarter_of_an_epoch_and_change(data):
     scene = replace(data.splits["train"][0], width=2000, height=2000)
-    views = TrainingViews(replace(data, splits={"train": [scene]}), 32, "crop")
+    views = TrainingViews(replace(data, splits={"train": [scene]}), 32, [(1, 1)])
     first, second = (
         {v.window for v in views.shuffled(np.random.default_rng(seed)) if not len(v.objects)}
         for seed in (0, 1)

@@ -8,13 +8,18 @@ import numpy as np
 import pytest
 import torch
 from mmengine.logging import HistoryBuffer
+from mmyolo.registry import MODELS
 
 from mmrs.cli import main
 from mmrs.datasets.generated import CLASSES
 from mmrs.errors import UserError
-from mmrs.models import build_detector
-from mmrs.models.checkpoints import load_matching, load_model, read_checkpoint
+from mmrs.models import build_detector, transfer
+from mmrs.models.checkpoints import load_model, read_checkpoint, read_weights
 from mmrs.settings import load_config, model_settings
+
+
+def load_matching(model, path):
+    return transfer.load_matching(model, read_weights(path)[0], path)
 
 
 class Touching:
@@ -72,7 +77,7 @@ def test_a_run_stored_in_format_1_opens_whole_and_scores_as_it_did(
         (lambda path, whole: path.write_text("<html>404</html>"), "not a PyTorch file"),
         (lambda path, whole: torch.save([1, 2], path), "holds a list"),
         (lambda path, whole: torch.save({"w": torch.ones(1)}, path), "not written by mmrs"),
-        (lambda path, whole: torch.save({"format_version": 2, "card": {}}, path), "Upgrade mmrs"),
+        (lambda path, whole: torch.save({"format_version": 3, "card": {}}, path), "Upgrade mmrs"),
         (lambda path, whole: torch.save({"format_version": 1, "card": {}}, path), "damaged"),
     ],
 )
@@ -110,12 +115,24 @@ def test_a_card_builds_only_network_parts(neck, stored, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_trusted_config_replaces_the_cards(stored, fixtures, tmp_path):
-    path = edited(
-        stored, tmp_path / "m.pth", lambda c: c["card"]["model"].update(neck={"type": "Mine"})
+def test_a_trusted_config_builds_its_own_modules_but_only_the_checkpoints_network(
+    stored, fixtures, tmp_path
+):
+    MODELS.register_module(
+        "Mine", True, type("Mine", (MODELS.get("YOLOv5PAFPN"),), {"__module__": "mine"})
     )
-    model, _ = load_model(path, fixtures / "tiny.py")
+    path = edited(
+        stored, tmp_path / "m.pth", lambda c: c["card"]["model"]["neck"].update(type="Mine")
+    )
+    config, base = tmp_path / "mine.py", f"_base_ = {str(fixtures / 'tiny.py')!r}\n"
+    config.write_text(base + "model = dict(neck=dict(type='Mine'))")
+    model, _ = load_model(path, config)
     torch.testing.assert_close(model.state_dict(), load_model(stored)[0].state_dict())
+
+    config.write_text(base + "model = dict(neck=dict(type='Mine', act_cfg=dict(type='ReLU')))")
+    with pytest.raises(UserError, match=r"model\.neck\.act_cfg\.type"):
+        load_model(path, config)
+    assert main(["export", str(path), str(tmp_path / "a.onnx"), "--config", str(config)]) == 1
 
 
 def test_a_trusted_config_does_not_extend_trust_to_the_cards_nms(stored, fixtures, tmp_path):

@@ -6,6 +6,14 @@ from mmrs.errors import UserError
 from mmrs.inference.backends.base import Backend
 
 
+def is_onnx(path: str | Path) -> bool:
+    """Its first field is the version of ONNX, whatever the file is called."""
+    if not Path(path).is_file():
+        return False
+    with open(path, "rb") as file:
+        return file.read(1) == b"\x08"
+
+
 def open_backend(
     path: str | Path,
     config: str | Path | None = None,
@@ -14,7 +22,7 @@ def open_backend(
     cuda_graphs: bool = False,
 ) -> Backend:
     """The runner for a checkpoint or an .onnx file."""
-    if Path(path).suffix.lower() == ".onnx":
+    if is_onnx(path):
         if config or half or cuda_graphs:
             raise UserError(
                 "An ONNX model runs as it was exported. --config, --half and --cuda-graphs are "

@@ -11,7 +11,7 @@ from mmrs.models.card import ModelCard
 
 
 class Backend:
-    """Runs a model on (B, S, S, 3) RGB uint8 batches. Subclasses supply `decode`."""
+    """Runs a model on (B, S, S, bands) uint8 batches. Subclasses supply `decode`."""
 
     is_gpu = False
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from mmrs.errors import UserError
 
+from ..stems import filters_for
+
 _OPTIONS = (
     "Set model.backbone.weights to a timm model on the Hugging Face hub, or to a file of timm's or "
     "torchvision's weights. To train from scratch, which scores far lower, use the config whose "
@@ -46,6 +48,10 @@ class PretrainedResNet(ResNet):
             super().init_weights()
             return
         state = _read(str(self.weights))
+        if self.conv1.in_channels != 3 and "conv1.weight" in state:
+            state["conv1.weight"] = filters_for(
+                state["conv1.weight"], 3, [None] * self.conv1.in_channels
+            )
         wanted = {k: v for k, v in self.state_dict().items() if "num_batches_tracked" not in k}
         for name, tensor in wanted.items():
             if getattr(state.get(name), "shape", None) != tensor.shape:

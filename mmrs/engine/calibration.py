@@ -1,0 +1,102 @@
+"""Choosing the thresholds that a run's checkpoints predict with."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mmrs.datasets import Record, coco_labels
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.evaluation.thresholds import counting_thresholds, cut_after
+from mmrs.geometry import Boxes
+from mmrs.inference import Detector
+from mmrs.inference.backends import Backend
+from mmrs.inference.backends.pytorch import TorchBackend
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import Checkpoint
+
+# A threshold from one or two scenes suits only them, so training images make up these numbers.
+ENOUGH_IMAGES, ENOUGH_LABELS = 8, 200
+# Tiles to look at, as shares of the images trained on. Each costs about 3% of the training.
+_SHARE_FOR_THRESHOLDS, _SHARE_FOR_TTA = 0.1, 0.01
+_MOST_TILES_FOR_TTA = 400
+
+
+def with_thresholds(card: ModelCard, matcher: Matcher) -> ModelCard:
+    chosen = counting_thresholds(matcher)
+    return replace(card, thresholds=[chosen[name] for name in card.classes] if chosen else None)
+
+
+def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
+    """With what is measured only once, when the run ends."""
+    card, model = checkpoint.card, copy.deepcopy(runner.detector)
+    if card.thresholds is None:
+        return checkpoint
+    model.load_state_dict(checkpoint.state_dict)
+    backend = TorchBackend(model, card, str(runner.device))
+    image_gsd = runner.cfg.data.get("image_gsd") if card.imagery.gsd else None
+    images_seen = runner.iter * runner.cfg.train_dataloader.batch_size * runner.world_size
+    records = runner.data.records("val")
+    if not _are_enough(records):
+        detector = Detector(backend, image_gsd=image_gsd, score_thr=card.test_cfg["score_thr"])
+        records = _topped_up(
+            records, runner.data.records("train"), detector, images_seen * _SHARE_FOR_THRESHOLDS
+        )
+        backend.card = card = with_thresholds(card, _matched(records, detector))
+    tiles = min(images_seen * _SHARE_FOR_TTA, _MOST_TILES_FOR_TTA)
+    factor = _tta_factor(backend, records, image_gsd, tiles)
+    return replace(checkpoint, card=replace(card, tta_factor=factor))
+
+
+def _are_enough(records: list[Record]) -> bool:
+    return len(records) >= ENOUGH_IMAGES and sum(len(r.boxes) for r in records) >= ENOUGH_LABELS
+
+
+def _topped_up(
+    records: list[Record], others: list[Record], detector: Detector, tiles: float
+) -> list[Record]:
+    records = list(records)
+    for index in np.random.default_rng(0).permutation(len(others))[: int(tiles)]:
+        if _are_enough(records):
+            break
+        job = detector.prepare(others[index].path)
+        job.scene.close()
+        if len(job.tiles) <= tiles:
+            records.append(others[index])
+            tiles -= len(job.tiles)
+    return records
+
+
+def _matched(records: list[Record], detector: Detector) -> Matcher:
+    numbered = [replace(record, image_id=number) for number, record in enumerate(records)]
+    found = {record.image_id: pack(detector(record.path).objects) for record in numbered}
+    ids = range(1, len(detector.classes) + 1)
+    return Matcher(coco_labels(numbered, detector.classes), PackedResults(found, ids))
+
+
+def _tta_factor(
+    backend: Backend, records: list[Record], image_gsd: float | None, tiles: float
+) -> float:
+    """The factor at which augmented prediction finds as many objects as plain.
+
+    Both look at the same tiles, so a few busy ones are enough.
+    """
+    plain = Detector(backend, image_gsd=image_gsd)
+    augmented = Detector(
+        backend, image_gsd=image_gsd, tta=True, score_thr=plain.thresholds.min() / 8
+    )
+    count, ratios = 0, []
+    for record in sorted(records, key=lambda record: -len(record.boxes)):
+        job = plain.prepare(record.path)
+        objects_in = (Boxes(job.tiles).overlap(record.counted.boxes[:1000]) > 0).sum(1)
+        job.tiles = job.tiles[np.sort(np.argsort(-objects_in)[: int(tiles) + 1])]
+        with job.scene:
+            count += len(plain.run([job])[0])
+            (found,) = augmented.run([job])
+        ratios.append(found.scores / plain.thresholds[found.labels])
+        if (tiles := tiles - len(job.tiles)) <= 0:
+            break
+    scores = np.concatenate(ratios)
+    return min(cut_after(scores, count), 1.0) if count and len(scores) else 1.0

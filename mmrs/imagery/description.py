@@ -1,0 +1,68 @@
+"""The imagery that a model learned from: its bands, its scaling and its ground resolution."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mmrs.geometry import Boxes, Georeference
+from mmrs.imagery.bands import Bands, as_picture, input_channels
+from mmrs.imagery.stretch import Stretch
+
+Pair = tuple[float, float]  # across and down
+
+
+@dataclass(frozen=True)
+class Imagery:
+    """The defaults describe colour or grey pictures of unknown resolution."""
+
+    bands: Bands | None = None
+    stretch: Stretch | None = None  # for values beyond 8 bits; without it each scene gets its own
+    gsd: float | None = None  # metres per input pixel
+    image_gsd: float | None = None  # metres per pixel of the training images, before any resizing
+    zoom: float = 1.0  # input pixels per pixel of a cropped image whose resolution is unknown
+    is_colour: bool = True
+
+    @property
+    def channels(self) -> int:
+        return input_channels(len(self.bands.numbers)) if self.bands else 3
+
+    def as_picture(self, pixels: np.ndarray) -> np.ndarray:
+        return as_picture(pixels, self.bands.names if self.bands else ())
+
+    def zoom_of(self, pixel_size: Pair | None) -> Pair:
+        """Input pixels per pixel of a cropped image."""
+        return zoom_to(self.gsd, pixel_size) if self.gsd and pixel_size else (self.zoom, self.zoom)
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "Imagery":
+        """Raises TypeError or ValueError if it is damaged."""
+        bands, stretch = content.get("bands"), content.get("stretch")
+        if bands:
+            names = tuple(None if name is None else str(name) for name in bands["names"])
+            numbers = tuple(int(number) for number, _ in zip(bands["numbers"], names, strict=True))
+            bands = Bands(numbers, names, int(bands["out_of"]))
+        if stretch:
+            low, high = (tuple(map(float, stretch[end])) for end in ("low", "high"))
+            stretch = Stretch(low, high, bool(stretch["stated"]))
+        imagery = cls(**{**content, "bands": bands, "stretch": stretch})
+        scales = (imagery.gsd or 1, imagery.image_gsd or 1, imagery.zoom)
+        if not all(0 < scale < math.inf for scale in scales):
+            raise ValueError("its resolution is not a positive number")
+        return imagery
+
+
+def pixel_size(place: Georeference, stated: float | None = None) -> Pair | None:
+    """Metres across and down the middle pixel. `stated` serves an image that does not know."""
+    if not place.is_on_earth:
+        return (stated, stated) if stated else None
+    x, y = place.width / 2, place.height / 2
+    across, down = place.sides_in_metres(Boxes([x, y, x + 1, y + 1]))[0].tolist()
+    return across, down
+
+
+def zoom_to(gsd: float, pixel_size: Pair) -> Pair:
+    # Resampling by under 1% would only blur.
+    across, down = (1.0 if abs(side / gsd - 1) < 0.01 else side / gsd for side in pixel_size)
+    return across, down

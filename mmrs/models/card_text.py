@@ -1,0 +1,51 @@
+"""A model's card in words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmrs.datasets.problems import printable
+from mmrs.imagery import Imagery
+from mmrs.models.card import ModelCard
+
+
+def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
+    """`run` is a checkpoint's record of its training. An ONNX file has none."""
+    seen = "resized whole" if card.mode == "resize" else "read in tiles"
+    rows = {
+        "Classes": ", ".join(card.classes),
+        "Input": f"{card.img_scale} x {card.img_scale} px; images are {seen}",
+        **describe_imagery(card.imagery),
+        "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",
+        "Threshold": describe_thresholds(card),
+        "With --tta": card.thresholds and describe_thresholds(card, tta=True),
+    }
+    if run:
+        data = run.get("data", {})
+        rows["Trained"] = (
+            f"{run.get('config')} on {data.get('name')}, for {run.get('epoch')} of "
+            f"{run.get('epochs')} epochs, with seed {run.get('seed')}"
+        )
+    return "\n".join(f"{name:<12}{printable(str(text))}" for name, text in rows.items() if text)
+
+
+def describe_imagery(imagery: Imagery) -> dict[str, str]:
+    resolution = "unknown"
+    if imagery.gsd:
+        resolution = f"{imagery.gsd:.3g} m an input pixel"
+        resolution += f", from images of {imagery.image_gsd:.3g} m" if imagery.image_gsd else ""
+    elif imagery.zoom != 1:
+        resolution += f"; images are scaled by {imagery.zoom:.3g}"
+    return {
+        "Resolution": resolution,
+        "Bands": str(imagery.bands or ("red, green, blue" if imagery.is_colour else "grey")),
+        "Values": str(imagery.stretch or "8-bit; deeper images get a stretch of their own"),
+    }
+
+
+def describe_thresholds(card: ModelCard, tta: bool = False) -> str:
+    by_value: dict[str, list[str]] = {}
+    for name, value in zip(card.classes, card.score_thresholds(tta), strict=True):
+        by_value.setdefault(f"{value:.3g}", []).append(name)
+    text = "; ".join(f"{value} for {', '.join(names)}" for value, names in by_value.items())
+    origin = "chosen in training" if card.thresholds else "since the model has none of its own"
+    return printable(f"{next(iter(by_value)) if len(by_value) == 1 else text}, {origin}")

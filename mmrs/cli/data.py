@@ -5,14 +5,18 @@ import json
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmrs.cli.imagery_arguments import band_list
+from mmrs.cli.label_arguments import add_label_arguments, label_options
 from mmrs.errors import UserError
 
 if TYPE_CHECKING:
     from mmrs.datasets import LabelledData
-    from mmrs.datasets.problems import Problem
+    from mmrs.datasets.checks.looking import Depth
+    from mmrs.datasets.reading import Survey
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
@@ -32,7 +36,13 @@ def add_parser(subparsers: Any) -> None:
     check.add_argument(
         "--quick",
         action="store_true",
-        help="do not decode every image, so miss identical ones and damage inside a file",
+        help="decode images only if a split must be made, so miss leaks and damage inside a file",
+    )
+    check.add_argument(
+        "--bands",
+        type=band_list,
+        metavar="A,B,...",
+        help="bands to show, which every image must have: by name, or counted from 1",
     )
     check.set_defaults(run=run_check)
 
@@ -49,13 +59,11 @@ def _add_action(actions: Any, name: str, purpose: str) -> argparse.ArgumentParse
     parser = actions.add_parser(
         name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
     )
-    parser.add_argument("path", type=Path, metavar="PATH", help="a dataset's folder, or label file")
-    parser.add_argument("--format", help="yolo, coco, voc, dota or vector (default: recognised)")
-    parser.add_argument("--split", help="AI-TOD: official, paper or v2. UCAS-AOD: 7:2:1 or common")
-    parser.add_argument("--class-field", metavar="FIELD", help="vector labels' class attribute")
     parser.add_argument(
-        "--skip-missing", action="store_true", help="leave out listed images that are missing"
+        "paths", nargs="+", type=Path, metavar="PATH", help="a dataset's folder, or label file"
     )
+    parser.add_argument("--split", help="AI-TOD: official, paper or v2. UCAS-AOD: 7:2:1 or common")
+    add_label_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
@@ -71,22 +79,18 @@ def _add_anchor_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the clustering (default: 0)")
 
 
-def _survey(args: argparse.Namespace) -> "tuple[LabelledData, list[Problem]]":
-    from mmrs.datasets.reading import survey_dataset
+def _survey(args: argparse.Namespace, depth: "Depth") -> "Survey":
+    from mmrs.datasets.options import Options
+    from mmrs.datasets.reading import survey
 
-    return survey_dataset(
-        args.path,
-        args.format,
-        split=args.split,
-        class_field=args.class_field,
-        skip_missing=args.skip_missing,
-    )
+    return survey(args.paths, args.format, Options(split=args.split, **label_options(args)), depth)
 
 
 def _read_sound(args: argparse.Namespace) -> "LabelledData":
     from mmrs.datasets import DataError
+    from mmrs.datasets.checks.looking import Depth
 
-    data, problems = _survey(args)
+    data, problems, *_ = _survey(args, Depth())
     if problems:
         raise DataError(data.root, problems)
     for note in data.notes:
@@ -105,8 +109,10 @@ def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
 
 def _lies_in(path: Path, data: "LabelledData") -> bool:
     """By its name, or by where its links lead."""
-    named = Path(os.path.abspath(path)).is_relative_to(data.root)
-    return named or path.resolve().is_relative_to(data.root.resolve())
+    named, real = Path(os.path.abspath(path)), path.resolve()
+    return any(
+        named.is_relative_to(root) or real.is_relative_to(root.resolve()) for root in data.roots
+    )
 
 
 def _check_outside(path: Path, data: "LabelledData") -> None:
@@ -121,30 +127,29 @@ def run_check(args: argparse.Namespace) -> None:
     from mmrs.datasets import DataError
     from mmrs.datasets.checks import inspection
     from mmrs.datasets.checks.findings import format_findings
+    from mmrs.datasets.checks.looking import Depth
 
-    data, problems = _survey(args)
+    console = Console(stderr=True)
+    progress = partial(
+        track,
+        description="Reading images",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    survey = _survey(args, Depth(every_pixel=not args.quick, bands=args.bands, progress=progress))
+    data, problems = survey.data, survey.problems
     sheet = _sheet_path(args.sheet, data)
     found = inspection.summarise(data)
     if any(len(record.boxes) for record in inspection.training_records(data)):
         found |= _anchors(data, args)
     records = inspection.all_records(data)
     if not args.quick:
-        console = Console(stderr=True)
-        digests = track(
-            inspection.pixel_digests(records),
-            "Decoding images",
-            len(records),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-        identical, damaged = inspection.compare_pixels(data, list(digests))
-        found |= identical
-        problems += damaged
+        found |= inspection.compare_pixels(survey)
     bad_files = {problem.file for problem in problems}
     sound = [record for record in records if record.name not in bad_files and len(record.boxes)]
     if sound:
-        _draw_sheet(sound, data, sheet)
+        _draw_sheet(sound, data, sheet, args.bands)
     found["sheet"] = str(sheet) if sound else None
     found["problems"] = [problem._asdict() for problem in problems]
 
@@ -152,7 +157,11 @@ def run_check(args: argparse.Namespace) -> None:
     if problems:
         raise DataError(data.root, problems)
     if not args.json:
-        print("No problems found.")
+        print(
+            "The data can be used, but its splits leak."
+            if found.get("leaks")
+            else "No problems found."
+        )
 
 
 def _sheet_path(chosen: Path | None, data: "LabelledData") -> Path:
@@ -167,11 +176,16 @@ def _sheet_path(chosen: Path | None, data: "LabelledData") -> Path:
     return folder / f"{data.name}.jpg"
 
 
-def _draw_sheet(records: list, data: "LabelledData", path: Path) -> None:
+def _draw_sheet(records: list, data: "LabelledData", path: Path, bands: list | None) -> None:
     from mmrs.datasets.checks.samples import sample_views
     from mmrs.plots.detections import draw_boxes, save_sheet
+    from mmrs.plots.titles import titled
 
-    save_sheet([draw_boxes(*view, data.classes) for view in sample_views(records)], path)
+    views = sample_views(records, bands)
+    save_sheet(
+        [titled(draw_boxes(image, objects, data.classes), name) for image, objects, name in views],
+        path,
+    )
 
 
 def run_export(args: argparse.Namespace) -> None:

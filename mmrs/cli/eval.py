@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
+from mmrs.cli.label_arguments import add_label_arguments, label_options
 from mmrs.errors import UserError
 
 
@@ -29,7 +31,29 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("--plots", type=Path, metavar="DIR", help="draw PR curves and confusions")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+    add_label_arguments(parser)
     parser.set_defaults(run=run)
+
+
+def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[str, Any], str]:
+    from mmrs.datasets import DataError, coco_labels
+    from mmrs.datasets.reading import survey_dataset
+    from mmrs.datasets.splits.lone_scene import cut_lone_scene, in_whole_scene, is_lone_scene
+    from mmrs.evaluation.columns import file_names
+
+    whole, problems = survey_dataset(args.labels, args.format, **label_options(args))
+    if problems:
+        raise DataError(whole.root, problems)
+    data = cut_lone_scene(whole) if is_lone_scene(whole) else whole
+    records = data.records(args.split or "test")
+    # `mmrs test` gives results in a strip's own pixels, and `predict` in the whole scene's.
+    names = file_names(predictions)
+    if strips := [record for record in records if record.cut_from]:
+        if names and not names & {Path(record.name).name for record in strips}:
+            scenes = {record.path: record for record in whole.splits["train"]}
+            records = [in_whole_scene(r, scenes[r.cut_from]) if r.cut_from else r for r in records]
+        print(f"Only a strip is scored: {', '.join(r.name for r in strips[:3])}", file=sys.stderr)
+    return coco_labels(records, data.classes, data.category_ids), data.protocol
 
 
 def run(args: argparse.Namespace) -> None:
@@ -41,13 +65,10 @@ def run(args: argparse.Namespace) -> None:
 
     predictions = load_json(args.predictions)
     if args.labels.is_dir():
-        from mmrs.datasets import coco_labels, read_dataset
-
-        data = read_dataset(args.labels)
-        labels = coco_labels(data.records(args.split or "test"), data.classes, data.category_ids)
-        protocol: str = data.protocol
-    elif args.split:
-        raise UserError(f"--split needs a dataset folder, and {args.labels} is not one.")
+        labels, protocol = _labels_of_folder(args, predictions)
+    elif args.split or args.format or label_options(args):
+        flag = "--split" if args.split else "A setting for labels"
+        raise UserError(f"{flag} needs a dataset folder, and {args.labels} is not one.")
     else:
         labels, protocol = load_json(args.labels), "auto"
     matcher = Matcher(labels, predictions, args.protocol or protocol)

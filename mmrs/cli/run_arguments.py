@@ -5,15 +5,12 @@ import os
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
+from mmrs.cli.label_arguments import add_label_arguments, label_options
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="PATH", help="a dataset folder, in place of the config's")
-    parser.add_argument("--format", help="yolo, coco, voc, dota or vector (default: recognised)")
-    parser.add_argument("--class-field", metavar="FIELD", help="vector labels' class attribute")
-    parser.add_argument(
-        "--skip-missing", action="store_true", help="leave out listed images that are missing"
-    )
+    add_label_arguments(parser)
     parser.add_argument(
         "--work-dir",
         metavar="DIR",
@@ -42,7 +39,7 @@ def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
 
     common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
     options = {**run_options(**common, **flags), "launcher": args.launcher}
-    for name in ("mode", "format", "class_field", "skip_missing"):
-        if value := getattr(args, name):
+    for name, value in {"mode": args.mode, "format": args.format, **label_options(args)}.items():
+        if value:
             options[f"data.{name}"] = value
     return options | parse_cfg_options(args)

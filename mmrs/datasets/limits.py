@@ -2,6 +2,8 @@
 
 FILES = 5_000_000
 PIXELS_PER_IMAGE = 100_000 * 100_000
+# A larger image is compared with others by its footprint and its bytes, and not by its content.
+PIXELS_COMPARED = 2**26
 OBJECTS_PER_IMAGE = 1_000_000
 CLASSES = 10_000
 # Attributes of vector labels that are looked at.

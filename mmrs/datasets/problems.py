@@ -1,8 +1,9 @@
 """Everything that is wrong with a dataset, gathered so that it is reported at once."""
 
+import os
 import reprlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -64,6 +65,19 @@ class Report:
         self.remarks: list[str] = []
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
+
+    @staticmethod
+    def joined(reports: Sequence["Report"]) -> "Report":
+        """One report, about the folder that holds all of theirs."""
+        if len(reports) == 1:
+            return reports[0]
+        whole = Report(Path(os.path.commonpath([report.root for report in reports])))
+        for part in reports:
+            whole.remarks += [f"{printable(part.root.name)}: {note}" for note in part.notes()]
+            whole.problems += [
+                p._replace(file=whole.short(part.root / p.file)) for p in part.problems
+            ]
+        return whole
 
     def problem(self, file: Path, cause: str, detail: str = "", place: str = "") -> None:
         self.problems.append(Problem(self.short(file), place, cause, printable(detail)))

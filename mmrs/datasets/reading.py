@@ -1,91 +1,217 @@
-"""From a path to a validated dataset."""
+"""From paths to a validated dataset."""
 
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from mmrs.datasets.checks.looking import Depth, Look, look_at
 from mmrs.datasets.checks.validation import make_records
-from mmrs.datasets.discovery.folder import SPLIT_WORDS
-from mmrs.datasets.discovery.recognition import read_labels
-from mmrs.datasets.formats.drafts import MISSING_IMAGE, Draft, Labels
+from mmrs.datasets.discovery.recognition import PAPERS
+from mmrs.datasets.options import Options
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
-from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles
+from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
+from mmrs.datasets.renaming import unite_classes
+from mmrs.datasets.sources import Source, by_split, read_source
 from mmrs.datasets.splits.holding_out import chosen_roles, hold_out, usual_roles
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
+from mmrs.datasets.splits.sameness import Sameness
+from mmrs.errors import UserError
+
+Paths = str | Path | Sequence[str | Path]
+Splits = dict[str, list[Record]]
 
 
-def read_dataset(path: str | Path, format: str | None = None, **options: Any) -> LabelledData:
+class Survey(NamedTuple):
+    data: LabelledData
+    problems: list[Problem]
+    sameness: Sameness
+    # The images that mmrs, and not the data, chose for validation.
+    held_out: set[Record]
+
+
+def read_dataset(
+    path: Paths, format: str | None = None, *, trained_on: Collection[str] = (), **options: Any
+) -> LabelledData:
     """Read a dataset in place, or raise `DataError` with everything that is wrong with it.
 
+    `path` is a folder, or the one file in it that holds or describes the labels, or a list of
+    these to read as one. `format` is what is expected there; None recognises it. `trained_on` is
+    from an earlier run's `LabelledData.trained_on`. The other keywords are those of `Options`.
     A dataset of one large scene is cut in two, to have something to validate on.
-    `path` is a folder, or the one file in it that holds or describes the labels. `format` is what
-    is expected there; None recognises it. The options are those of `survey_dataset`.
     """
-    data, problems = survey_dataset(path, format, **options)
+    data, problems = survey_dataset(path, format, trained_on=trained_on, **options)
     if problems:
         raise DataError(data.root, problems)
-    return cut_lone_scene(data) if is_lone_scene(data) else data
+    return cut_lone_scene(data, trained_on) if is_lone_scene(data) else data
 
 
 def survey_dataset(
-    path: str | Path,
-    format: str | None = None,
-    *,
-    roles: Mapping[str, str | Sequence[str]] | None = None,
-    split: str | None = None,
-    class_field: str | None = None,
-    skip_missing: bool = False,
+    path: Paths, format: str | None = None, *, trained_on: Collection[str] = (), **options: Any
 ) -> tuple[LabelledData, list[Problem]]:
-    """What can be read of a dataset, and what is wrong with it.
+    """What can be read of a dataset, and what is wrong with it. A lone scene is left whole."""
+    return survey(path, format, Options(**options), Depth(), trained_on)[:2]
 
-    `roles` gives 'train', 'val' or 'test' to other splits than usual. `split` names another
-    published split of a paper's dataset. `class_field` is the attribute that holds the class in
-    vector labels. `skip_missing` leaves out listed images that are missing.
-    """
-    path = Path(os.path.abspath(Path(path).expanduser()))
-    labels, folder, report = read_labels(path, format, split, class_field)
-    _settle_missing_images(labels, report, skip_missing)
-    drafts = _one_split_each(labels.drafts, SPLIT_WORDS.get(folder.root.name.lower()), report)
-    splits = _gather(make_records(drafts, folder, report), report)
-    if not report.problems and not any(len(r.boxes) for s in splits.values() for r in s):
-        detail = " ".join([f"{len(drafts):,} images were read.", *report.notes()])
-        report.problem(path, "There is no usable box", detail)
 
-    if labels.tested_each_epoch and {"train", "test"} <= set(splits):
+def survey(
+    path: Paths,
+    format: str | None,
+    options: Options,
+    depth: Depth,
+    trained_on: Collection[str] = (),
+) -> Survey:
+    given = [path] if isinstance(path, str | os.PathLike) else path
+    paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
+    if not paths:
+        raise UserError("No dataset was given.")
+    sources = [read_source(each, format, options) for each in paths]
+    first, roots = sources[0].labels, tuple(source.folder.root for source in sources)
+    report = Report.joined([source.report for source in sources])
+    if not report.problems:  # Else some classes may be unread.
+        unite_classes([source.labels for source in sources], options.rename or {})
+    elif len(sources) > 1:
+        unite_classes([source.labels for source in sources], {})
+
+    is_paper = len(sources) == 1 and first.format in PAPERS
+    stated = {draft.split for draft in first.drafts}
+    as_in_papers = is_paper and first.tested_each_epoch and {"train", "test"} <= stated
+    # Where roles are chosen, the splits are meant as they are.
+    may_split = not as_in_papers and "val" not in (options.roles or {})
+    if may_split and any(source.lacks_val for source in sources):
+        depth = depth._replace(sketches=True)
+    parts, sameness = _records_of(sources, depth, report, is_paper)
+    if not report.problems and not any(len(r.boxes) for p in parts for s in p.values() for r in s):
+        count = sum(len(source.labels.drafts) for source in sources)
+        detail = " ".join([f"{count:,} images were read.", *report.notes()])
+        report.problem(paths[0], "There is no usable box", detail)
+
+    seen = _already_trained(parts, trained_on)
+    held_out = _hold_out_each(parts, sources, sameness, seen, report) if may_split else set()
+    splits = {name: own for name in SPLITS if (own := [r for p in parts for r in p.get(name, ())])}
+    if len(sources) > 1:
+        ids = itertools.count(1)
+        renewed = {r: replace(r, image_id=next(ids)) for own in splits.values() for r in own}
+        splits = {name: [renewed[record] for record in own] for name, own in splits.items()}
+        held_out, seen = ({renewed[r] for r in own if r in renewed} for own in (held_out, seen))
+    if as_in_papers and {"train", "test"} <= set(splits):
         usual = Roles(tuple(name for name in splits if name != "test"), ("test",), ("test",))
     else:
-        # Where roles are chosen, the splits are meant as they are.
-        if "train" in splits and "val" not in splits and not (roles and "val" in roles):
-            splits["train"], splits["val"] = hold_out(splits["train"], report)
-        splits = {name: splits[name] for name in SPLITS if splits.get(name)}
         usual = usual_roles(splits)
         if usual.val and "test" not in splits:
             report.remarks.append("There is no test split, so a test scores the validation split.")
+    roles = chosen_roles(options.roles or {}, usual, splits)
+    _check_roles(roles, splits, seen, report)
+    _note_spellings(first.classes, report)
+    for role in roles:
+        _part_ids(role, splits, report)
+
+    if is_paper and first.name:
+        name = first.name(splits) + "-relabelled" * bool(options.rename)
+    else:
+        name = "+".join(_own_name(s.folder.root, len(s.labels.drafts)) for s in sources)[:200]
+    data = LabelledData(
+        root=report.root,
+        name=name,
+        format="+".join(dict.fromkeys(source.labels.format for source in sources)),
+        classes=tuple(first.classes),
+        splits=splits,
+        roles=roles,
+        notes=report.notes(),
+        protocol=first.protocol if is_paper else "auto",
+        category_ids=first.category_ids,
+        roots=roots,
+    )
+    return Survey(data, report.problems, sameness, held_out)
+
+
+def _records_of(
+    sources: list[Source], depth: Depth, report: Report, as_published: bool
+) -> tuple[list[Splits], Sameness]:
+    owners: dict[Path, Source] = {}
+    for source in sources:
+        for draft in source.labels.drafts:
+            if owners.setdefault(draft.image, source) is not source:
+                report.problem(draft.image, "An image is in two of the datasets; pass one of them")
+    looks = look_at(list(owners), depth)
+    sameness = Sameness({path: look for path, look in looks.items() if isinstance(look, Look)})
+    parts = []
+    for source in sources:
+        drafts = [draft for draft in source.labels.drafts if owners[draft.image] is source]
+        parts.append(by_split(make_records(drafts, looks, report, as_published), report))
+    for part, source in zip(parts, sources, strict=True):
+        if source.lacks_val and "train" in part and sameness.places:
+            ground = {path: str(number) for path, number in sameness.ground.items()}
+            part["train"] = [replace(r, ground=ground.get(r.path)) for r in part["train"]]
+    return parts, sameness
+
+
+def _already_trained(parts: list[Splits], trained_on: Collection[str]) -> set[Record]:
+    digests = {entry.partition("@")[0] for entry in trained_on}
+    records = (record for part in parts for own in part.values() for record in own)
+    return {r for r in records if content_digest(r.path) in digests} if digests else set()
+
+
+def _hold_out_each(
+    parts: list[Splits],
+    sources: list[Source],
+    sameness: Sameness,
+    seen: set[Record],
+    report: Report,
+) -> set[Record]:
+    """Each source that states no validation split gives some of its images to one."""
+    unsplit = [part for part in parts if "train" in part and "val" not in part]
+    if not unsplit:
+        return set()
+    stated = [part for part in parts if "val" in part]
+    barred = seen | {record for part in stated for record in part.get("train", ())}
+    for part in unsplit if len(parts) > 1 else ():
+        scored = [r for p in parts if p is not part for s in ("val", "test") for r in p.get(s, ())]
+        for record in (leaking := sameness.touching(part["train"], scored)):
+            report.count("Images left out for showing what another dataset holds out", record.path)
+        part["train"] = [record for record in part["train"] if record not in leaking]
+    pools = [part["train"] for part in unsplit]
+    can_cut = [source.labels.format for source in sources] == ["vector"]
+    held, left_out = hold_out(pools, sameness, barred, bool(stated), can_cut, report)
+    for part in unsplit:
+        part["val"] = [record for record in part["train"] if record in held]
+        part["train"] = [r for r in part["train"] if r not in held and r not in left_out]
+    return held
+
+
+def _check_roles(roles: Roles, splits: Splits, seen: set[Record], report: Report) -> None:
+    validated = [record for name in roles.val for record in splits[name]]
+    if (
+        roles.train
+        and validated
+        and not report.problems
+        and not any(len(r.boxes) for r in validated)
+    ):
+        cause = (
+            "The validation split has no boxes, so it cannot score a model. Label some of its "
+            "objects, or remove the split and one will be made"
+        )
+        report.problem(validated[0].path, cause, f"the first of {len(validated):,} images")
+    for name in dict.fromkeys(roles.val + roles.test):
+        if name in roles.train:
+            report.remarks.append(
+                f"The {name} split is both trained on and scored, so its scores say nothing of "
+                "new images."
+            )
+        elif known := [record for record in splits[name] if record in seen]:
+            what = f"Images in {name} that the model has been trained on, which flatters its scores"
+            report.count(what, known[0].path, number=len(known))
+
+
+def _note_spellings(classes: Sequence[str], report: Report) -> None:
     spellings = defaultdict(list)
-    for name in labels.classes:
+    for name in classes:
         spellings[re.sub("[-_ .]", "", name.casefold())].append(name)
     for names in (names for names in spellings.values() if len(names) > 1):
         report.remarks.append(f"These are read as different classes: {quoted(names)}.")
-    settled = chosen_roles(roles or {}, usual, splits)
-    for role in settled:
-        _part_ids(role, splits, report)
-    data = LabelledData(
-        root=folder.root,
-        name=labels.name(splits) if labels.name else _own_name(folder.root, len(drafts)),
-        format=labels.format,
-        classes=tuple(labels.classes),
-        splits=splits,
-        roles=settled,
-        notes=report.notes(),
-        protocol=labels.protocol,
-        category_ids=labels.category_ids,
-    )
-    return data, report.problems
 
 
 def _part_ids(names: Sequence[str], splits: dict[str, list[Record]], report: Report) -> None:
@@ -104,69 +230,3 @@ def _own_name(root: Path, images: int) -> str:
     """The folder's name, unless that would pass for a published dataset."""
     published = re.fullmatch("simd|ucas.?aod|ai.?tod", root.name, re.I)
     return f"{root.name}-{images}" if published else printable(root.name)
-
-
-def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
-    missing = [problem for problem in report.problems if problem.cause == MISSING_IMAGE]
-    report.problems = [problem for problem in report.problems if problem.cause != MISSING_IMAGE]
-    if missing and skip:
-        report.remarks.append(
-            f"Listed images left out because they are missing: {len(missing):,} "
-            f"(first: {missing[0].detail})."
-        )
-    else:
-        advice = labels.missing_image_advice or "restore it, or go without it by --skip-missing"
-        report.problems += [p._replace(cause=f"{MISSING_IMAGE}; {advice}") for p in missing]
-
-
-def _one_split_each(drafts: list[Draft], root_split: str | None, report: Report) -> list[Draft]:
-    """Put every image in exactly one of train, val and test. Held-out splits win."""
-    images_in = defaultdict(set)
-    for draft in drafts:
-        images_in[draft.split].add(draft.image)
-    if images_in["val"] and images_in["val"] == images_in["train"]:
-        report.remarks.append("The validation split is the training split, so it was set aside.")
-        drafts = [draft for draft in drafts if draft.split != "val"]
-    if images_in["test"] and images_in["test"] in (images_in["val"], images_in["train"]):
-        drafts = [draft for draft in drafts if draft.split != "test"]
-    # A trainval folder often holds copies of the images in train and val.
-    parted = {image.name for image in images_in["train"] | images_in["val"]}
-    drafts = [d for d in drafts if d.split != "trainval" or d.image.name not in parted]
-    has_splits = any(draft.split for draft in drafts)
-    # A folder that is itself called test is meant whole.
-    unsplit = "test" if not has_splits and root_split in ("val", "test") else "train"
-
-    precedence = ["test", "val", "train", "trainval", None]
-    kept: dict[Path, Draft] = {}
-    for draft in sorted(drafts, key=lambda draft: precedence.index(draft.split)):
-        first = kept.setdefault(draft.image, draft)
-        if first is draft:
-            if draft.split is None and has_splits:
-                report.count("Images in no split, added to train", draft.image)
-        elif first.split == draft.split and first.source != draft.source:
-            cause = "An image is labelled in two files; remove one, or pass the one to use"
-            detail = f"{report.short(first.source)} and {report.short(draft.source)}"
-            report.problem(draft.image, cause, detail)
-        elif first.split != draft.split and draft.split in SPLITS:
-            what = f"Images in both {draft.split} and {first.split}, kept only in {first.split}"
-            report.count(what, draft.image)
-    return [d if d.split in SPLITS else replace(d, split=unsplit) for d in kept.values()]
-
-
-def _gather(records: dict[Draft, Record], report: Report) -> dict[str, list[Record]]:
-    """Each split's records in name order, with ids that are unique within it."""
-    splits = {}
-    next_id = 1
-    for split in SPLITS:
-        drafts = sorted((d for d in records if d.split == split), key=lambda d: records[d].name)
-        ids = {draft.image_id for draft in drafts}
-        own_ids = None not in ids and len(set(map(str, ids))) == len(drafts)
-        if drafts and not own_ids and None not in ids:
-            report.remarks.append(f"The image ids of {split} repeat others, so it was renumbered.")
-        if drafts:
-            splits[split] = [
-                records[draft] if own_ids else replace(records[draft], image_id=image_id)
-                for image_id, draft in enumerate(drafts, next_id)
-            ]
-        next_id += len(drafts)
-    return splits

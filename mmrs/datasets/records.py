@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from mmrs.errors import UserError
 from mmrs.geometry import Objects
 
 SPLITS = ("train", "val", "test")
+NO_VAL = "Nothing can be held out for validation"
+DIGESTED_WHOLE = 2**24  # bytes
 
 # A COCO file's ids are kept as it wrote them, so that results can be scored against it.
 Id = int | str
@@ -40,6 +42,39 @@ class Record:
     ground: str | None = None
     # The scene, where `path` is a window onto it.
     cut_from: Path | None = None
+    window: tuple[int, int, int, int] | None = None  # x, y, width and height in that scene
+    # These three have a row for each of `objects`, and are None where none would be of use.
+    # (N, 4, 2), unclipped: a rotated label's corners, or the least rectangle around a polygon.
+    corners: np.ndarray | None = None
+    difficult: np.ndarray | None = None
+    # Ignored regions that hold for every class, whatever their label.
+    any_class: np.ndarray | None = None
+    # Whether an EXIF tag turns the stored pixels.
+    is_turned: bool = False
+
+    def with_rows(self, rows: np.ndarray) -> "Record":
+        """With the objects that a mask or indices select."""
+        columns = {
+            key: getattr(self, key) for key in ("areas", "corners", "difficult", "any_class")
+        }
+        kept: dict[str, Any] = {key: c[rows] for key, c in columns.items() if c is not None}
+        return replace(self, objects=self.objects[rows], **kept)
+
+    def relabelled(self, new_labels: np.ndarray) -> "Record":
+        """`new_labels` has an entry for each class."""
+        labels = new_labels[self.objects.labels]
+        if self.any_class is not None:
+            labels[self.any_class] = 0
+        return replace(self, objects=replace(self.objects, labels=labels))
+
+    def for_each_class(self, classes: int) -> "Record":
+        """With each region of no class repeated for every class, as a metric needs it."""
+        if self.any_class is None:
+            return self
+        rows = np.repeat(np.arange(len(self.objects)), np.where(self.any_class, classes, 1))
+        record, regions = self.with_rows(rows), self.any_class[rows]
+        record.objects.labels[regions] = np.arange(regions.sum()) % classes
+        return replace(record, any_class=None)
 
     @cached_property
     def counted(self) -> Objects:
@@ -77,8 +112,11 @@ class LabelledData:
     notes: list[str] = field(default_factory=list)
     protocol: str = "auto"
     category_ids: tuple[Id, ...] = ()
+    # The folders that were read. With several, `root` is the one that holds them all.
+    roots: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "roots", self.roots or (self.root,))
         if not self.category_ids:
             object.__setattr__(self, "category_ids", tuple(range(1, len(self.classes) + 1)))
 
@@ -92,9 +130,20 @@ class LabelledData:
             raise UserError(
                 f"{self.root} has no images to {purpose} on ({held}). Training needs labelled "
                 "images of two scenes or more. Files and folders called train, val or test set "
-                "their images' split."
+                "their images' split." + "".join(f"\n{n}" for n in self.notes if NO_VAL in n)
             )
         return records
+
+    def trains_on_scored(self, role: str) -> bool:
+        """Whether a split of the role 'val' or 'test' is trained on too."""
+        return not set(self.roles.train).isdisjoint(getattr(self.roles, role))
+
+    def trained_on(self) -> list[str]:
+        """Digests of the training images, by which a later run keeps them out of validation."""
+        records = (record for name in self.roles.train for record in self.splits.get(name, ()))
+        return sorted(
+            {content_digest(r.cut_from or r.path) + window_mark(r.window) for r in records}
+        )
 
     def fingerprint(self) -> str:
         """A digest of classes, roles, labels and a sample of each image, wherever they lie."""
@@ -111,18 +160,14 @@ class LabelledData:
         """The same data with labels that index `classes`, a model's for instance, by name."""
         index = {name: label for label, name in enumerate(classes)}
         relabel = np.array([index.get(name, -1) for name in self.classes], np.int64)
-        splits = {
-            split: [
-                replace(r, objects=replace(r.objects, labels=relabel[r.objects.labels]))
-                for r in records
-            ]
-            for split, records in self.splits.items()
-        }
+        splits = {name: [r.relabelled(relabel) for r in own] for name, own in self.splits.items()}
         used = {
             label
             for records in self.splits.values()
             for r in records
-            for label in r.objects.labels.tolist()
+            for label in r.objects.labels[
+                slice(None) if r.any_class is None else ~r.any_class
+            ].tolist()
         }
         if unknown := [self.classes[label] for label in sorted(used) if relabel[label] < 0]:
             raise UserError(
@@ -139,6 +184,22 @@ def sample_of(path: Path) -> bytes:
         size = file.seek(0, os.SEEK_END)
         file.seek(size // 2)
         return size.to_bytes(8, "little") + file.read(4096)
+
+
+def content_digest(path: Path) -> str:
+    """The same for a file under any name. A large one is sampled at 256 places."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    step, length = (DIGESTED_WHOLE, size) if size <= DIGESTED_WHOLE else (size // 256, 2**16)
+    with path.open("rb") as file:
+        for start in range(0, size, step):
+            file.seek(start)
+            digest.update(file.read(length))
+    return digest.hexdigest()[:12]
+
+
+def window_mark(window: tuple[int, int, int, int] | None) -> str:
+    return "@{},{},{}x{}".format(*window) if window else ""
 
 
 def complete_ids(classes: Sequence[str], known: dict[str, Id]) -> tuple[Id, ...]:

@@ -123,6 +123,15 @@ def detection_columns(results: Results, labels: Labels) -> Detections:
     return Detections(np.array([len(own) for own in rows]), lambda index: found.take(rows[index]))
 
 
+@refusing("The predictions")
+def file_names(results: Results) -> set[str]:
+    """The last part of each path by which results name their images."""
+    whole = results if isinstance(results, Mapping) else {"annotations": results}
+    entries = [*section({"images": [], **whole}, "images"), *section(whole, "annotations")]
+    paths = {str(entry["file_name"]) for entry in entries if "file_name" in entry}
+    return {PureWindowsPath(_text(path)).name for path in paths}
+
+
 def _named_results(coco: Mapping[str, Any]) -> Entries:
     """Give the annotations of a whole COCO file the names that its own ids stand for."""
     results: Entries = section(coco, "annotations")

@@ -1,7 +1,7 @@
 """Finding and loading configs."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +41,7 @@ def find_config(name: str | Path) -> Path:
 
 
 def run_options(
-    data: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
     epochs: int | None = None,
     imgsz: int | None = None,
     batch: int | None = None,
@@ -50,9 +50,10 @@ def run_options(
     device: str | None = None,
 ) -> dict[str, Any]:
     """The config settings behind the common command-line flags."""
+    roots = [str(data)] if isinstance(data, str | Path) else [str(each) for each in data or ()]
     options = {
-        "data.root": data and str(data),
-        "data.format": data and "auto",
+        "data.root": roots[0] if len(roots) == 1 else roots or None,
+        "data.format": "auto" if roots else None,
         "train_cfg.max_epochs": epochs,
         "img_scale": imgsz,
         "train_dataloader.batch_size": batch,

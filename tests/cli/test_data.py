@@ -54,8 +54,9 @@ def test_check_finds_the_same_pixels_in_two_splits(folder, capsys):
 
 
 def test_check_names_labels_that_no_anchor_matches(folder, capsys):
-    sizes = [0.02] * 200 + [0.1] * 200 + [0.5] * 200
-    (folder / "train/a.txt").write_text("".join(f"0 .5 .5 {s} {s}\n" for s in sizes))
+    places = np.random.default_rng(0).uniform(0.25, 0.75, (200, 2))
+    lines = (f"0 {x} {y} {side} {side}\n" for side in (0.02, 0.1, 0.5) for x, y in places)
+    (folder / "train/a.txt").write_text("".join(lines))
     (folder / "train/b.txt").write_text("0 .5 .5 .9 .01")
     (folder / "train/c.txt").write_text("")
     found = json.loads(run(capsys, "check", folder, "--json", "--levels", 1, "--quick")[1])
@@ -63,7 +64,7 @@ def test_check_names_labels_that_no_anchor_matches(folder, capsys):
 
 
 def test_check_shows_what_was_read_and_fails_on_problems(folder, capsys):
-    (folder / "train/a.txt").write_text("0 0,5 .5 .1 .1")
+    (folder / "train/a.txt").write_text("0 x .5 .1 .1")
     content = (folder / "val/d.png").read_bytes()
     (folder / "val/d.png").write_bytes(content[:50] + bytes(40) + content[90:])
     status, out, err = run(capsys, "check", folder, "--json")
@@ -73,7 +74,7 @@ def test_check_shows_what_was_read_and_fails_on_problems(folder, capsys):
         ("train/a.txt", "line 1"),
         ("val/d.png", ""),
     ]
-    assert "Decimal commas" in err and "Traceback" not in err
+    assert "not a usable number" in err and "Traceback" not in err
 
 
 def test_an_export_reads_back_the_same(folder, capsys, tmp_path):

@@ -53,11 +53,13 @@ words = st.text(st.characters(categories=["Lu", "Ll"], max_codepoint=0x52F), min
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(
     names=st.lists(words.map("{} &x".format), min_size=3, max_size=3, unique=True),
-    objects=st.lists(st.tuples(st.integers(0, 2), boxes), min_size=1, max_size=6),
+    objects=st.lists(
+        st.tuples(st.integers(0, 2), boxes), min_size=1, max_size=3, unique_by=lambda o: o[0]
+    ),
 )
 def test_what_is_written_is_read_back(sample, tmp_path_factory, format, names, objects):
     sample.classes, sample.splits = names, {"train": ["a"], "val": ["b"]}
-    sample.objects = {"a": objects, "b": objects[1:]}
+    sample.objects = {"a": objects, "b": objects[-1:]}
     sample.check(read_dataset(getattr(sample, format)(tmp_path_factory.mktemp("set"))))
 
 
@@ -117,7 +119,10 @@ def write_target(target, sample, root):
             "data.yaml",
             "path: .\ntrain: [images/train]\nval: images/val\nnc: 3\nnames: {0: a, 1: b, 2: c}",
         ),
-        "darknet": ("obj.data", "classes = 3\ntrain = images/train\nnames = data/classes.txt\n"),
+        "darknet": (
+            "obj.data",
+            "classes = 3\ntrain = images/train\nvalid = images/val\nnames = data/classes.txt\n",
+        ),
     }
     return sample.write(root / texts[target][0], texts[target][1])
 

@@ -78,8 +78,8 @@ def test_every_problem_is_reported_together(sample, tmp_path, refusal):
         tmp_path / "train.txt", "images/a.jpg\nimages/b.jpg\nimages/gone.jpg\nimages/c.jpg"
     )
     sample.write(tmp_path / "val.txt", "images/d.jpg\nimages/e.jpg")
-    sample.write(tmp_path / "labels/a.txt", "0 0,5 0,5 0,1 0,1\n7 .5 .5 .1 .1")
-    sample.write(tmp_path / "labels/b.txt", sample.yolo_text("b").encode("utf-16"))
+    sample.write(tmp_path / "labels/a.txt", "0 x .5 .1 .1\n7 .5 .5 .1 .1")
+    sample.write(tmp_path / "labels/b.txt", "# côte".encode("cp1252"))
     sample.write(tmp_path / "images/d.jpg", (tmp_path / "images/d.jpg").read_bytes()[:-500])
     sample.write(tmp_path / "images/e.jpg", "")
     message = refusal(tmp_path)

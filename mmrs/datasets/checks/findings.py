@@ -51,6 +51,9 @@ def format_findings(found: Mapping[str, Any]) -> str:
             "across splits, which flatters scores", found["identical_across_splits"]
         )
         lines += _identical("within a split", found["identical_within_a_split"])
+        leaks = ["{image} ({split}) and {trained}: {how}".format(**leak) for leak in found["leaks"]]
+        lines.append(f"Held-out images that leak, by showing ground in training: {len(leaks):,}")
+        lines += _examples(leaks)
     if found["notes"]:
         lines += ["", "Notes:", *(f"  {note}" for note in found["notes"])]
     if found["sheet"]:

@@ -1,29 +1,20 @@
 """What `mmrs data check` finds out about a dataset, beyond what reading it does."""
 
-import hashlib
-import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mmrs.datasets.anchors import fit_anchors, input_sizes, unmatched
-from mmrs.datasets.checks.validation import report_unreadable
 from mmrs.datasets.mode import choose_mode
-from mmrs.datasets.problems import Problem, Report
+from mmrs.datasets.problems import Report
+from mmrs.datasets.reading import Survey
 from mmrs.datasets.records import LabelledData, Record
 from mmrs.datasets.splits.lone_scene import is_lone_scene
-from mmrs.errors import UserError
-from mmrs.imagery import open_scene
 
 FORMAT_VERSION = 1
 SIZE_RANGES = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
-PIXELS_PER_READ = 2**24
-THREADS = min(8, os.cpu_count() or 1)
-IMAGES_PER_BATCH = 256
 
 
 def all_records(data: LabelledData) -> list[Record]:
@@ -70,12 +61,6 @@ def _spread(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
 
 def _cautions(data: LabelledData) -> list[str]:
     report = Report(data.root)
-    for record in all_records(data):
-        rows = np.column_stack([record.boxes, record.labels]).tolist()
-        if repeats := len(rows) - len(set(map(tuple, rows))):
-            report.count(
-                "Boxes that repeat another exactly, and are kept", record.path, "", repeats
-            )
     if is_lone_scene(data):
         report.remarks.append("The data shows one scene: training holds out a strip of it.")
     elif not (data.roles.train and data.roles.val):
@@ -114,43 +99,25 @@ def describe_anchors(
     }
 
 
-def pixel_digests(records: Sequence[Record]) -> Iterator[bytes | UserError]:
-    """Decode every image in full. Yields a digest of each one's pixels, or why it has none."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        # In batches, so that Ctrl-C does not wait for the whole dataset.
-        for start in range(0, len(records), IMAGES_PER_BATCH):
-            yield from pool.map(
-                _digest, (r.path for r in records[start : start + IMAGES_PER_BATCH])
-            )
-
-
-def _digest(path: Path) -> bytes | UserError:
-    try:
-        with open_scene(path) as scene:
-            digest = hashlib.sha256(f"{scene.width} {scene.height}".encode())
-            rows = max(1, PIXELS_PER_READ // scene.width)
-            for top in range(0, scene.height, rows):
-                window = (0, top, scene.width, min(rows, scene.height - top))
-                digest.update(np.ascontiguousarray(scene.read_values(window)[0]).data)
-        return digest.digest()
-    except UserError as error:
-        return error
-
-
-def compare_pixels(
-    data: LabelledData, digests: Sequence[bytes | UserError]
-) -> tuple[dict[str, Any], list[Problem]]:
-    """Groups of identical images, and the damaged ones, from the digests of `all_records`."""
-    report = Report(data.root)
+def compare_pixels(survey: Survey) -> dict[str, Any]:
+    """Sets of identical images, and the scored images whose ground is trained on."""
+    data, sameness = survey.data, survey.sameness
+    split_of = {record: split for split, records in data.splits.items() for record in records}
     groups = defaultdict(list)
-    members = ((split, record) for split, records in data.splits.items() for record in records)
-    for (split, record), digest in zip(members, digests, strict=True):
-        if isinstance(digest, UserError):
-            report_unreadable(record.path, digest, report)
-        else:
+    for record, split in split_of.items():
+        if digest := sameness.looks[record.path].digest:
             groups[digest].append({"split": split, "image": record.name})
     found: dict[str, list] = {"identical_across_splits": [], "identical_within_a_split": []}
     for group in (group for group in groups.values() if len(group) > 1):
         across = len({member["split"] for member in group}) > 1
         found["identical_across_splits" if across else "identical_within_a_split"].append(group)
-    return found, report.problems
+
+    trained = [record for record, split in split_of.items() if split in data.roles.train]
+    scored = [r for r, split in split_of.items() if split not in data.roles.train]
+    given = [record for record in scored if record not in survey.held_out]
+    leaks = sameness.touching(given, trained) if given and trained else {}
+    found["leaks"] = [
+        {"split": split_of[record], "image": record.name, "trained": other.name, "how": how}
+        for record, (other, how) in leaks.items()
+    ]
+    return found

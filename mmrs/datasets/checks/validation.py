@@ -1,44 +1,60 @@
 """Checks drafts against their images, and makes records of them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from mmrs.datasets import limits
-from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.formats.drafts import Draft
+from mmrs.datasets.checks.doubles import doubled
+from mmrs.datasets.checks.looking import Look, on_nodata
+from mmrs.datasets.formats.drafts import AREA, DIFFICULT, IGNORED, LABEL, Draft
+from mmrs.datasets.formats.shapes import ANY_CLASS, DROPPED, corners_of
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
-from mmrs.imagery import check_complete
 
 # Rounded fractions leave the image by less than this, which is not worth a note.
 ROUNDING_PIXELS = 0.01
 FEWEST_BOXES_TO_JUDGE = 10
+ASTRAY = (
+    "Many boxes lie mostly outside their images; the images may have been resized, or corners "
+    "written where sizes belong"
+)
+FLAT = "Many boxes have no width or height; points have no size, so draw boxes or polygons"
+TURNED = (
+    "Images with an EXIF rotation, whose labels are taken to be drawn as a viewer shows them; see "
+    "the first on the contact sheet of `mmrs data check`"
+)
+
+# For each cause of loss, the drafts and rows that it hit.
+Losses = dict[str, list[tuple[Draft, int]]]
 
 
-def make_records(drafts: list[Draft], folder: Folder, report: Report) -> dict[Draft, Record]:
+def make_records(
+    drafts: list[Draft],
+    looks: Mapping[Path, Look | Exception],
+    report: Report,
+    as_published: bool,
+) -> dict[Draft, Record]:
     """A record for each draft whose image is sound. Ids are still the drafts' own, or 0."""
     records = {}
-    astray: list[tuple[Draft, int]] = []
+    losses: Losses = {ASTRAY: [], FLAT: []}
     for draft in drafts:
-        if size := _checked_size(draft, report):
-            name = folder.name_of(draft.image)
-            records[draft] = _make_record(draft, name, size, report, astray)
+        look = looks[draft.image]
+        if isinstance(look, Exception):
+            report_unreadable(draft.image, look, report)
+        elif _fits(draft, look, report):
+            name = "/".join(draft.image.parts[len(report.root.parts) :])
+            records[draft] = _make_record(draft, name, look, report, losses, as_published)
 
-    # Features of a map rightly reach far past a raster's edge.
-    astray = [(draft, row) for draft, row in astray if draft.unit != "feature"]
     total = sum(len(draft.table) for draft in records)
-    if total >= FEWEST_BOXES_TO_JUDGE and 3 * len(astray) > total:
-        draft, row = astray[0]
-        report.problem(
-            draft.source,
-            "Many boxes lie mostly outside their images; the images may have been resized, or "
-            "corners written where sizes belong",
-            f"the first of {len(astray):,} such boxes, out of {total:,}",
-            draft.place(row),
-        )
+    for cause, lost in losses.items():
+        if total >= FEWEST_BOXES_TO_JUDGE and 3 * len(lost) > total:
+            draft, row = lost[0]
+            detail = f"the first of {len(lost):,} such boxes, out of {total:,}"
+            report.problem(draft.source, cause, detail, draft.place(row))
     largest = [d.table[:, :4].max() for d in records if len(d.table) and not d.fractions]
     if largest and max(largest) <= 2:
         draft = next(d for d in records if len(d.table))
@@ -47,25 +63,23 @@ def make_records(drafts: list[Draft], folder: Folder, report: Report) -> dict[Dr
     return records
 
 
-def _checked_size(draft: Draft, report: Report) -> tuple[int, int] | None:
-    try:
-        width, height = check_complete(draft.image)
-    except (UserError, OSError) as error:
-        report_unreadable(draft.image, error, report)
-        return None
+def _fits(draft: Draft, look: Look, report: Report) -> bool:
+    width, height = look.size
+    if look.damage:
+        report_unreadable(draft.image, look.damage, report)
     if width * height > limits.PIXELS_PER_IMAGE:
         cause = f"An image has more than {limits.PIXELS_PER_IMAGE:,} pixels, the limit"
         report.problem(draft.image, cause, f"{width} x {height}")
-        return None
+        return False
     if draft.stated_size in (None, (width, height)):
-        return width, height
+        return True
     cause = "An image is not the size that its labels state"
     if draft.stated_size == (height, width):
         cause += "; labels must refer to the upright image, after any EXIF rotation"
     stated = "{:g} x {:g}".format(*draft.stated_size)
     detail = f"it is {width} x {height}, and {report.short(draft.source)} says {stated}"
     report.problem(draft.image, cause, detail)
-    return None
+    return False
 
 
 def report_unreadable(image: Path, error: Exception, report: Report) -> None:
@@ -73,40 +87,84 @@ def report_unreadable(image: Path, error: Exception, report: Report) -> None:
 
 
 def _make_record(
-    draft: Draft, name: str, size: tuple[int, int], report: Report, astray: list[tuple[Draft, int]]
+    draft: Draft, name: str, look: Look, report: Report, losses: Losses, as_published: bool
 ) -> Record:
     def count(what: str, rows: np.ndarray) -> None:
-        if rows.any():
-            report.count(what, draft.source, draft.place(int(rows.argmax())), int(rows.sum()))
+        if number := int(np.count_nonzero(rows)):
+            report.count(what, draft.source, draft.place(int(rows.argmax())), number)
 
-    values = draft.table[:, :4]
-    written = Boxes(values * (size * 2) if draft.fractions else values)
+    table, size = draft.table, look.size
+    written = Boxes(table[:, :4] * (size * 2) if draft.fractions else table[:, :4])
     boxes = written.clipped(0, 0, *size)
-    written_sizes, written_areas, areas = written.sides, written.areas, boxes.areas
+    labels, areas = table[:, LABEL], boxes.areas
+    kept = labels != DROPPED
+    count("Objects dropped with their class", ~kept)
+    # Most images have only whole boxes, and need none of this.
+    if not (boxes.has_area.all() and np.array_equal(boxes.values, written.values)):
+        inverted = (written.sides < 0).any(1)
+        for row in np.flatnonzero(inverted).tolist():
+            detail = "{:g} x {:g} px".format(*written.sides[row])
+            report.problem(draft.source, "A box has a negative size", detail, draft.place(row))
+        sized, flat = kept & written.has_area, kept & ~inverted & ~written.has_area
+        kept = sized & (areas > 0)
+        count("Boxes dropped for having no width or height", flat)
+        count("Boxes dropped for lying outside their image", sized & ~kept)
+        moved = (np.abs(boxes.values - written.values) > ROUNDING_PIXELS).any(1)
+        count("Boxes clipped to their image", kept & moved)
+        # Features of a map rightly reach far past a raster's edge.
+        astray = sized & (2 * areas < written.areas) & (not draft.on_map)
+        for cause, rows in ((ASTRAY, astray), (FLAT, flat)):
+            losses[cause] += [(draft, row) for row in np.flatnonzero(rows).tolist()]
 
-    inverted = (written_sizes < 0).any(1)
-    for row in np.flatnonzero(inverted).tolist():
-        detail = "{:g} x {:g} px".format(*written_sizes[row])
-        report.problem(draft.source, "A box has a negative size", detail, draft.place(row))
-    sized = ~inverted & (written_areas > 0)
-    kept = sized & (areas > 0)
-    crowd = draft.table[:, 5] > 0
-    clipped = kept & (np.abs(boxes.values - written.values) > ROUNDING_PIXELS).any(1)
-    count("Boxes dropped for having no width or height", ~inverted & ~sized)
-    count("Boxes dropped for lying outside their image", sized & ~kept)
-    count("Boxes clipped to their image", clipped)
-    count("Crowd regions, which are neither trained on nor scored", kept & crowd)
-    astray += [(draft, int(row)) for row in np.flatnonzero(sized & (2 * areas < written_areas))]
+    any_class = labels == ANY_CLASS
+    ignored = any_class | (table[:, IGNORED] > 0)
+    corners = _corners(draft, written, size)
+    if look.grid and not look.damage and kept.any():
+        empty = np.zeros_like(kept)
+        try:
+            empty[kept] = on_nodata(draft.image, boxes.values[kept])
+        except UserError as error:
+            report_unreadable(draft.image, error, report)
+        count("Boxes dropped for lying wholly on nodata", empty)
+        kept &= ~empty
+    if not as_published and np.count_nonzero(own := kept & ~ignored) > 1:
+        twice = np.zeros_like(kept)
+        turned = None if corners is None else corners[own]
+        twice[own] = doubled(written.values[own], labels[own], turned)
+        count("Boxes dropped for doubling another of their class", twice)
+        kept &= ~twice
+    difficult = table[:, DIFFICULT] > 0
+    count("Crowds and ignored regions, which are neither trained on nor scored", kept & ignored)
+    count(
+        "Objects marked difficult, which are trained on and scored like the others",
+        kept & difficult,
+    )
+    if look.is_turned:
+        report.count(TURNED, draft.image)
 
-    stated_areas = draft.table[:, 6]
-    stated = stated_areas > 0
+    stated = table[:, AREA] > 0
     return Record(
         path=draft.image,
         name=name,
         image_id=0 if draft.image_id is None else draft.image_id,
         width=size[0],
         height=size[1],
-        objects=Objects.of(boxes[kept], draft.table[kept, 4], ignored=crowd[kept]),
-        areas=np.where(stated, stated_areas, areas)[kept] if stated.any() else None,
-        ground=draft.ground,
+        objects=Objects.of(boxes[kept], np.maximum(labels[kept], 0), ignored=ignored[kept]),
+        areas=np.where(stated, table[:, AREA], areas)[kept] if stated.any() else None,
+        corners=None if corners is None else corners[kept],
+        difficult=difficult[kept] if difficult.any() else None,
+        any_class=any_class[kept] if any_class.any() else None,
+        is_turned=look.is_turned,
     )
+
+
+def _corners(draft: Draft, written: Boxes, size: tuple[int, int]) -> np.ndarray | None:
+    """None where every label is its own upright box."""
+    if not draft.outlines:
+        return None
+    upright = written.corners
+    corners = upright.copy()
+    for row, points in draft.outlines.items():
+        corners[row] = corners_of(points * size if draft.fractions else points)
+    gaps = np.abs(upright[:, :, None] - corners[:, None]).max(3).min(2)
+    return corners if gaps.max() > ROUNDING_PIXELS else None

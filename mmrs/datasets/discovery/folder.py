@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from mmrs.datasets import limits
+from mmrs.datasets.formats.text import read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.errors import UserError
 from mmrs.imagery import IMAGE_SUFFIXES
@@ -64,6 +66,10 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def _unescaped(stem: str) -> str:
+    return folded(unquote(stem))
+
+
 def written_parts(text: str) -> list[str]:
     """The parts of a path that was written on any system."""
     return [part for part in re.split(r"[\\/]", text.strip().strip('"')) if part not in ("", ".")]
@@ -72,8 +78,11 @@ def written_parts(text: str) -> list[str]:
 class Folder:
     """One walk of `root`, or of `tops` alone where they are given. Nothing is written."""
 
-    def __init__(self, root: Path, tops: Sequence[Path] = ()) -> None:
+    def __init__(self, root: Path, tops: Sequence[Path] = (), lists: str = "auto") -> None:
         self.root = root
+        self.lists = lists  # as in `Options`
+        # JSON that was parsed to tell its format, until its reader takes it.
+        self.parsed: dict[Path, Any] = {}
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
         self._splits: dict[Path, str | None] = {}
         seen: set[tuple[int, int]] = set()
@@ -85,6 +94,25 @@ class Folder:
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]
+
+    def take_json(self, file: Path) -> Any:
+        return self.parsed.pop(file) if file in self.parsed else read_json(file)
+
+    def images_named(self, stem: str) -> list[Path]:
+        """The images that a label file with this stem may be for."""
+        key = self.image_stem(stem)
+        if key.endswith(IMAGE_SUFFIXES) and key not in self.images_by_stem:
+            key = key.rpartition(".")[0]
+        return self.images_by_stem.get(key, [])
+
+    def image_stem(self, stem: str) -> str:
+        """A label file's stem as its image has it. Web tools write 'c%C3%B4te' for 'côte'."""
+        key = folded(stem)
+        return key if key in self.images_by_stem else self._decoded_stems.get(_unescaped(stem), key)
+
+    @cached_property
+    def _decoded_stems(self) -> dict[str, str]:
+        return {_unescaped(stem): stem for stem in self.images_by_stem}
 
     @cached_property
     def images(self) -> list[Path]:

@@ -17,8 +17,8 @@ from mmrs.datasets.discovery.folder import (
     shared_start,
     split_in,
 )
-from mmrs.datasets.formats.drafts import MISSING_IMAGE, Draft
-from mmrs.datasets.formats.text import read_lines
+from mmrs.datasets.formats.drafts import MISSING_IMAGE, UNPAIRED, Draft
+from mmrs.datasets.formats.text import opening, read_lines
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.imagery import IMAGE_SUFFIXES
 
@@ -26,10 +26,54 @@ Listing = list[tuple[Path, str | None]]
 
 LIST_NAME = re.compile(rf"(autosplit_)?({'|'.join(SPLIT_WORDS)})([_-]?(list|set|\d{{4}}))?", re.I)
 NOT_LABELS = re.compile(r"(.*[_.-])?(classes|names|labels|labelmap)|(readme|licen[cs]e).*", re.I)
+BACKGROUND_FOLDERS = ("background", "backgrounds", "negative", "negatives", "negative image set")
+# Shares of the label files whose loss is an error, and not a note.
+MOST_UNPAIRED, MOST_UNLISTED = 0.1, 1 / 3
+STALE_LISTS = (
+    "The lists of splits leave out many labelled images. Use all the images by --lists ignore, "
+    "or the listed ones by --lists only"
+)
+
+
+def read_per_image(
+    files: list[Path],
+    read: Callable[[Path, Path], Draft],
+    folder: Folder,
+    report: Report,
+    name_in: Callable[[Path], str] | None = None,
+    listing: Listing | None = None,
+) -> list[Draft]:
+    """Pair the files with images, and read them. `name_in` gives the image that a file names."""
+    listing = listing or read_lists(folder, report)
+
+    def find_named(file: Path) -> Path | None:
+        name = name_in(file) if name_in else ""
+        image = folder.find_image(name, file, folder.split_of(file))
+        # Where there are lists, they say which images are wanted.
+        if image is None and listing is None:
+            raise BadLabel(MISSING_IMAGE, quoted(name))
+        return image
+
+    pairs, unpaired = pair_labels(files, folder, report, find_named if name_in else None)
+    drafts = make_drafts(pairs, listing, read, folder, report)
+    # Notes and empty files are no loss.
+    lost = [file for file in unpaired if re.search(r"\d\W+\d|<\w|\{", opening(file))]
+    count = min(len(lost), sum(d.source == d.image for d in drafts)) if listing else len(lost)
+    if count > MOST_UNPAIRED * len(files) and (count > 1 or len(pairs) < 3):
+        detail = f"{len(lost):,} of {len(files):,} label files"
+        report.problem(lost[0], UNPAIRED, detail)
+    unlisted = pairs.keys() - {draft.image for draft in drafts}
+    is_stale = listing and len(unlisted) > MOST_UNLISTED * len(pairs)
+    if is_stale and folder.lists == "auto" and not report.problems:
+        detail = f"the first of {len(unlisted):,}, out of {len(pairs):,}"
+        report.problem(min(unlisted), STALE_LISTS, detail)
+    return drafts
 
 
 def split_lists(folder: Folder) -> list[Path]:
     """Files such as train.txt. VOC's Main lists are preferred to those of its other tasks."""
+    if folder.lists == "ignore":
+        return []
     lists = [
         file
         for file in folder.files(".txt")
@@ -57,9 +101,10 @@ def pair_labels(
     folder: Folder,
     report: Report,
     find_named: Callable[[Path], Path | None] | None = None,
-) -> dict[Path, Path]:
-    """Each labelled image's label file, matched by stem and by how alike the folders are.
+) -> tuple[dict[Path, Path], list[Path]]:
+    """Each labelled image's label file, and the files that have no image.
 
+    They are matched by stem and by how alike the folders are.
     `find_named` gives the image that a label file names, for when no stem matches.
     """
 
@@ -75,6 +120,7 @@ def pair_labels(
         own, other = (set(folder.name_of(path).lower().split("/")) for path in (images, labels))
         return (
             images == labels,
+            images.name.lower() not in BACKGROUND_FOLDERS or images.name in labels.parts,
             len(own & other),
             shared_start(images.parts, labels.parts),
             len((own | other) & KIND_WORDS),
@@ -84,7 +130,7 @@ def pair_labels(
     twins = defaultdict(list)
     for image in folder.images:
         twins[outline(image.parent), folded(image.stem)].append(image)
-    keys = {file: (outline(file.parent), folded(file.stem)) for file in files}
+    keys = {file: (outline(file.parent), folder.image_stem(file.stem)) for file in files}
     mirrored = {key[0] for key in keys.values() if key in twins}
 
     def image_of(file: Path) -> Path | None:
@@ -108,10 +154,12 @@ def pair_labels(
         return find_named(file) if find_named else None
 
     pairs: dict[Path, Path] = {}
+    unpaired = []
     for file in keys:
         with report.reading(file):
             if (found := image_of(file)) is None:
                 report.count("Label files left out because they have no image", file)
+                unpaired.append(file)
             elif (rival := pairs.setdefault(found, file)) is not file:
                 ours, theirs = (likeness(found.parent, f.parent) for f in (file, rival))
                 if ours == theirs:
@@ -119,7 +167,7 @@ def pair_labels(
                     raise BadLabel(cause, f"the other is {folder.name_of(rival)}")
                 pairs[found], loser = (file, rival) if ours > theirs else (rival, file)
                 report.count("Label files left out because their image has a nearer one", loser)
-    return pairs
+    return pairs, unpaired
 
 
 def read_list(file: Path, split: str | None, folder: Folder, report: Report) -> Listing:
@@ -195,4 +243,4 @@ def make_drafts(
 
 
 def _is_background(image: Path) -> bool:
-    return image.parent.name.lower() in ("background", "backgrounds", "negative", "negatives")
+    return image.parent.name.lower() in BACKGROUND_FOLDERS

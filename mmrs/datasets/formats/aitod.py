@@ -9,6 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.named_images import split_of_file
 from mmrs.datasets.formats import coco
 from mmrs.datasets.formats.drafts import Draft, Labels, renumber
 from mmrs.datasets.problems import Report, quoted
@@ -22,7 +23,8 @@ CLASSES = (
 IMAGES = 28_036
 OFFICIAL_TEST_IMAGES = 14_018
 PAPER_TRAINING_IMAGES = 19_462
-FILE_NAME = re.compile(r"ai[-_]?tod([-_]?v2)?_", re.I)
+FILE_NAME = re.compile(r"ai[-_]?tod([-_]?v2)?_(train|val|test)[a-z]*([-_]v?[\d._]+)?\.json", re.I)
+OTHER_FILE_NAME = re.compile(r"small_(train|val|trainval|test)_v1[\d._]*\.json", re.I)
 SPLITS = ("official", "paper", "v2")
 
 SOURCE = (
@@ -36,8 +38,12 @@ MISSING_TILES = (
 )
 
 
-def label_files(folder: Folder) -> list[Path]:
-    return [file for file in folder.files(".json") if FILE_NAME.match(file.name)]
+def label_files(files: list[Path]) -> list[Path]:
+    return [file for file in files if FILE_NAME.fullmatch(file.name)]
+
+
+def has_its_other_names(files: list[Path]) -> bool:
+    return all(OTHER_FILE_NAME.fullmatch(file.name) for file in files)
 
 
 def read(folder: Folder, report: Report, files: list[Path], split: str | None = None) -> Labels:
@@ -47,7 +53,7 @@ def read(folder: Folder, report: Report, files: list[Path], split: str | None = 
     chosen = v2 if v2 and (split == "v2" or v2 == files) else [f for f in files if f not in v2]
     by_split = defaultdict(list)
     for file in chosen:
-        by_split[coco.split_of(file, folder)].append(file)
+        by_split[split_of_file(file, folder)].append(file)
     if "trainval" in by_split and not {"train", "val"} <= set(by_split):
         by_split = defaultdict(
             list, {s: by_split[s] for s in ("trainval", "test") if s in by_split}
@@ -72,8 +78,6 @@ def adopt(labels: Labels, report: Report, split: str | None, title: str = "AI-TO
     """COCO labels, under AI-TOD's conventions."""
     names = [_official_name(name) for name in labels.classes]
     renumber(labels.drafts, names, CLASSES)
-    for draft in labels.drafts:
-        draft.table = draft.table[draft.table[:, 4] >= 0]
     if split == "paper":
         _resplit(labels.drafts)
         report.remarks.append(

@@ -1,82 +1,53 @@
 """COCO JSON: a file per split, as COCO, Roboflow, CVAT and Label Studio write it."""
 
-import mmap
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from mmrs.datasets import limits
-from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.coco_parsing import Annotation, Category, Image, parse_coco
+from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.named_images import find_listed, split_of_file, without_unions
+from mmrs.datasets.formats.coco_parsing import Annotation, Category, Image, outline_of, parse_coco
 from mmrs.datasets.formats.drafts import (
-    MISSING_IMAGE,
-    Box,
     ClassIndex,
     Draft,
     Labels,
     parse_boxes,
     renumber,
+    stated_size,
 )
-from mmrs.datasets.formats.text import (
-    natural_order,
-    opening,
-    read_json,
-    to_number,
-)
+from mmrs.datasets.formats.shapes import Box
+from mmrs.datasets.formats.text import natural_order
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.records import Id, complete_ids
 
 OTHER_TASKS = re.compile("captions|person_keypoints|panoptic|stuff|image_info")
 
 
-def label_files(folder: Folder) -> list[Path]:
-    files = [file for file in folder.files(".json") if looks_like_coco(file)]
+def of_detection(files: list[Path]) -> list[Path]:
     return [file for file in files if not OTHER_TASKS.match(file.name)] or files
 
 
-def looks_like_coco(file: Path) -> bool:
-    """Judged without parsing, so that a damaged file is reported and not passed over."""
-    start = opening(file).lstrip()
-    if start.startswith("[") or '"Feature' in start:
-        return False
-    if len(start) < 1000 and not start.rstrip().endswith("}"):
-        # Cut short before anything telling, so only its name is left to go by.
-        if split_in(file.stem) or "annotations" in file.stem:
-            return True
-        if not start:
-            return False
-    if file.stat().st_size > limits.DATASET_LABEL_BYTES:
-        return True
-    return _holds(file, "file_name") or _holds(file, "category_id")
-
-
-def is_predicted(file: Path) -> bool:
+def is_predicted(content: dict[str, Any]) -> bool:
     """Whether `mmrs predict` wrote it."""
-    return _holds(file, "width_m") and _holds(file, "score")
+    annotations = content.get("annotations")
+    first = annotations[0] if isinstance(annotations, list) and annotations else None
+    return isinstance(first, dict) and {"width_m", "score"} <= set(first)
 
 
-def _holds(file: Path, key: str) -> bool:
-    with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return any(content.find(f'"{key}"'.encode(code)) >= 0 for code in ("utf-8", "utf-16-le"))
-
-
-def split_of(file: Path, folder: Folder) -> str | None:
-    return split_in(file.stem) or folder.split_of(file)
-
-
-def read(folder: Folder, report: Report, files: list[Path] | None = None) -> Labels:
-    files = _without_unions(files or label_files(folder), folder, report)
+def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
+    files = without_unions(files, folder, report)
     # The scored split comes first: its ids are those that results must carry.
-    files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of(f, folder) or "", 2))
+    files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of_file(f, folder) or "", 2))
     met = ClassIndex()
     drafts: list[Draft] = []
     tables: dict[Path, list[Category]] = {}
     for file in files:
         with report.reading(file):
-            images, listed = parse_coco(read_json(file), partial(report.bad_label, file))
+            images, listed = parse_coco(folder.take_json(file), partial(report.bad_label, file))
             is_bare = not any(image.annotations for image in images.values())
-            if is_bare and len(files) > 1 and split_of(file, folder) == "test":
+            if is_bare and len(files) > 1 and split_of_file(file, folder) == "test":
                 report.remarks.append(f"{report.short(file)} has no labels, so it was left out.")
                 continue
             table = dict(sorted(listed.items(), key=lambda item: natural_order(str(item[0]))))
@@ -108,7 +79,7 @@ def _check_known_to_training(
     report: Report,
 ) -> None:
     """A name that only a held-out file has is most often another spelling of a class."""
-    training = [file for file in tables if split_of(file, folder) not in ("val", "test")]
+    training = [file for file in tables if split_of_file(file, folder) not in ("val", "test")]
     known = {met[category.name] for file in training for category in tables[file]}
     names = list(met)
     for draft in drafts if training else ():
@@ -119,40 +90,27 @@ def _check_known_to_training(
                 report.problem(draft.source, cause, quoted(names[label]), draft.place(row))
 
 
-def _without_unions(files: list[Path], folder: Folder, report: Report) -> list[Path]:
-    """Leave out trainval.json, or the file that was split, where its parts are there too."""
-    present = {split_of(file, folder) for file in files}
-    unions: set[str | None] = {"trainval"} if {"train", "val"} <= present else set()
-    if "train" in present and len(present - {None}) > 1:
-        unions.add(None)
-    for file in files:
-        if split_of(file, folder) in unions:
-            report.remarks.append(
-                f"{report.short(file)} was not read: each split has its own file."
-            )
-    return [file for file in files if split_of(file, folder) not in unions]
-
-
 def _read_images(
     images: Iterable[Image], labels: dict[Id, int], file: Path, folder: Folder, report: Report
 ) -> Iterator[Draft]:
-    def box(annotation: Annotation) -> Box:
-        _, category, (x, y, width, height), ignored, area = annotation
-        return Box(x, y, x + width, y + height, labels[category], ignored, area)
+    def box(a: Annotation) -> Box:
+        x, y, width, height = a.xywh
+        label, outline = labels[a.category], outline_of(a)
+        return Box(x, y, x + width, y + height, label, a.ignored, a.area, a.difficult, outline)
 
-    split, paths = split_of(file, folder), set()
+    split, paths = split_of_file(file, folder), set()
     for number, image_id, entry, annotations in images:
         try:
+            rows = parse_boxes(
+                [(a.number, a) for a in annotations], box, file, report, "annotation"
+            )
             if not isinstance(name := entry.get("file_name"), str):
                 raise BadLabel("An image has no file_name", quoted(entry))
-            table = parse_boxes([(a.number, a) for a in annotations], box, file, report)
-            if (image := folder.find_image(name, file, split)) is None:
-                raise BadLabel(MISSING_IMAGE, quoted(name))
+            image = find_listed(name, file, split, folder)
             if image in paths:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
-            width, height = (to_number(entry.get(side) or 0) for side in ("width", "height"))
-            size = (width, height) if width and height else None
-            yield Draft(image, file, table, "annotation", False, size, split, image_id)
+            size = stated_size(entry.get("width"), entry.get("height"))
+            yield Draft(image, file, *rows, "annotation", False, size, split, image_id)
         except BadLabel as bad:
             report.problem(file, bad.cause, bad.detail, f"image {number}")

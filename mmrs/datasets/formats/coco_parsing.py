@@ -1,15 +1,21 @@
 """What a COCO file says, for the dataset reader and for the metric alike."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from mmrs.datasets.formats.drafts import envelope
-from mmrs.datasets.formats.text import to_name, to_number, to_numbers
+from mmrs.datasets.formats.drafts import IGNORING_KEYS, TURNING_KEYS, refuse_turning
+from mmrs.datasets.formats.shapes import envelope, polygon, turned
+from mmrs.datasets.formats.text import to_flag, to_name, to_number, to_numbers
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.datasets.records import Id
 
 Entry = dict[str, Any]
+
+# Keys that change what an annotation's bbox means. Few files have any.
+RARE_KEYS = {"attributes", "bbox_mode", "difficult", *TURNING_KEYS, *IGNORING_KEYS} - {"iscrowd"}
+XYWH_MODE = 1  # detectron2's BoxMode.XYWH_ABS
 
 
 class Category(NamedTuple):
@@ -24,6 +30,9 @@ class Annotation(NamedTuple):
     xywh: list[float]
     ignored: bool
     area: float  # 0 if it states none
+    difficult: bool
+    corners: Sequence[float]  # empty unless the box is rotated
+    segmentation: Any
 
 
 class Image(NamedTuple):
@@ -43,11 +52,13 @@ class Coco(NamedTuple):
 def parse_coco(content: Any, complain: Callable[[BadLabel], None]) -> Coco:
     """`complain` is told of each bad image or annotation, which is left out."""
     categories = read_categories(section(content, "categories"))
+    _refuse_stray_boxes({k: v for k, v in content.items() if k != "annotations"})
     images: dict[Id, Image] = {}
     for number, entry in enumerate(section(content, "images"), 1):
         try:
             if (key := canonical_id(entry.get("id"))) in images:
                 raise BadLabel("Two images have the same id", quoted(entry["id"]))
+            _refuse_stray_boxes(entry)
             images[key] = Image(number, _own_id(entry["id"]), entry, [])
         except BadLabel as bad:
             complain(BadLabel(bad.cause, bad.detail, f"image {number}"))
@@ -59,6 +70,12 @@ def parse_coco(content: Any, complain: Callable[[BadLabel], None]) -> Coco:
         except BadLabel as bad:
             complain(BadLabel(bad.cause, bad.detail, f"annotation {number}"))
     return Coco(images, categories)
+
+
+def _refuse_stray_boxes(entry: Entry) -> None:
+    for key, value in entry.items():
+        if type(value) is list and any(type(each) is dict and "bbox" in each for each in value):
+            raise BadLabel("Boxes lie outside the file's list 'annotations'", f"in {quoted(key)}")
 
 
 def section(content: Any, name: str) -> list[Entry]:
@@ -102,14 +119,41 @@ def _read_annotation(number: int, entry: Entry, categories: dict[Id, Category]) 
     bbox, outline = entry.get("bbox"), entry.get("segmentation")
     if isinstance(bbox, list | tuple) and len(bbox) == 4:
         xywh = to_numbers(bbox)
-    elif not bbox and isinstance(outline, list) and outline and all(map(_is_ring, outline)):
-        x1, y1, x2, y2 = envelope([value for ring in outline for value in to_numbers(ring)])
+    elif not bbox and (points := _points_of(outline)):
+        x1, y1, x2, y2 = envelope(points)
         xywh = [x1, y1, x2 - x1, y2 - y1]
     else:
         raise BadLabel("A bbox is not [x, y, width, height]", quoted(bbox))
-    flag = entry.get("iscrowd") or 0
-    ignored = flag is True or to_number(flag) != 0
-    return Annotation(number, category, xywh, ignored, to_number(entry.get("area") or 0))
+    ignored, difficult, corners = to_flag(entry.get("iscrowd")), False, []
+    if not RARE_KEYS.isdisjoint(entry):
+        attributes = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+        ignored = any(to_flag(keys.get(k)) for keys in (entry, attributes) for k in IGNORING_KEYS)
+        difficult = to_flag((entry | attributes).get("difficult"))
+        if entry.get("bbox_mode", XYWH_MODE) != XYWH_MODE:
+            cause = "A bbox is not [x, y, width, height]"
+            raise BadLabel(cause, f"its bbox_mode is {quoted(entry['bbox_mode'])}")
+        if not _points_of(outline):
+            refuse_turning(entry)
+        # CVAT's is in degrees about the centre, and its bbox is the box before the turn.
+        if degrees := to_number(attributes.get("rotation") or 0):
+            x, y, width, height = xywh
+            corners = turned((x, y, x + width, y + height), math.radians(degrees))
+            x1, y1, x2, y2 = envelope(corners)
+            xywh = [x1, y1, x2 - x1, y2 - y1]
+    area = to_number(entry.get("area") or 0)
+    return Annotation(number, category, xywh, ignored, area, difficult, corners, outline)
+
+
+def outline_of(annotation: Annotation) -> Sequence[float]:
+    if annotation.corners or not (points := _points_of(annotation.segmentation)):
+        return annotation.corners
+    return polygon(points)
+
+
+def _points_of(segmentation: object) -> list[float]:
+    if not (segmentation and isinstance(segmentation, list) and all(map(_is_ring, segmentation))):
+        return []
+    return to_numbers(value for ring in segmentation for value in ring)
 
 
 def _is_ring(value: object) -> bool:

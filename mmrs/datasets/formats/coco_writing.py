@@ -22,11 +22,10 @@ def coco_labels(
 ) -> dict[str, Any]:
     if len({record.image_id for record in records}) < len(records):
         raise ValueError("Image ids are unique within a split or a role, and these repeat.")
-    areas = [{} if r.areas is None else {"area": r.areas.tolist()} for r in records]
-    images = [
-        CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, own)
-        for r, own in zip(records, areas, strict=True)
-    ]
+    images = []
+    for r in (record.for_each_class(len(classes)) for record in records):
+        areas = {} if r.areas is None else {"area": r.areas.tolist()}
+        images.append(CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, areas))
     return coco_file(images, classes, category_ids)
 
 

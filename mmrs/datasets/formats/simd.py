@@ -4,9 +4,7 @@ Haroon, Shahzad and Fraz, IEEE JSTARS 13, 2020. `NNNN.jpg` has YOLO labels in `N
 papers train on the training and validation lists (0001-4000) and score testing (4001-5000).
 """
 
-import hashlib
 import re
-from contextlib import suppress
 from functools import partial
 
 from mmrs.datasets.discovery.folder import Folder, split_in
@@ -20,9 +18,8 @@ from mmrs.datasets.discovery.pairing import (
 )
 from mmrs.datasets.formats.class_names import folder_names
 from mmrs.datasets.formats.drafts import Draft, Labels, renumber
-from mmrs.datasets.formats.text import read_text
 from mmrs.datasets.formats.yolo_lines import read_label_file
-from mmrs.datasets.problems import BadLabel, Report
+from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record
 
 CLASSES = (
@@ -42,8 +39,7 @@ VOC_NAMES = {
 IMAGES = 5000
 LAST_TRAINING_IMAGE = 4000
 NUMBERED = re.compile("[0-9]{4}")
-# Digests of two of its label files, which identify a copy that has no file of class names.
-KNOWN_LABELS = {"0001": "740d838d4036336b", "0002": "cd2a112f09ee110f"}
+LISTS = {"training.txt", "validation.txt", "testing.txt"}
 
 SOURCE = (
     "Download it from https://github.com/ihians/simd and unpack the archives into {root}, so that "
@@ -64,26 +60,18 @@ def fits(folder: Folder) -> bool:
 
 
 def recognises(folder: Folder) -> bool:
-    """Anyone may number their images, so it also takes SIMD's classes, labels or name."""
-    return fits(folder) and (
-        bool(folder_names(folder, Report(folder.root)))
-        or folder.root.name.lower() == "simd"
-        or _has_known_labels(folder)
-    )
-
-
-def _has_known_labels(folder: Folder) -> bool:
-    for file in (file for file in folder.files(".txt") if file.stem in KNOWN_LABELS):
-        with suppress(BadLabel, OSError):
-            values = " ".join(read_text(file).split())
-            if hashlib.sha256(values.encode()).hexdigest()[:16] == KNOWN_LABELS[file.stem]:
-                return True
-    return False
+    """Anyone may number their images, or label them with SIMD's classes, so it takes its layout."""
+    has_lists = {file.name.lower() for file in split_lists(folder)} >= LISTS
+    is_whole = len(folder.images_by_stem) == IMAGES
+    if not (has_lists or is_whole) or not fits(folder):
+        return False
+    is_named = bool(folder_names(folder, Report(folder.root))) or folder.root.name.lower() == "simd"
+    return is_named or (has_lists and is_whole)
 
 
 def read(folder: Folder, report: Report) -> Labels:
     files = [file for file in folder.files(".txt") if NUMBERED.fullmatch(file.stem)]
-    pairs = pair_labels(files, folder, report)
+    pairs, _ = pair_labels(files, folder, report)
     # The names are unique, and an archive's folder need not be the split of what it holds.
     listing: Listing = [
         (image, split_in(file.stem))

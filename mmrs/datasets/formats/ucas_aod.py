@@ -11,7 +11,8 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder, split_in
 from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, split_lists
-from mmrs.datasets.formats.drafts import Box, Draft, Labels, parse_boxes
+from mmrs.datasets.formats.drafts import Draft, Labels, parse_boxes
+from mmrs.datasets.formats.shapes import Box
 from mmrs.datasets.formats.text import opening, read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.records import Record
@@ -55,17 +56,17 @@ def parse_line(line: str, label: int) -> Box:
     if len(fields) != FIELDS:
         cause = "A line is not 'x1 y1 x2 y2 x3 y3 x4 y4 theta x y w h'"
         raise BadLabel(cause, f"{len(fields)} values in {quoted(line)}")
-    x, y, width, height = to_numbers(fields)[-4:]
-    return Box(x, y, x + width, y + height, label)
+    *corners, _, x, y, width, height = to_numbers(fields)
+    return Box(x, y, x + width, y + height, label, outline=corners)
 
 
 def read(folder: Folder, report: Report, split: str | None = None) -> Labels:
     def read_file(image: Path, file: Path) -> Draft:
         label = FOLDERS.index(file.parent.name.upper())
-        table = parse_boxes(read_lines(file), lambda line: parse_line(line, label), file, report)
-        return Draft(image, file, table, image_id=_number(file))
+        rows = parse_boxes(read_lines(file), lambda line: parse_line(line, label), file, report)
+        return Draft(image, file, *rows, image_id=_number(file))
 
-    pairs = pair_labels(label_files(folder), folder, report)
+    pairs, _ = pair_labels(label_files(folder), folder, report)
     split_of = _common_split(folder, report) if split == "common" else _own_split()
     listing = [(i, split_of[n]) for i, file in pairs.items() if (n := _number(file)) in split_of]
     drafts = make_drafts(pairs, [*listing], read_file, folder, report)

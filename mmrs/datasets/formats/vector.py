@@ -1,57 +1,94 @@
 """Rasters labelled by polygons in a GIS. A polygon becomes its envelope on each raster under it."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import shapely
-from scipy.spatial import KDTree
 
 from mmrs.datasets.checks.validation import report_unreadable
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.drafts import ClassIndex, Draft, Labels, in_name_order, too_crowded
-from mmrs.datasets.formats.text import LARGEST_NUMBER, to_name
-from mmrs.datasets.formats.vector_layers import Layer, find_class_field, read_layers
-from mmrs.datasets.formats.vector_placing import Rasters, named_images
+from mmrs.datasets.formats.drafts import (
+    DIFFICULT,
+    IGNORED,
+    IGNORING_KEYS,
+    PLACE,
+    ClassIndex,
+    Draft,
+    Labels,
+    in_name_order,
+    too_crowded,
+)
+from mmrs.datasets.formats.text import LARGEST_NUMBER, field_key, to_flag, to_name
+from mmrs.datasets.formats.vector_layers import Layer, find_class_field, is_filled, read_layers
+from mmrs.datasets.formats.vector_meanings import (
+    check_dates,
+    class_of_layer,
+    name_layer_classes,
+    without_areas,
+)
+from mmrs.datasets.formats.vector_placing import Placed, Rasters
+from mmrs.datasets.options import Options
 from mmrs.datasets.problems import BadLabel, Report, quoted
-from mmrs.datasets.splits.ground import overlapping
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery import open_scene
 
-# Layers that outline the area of work, and not objects in it.
-NOT_OBJECTS = re.compile(r"(.*[_ -])?(aoi|roi|extent|boundary|study.?area|tile.?index)", re.I)
 
-
-def read(folder: Folder, report: Report, files: list[Path], class_field: str | None) -> Labels:
+def read(folder: Folder, report: Report, files: list[Path], options: Options) -> Labels:
     grids = _read_grids(folder, report)
     rasters = Rasters(grids, folder)
-    met = ClassIndex()
-    # For each raster, the layers that cover it and their boxes on it.
-    found: dict[Path, list[tuple[Layer, np.ndarray]]] = defaultdict(list)
+    layers: list[Layer] = []
     for file in files:
         with report.reading(file):
-            for layer in read_layers(file):
-                if NOT_OBJECTS.fullmatch(layer.name):
-                    report.remarks.append(f"The layer {quoted(layer.name)} was not read as labels.")
-                    continue
-                labels = _read_classes(layer, class_field, met, folder, report)
-                for image, table in rasters.place(layer, labels, report).items():
-                    found[image].append((layer, table))
+            layers += read_layers(file, folder.take_json)
+    names = [layer.name for layer in layers]
+    if (unknown := set(options.layers) - set(names)) and not report.problems:
+        raise UserError(f"There is no layer {min(unknown)!r}: the layers are {quoted(names)}.")
+    if options.layers:
+        layers = [layer for layer in layers if layer.name in options.layers]
+    else:
+        layers = without_areas(layers, grids, options.class_field, report)
+
+    met = ClassIndex()
+    # For each raster, what the layers that cover it have on it.
+    found: dict[Path, list[Placed]] = defaultdict(list)
+    classless: dict[Layer, str] = {}
+    for layer in layers:
+        with report.reading(layer.file):
+            field = find_class_field(layer, options.class_field) if len(layer.shapes) else None
+            if field:
+                values = layer.fields[field]
+                if (
+                    remark := f"Classes come from the field {quoted(field)}."
+                ) not in report.remarks:
+                    report.remarks.append(remark)
+            else:
+                name = class_of_layer(layer, layers, folder)
+                values = [name] * len(layer.shapes)
+                classless |= {layer: name} if values else {}
+            for image, placed in rasters.place(
+                layer, _read_classes(layer, values, met, report), report
+            ).items():
+                _mark(placed)
+                found[image].append(placed)
 
     for image in (image for image in grids if image not in found):
         report.count("Images left out because the labels do not reach them", image)
-    images = list(found)
-    drafts = []
-    with report.reading(folder.root):
-        for group in overlapping([grids[image] for image in images]):
-            for image in (images[index] for index in group):
-                draft = _draft(image, found[image], grids[image], folder, report)
-                if grids[image].transform:
-                    draft.ground = folder.name_of(images[group[0]])
-                drafts.append(draft)
+    if not options.all_dates:
+        check_dates(found, grids, report)
+    met = name_layer_classes(classless, found, met, report)
+    drafts = [_draft(image, own, grids[image], folder, report) for image, own in found.items()]
     return Labels("vector", in_name_order(drafts, met), drafts)
+
+
+def _mark(placed: Placed) -> None:
+    """Set the flags that the features' fields give."""
+    rows = (placed.table[:, PLACE].astype(int) - 1).tolist()
+    for column, keys in ((IGNORED, IGNORING_KEYS), (DIFFICULT, ("difficult",))):
+        if field := placed.layer.field_like(*map(field_key, keys)):
+            values = (placed.layer.fields[field][row] for row in rows)
+            placed.table[:, column] = [is_filled(value) and to_flag(value) for value in values]
 
 
 def _read_grids(folder: Folder, report: Report) -> dict[Path, Georeference]:
@@ -65,23 +102,9 @@ def _read_grids(folder: Folder, report: Report) -> dict[Path, Georeference]:
     return grids
 
 
-def _read_classes(
-    layer: Layer, class_field: str | None, met: ClassIndex, folder: Folder, report: Report
-) -> np.ndarray:
+def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -> np.ndarray:
     """Each feature's label, or -1 for one that gives no box."""
     labels = np.full(len(layer.shapes), -1)
-    if not len(labels):
-        return labels
-    if field := find_class_field(layer, class_field):
-        values, remark = layer.fields[field], f"Classes come from the field {quoted(field)}."
-    else:
-        generic = re.search(r"\d|label|annot", layer.name, re.I) or split_in(layer.name)
-        name = "object" if generic or named_images(layer, folder) else layer.name
-        values = [name] * len(labels)
-        remark = f"Features with no class field are of the class {quoted(name)}."
-    if remark not in report.remarks:
-        report.remarks.append(remark)
-
     empty = shapely.is_missing(layer.shapes) | shapely.is_empty(layer.shapes)
     dimensions, parts = (
         shapely.get_dimensions(layer.shapes),
@@ -107,28 +130,17 @@ def _read_classes(
 
 
 def _draft(
-    image: Path,
-    found: list[tuple[Layer, np.ndarray]],
-    grid: Georeference,
-    folder: Folder,
-    report: Report,
+    image: Path, found: list[Placed], grid: Georeference, folder: Folder, report: Report
 ) -> Draft:
-    drawn = [(layer, table) for layer, table in found if len(table) and not layer.is_predicted]
-    if drawn and any(len(table) and layer.is_predicted for layer, table in found):
+    drawn = [each for each in found if len(each.table) and not each.layer.is_predicted]
+    if drawn and any(len(each.table) and each.layer.is_predicted for each in found):
         report.count("Images whose saved predictions were not read, as they have labels", image)
         found = drawn
-    layers = [layer for layer, table in found if len(table)] or [found[0][0]]
-    table = np.concatenate([table for _, table in found])
+    layers = [each.layer for each in found if len(each.table)] or [found[0].layer]
+    table = np.concatenate([each.table for each in found])
+    shapes = np.concatenate([each.shapes for each in found])
     if len(table) and not drawn:
         report.count("Images whose labels are saved predictions", image)
-    if len(layers) > 1:
-        # The same layer saved in two formats must not double every object.
-        repeats = np.unique(
-            KDTree(table[:, :5]).query_pairs(0.1, np.inf, output_type="ndarray")[:, 1]
-        )
-        if len(repeats):
-            report.count("Boxes dropped for repeating another layer's", image, number=len(repeats))
-        table = np.delete(table, repeats, axis=0)
     if too_crowded(len(table), layers[0].file, report):
         table = table[:0]
     if (
@@ -139,4 +151,10 @@ def _draft(
         report.count(what, image)
     splits = {folder.split_of(layer.file) or split_in(layer.file.stem) for layer in layers}
     split = folder.split_of(image) or (splits.pop() if len(splits) == 1 else None)
-    return Draft(image, layers[0].file, table, "feature", split=split)
+    # Closed, so that a line of four points is not taken for corners.
+    rings = (shapely.get_coordinates(shape) for shape in shapes[: len(table)])
+    outlines = {
+        row: np.concatenate([ring, ring[:1]]) if len(ring) == 4 else ring
+        for row, ring in enumerate(rings)
+    }
+    return Draft(image, layers[0].file, table, outlines, "feature", split=split, on_map=True)

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,14 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from mmrs.datasets import limits
-from mmrs.datasets.formats.text import check_size, read_json
+from mmrs.datasets.formats.drafts import (
+    CLASS_FIELDS,
+    CLASS_ID_FIELDS,
+    IGNORING_KEYS,
+    NO_FIELD,
+    UNCLEAR_FIELD,
+)
+from mmrs.datasets.formats.text import check_size, field_key, read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.imagery.gdal import environment
 
@@ -25,14 +33,23 @@ DAMAGED = "A file of vector labels cannot be read"
 # GDAL tells a format by content, and some of its formats fetch from a network.
 SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
 SIDE_FILES = {".gpkg": (".gpkg-wal",), ".shp": (".shx", ".dbf", ".prj", ".cpg")}
-CLASS_FIELDS = ("class", "classname", "label", "labelname", "category", "categoryname")
-CLASS_ID_FIELDS = ("classid", "cls", "labelid", "categoryid")
 # These hold the class if their values repeat, and not if each object has its own.
-LIKELY_FIELDS = ("type", "kind", "species", "object", "name", "typeid")
-NO_FIELD = "none"
+KIND_FIELDS = ("type", "kind", "species", "object", "typeid")
+SOURCE_FIELDS = (
+    "source",
+    "sourcefile",
+    "filename",
+    "image",
+    "imagepath",
+    "imageid",
+    "imagename",
+    "raster",
+    "scene",
+)
+DBF_CODE_PAGE_BYTE = 29
 
 
-@dataclass
+@dataclass(eq=False)
 class Layer:
     file: Path
     name: str
@@ -47,13 +64,13 @@ class Layer:
 
     def field_like(self, *names: str) -> str | None:
         """The first of `names` that is a field, whatever its case and underscores."""
-        plain = {re.sub("[_ ]", "", field.lower()): field for field in self.fields}
+        plain = {field_key(field): field for field in self.fields}
         return next((plain[name] for name in names if name in plain), None)
 
 
-def read_layers(file: Path) -> list[Layer]:
+def read_layers(file: Path, read: Callable[[Path], Any] = read_json) -> list[Layer]:
     if file.suffix.lower() not in SIGNATURES:
-        return [_read_geojson(file)]
+        return [_read_geojson(file, read(file))]
     check_size(file, limits.DATASET_LABEL_BYTES)
     with file.open("rb") as content:
         if not content.read(16).startswith(SIGNATURES[file.suffix.lower()]):
@@ -81,10 +98,20 @@ def _copy(file: Path, folder: Path) -> Path:
 
 
 def _read_layer(file: Path, copy: Path, name: str) -> Layer:
-    meta, _, shapes, columns = pyogrio.raw.read(copy, layer=name, force_2d=True)
+    encoding = None
     if copy.suffix == ".shp":
-        if not copy.with_suffix(".dbf").exists():
+        if not (table := copy.with_suffix(".dbf")).exists():
             raise BadLabel(DAMAGED, "its .dbf file, which holds the classes, is missing")
+        with table.open("rb") as content:
+            is_declared = any(content.read(DBF_CODE_PAGE_BYTE + 1)[DBF_CODE_PAGE_BYTE:])
+        encoding = None if is_declared or copy.with_suffix(".cpg").exists() else "UTF-8"
+    try:
+        meta, _, shapes, columns = pyogrio.raw.read(copy, name, encoding, force_2d=True)
+    except UnicodeDecodeError:
+        cause = "A layer's text is not UTF-8, and no .cpg file gives its code page"
+        detail = f"write the code page, such as GBK or 1252, in {file.stem}.cpg"
+        raise BadLabel(cause, detail) from None
+    if copy.suffix == ".shp":
         name = file.stem
     unknown = not meta["crs"] or re.search('"Undefined ', meta["crs"])
     with environment():
@@ -93,9 +120,8 @@ def _read_layer(file: Path, copy: Path, name: str) -> Layer:
     return Layer(file, name, crs, shapely.from_wkb(shapes, on_invalid="fix"), fields)
 
 
-def _read_geojson(file: Path) -> Layer:
+def _read_geojson(file: Path, content: Any) -> Layer:
     """Parsed here because GDAL follows a link in `crs`, and passes over damaged features."""
-    content = read_json(file)
     if not isinstance(content, dict):
         raise BadLabel(DAMAGED, "it is not a GeoJSON object")
     if "coordinates" in content or "geometries" in content:
@@ -141,11 +167,7 @@ def _geojson_crs(member: object, shapes: np.ndarray) -> CRS | None:
 def find_class_field(layer: Layer, chosen: str | None) -> str | None:
     """The field that holds the class, or None if the layer is all of one class."""
     if chosen:
-        field = (
-            chosen
-            if chosen in layer.fields
-            else layer.field_like(re.sub("[_ ]", "", chosen.lower()))
-        )
+        field = chosen if chosen in layer.fields else layer.field_like(field_key(chosen))
         if field is None and chosen != NO_FIELD:
             detail = f"{chosen!r} is not among {quoted(list(layer.fields))}"
             raise BadLabel("The class field does not exist", detail)
@@ -153,22 +175,31 @@ def find_class_field(layer: Layer, chosen: str | None) -> str | None:
     if field := layer.field_like(*CLASS_FIELDS, *CLASS_ID_FIELDS):
         return field
 
-    def distinct(field: str) -> int:
-        return len({str(value) for value in layer.fields[field] if value is not None})
-
-    repeating = [field for field in layer.fields if 0 < distinct(field) < len(layer.shapes)]
-    likely = [field for field in repeating if field.lower().replace("_", "") in LIKELY_FIELDS]
-    if len(likely) == 1:
+    filled = {
+        field: [str(value) for value in values if is_filled(value)]
+        for field, values in layer.fields.items()
+        if field_key(field) not in (*SOURCE_FIELDS, *IGNORING_KEYS, "difficult")
+    }
+    count = len(layer.shapes)
+    # A few features have names of their own, as in OpenStreetMap.
+    filled = {
+        f: own for f, own in filled.items() if 2 * len(own) > count or field_key(f) in KIND_FIELDS
+    }
+    repeating = [field for field, own in filled.items() if 0 < len(set(own)) < count]
+    likely = [field for field in repeating if field_key(field) in (*KIND_FIELDS, "name")]
+    if len(likely) == 1 and len(filled[likely[0]]) == count:
         return likely[0]
     possible = likely or [
         field
         for field in repeating
-        if distinct(field) > 1 and not any(isinstance(v, float) for v in layer.fields[field])
+        if len(set(filled[field])) > 1
+        and not any(isinstance(v, float) for v in layer.fields[field])
     ]
     if possible:
-        cause = (
-            "It is not clear which field holds the class; call it 'class', or name it with "
-            f"--class-field ('{NO_FIELD}' if there is one class)"
-        )
-        raise BadLabel(cause, f"it may be one of {quoted(possible)}")
+        raise BadLabel(UNCLEAR_FIELD, f"it may be one of {quoted(possible)}")
     return None
+
+
+def is_filled(value: object) -> bool:
+    """An empty number comes as NaN."""
+    return value is not None and value == value and bool(str(value).strip())

@@ -4,18 +4,29 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, folded
-from mmrs.datasets.formats.vector_layers import Layer
+from mmrs.datasets.formats.drafts import COLUMNS, LABEL, PLACE, UNPAIRED
+from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer
 from mmrs.datasets.problems import BadLabel, Report, quoted
-from mmrs.datasets.splits.ground import Footprints
-from mmrs.geometry import Georeference
+from mmrs.datasets.splits.ground import Footprints, in_degrees
+from mmrs.geometry import Georeference, reproject
+from mmrs.imagery import IMAGE_SUFFIXES
 
 LABELS_AFFIX = re.compile(r"^(labels?|annotations?)[_ .-]|[_ .-](labels?|annotations?|boxes)$")
-SOURCE_FIELDS = ("source", "sourcefile", "filename", "image", "imagepath")
+
+
+class Placed(NamedTuple):
+    """Those of a layer's features that lie on one raster."""
+
+    layer: Layer
+    table: np.ndarray  # as a draft's
+    shapes: np.ndarray  # in pixels
+    is_by_ground: np.ndarray  # for each, whether nothing but its position ties it to the raster
 
 
 def named_images(layer: Layer, folder: Folder) -> list[Path]:
@@ -34,20 +45,24 @@ class Rasters:
         self._index = {image: index for index, image in enumerate(grids)}
         self._footprints: dict[str, Footprints] = {}
 
-    def place(self, layer: Layer, labels: np.ndarray, report: Report) -> dict[Path, np.ndarray]:
-        """A draft's table for each raster that the layer covers. Labels below 0 are left out."""
+    def place(self, layer: Layer, labels: np.ndarray, report: Report) -> dict[Path, Placed]:
+        """What lies on each raster that the layer covers. Labels below 0 are left out."""
         usable = np.flatnonzero(labels >= 0)
         placed = np.zeros(len(labels), bool)
         tables = {}
-        for image, rows in self._candidates(layer, usable, report):
+        claimed, free = self._by_source(layer, usable)
+        is_named = bool(named_images(layer, self.folder))
+        for image, rows in self._candidates(layer, claimed, free, report):
             grid = self.grids[image]
-            boxes = _pixel_boxes(layer, rows, grid)
+            shapes = _in_pixels(layer, rows, grid)
+            boxes = shapely.bounds(shapes).reshape(-1, 4)
             inside = ((boxes[:, 2:] > 0) & (boxes[:, :2] < [grid.width, grid.height])).all(1)
-            rows, boxes = rows[inside], boxes[inside]
+            rows = rows[inside]
             placed[rows] = True
-            tables[image] = np.column_stack(
-                [boxes, labels[rows], np.zeros((len(rows), 2)), rows + 1]
-            )
+            table = np.zeros((len(rows), COLUMNS))
+            table[:, :4], table[:, LABEL], table[:, PLACE] = boxes[inside], labels[rows], rows + 1
+            is_by_ground = ~np.isin(rows, claimed.get(image, [])) & (not is_named)
+            tables[image] = Placed(layer, table, shapes[inside], is_by_ground)
 
         if len(usable) and not placed.any():
             cause = "No feature of a layer lies on a raster; check the layer's CRS"
@@ -56,18 +71,20 @@ class Rasters:
         if len(off := usable[~placed[usable]]):
             what = "Features dropped for lying on no raster"
             report.count(what, layer.file, f"feature {off[0] + 1}", len(off))
+            if 2 * len(off) > len(usable):
+                detail = f"{len(off):,} of {len(usable):,} features lie on no raster"
+                report.problem(layer.file, UNPAIRED, detail, f"feature {off[0] + 1}")
         if layer.crs is None and len(usable):
             report.count("Layers with no CRS, read in their rasters' coordinates", layer.file)
         return tables
 
     def _candidates(
-        self, layer: Layer, usable: np.ndarray, report: Report
+        self, layer: Layer, claimed: dict[Path, list[int]], free: np.ndarray, report: Report
     ) -> Iterator[tuple[Path, np.ndarray]]:
         """Each raster that the layer covers, with the features that may lie on it."""
         if (key := str(layer.crs)) not in self._footprints:
             self._footprints[key] = Footprints(list(self.grids.values()), layer.crs)
         footprints = self._footprints[key]
-        claimed, free = self._by_source(layer, usable)
         tree = shapely.STRtree(layer.shapes[free])
         images = named = named_images(layer, self.folder)
         if not named:
@@ -100,26 +117,37 @@ class Rasters:
         self, layer: Layer, rows: np.ndarray
     ) -> tuple[dict[Path, list[int]], np.ndarray]:
         """The features that name the image on which they were found, and the others."""
-        if (field := layer.field_like(*SOURCE_FIELDS)) is None:
-            return {}, rows
-        rows_of = defaultdict(list)
-        for row in rows.tolist():
-            rows_of[str(layer.fields[field][row])].append(row)
-        claimed: dict[Path, list[int]] = defaultdict(list)
-        free = []
-        for source, own in rows_of.items():
-            if image := self.folder.find_image(source, layer.file):
-                claimed[image] += own
-            else:
-                free += own
-        return dict(claimed), np.array(sorted(free), int)
+        for field in filter(None, map(layer.field_like, SOURCE_FIELDS)):
+            rows_of = defaultdict(list)
+            for row in rows.tolist():
+                rows_of[str(layer.fields[field][row])].append(row)
+            claimed: dict[Path, list[int]] = defaultdict(list)
+            free = []
+            for source, own in rows_of.items():
+                if image := self.folder.find_image(source, layer.file):
+                    claimed[image] += own
+                # One that names a missing image is not for another of the same ground.
+                elif not source.lower().endswith(IMAGE_SUFFIXES):
+                    free += own
+            if claimed:
+                return dict(claimed), np.array(sorted(free), int)
+        return {}, rows
 
 
-def _pixel_boxes(layer: Layer, rows: np.ndarray, grid: Georeference) -> np.ndarray:
+def _in_pixels(layer: Layer, rows: np.ndarray, grid: Georeference) -> np.ndarray:
     """Envelopes are taken in pixels: on a rotated grid, a map's envelope would be too large."""
-    shapes = shapely.transform(layer.shapes[rows], lambda xy: grid.to_pixels(xy, layer.crs))
-    boxes = shapely.bounds(shapes).reshape(-1, 4)
-    if grid.transform is None and len(boxes) and (boxes[:, 1] < 0).all():
+
+    def to_pixels(points: np.ndarray) -> np.ndarray:
+        if not in_degrees(grid.crs):
+            return grid.to_pixels(points, layer.crs)
+        # A raster's longitudes may run past 180, where a layer's start again from -180.
+        points = reproject(points, layer.crs, grid.crs).copy()
+        middle = grid.to_map(np.array([[grid.width, grid.height]]) / 2)[0, 0]
+        points[:, 0] -= 360 * np.round((points[:, 0] - middle) / 360)
+        return grid.to_pixels(points)
+
+    shapes = shapely.transform(layer.shapes[rows], to_pixels)
+    if grid.transform is None and len(shapes) and (shapely.bounds(shapes)[:, 1] < 0).all():
         # A GIS draws a plain image below its x axis.
-        boxes = boxes[:, [0, 3, 2, 1]] * [1, -1, 1, -1]
-    return boxes
+        shapes = shapely.transform(shapes, lambda points: points * [1, -1])
+    return shapes

@@ -1,116 +1,83 @@
-"""Pascal VOC: an XML file per image, with splits in ImageSets/Main or in folders."""
+"""An XML file per image: Pascal VOC, its rotated dialects, and HRSC2016."""
 
-import re
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
-
-from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, read_lists
+from mmrs.datasets.discovery.pairing import read_per_image
 from mmrs.datasets.formats.drafts import (
-    DIFFICULT,
-    MISSING_IMAGE,
-    Box,
     ClassIndex,
     Draft,
     Labels,
     in_name_order,
     parse_boxes,
+    stated_size,
 )
-from mmrs.datasets.formats.text import check_size, opening, to_name, to_number, to_numbers
-from mmrs.datasets.problems import BadLabel, Report, quoted
+from mmrs.datasets.formats.shapes import Box
+from mmrs.datasets.formats.text import to_name
+from mmrs.datasets.formats.voc_objects import PLACING_TAGS, parse_hrsc_object, parse_object
+from mmrs.datasets.formats.xml_files import line_of, parse_xml, text_of
+from mmrs.datasets.problems import BadLabel, Report
 
-ROOT_TAG = re.compile(r"<(!DOCTYPE\s+)?annotation[\s>/\[]")
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
+ROOT_TAGS = ("annotation", "hrsc_image")
+OBJECT_TAGS = ("object", "hrsc_object")
 
 
-def looks_like(file: Path) -> bool:
-    return bool(ROOT_TAG.search(opening(file)))
-
-
-def read(folder: Folder, report: Report) -> Labels:
+def read(folder: Folder, report: Report, files: list[Path], names: dict[str, str]) -> Labels:
+    """`names` gives the class that each of ArcGIS's class values stands for."""
     met = ClassIndex()
+    # For each object, whether its box is a bndbox as written.
+    are_plain: set[bool] = set()
 
-    listing = read_lists(folder, report)
-
-    def find_named(file: Path) -> Path | None:
-        name = parse_xml(file).findtext("filename") or file.stem
-        image = folder.find_image(name, file, folder.split_of(file))
-        # Where there are lists, they say which images are wanted.
-        if image is None and listing is None:
-            raise BadLabel(MISSING_IMAGE, quoted(name))
-        return image
+    def parse(element: Element) -> Box:
+        if element.tag == "hrsc_object":
+            box, is_plain = parse_hrsc_object(element, met), False
+        else:
+            name = to_name(text_of(element, "name"))
+            box, is_plain = parse_object(element, met[names.get(name, name)])
+        are_plain.add(is_plain)
+        return box
 
     def read_file(image: Path, file: Path) -> Draft:
-        def parse(element: Element) -> Box:
-            if (element.findtext("difficult") or "").strip() == "1":
-                report.count(DIFFICULT, file)
-            return parse_object(element, met)
-
         root = parse_xml(file)
-        objects = [(int(element.attrib["line"]), element) for element in root.findall("object")]
-        width, height = (
-            to_number((root.findtext(f"size/{side}") or "").strip() or 0)
-            for side in ("width", "height")
+        objects = [(line_of(element), element) for element in objects_in(root)]
+        size = stated_size(
+            root.findtext("size/width") or root.findtext("img_sizewidth"),
+            root.findtext("size/height") or root.findtext("img_sizeheight"),
         )
-        table = parse_boxes(objects, parse, file, report)
-        return Draft(image, file, table, stated_size=(width, height) if width and height else None)
+        return Draft(image, file, *parse_boxes(objects, parse, file, report), stated_size=size)
 
-    files = folder.files(".xml")
-    labelling = {file for file in files if looks_like(file)}
-    # A file that is cut short or empty must be reported, though it cannot be recognised.
-    files = [f for f in files if f in labelling or _is_damaged_label(f, folder)]
-    pairs = pair_labels(files, folder, report, find_named)
-    drafts = make_drafts(pairs, listing, read_file, folder, report)
-    _to_continuous_pixels(drafts, report)
+    drafts = read_per_image(files, read_file, folder, report, _named_image)
+    if True in are_plain:
+        _to_continuous_pixels(drafts, False in are_plain, report)
     return Labels("voc", in_name_order(drafts, met), drafts)
 
 
-def _is_damaged_label(file: Path, folder: Folder) -> bool:
-    other_root = re.search(r"<(?!annotation)\w[^>]*>", opening(file))
-    return not other_root and file.stem.casefold() in folder.images_by_stem
+def _named_image(file: Path) -> str:
+    return parse_xml(file).findtext("filename") or file.stem
 
 
-def parse_xml(file: Path) -> Element:
-    """The root, with each element's line in its attribute 'line'. Entities are refused."""
-
-    class Builder(TreeBuilder):
-        def start(self, tag: str, attributes: dict[str, str], /) -> Element:
-            return super().start(tag, {"line": str(expat.CurrentLineNumber)})
-
-    check_size(file, limits.IMAGE_LABEL_BYTES)
-    if not (content := file.read_bytes()).strip():
-        return Element("annotation")
-    parser = DefusedXMLParser(target=Builder())
-    expat = parser.parser
-    try:
-        parser.feed(content)
-        return parser.close()
-    except DefusedXmlException:
-        raise BadLabel("An XML file declares entities, which are never expanded") from None
-    except (ParseError, ValueError, LookupError) as error:
-        detail = str(error).partition(": line")[0][:100]
-        raise BadLabel("A file is not valid XML", detail, f"line {expat.ErrorLineNumber}") from None
+def objects_in(root: Element) -> list[Element]:
+    """The objects at any depth. Coordinates that belong to none are refused."""
+    objects = [element for element in root.iter() if element.tag in OBJECT_TAGS]
+    pending = [root]
+    while pending:
+        parent = pending.pop()
+        for element in (element for element in parent if element.tag not in OBJECT_TAGS):
+            if element.tag in PLACING_TAGS or PLACING_TAGS.intersection(element.attrib):
+                cause = "Coordinates lie outside any <object>"
+                detail = f"<{element.tag}> in <{parent.tag}>"
+                raise BadLabel(cause, detail, f"line {line_of(element)}")
+            pending.append(element)
+    return objects
 
 
-def parse_object(element: Element, met: ClassIndex) -> Box:
-    values = [element.findtext(f"bndbox/{corner}") for corner in CORNERS]
-    if None in values:
-        raise BadLabel("An object has no bndbox with xmin, ymin, xmax and ymax")
-    x1, y1, x2, y2 = to_numbers(values)
-    return Box(x1, y1, x2, y2, met[to_name(element.findtext("name"))])
-
-
-def _to_continuous_pixels(drafts: list[Draft], report: Report) -> None:
+def _to_continuous_pixels(drafts: list[Draft], some_rotated: bool, report: Report) -> None:
     """VOC numbers pixels from 1 and includes the last. Some tools write coordinates from 0."""
     corners = [draft.table[:, :4] for draft in drafts if len(draft.table)]
-    if any((box < 1).any() or (box % 1).any() for box in corners):
-        report.remarks.append(
-            "Some coordinates are 0 or fractional, so all are read as they are, not from 1."
-        )
+    if some_rotated or any((box < 1).any() or (box % 1).any() for box in corners):
+        why = "boxes are rotated" if some_rotated else "coordinates are 0 or fractional"
+        report.remarks.append(f"Some {why}, so all are read as they are, not from 1.")
         return
     for box in corners:
         box[:, :2] -= 1

@@ -10,50 +10,66 @@ from mmrs.datasets.discovery.folder import Folder, outermost
 from mmrs.datasets.discovery.pairing import (
     Listing,
     label_candidates,
-    make_drafts,
-    pair_labels,
     read_list,
-    read_lists,
+    read_per_image,
 )
 from mmrs.datasets.formats import yolo_description
-from mmrs.datasets.formats.class_names import folder_names
+from mmrs.datasets.formats.class_names import check_no_title, folder_names, names_files
 from mmrs.datasets.formats.drafts import Labels
 from mmrs.datasets.formats.text import read_lines
 from mmrs.datasets.formats.yolo_description import Description, read_description
-from mmrs.datasets.formats.yolo_lines import read_label_file
+from mmrs.datasets.formats.yolo_lines import check_polygons, read_label_file
 from mmrs.datasets.problems import BadLabel, Report
 from mmrs.errors import UserError
 
+USUAL_STEMS = ("data", "dataset", "obj")
+
 
 def description_files(folder: Folder) -> list[Path]:
+    verdicts = {
+        f: yolo_description.describes_data(f) for f in folder.files(*yolo_description.SUFFIXES)
+    }
+    # A damaged file is reported, unless it is some other file of settings beside sound names.
+    is_named = any(verdicts.values()) or bool(names_files(folder))
     files = outermost(
-        [f for f in folder.files(*yolo_description.SUFFIXES) if yolo_description.looks_like(f)]
+        [
+            file
+            for file, verdict in verdicts.items()
+            if verdict or (verdict is None and (file.stem.lower() in USUAL_STEMS or not is_named))
+        ]
     )
-    usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
+    usual = [file for file in files if file.stem.lower() in USUAL_STEMS[:2]]
     return usual or [file for file in files if file.suffix.lower() != ".data"] or files
 
 
-def read(folder: Folder, report: Report, file: Path | None = None) -> tuple[Labels, Folder]:
+def read(
+    folder: Folder, report: Report, file: Path | None = None, polygons: bool = False
+) -> tuple[Labels, Folder]:
     """The labels, and the folder that holds them: a description may point to another."""
     files = [file] if file else description_files(folder)
     if len(files) > 1:
         rivals = ", ".join(map(report.short, files))
         raise UserError(f"{folder.root} has several descriptions ({rivals}). Pass the one to use.")
-    description = Description(folder.root, [], None, False, [])
+    description = Description(folder.root, [], None, 0, [])
     for file in files:
         with report.reading(file):
-            description = read_description(file, report)
+            description = read_description(file, report, with_splits=folder.lists != "ignore")
     folder = _widen(folder, description)
     report.root = folder.root
-    names = description.names or folder_names(folder, report) or _names_above(folder.root)
+    listed_names = [] if description.names else folder_names(folder, report)
+    names = description.names or listed_names or _names_above(folder.root)
 
-    pairs = pair_labels(label_candidates(folder, ".txt"), folder, report)
-    listing = _listed(description, folder, report) or read_lists(folder, report)
     count = len(names) or description.class_count
     read_file = partial(
         read_label_file, class_count=count, report=report, keypoints=description.keypoints
     )
-    drafts = make_drafts(pairs, listing, read_file, folder, report)
+    files, listing = label_candidates(folder, ".txt"), _listed(description, folder, report)
+    drafts = read_per_image(files, read_file, folder, report, listing=listing)
+    if not polygons:
+        check_polygons(drafts, report)
+    if listed_names:
+        used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
+        check_no_title(listed_names, used, folder, report)
     if not names:
         count = count or max(
             (int(d.table[:, 4].max()) + 1 for d in drafts if len(d.table)), default=0
@@ -101,7 +117,7 @@ def _widen(folder: Folder, description: Description) -> Folder:
     tops = outside + [twin for place in outside if (twin := _labels_twin(place)).is_dir()]
     if len(outside) < len(places):
         tops.append(folder.root)
-    return Folder(Path(os.path.commonpath(tops)), tops)
+    return Folder(Path(os.path.commonpath(tops)), tops, folder.lists)
 
 
 def _labels_twin(images: Path) -> Path:

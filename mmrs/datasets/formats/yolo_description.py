@@ -1,5 +1,6 @@
 """Ultralytics' data.yaml and Darknet's obj.data: class names, and where each split lies."""
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -10,11 +11,10 @@ import yaml
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, folded, split_in_folder, written_parts
 from mmrs.datasets.formats.class_names import checked_names, read_names
-from mmrs.datasets.formats.text import opening, read_lines, read_text, to_number
+from mmrs.datasets.formats.text import REPEATED_KEY, read_lines, read_text, to_number, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 SUFFIXES = (".yaml", ".yml", ".data")
-TELLING_KEY = re.compile(r"""^[\s{]*["']?names["']?\s*[:=]|^train\s*[:=] *\S""", re.M)
 NOTHING = ("", "null", "~", "None")
 
 
@@ -23,17 +23,38 @@ class Description:
     file: Path
     names: list[str]
     class_count: int | None
-    keypoints: bool
+    keypoints: int  # values that follow each box
     # Folders of images and lists of images, each with its split.
     sources: list[tuple[Path, str]]
 
 
-def looks_like(file: Path) -> bool:
-    return bool(TELLING_KEY.search(opening(file, limits.SETTINGS_BYTES)))
+class _Loader(yaml.BaseLoader):
+    """Every value stays text: a class called 'no' or '007' keeps its name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise BadLabel(REPEATED_KEY, quoted(key.value), f"line {key.start_mark.line + 1}")
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
 
 
-def read_description(file: Path, report: Report) -> Description:
-    settings = _read_darknet(file) if file.suffix.lower() == ".data" else _read_yaml(file)
+def describes_data(file: Path) -> bool | None:
+    """None for a file that cannot be parsed."""
+    try:
+        settings = _read_settings(file)
+    except (BadLabel, OSError):
+        return None
+    return "names" in settings or (isinstance(train := settings.get("train"), str) and bool(train))
+
+
+def _read_settings(file: Path) -> dict[str, object]:
+    return _read_darknet(file) if file.suffix.lower() == ".data" else _read_yaml(file)
+
+
+def read_description(file: Path, report: Report, with_splits: bool = True) -> Description:
+    settings = _read_settings(file)
     base = settings.get("path")
     base = base if isinstance(base, str) and base not in NOTHING else ""
     names = _read_names(settings.get("names"), file)
@@ -47,7 +68,7 @@ def read_description(file: Path, report: Report) -> Description:
 
     sources = []
     for key, value in settings.items():
-        if (split := SPLIT_WORDS.get(key.lower())) is None:
+        if (split := SPLIT_WORDS.get(key.lower())) is None or not with_splits:
             continue
         for entry in value if isinstance(value, list) else [value]:
             if not isinstance(entry, str):
@@ -65,13 +86,15 @@ def read_description(file: Path, report: Report) -> Description:
                 report.problem(
                     file, "A split's folder or list is missing", f"{key}: {quoted(entry)}"
                 )
-    return Description(file, names, int(count) or None, "kpt_shape" in settings, sources)
+    shape = settings.get("kpt_shape", ["0", "0"])
+    if not isinstance(shape, list) or len(shape) != 2:
+        raise BadLabel("kpt_shape is not [keypoints, values of each]", quoted(shape))
+    return Description(file, names, int(count) or None, int(math.prod(to_numbers(shape))), sources)
 
 
 def _read_yaml(file: Path) -> dict[str, object]:
     try:
-        # Every value stays text: a class called 'no' or '007' keeps its name.
-        settings = yaml.load(read_text(file, limits.SETTINGS_BYTES).expandtabs(2), yaml.BaseLoader)
+        settings = yaml.load(read_text(file, limits.SETTINGS_BYTES).expandtabs(2), _Loader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         detail = str(getattr(error, "problem", None) or error)[:100]
@@ -84,8 +107,13 @@ def _read_yaml(file: Path) -> dict[str, object]:
 
 
 def _read_darknet(file: Path) -> dict[str, object]:
-    settings = (line.partition("=") for _, line in read_lines(file, limits.SETTINGS_BYTES))
-    return {key.strip(): value.partition(" #")[0].strip().strip('"') for key, _, value in settings}
+    settings: dict[str, object] = {}
+    for number, line in read_lines(file, limits.SETTINGS_BYTES):
+        key, _, value = map(str.strip, line.partition("="))
+        value = value.partition(" #")[0].strip().strip('"')
+        if settings.setdefault(key, value) != value:
+            raise BadLabel(REPEATED_KEY, quoted(key), f"line {number}")
+    return settings
 
 
 def _read_names(value: object, file: Path) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.splits.scenes import linked_groups
 from mmrs.geometry import WGS84, CoordinateError, Georeference
 
 # Neighbouring tiles of a mosaic share a few pixels, and are still different ground.
@@ -23,21 +22,35 @@ class Footprints:
             # A raster that cannot be drawn in the labels' CRS lies far from them.
             with suppress(CoordinateError):
                 if grid.transform:
-                    self.outlines[index] = shapely.make_valid(shapely.Polygon(grid.outline(crs)))
+                    self.outlines[index] = _footprint(grid, crs)
         self.tree = shapely.STRtree(self.outlines)
 
+    @classmethod
+    def together(cls, grids: Sequence[Georeference]) -> "Footprints":
+        """In their own CRS if they share one."""
+        known = [grid.crs for grid in grids if grid.crs]
+        return cls(grids, None if all(crs == known[0] for crs in known) else WGS84)
 
-def overlapping(grids: Sequence[Georeference]) -> list[list[int]]:
-    """Groups of indices of grids that are linked by shared ground."""
-    known = [grid.crs for grid in grids if grid.crs]
-    crs = None if all(crs == known[0] for crs in known) else WGS84
-    footprints = Footprints(grids, crs)
-    outlines = footprints.outlines
-    first, second = footprints.tree.query(outlines)
-    shared = shapely.area(shapely.intersection(outlines[first], outlines[second]))
-    areas = shapely.area(outlines)
-    linked = shared > LEAST_SHARED_AREA * np.minimum(areas[first], areas[second])
-    keys = [[index] for index in range(len(grids))]
-    for one, other in zip(first[linked].tolist(), second[linked].tolist(), strict=True):
-        keys[one].append(other)
-    return linked_groups(keys)
+    def overlaps(self, least: float = LEAST_SHARED_AREA) -> list[tuple[int, int]]:
+        """Pairs of indices, the lesser first, that share over `least` of the smaller's area."""
+        first, second = self.tree.query(self.outlines)
+        first, second = first[first < second], second[first < second]
+        shared = shapely.area(shapely.intersection(self.outlines[first], self.outlines[second]))
+        areas = shapely.area(self.outlines)
+        linked = shared > least * np.minimum(areas[first], areas[second])
+        return list(zip(first[linked].tolist(), second[linked].tolist(), strict=True))
+
+
+def in_degrees(crs: Any) -> bool:
+    return crs == WGS84 if isinstance(crs, str) else crs is not None and crs.is_geographic
+
+
+def _footprint(grid: Georeference, crs: Any) -> shapely.Geometry:
+    """One that passes the antimeridian is drawn on both sides of the map."""
+    points = grid.outline(crs)
+    rings = [points]
+    if in_degrees(crs or grid.crs):
+        points[:, 0] = np.unwrap(points[:, 0], period=360)
+        rings += [points - [360, 0]] * bool(points[:, 0].max() > 180)
+        rings += [points + np.array([360, 0])] * bool(points[:, 0].min() < -180)
+    return shapely.make_valid(shapely.MultiPolygon([shapely.Polygon(ring) for ring in rings]))

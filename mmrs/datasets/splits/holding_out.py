@@ -1,16 +1,16 @@
 """Splits and their roles: those that the data states, or a fixed one made by scene."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from mmrs.datasets.formats.text import natural_order
 from mmrs.datasets.problems import Report
-from mmrs.datasets.records import SPLITS, Record, Roles
+from mmrs.datasets.records import NO_VAL, SPLITS, Record, Roles
+from mmrs.datasets.splits.sameness import Sameness
 from mmrs.datasets.splits.scenes import (
     folder_and_scene,
-    identical_files,
     linked_groups,
     original_name,
     overlapping_tiles,
@@ -21,55 +21,128 @@ from mmrs.errors import UserError
 HELD_OUT = 0.2
 FEWEST_FOLDERS = 3
 
+Groups = list[list[Record]]
+
 
 def fixed_order(name: str) -> bytes:
     """A sort key that shuffles names in the same way on every machine."""
     return hashlib.sha256(name.encode(errors="backslashreplace")).digest()
 
 
-def hold_out(records: list[Record], report: Report) -> tuple[list[Record], list[Record]]:
-    """Training and validation images. Validation is empty if they all show the same ground."""
-    twins = identical_files(record.path for record in records)
+def hold_out(
+    pools: Groups,
+    sameness: Sameness,
+    barred: set[Record],
+    has_val: bool,
+    can_cut: bool,
+    report: Report,
+) -> tuple[set[Record], set[Record]]:
+    """Images to validate on, from each pool, and images that would leak them if trained on.
 
-    def groups_by(names_of: Callable[[Record], list[str]]) -> list[list[Record]]:
-        keys = ([*names_of(r), twins.get(r.path, r.path), (r.ground or r.path,)] for r in records)
-        groups = [[records[index] for index in group] for group in linked_groups(keys)]
-        return sorted(groups, key=lambda group: fixed_order(min(names_of(r)[0] for r in group)))
-
+    `barred` images are trained on, and nothing that shows their ground is held out. With `can_cut`,
+    rasters that overlap are left for `cut_lone_scene` where nothing else can be held out.
+    """
+    records = [record for pool in pools for record in pool]
     held: set[Record] = set()
-    if len(folders := groups_by(folder_and_scene)) >= FEWEST_FOLDERS:
-        held, how = _take(folders), f"by scene, a folder being one ({len(folders):,} scenes)"
-    if not held:
-        scenes = groups_by(lambda record: [scene_name(record)])
-        held, how = _take(scenes), f"by scene ({len(scenes):,} scenes)"
-    if not held:
-        # Neighbours sort together, so the last tiles are one strip of ground.
-        tiles = groups_by(lambda record: [original_name(record)])
-        tiles.sort(key=lambda tile: natural_order(original_name(tile[0])), reverse=True)
-        held = _take(tiles) or _smallest_labelled(scenes) or _smallest_labelled(tiles)
-        how = "from the last names, as there are too few scenes to hold one out"
-        left_out = overlapping_tiles(held, records)
-        for record in (record for record in records if record in left_out):
-            report.count("Tiles left out of training for overlapping validation", record.path)
-        records = [record for record in records if record not in left_out]
+    left_out: set[Record] = set()
+    hows = []
+    for pool in [*filter(None, pools), *([records] if len(pools) > 1 else [])]:
+        if pool is records and (held or has_val):
+            break
+        # The other pools' images stay in training.
+        fixed = barred | (set(records) - set(pool) - held - left_out)
+        pool = [record for record in pool if record not in left_out]
+        # Bars are set only where they are needed, so that the same data keeps its split.
+        own, leaking, how = _choose(pool, sameness, set(), can_cut)
+        if (own | leaking) & fixed or (fixed and sameness.touching(_by_name(own), _by_name(fixed))):
+            own, leaking, how = _choose(pool, sameness, fixed, can_cut)
+        held, left_out = held | own, left_out | (leaking - fixed)
+        hows += [how] * bool(own)
+    for record in (record for record in records if record in left_out):
+        report.count("Images left out of training for overlapping validation", record.path)
     if held:
         report.remarks.append(
-            f"No validation split was given, so a fixed one was made {how}: "
-            f"{len(records) - len(held):,} images to train on, {len(held):,} to validate on."
+            f"No validation split was given, so a fixed one was made {'; '.join(hows)}: "
+            f"{len(records) - len(held | left_out):,} images to train on, {len(held):,} to "
+            "validate on."
         )
-    return [r for r in records if r not in held], [r for r in records if r in held]
+    elif not has_val and (barred or (len(records) > 1 and not all(r.ground for r in records))):
+        why = "was trained on, or " * bool(barred)
+        report.remarks.append(
+            f"{NO_VAL}: each labelled image {why}shows ground that training needs. Add images of "
+            "another place, or give a val split."
+        )
+    return held, left_out
 
 
-def _take(groups: list[list[Record]]) -> set[Record]:
+def _choose(
+    records: list[Record], sameness: Sameness, barred: set[Record], can_cut: bool
+) -> tuple[set[Record], set[Record], str]:
+    """The held-out images, those that overlap them, and how they were chosen."""
+    taken = {key for record in barred for key in sameness.keys(record)}
+
+    def groups_by(
+        names_of: Callable[[Record], list[str]], links_of: Callable[[Record], list[Hashable]]
+    ) -> Groups:
+        names = {record: names_of(record) for record in records}
+        linked = linked_groups([*names[record], *links_of(record)] for record in records)
+        groups = [[records[index] for index in group] for group in linked]
+        return sorted(groups, key=lambda group: fixed_order(min(names[r][0] for r in group)))
+
+    def is_free(group: list[Record]) -> bool:
+        return not barred or taken.isdisjoint(key for r in group for key in sameness.keys(r))
+
+    folders = groups_by(folder_and_scene, sameness.keys)
+    if len(folders) >= FEWEST_FOLDERS and (held := _take(folders, is_free)):
+        return held, set(), f"by scene, a folder being one ({len(folders):,} scenes)"
+    scenes = groups_by(lambda record: [scene_name(record)], sameness.keys)
+    held = _take(scenes, is_free)
+    if barred and not held:
+        held = _smallest_labelled(scenes, is_free)
+    if held:
+        return held, set(), f"by scene ({len(scenes):,} scenes)"
+
+    # Neighbours sort together, so the last tiles are one strip of ground.
+    how = "from the last {}, as there are too few scenes to hold one out"
+    tiles = groups_by(lambda record: [original_name(record)], sameness.keys)
+    tiles.sort(key=lambda tile: natural_order(original_name(tile[0])), reverse=True)
+    held = _take(tiles, is_free)
+    if not held and not can_cut and len(tiles) < len(records):
+        # Overlaps chain the images together, so some must be given up to part them.
+        chain = groups_by(lambda r: [original_name(r)], lambda r: [sameness.twins[r.path]])
+        order = sameness.along_the_ground(records)
+        chain.sort(key=lambda t: order[t[0]] if order else natural_order(original_name(t[0])))
+        near = barred | set(sameness.touching(records, _by_name(barred)))
+        strip = _take(chain[::-1], near.isdisjoint)
+        rest = [record for record in records if record not in strip]
+        left_out = {*sameness.touching(rest, _by_name(strip)), *overlapping_tiles(strip, records)}
+        if strip and _classes(set(rest) - left_out) == _classes(records):
+            return strip, left_out, how.format("ground" if order else "names")
+    held = held or _smallest_labelled(scenes, is_free) or _smallest_labelled(tiles, is_free)
+    left_out = overlapping_tiles(held, records)
+    if held and not _classes(set(records) - held - left_out):
+        return set(), set(), ""
+    return held, left_out, how.format("names")
+
+
+def _by_name(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: record.name)
+
+
+def _classes(records: Iterable[Record]) -> set[int]:
+    return {label for record in records for label in record.labels.tolist()}
+
+
+def _take(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record]:
     """The first groups that make up about the held-out share and leave every class in training.
 
     Empty where the groups are too coarse for that.
     """
-    labels = [np.unique(np.concatenate([r.labels for r in group])) for group in groups]
+    labels = [np.array([*_classes(group)], np.int64) for group in groups]
     groups_left_with = np.bincount(np.concatenate(labels))
     total = sum(map(len, groups))
     held: set[Record] = set()
-    in_order = list(zip(groups, labels, strict=True))
+    in_order = [pair for pair in zip(groups, labels, strict=True) if is_free(pair[0])]
     by_size = sorted(in_order, key=lambda pair: len(pair[0]))
     for candidates, enough, most in ((in_order, HELD_OUT, 0.3), (by_size, HELD_OUT / 2, 0.5)):
         for group, own in candidates:
@@ -82,9 +155,10 @@ def _take(groups: list[list[Record]]) -> set[Record]:
     return held if len(held) >= HELD_OUT / 2 * total else set()
 
 
-def _smallest_labelled(groups: list[list[Record]]) -> set[Record]:
-    labelled = [group for group in groups if any(len(record.boxes) for record in group)]
-    return {*min(labelled, key=len)} if len(labelled) > 1 else set()
+def _smallest_labelled(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record]:
+    labelled = [group for group in groups if _classes(group)]
+    free = list(filter(is_free, labelled))
+    return {*min(free, key=len)} if free and len(labelled) > 1 else set()
 
 
 def usual_roles(splits: Mapping[str, list[Record]]) -> Roles:

@@ -5,6 +5,8 @@ Each part is a small VRT file in the user's cache folder, which points at the sc
 
 import hashlib
 import os
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,12 +14,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from mmrs.datasets.records import LabelledData, Record, Roles
+from mmrs.datasets.records import NO_VAL, LabelledData, Record, Roles, content_digest, window_mark
 from mmrs.datasets.splits.holding_out import HELD_OUT
 from mmrs.files import replacing
-from mmrs.geometry import Boxes
+from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import Window, open_scene
-from mmrs.imagery.header import read_header
 
 # A smaller picture with no place on the map is a photo, not a scene.
 SMALLEST_PLAIN_SCENE = 1500
@@ -32,12 +33,12 @@ def is_lone_scene(data: LabelledData) -> bool:
         return False
     if all(record.ground for record in records):
         return True
-    first, header = records[0], read_header(records[0].path)
+    first = records[0]
     large = max(first.width, first.height) >= SMALLEST_PLAIN_SCENE
-    return len(records) == 1 and large and not (header and header.is_turned)
+    return len(records) == 1 and large and not first.is_turned
 
 
-def cut_lone_scene(data: LabelledData) -> LabelledData:
+def cut_lone_scene(data: LabelledData, trained_on: Collection[str] = ()) -> LabelledData:
     """Cut across the labels' longer extent, with about a fifth of them beyond the cut."""
     records = data.splits["train"]
     # Several images of the same ground are cut along one line, drawn on the first.
@@ -45,7 +46,13 @@ def cut_lone_scene(data: LabelledData) -> LabelledData:
     pairs = zip(records, to_first, strict=True)
     boxes = Boxes.concatenate([record.counted.boxes.mapped(matrix) for record, matrix in pairs])
     axis = int(np.ptp(boxes.centres, axis=0).argmax())
-    cut = _choose_cut(*boxes.envelopes[:, axis::2].T)
+    # Ground that an earlier run trained on stays on the training side.
+    trained = [_trained_windows(record, trained_on) for record in records]
+    reach = Boxes.concatenate([w.mapped(m) for w, m in zip(trained, to_first, strict=True)])
+    ends = np.ceil(reach.envelopes[:, 2:].max(0, initial=-np.inf) - 1e-3)
+    if not (boxes.centres[:, axis] > ends[axis]).any():
+        axis = 1 - axis
+    cut = int(max(_choose_cut(*boxes.envelopes[:, axis::2].T), ends[axis]))
 
     parts: dict[str, list[Record]] = {"train": [], "val": []}
     for record, matrix in zip(records, to_first, strict=True):
@@ -60,8 +67,16 @@ def cut_lone_scene(data: LabelledData) -> LabelledData:
     )
     if lost := len(boxes) - sum(counts):
         note += f" Boxes lost on the cut: {lost:,}."
+    notes = [*(each for each in data.notes if NO_VAL not in each), note]
     roles = Roles(data.roles.train, ("val",), data.roles.test or ("val",))
-    return replace(data, splits={**data.splits, **parts}, roles=roles, notes=[*data.notes, note])
+    return replace(data, splits={**data.splits, **parts}, roles=roles, notes=notes)
+
+
+def _trained_windows(record: Record, trained_on: Collection[str]) -> Boxes:
+    digest = content_digest(record.path) if trained_on else ""
+    marks = (entry.removeprefix(digest) for entry in trained_on if entry.startswith(digest))
+    whole = [0, 0, record.width, record.height]
+    return Boxes.from_xywh([[*map(int, re.findall(r"\d+", mark))] or whole for mark in marks])
 
 
 def _to_pixels_of(first: Record, record: Record) -> np.ndarray:
@@ -107,15 +122,46 @@ def _part(record: Record, window: Window) -> Record:
     moved = record.objects.moved(-x, -y)
     centres = moved.boxes.centres
     is_own = ((centres >= 0) & (centres < [width, height])).all(1)
+    clipped = moved.boxes.clipped(0, 0, width, height)
     return replace(
         record,
         path=_write_window(record.path, window),
-        name=f"{record.name}@{x},{y},{width}x{height}",
+        name=record.name + window_mark(window),
         width=width,
         height=height,
-        objects=replace(moved, ignored=moved.ignored | ~is_own).inside(width, height),
+        objects=replace(moved, boxes=clipped, ignored=moved.ignored | ~is_own),
         areas=None,
+        corners=None if record.corners is None else record.corners - [x, y],
         cut_from=record.path,
+        window=window,
+    ).with_rows(clipped.has_area)
+
+
+def in_whole_scene(part: Record, whole: Record) -> Record:
+    """`whole`, in which only the objects of `part` count, and all the other ground is ignored."""
+    x, y, width, height = part.window or (0, 0, whole.width, whole.height)
+    centres = whole.objects.boxes.centres
+    is_own = ((centres >= [x, y]) & (centres < [x + width, y + height])).all(1)
+    right, bottom = whole.width, whole.height
+    sides = [
+        [0, 0, x, bottom],
+        [x + width, 0, right, bottom],
+        [0, 0, right, y],
+        [0, y + height, right, bottom],
+    ]
+    rest = Objects.of(sides, ignored=True).inside(right, bottom)
+    objects = Objects.concatenate(
+        [replace(whole.objects, ignored=whole.objects.ignored | ~is_own), rest]
+    )
+    any_class = np.zeros(len(centres), bool) if whole.any_class is None else whole.any_class
+    return Record(
+        whole.path,
+        whole.name,
+        whole.image_id,
+        right,
+        bottom,
+        objects,
+        any_class=np.concatenate([any_class, rest.ignored]),
     )
 
 
@@ -139,6 +185,12 @@ def _write_window(source: Path, window: Window) -> Path:
 
     root = ElementTree.Element("VRTDataset", rasterXSize=width, rasterYSize=height)
     with open_local(source) as raster:
+        if raster.crs:
+            add(root, "SRS").text = raster.crs.to_wkt()
+        if not raster.transform.is_identity:
+            a, b, c, d, e, f = raster.transform[:6]
+            left, top = c + a * window[0] + b * window[1], f + d * window[0] + e * window[1]
+            add(root, "GeoTransform").text = ", ".join(map(repr, (left, a, b, top, d, e)))
         for index, number in enumerate(raster.indexes):
             band = add_band(root, raster.dtypes[index], str(number))
             add(band, "Description").text = raster.descriptions[index]

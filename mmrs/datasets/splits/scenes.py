@@ -9,6 +9,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from mmrs.datasets.records import Record, sample_of
+from mmrs.errors import UserError
+from mmrs.imagery import open_scene
 
 # Roboflow names each augmented copy of x.jpg x_jpg.rf.HASH.jpg.
 ROBOFLOW_COPY = re.compile(r"(_(jpe?g|png|tiff?|bmp|webp))*\.rf\.\w+$", re.I)
@@ -21,8 +23,9 @@ TILE_POSITION = re.compile(
 )
 TILE_NUMBER = re.compile(r"(?<=.)[_-]+(tile|chip|patch|crop|frame|slice|part)[_-]?\d+$", re.I)
 COUNTED = re.compile(r"(frame|img|image|tile|chip|patch|dji|dsc)?[\d_-]*", re.I)
-# A larger number in a name is a date or a serial number.
-LARGEST_OFFSET = 200_000
+# Of the pixels that two tiles share, which may have been compressed or stretched apart.
+LEAST_CORRELATION = 0.8
+PAIRS_TRIED = 20
 
 
 def original_name(record: Record) -> str:
@@ -80,26 +83,49 @@ def linked_groups(keys: Iterable[Iterable[Hashable]]) -> list[list[int]]:
 
 
 def overlapping_tiles(held: set[Record], records: Sequence[Record]) -> set[Record]:
-    """The other tiles that share pixels with `held`, where names end in pixel offsets."""
+    """The other tiles that share pixels with `held`, where names end in pixel offsets.
+
+    The names only propose an overlap, which some tiles' pixels must bear out. This finds the
+    overlaps that are too narrow for `near_copies`.
+    """
     from scipy.spatial import KDTree
 
     offsets = {}
     for record in records:
-        if not (position := TILE_POSITION.search(original_name(record))):
-            return set()
-        numbers = re.findall(r"\d+", position[0].removeprefix(position[1] or ""))
-        offsets[record] = (int(numbers[0]), int(numbers[1]))
-    side = min(min(record.width, record.height) for record in records)
-    steps = [np.diff(np.unique(column)) for column in zip(*offsets.values(), strict=True)]
-    # Rows and columns move in smaller steps than offsets do.
-    if (
-        not held
-        or np.concatenate([[0], *steps]).max() < side / 8
-        or max(offsets.values())[0] > LARGEST_OFFSET
-    ):
-        return set()
-    rest = [record for record in records if record not in held]
-    tree = KDTree([offsets[record] for record in held])
-    distances, _ = tree.query([offsets[record] for record in rest], p=np.inf)
-    near = {record for record, distance in zip(rest, distances, strict=True) if distance < side}
-    return near if any(len(record.boxes) for record in set(rest) - near) else set()
+        if position := TILE_POSITION.search(original_name(record)):
+            numbers = re.findall(r"\d+", position[0].removeprefix(position[1] or ""))
+            offsets[record] = np.array(numbers[:2], np.int64)
+    found: set[Record] = set()
+    scenes = defaultdict(list)
+    for record in offsets:
+        scenes[scene_name(record)].append(record)
+    for tiles in scenes.values():
+        own, rest = [r for r in tiles if r in held], [r for r in tiles if r not in held]
+        if not (own and rest):
+            continue
+        side = min(min(record.width, record.height) for record in tiles)
+        gaps, nearest = KDTree([offsets[r] for r in own]).query(
+            [offsets[r] for r in rest], p=np.inf
+        )
+        pairs = {r: own[i] for r, gap, i in zip(rest, gaps, nearest, strict=True) if gap < side}
+        tried = list(pairs.items())[:: 1 + len(pairs) // PAIRS_TRIED]
+        # Names give x or y first.
+        shifts = ((a, b, (offsets[b] - offsets[a])[::step]) for a, b in tried for step in (1, -1))
+        if any(_share_pixels(a, b, *shift.tolist()) for a, b, shift in shifts):
+            found |= set(pairs)
+    return found
+
+
+def _share_pixels(first: Record, second: Record, x: int, y: int) -> bool:
+    """Whether `second` lies at x, y in the pixels of `first`."""
+    left, top = max(x, 0), max(y, 0)
+    size = min(first.width, x + second.width) - left, min(first.height, y + second.height) - top
+    if min(size) < 2 or size[0] * size[1] < 64:
+        return False
+    try:
+        with open_scene(first.path) as one, open_scene(second.path) as other:
+            parts = one.read((left, top, *size)), other.read((left - x, top - y, *size))
+    except UserError:  # It is reported as a problem.
+        return False
+    rows = np.stack([part.mean(2).ravel() for part in parts])
+    return bool(rows.std(1).min() > 0.5 and np.corrcoef(rows)[0, 1] >= LEAST_CORRELATION)

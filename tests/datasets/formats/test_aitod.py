@@ -27,6 +27,13 @@ def test_the_official_split_with_classes_mapped_by_name(tiny, tmp_path, images, 
     assert data.category_ids == tuple(tiny.classes.index(name) + 1 for name in aitod.CLASSES)
 
 
+@pytest.mark.parametrize("name", ["{split}.json", "aitod_finetune_{split}.json"])
+def test_borrowing_its_classes_does_not_change_a_users_protocol(tiny, tmp_path, name):
+    data = read_dataset(tiny.coco(tmp_path, labels=name))
+    assert (data.format, data.protocol) == ("coco", "auto")
+    assert data.roles == (("train",), ("val",), ("test",))
+
+
 def test_trainval_is_not_read_twice(tiny, tmp_path):
     tiny.coco(tmp_path, labels=FILES)
     for split in ("train", "val"):

@@ -134,7 +134,9 @@ def test_crowds_are_carried_apart(sample, tmp_path):
     assert record.objects.boxes.values[record.objects.ignored].tolist() == [
         sample.objects["f"][1][1]
     ]
-    assert data.notes[0].startswith("Crowd regions, which are neither trained on nor scored: 3")
+    assert data.notes[0].startswith(
+        "Crowds and ignored regions, which are neither trained on nor scored: 3"
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,7 +145,7 @@ def test_crowds_are_carried_apart(sample, tmp_path):
         ("annotations", {"category_id": 9}, "category_id is not among the categories"),
         ("annotations", {"image_id": 9}, "image_id is not among the images"),
         ("annotations", {"bbox": [1, 2, 3]}, "val.json, annotation 2"),
-        ("annotations", {"bbox": ["1,5", 2, 3, 4]}, "Decimal commas"),
+        ("annotations", {"bbox": ["1,500", 2, 3, 4]}, "decimals or thousands"),
         ("images", {"id": 1}, "Two images have the same id"),
         ("images", {"file_name": "d.jpg"}, "Two entries lead to one image"),
         ("images", {"width": 160, "height": 128}, "it is 80 x 64, and annotations/val.json says"),

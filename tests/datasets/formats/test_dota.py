@@ -37,8 +37,8 @@ def test_two_spellings_of_a_class_are_pointed_out(sample, tmp_path):
 
 
 def test_bad_lines_are_named(sample, tmp_path, refusal):
-    text = "gsd:null\n1 2 3 4 car 0\n1,5 2 9 2 9 9 1 9 car 0"
+    text = "gsd:null\n1 2 3 4 car 0\n1,500 2 9 2 9 9 1 9 car 0"
     sample.write(sample.dota(tmp_path) / "val/labelTxt/d.txt", text)
     message = refusal(tmp_path)
     assert "d.txt, line 2: 6 values" in message
-    assert "d.txt, line 3: '1,5'" in message
+    assert "d.txt, line 3: '1,500'" in message

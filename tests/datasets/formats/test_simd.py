@@ -48,7 +48,7 @@ def test_archives_unpacked_side_by_side(numbered, tmp_path):
         archive = "Validation" if split == "test" else "Training"
         numbered.image(tmp_path / "simd" / archive / f"{stem}.jpg")
         numbered.write(tmp_path / "simd/Annotations/yolo" / f"{stem}.txt", numbered.yolo_text(stem))
-    data = read_dataset(tmp_path / "simd")
+    data = read_dataset(tmp_path / "simd", "simd")
     assert [record.image_id for record in data.records("test")] == [4001]
     assert data.roles.test == ("test",)
 
@@ -70,9 +70,16 @@ def test_a_users_numbered_images_are_not_simd(numbered, tmp_path):
         read_dataset(root, "simd")
 
 
+def test_borrowing_its_classes_does_not_move_validation_onto_a_users_test_split(numbered, tmp_path):
+    data = read_dataset(numbered.yolo(tmp_path / "simd"))
+    assert (data.format, data.protocol) == ("yolo", "auto")
+    assert data.roles == (("train",), ("val",), ("test",))
+
+
 def test_the_voc_form_gets_the_same_classes(numbered, tmp_path):
     numbered.classes = ["PropellerAircraft", "Car", "Others"]
-    data = read_dataset(numbered.voc(tmp_path))
+    assert read_dataset(numbered.voc(tmp_path)).format == "voc"
+    data = read_dataset(tmp_path, "simd")
     numbered.classes = ["propeller", "car", "other"]
     numbered.check(data)
     assert (data.format, data.classes) == ("simd", simd.CLASSES)
@@ -95,7 +102,7 @@ def test_the_real_sample(shared_data):
 def test_real_labels_agree_with_an_independent_conversion(shared_data, tmp_path):
     for name in ("0001.jpg", "0001.txt"):
         shutil.copy(shared_data / "simd_sample/images" / name, tmp_path)
-    data = read_dataset(tmp_path)
+    data = read_dataset(tmp_path, "simd")
     rows = [
         line.split(",")
         for file in (shared_data / "simd_labels").glob("*.csv")

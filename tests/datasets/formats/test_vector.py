@@ -183,7 +183,7 @@ def test_our_own_predictions_as_labels(tmp_path, suffix):
 def test_predictions_on_plain_images_are_in_pixels(sample, tmp_path):
     sample.image(tmp_path / "a.png")
     predict(tmp_path / "found.gpkg", ("a.png", None, BOXES[:1]), ("gone.png", None, BOXES))
-    assert objects(tmp_path) == {"a.png": (["boat"], BOXES[:1])}
+    assert objects(tmp_path, skip_missing=True) == {"a.png": (["boat"], BOXES[:1])}
 
 
 def test_geojson_may_be_a_bare_geometry(tmp_path):

@@ -54,7 +54,7 @@ def test_entities_are_never_expanded(sample, tmp_path, refusal, entity):
 @pytest.mark.parametrize(
     "damage, expected",
     [
-        (lambda text: text.replace("</xmax>", ",5</xmax>"), "Decimal commas"),
+        (lambda text: text.replace("</xmax>", ",500</xmax>"), "decimals or thousands"),
         (lambda text: text.replace("</xmax>", "px</xmax>"), "a.xml, line 4"),
         (lambda text: text.replace("ymax>", "y2>"), "no bndbox"),
         (lambda text: text.replace("<width>80", "<width>81"), "not the size"),

@@ -116,6 +116,9 @@ def test_darknet_with_windows_lists(sample, tmp_path):
         lambda text: "\n" + text.replace("\n", "\n \n"),
         lambda text: text.replace(" ", "\t").replace("\n", "\t\n"),
         lambda text: text.strip(),
+        lambda text: text.replace(".", ","),
+        lambda text: text.encode("utf-16"),
+        lambda text: ("\ufeff" + text).encode("utf-16-be"),
         lambda text: re.sub(r"\S+", lambda number: f"{float(number[0]):.12E}", text),
         lambda text: re.sub(r"(?m)^(\d)", r"\1.0", text),
     ],
@@ -152,7 +155,7 @@ def test_classes_are_numbered_where_nothing_names_them(sample, tmp_path):
 @pytest.mark.parametrize(
     "line, cause",
     [
-        ("0 0,5 0,5 0,1 0,1", "Decimal commas"),
+        ("0, 0.5, 0.5, 0.1, 0.1", "not a usable number"),
         ("0 40 30 12 8", "Pixels where fractions"),
         ("3 .5 .5 .1 .1", "class id is out of range"),
         ("-1 .5 .5 .1 .1", "class id is out of range"),

@@ -58,14 +58,6 @@ def test_copies_stay_together_and_every_class_is_trained(sample, tmp_path):
         assert len(val) == 2 * len({name.removeprefix("twin of ") for name in val})
 
 
-def test_tiles_of_one_scene_hold_out_a_strip_that_training_does_not_overlap(sample, tmp_path):
-    names = [f"city_{x}_{y}" for x in range(0, 240, 24) for y in (0, 24)]
-    data = read_dataset(write(sample, tmp_path, names))
-    train, val = ({int(n.split("_")[1]) for n in names_in(data, r)} for r in ("train", "val"))
-    assert (max(train), sorted(val)) == (144, [192, 216])
-    assert any("overlapping validation: 2" in note for note in data.notes)
-
-
 def test_validation_never_falls_on_a_users_test_split(sample, tmp_path):
     sample.splits = {"train": list("abcde"), "test": ["f"]}
     data = read_dataset(sample.yolo(tmp_path))

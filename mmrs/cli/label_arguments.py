@@ -1,0 +1,49 @@
+"""The arguments that say how labels are read, which every command that reads them shares."""
+
+import argparse
+from typing import Any
+
+NAMES = ("class_field", "skip_missing", "lists", "layers", "all_dates")
+
+
+def add_label_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("labels").add_argument
+    add(
+        "--format",
+        help="such as yolo, coco, voc, dota, labelme, csv or vector (default: recognised)",
+    )
+    add("--class-field", metavar="FIELD", help="the class's attribute in vector labels and CSV")
+    add(
+        "--rename",
+        action="append",
+        type=_renaming,
+        metavar="OLD=NEW",
+        help="rename or merge a class; OLD= drops it, and * stands for all others. Repeatable",
+    )
+    add("--skip-missing", action="store_true", help="go on without images that are missing")
+    add(
+        "--lists",
+        choices=("only", "ignore"),
+        help="where lists of splits leave out many images: use only the listed ones, or all",
+    )
+    add(
+        "--layer",
+        action="append",
+        dest="layers",
+        metavar="NAME",
+        help="a vector layer to read as labels. Repeatable (default: all but outlines of areas)",
+    )
+    add("--all-dates", action="store_true", help="vector labels hold for every raster under them")
+
+
+def label_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `read_dataset` that were given, but for the format."""
+    options = {name: getattr(args, name) for name in NAMES} | {"rename": dict(args.rename or ())}
+    return {name: value for name, value in options.items() if value}
+
+
+def _renaming(text: str) -> tuple[str, str]:
+    old, equals, new = text.rpartition("=")
+    if not (old and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not OLD=NEW, or OLD= to drop a class")
+    return old, new.strip()

@@ -1,0 +1,55 @@
+"""Labels that mark an object a second time."""
+
+import cv2
+import numpy as np
+
+# Long objects that lie side by side at 45 degrees have envelopes that overlap by up to about 0.8.
+DOUBLED_IOU = 0.85
+ALL_PAIRS_UP_TO = 128
+NEIGHBOURS = 8
+
+
+def doubled(boxes: np.ndarray, labels: np.ndarray, corners: np.ndarray | None) -> np.ndarray:
+    """Which of (N, 4) boxes with an area all but cover an earlier one of their class."""
+    found = np.zeros(len(boxes), bool)
+    first, second = _close_pairs(boxes, labels)
+    for one, other in sorted(zip(first.tolist(), second.tolist(), strict=True)):
+        if not (found[one] or found[other]):
+            found[other] = _iou(boxes[[one, other]]) >= DOUBLED_IOU and (
+                corners is None or _rotated_iou(corners[[one, other]]) >= DOUBLED_IOU
+            )
+    return found
+
+
+def _close_pairs(boxes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """No edge of a double is further off than a fifth of the box's longer side."""
+    reach = (boxes[:, 2:] - boxes[:, :2]).max(1, initial=0) / 5
+    if len(boxes) <= ALL_PAIRS_UP_TO:
+        columns = np.ascontiguousarray(boxes.T)
+        near = np.abs(columns[:, :, None] - columns[:, None]).max(0) <= reach
+        first, second = np.nonzero(near & (labels[:, None] == labels))
+    else:
+        from scipy.spatial import KDTree
+
+        rows = np.column_stack([boxes, labels * (reach.max() + 1)])
+        # Exact repeats first, of which there may be more than a box has neighbours.
+        points, kept, same = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+        gaps, found = KDTree(points).query(points, NEIGHBOURS, p=np.inf)
+        own, rank = np.nonzero(gaps <= reach[kept, None])
+        first = np.concatenate([kept[same.ravel()], kept[found[own, rank]]])
+        second = np.concatenate([np.arange(len(rows)), kept[own]])
+    later = first < second
+    return first[later], second[later]
+
+
+def _iou(pair: np.ndarray) -> float:
+    shared = (pair[:, 2:].min(0) - pair[:, :2].max(0)).clip(min=0).prod()
+    return float(shared / ((pair[:, 2:] - pair[:, :2]).prod(1).sum() - shared))
+
+
+def _rotated_iou(pair: np.ndarray) -> float:
+    one, other = (cv2.convexHull(each) for each in (pair - pair[0, 0]).astype(np.float32))
+    areas = cv2.contourArea(one) + cv2.contourArea(other)
+    # By the hull of both, as OpenCV's intersection is unreliable where edges coincide.
+    union = cv2.contourArea(cv2.convexHull(np.concatenate([one, other])))
+    return (areas - union) / union if union else 1

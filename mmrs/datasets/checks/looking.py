@@ -1,0 +1,119 @@
+"""One look at each image, which serves the checks and the split alike."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mmrs.datasets import limits
+from mmrs.datasets.splits.near_copies import sketch
+from mmrs.errors import UserError
+from mmrs.geometry import Georeference
+from mmrs.imagery import Scene, check_complete, open_scene
+from mmrs.imagery.photo import Photo
+
+PIXELS_PER_READ = 2**24
+THREADS = min(8, os.cpu_count() or 1)
+# In batches, so that Ctrl-C does not wait for the whole dataset.
+IMAGES_PER_BATCH = 256
+# Threads only slow down the work on files that are smaller, in bytes.
+WORTH_A_THREAD = 2**14
+
+Progress = Callable[[Sequence], Iterable]
+
+
+class Look(NamedTuple):
+    size: tuple[int, int]
+    grid: Georeference | None  # where it is georeferenced
+    is_turned: bool
+    # Where it was decoded. An image too large to be held whole has no sketch.
+    digest: bytes | None = None
+    sketch: np.ndarray | None = None
+    damage: UserError | None = None
+
+
+class Depth(NamedTuple):
+    """How far images are read. With neither flag, only their headers and their ends are."""
+
+    sketches: bool = False
+    every_pixel: bool = False
+    bands: Sequence[int | str] | None = None  # that every image must have
+    progress: Progress = iter
+
+
+def look_at(paths: Sequence[Path], depth: Depth) -> dict[Path, Look | Exception]:
+    def look(path: Path) -> Look | Exception:
+        try:
+            return _look(path, depth)
+        except (UserError, OSError) as error:
+            return error
+
+    looks: dict[Path, Look | Exception] = {}
+    batches = [paths[i : i + IMAGES_PER_BATCH] for i in range(0, len(paths), IMAGES_PER_BATCH)]
+    with ThreadPoolExecutor(THREADS) as pool:
+        for batch in depth.progress(batches):
+            is_large = batch[0].is_file() and batch[0].stat().st_size >= WORTH_A_THREAD
+            decodes = depth.sketches or depth.every_pixel
+            found = pool.map(look, batch) if decodes and is_large else map(look, batch)
+            looks.update(zip(batch, found, strict=True))
+    return looks
+
+
+def _look(path: Path, depth: Depth) -> Look:
+    with open_scene(path) as scene:
+        pixels = scene.width * scene.height
+        grid = scene.georeference if scene.georeference.transform else None
+        is_turned = isinstance(scene, Photo) and scene.header.is_turned
+        look = Look((scene.width, scene.height), grid, is_turned)
+        is_small = pixels <= limits.PIXELS_COMPARED
+        decodes = (depth.sketches and is_small) or depth.every_pixel
+        if not decodes or pixels > limits.PIXELS_PER_IMAGE:
+            check_complete(path)
+            decodes = False
+        try:
+            if decodes:
+                look = _decoded(scene, look, is_small)
+            if depth.bands:
+                with open_scene(path, depth.bands) as chosen:
+                    if decodes:
+                        _decoded(chosen, look, False)
+        except UserError as error:
+            return look._replace(damage=error)
+    return look
+
+
+def _decoded(scene: Scene, look: Look, whole: bool) -> Look:
+    digest = hashlib.sha256(f"{scene.width} {scene.height}".encode())
+    rows = scene.height if whole else max(1, PIXELS_PER_READ // scene.width)
+    for top in range(0, scene.height, rows):
+        values = scene.read_values((0, top, scene.width, min(rows, scene.height - top)))[0]
+        digest.update(np.ascontiguousarray(values).data)
+    return look._replace(digest=digest.digest(), sketch=sketch(values) if whole else None)
+
+
+def on_nodata(path: Path, boxes: np.ndarray) -> np.ndarray:
+    """Which of a raster's (N, 4) boxes, all inside it, cover no pixel that holds data."""
+    from rasterio.enums import MaskFlags
+
+    from mmrs.imagery.gdal import open_local
+
+    empty = np.zeros(len(boxes), bool)
+    with open_local(path) as raster:
+        if all(flags == [MaskFlags.all_valid] for flags in raster.mask_flag_enums):
+            return empty
+
+    def is_empty(x: int, y: int, width: int, height: int) -> bool:
+        valid = scene.read_values((x, y, width, height))[1]
+        return valid is not None and not valid.any()
+
+    whole = np.hstack([np.floor(boxes[:, :2] + 1e-6), np.ceil(boxes[:, 2:] - 1e-6)]).astype(int)
+    with open_scene(path) as scene:
+        for row, (x1, y1, x2, y2) in enumerate(whole.tolist()):
+            if 0 < (x2 - x1) * (y2 - y1) <= PIXELS_PER_READ:
+                centre = (x1 + x2) // 2, (y1 + y2) // 2
+                empty[row] = is_empty(*centre, 1, 1) and is_empty(x1, y1, x2 - x1, y2 - y1)
+    return empty

@@ -1,0 +1,83 @@
+"""Formats in which one file labels many images, and names each."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.formats.drafts import MISSING_IMAGE, Draft, parse_boxes, stated_size
+from mmrs.datasets.formats.shapes import Box
+from mmrs.datasets.problems import BadLabel, Report, quoted
+
+
+class Entry(NamedTuple):
+    """What a file says of one image. Each object comes with its line or position."""
+
+    name: object
+    place: str
+    objects: Sequence[tuple[int, Any]]
+    size: tuple[object, object] = (None, None)
+    split: str | None = None
+
+
+def read_named(
+    files: list[Path],
+    entries_of: Callable[[Path], Iterable[Entry]],
+    parse: Callable[[Any], Box | None],
+    folder: Folder,
+    report: Report,
+    unit: str = "line",
+    joined: bool = False,
+) -> list[Draft]:
+    """With `joined`, entries that spell one image's name in several ways are one entry."""
+    drafts = []
+    for file in without_unions(files, folder, report):
+        found: dict[tuple[Path, str | None], Entry] = {}
+        with report.reading(file):
+            for entry in entries_of(file):
+                split = entry.split or split_of_file(file, folder)
+                try:
+                    image = find_listed(entry.name, file, split, folder)
+                    key = (image, split or folder.split_of(image))
+                    if key in found and not joined:
+                        raise BadLabel("Two entries lead to one image", folder.name_of(image))
+                    earlier = found[key].objects if key in found else ()
+                    found[key] = entry._replace(objects=[*earlier, *entry.objects])
+                except BadLabel as bad:
+                    report.problem(file, bad.cause, bad.detail, entry.place)
+        for (image, split), entry in found.items():
+            with report.reading(file):
+                rows = parse_boxes(entry.objects, parse, file, report, unit)
+                size = stated_size(*entry.size)
+                drafts.append(Draft(image, file, *rows, unit, stated_size=size, split=split))
+    named = {draft.image for draft in drafts}
+    if others := [image for image in folder.images if image not in named]:
+        what = "Images left out because the labels do not name them"
+        report.count(what, others[0], number=len(others))
+    return drafts
+
+
+def find_listed(name: object, file: Path, split: str | None, folder: Folder) -> Path:
+    if not isinstance(name, str) or not name:
+        raise BadLabel("An image has no file name", quoted(name))
+    if (image := folder.find_image(name, file, split)) is None:
+        raise BadLabel(MISSING_IMAGE, quoted(name))
+    return image
+
+
+def split_of_file(file: Path, folder: Folder) -> str | None:
+    """A file that is named after an image, such as test_site.csv, names no split."""
+    named = None if folder.images_named(file.stem) else split_in(file.stem)
+    return named or folder.split_of(file)
+
+
+def without_unions(files: list[Path], folder: Folder, report: Report) -> list[Path]:
+    """Leave out trainval.json, or the file that was split, where its parts are there too."""
+    splits = {file: split_of_file(file, folder) for file in files}
+    present = set(splits.values())
+    unions: set[str | None] = {"trainval"} if {"train", "val"} <= present else set()
+    if "train" in present and len(present - {None}) > 1:
+        unions.add(None)
+    for file in (file for file in files if splits[file] in unions):
+        report.remarks.append(f"{report.short(file)} was not read: each split has its own file.")
+    return [file for file in files if splits[file] not in unions]

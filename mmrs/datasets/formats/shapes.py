@@ -1,0 +1,80 @@
+"""Labelled shapes as boxes. An outline is a flat list of x1, y1, x2, y2, ..., in pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from mmrs.datasets.problems import BadLabel
+
+# Labels that stand for no class: a region to ignore in all of them, and an object to leave out.
+ANY_CLASS, DROPPED = -1, -2
+
+Envelope = tuple[float, float, float, float]
+
+
+class Box(NamedTuple):
+    """An `outline` of four points is a rotated box's corners, and a longer one is a polygon."""
+
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    label: int
+    ignored: bool = False
+    area: float = 0
+    difficult: bool = False
+    outline: Sequence[float] = ()
+
+
+def envelope(points: Sequence[float]) -> Envelope:
+    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+
+
+def box_around(outline: Sequence[float], label: int) -> Box:
+    return Box(*envelope(outline), label, outline=outline)
+
+
+def polygon(points: Sequence[float]) -> list[float]:
+    """The closed outline, which is never taken for a rotated box's own corners."""
+    if len(points) < 6 or len(points) % 2:
+        raise BadLabel("A polygon is not three or more pairs of x and y", f"{len(points)} values")
+    return [*points, *points[:2]]
+
+
+def turned(
+    box: Sequence[float], radians: float, pivot: tuple[float, float] | None = None
+) -> list[float]:
+    """The corners of x1, y1, x2, y2, turned clockwise on screen about `pivot` or its centre."""
+    x1, y1, x2, y2 = box
+    if x2 < x1 or y2 < y1:
+        raise BadLabel("A box has a negative size", f"{x2 - x1:g} x {y2 - y1:g} px")
+    px, py = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
+    cos, sin = math.cos(radians), math.sin(radians)
+    offsets = ((x - px, y - py) for x, y in ((x1, y1), (x2, y1), (x2, y2), (x1, y2)))
+    return [v for x, y in offsets for v in (px + x * cos - y * sin, py + x * sin + y * cos)]
+
+
+def centred(x: float, y: float, width: float, height: float) -> Envelope:
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def ellipse(x: float, y: float, rx: float, ry: float, radians: float, label: int) -> Box:
+    cos, sin = math.cos(radians), math.sin(radians)
+    sides = 2 * math.hypot(rx * cos, ry * sin), 2 * math.hypot(rx * sin, ry * cos)
+    outline = turned(centred(x, y, 2 * rx, 2 * ry), radians)
+    return Box(*centred(x, y, *sides), label, outline=outline)
+
+
+def corners_of(points: np.ndarray) -> np.ndarray:
+    """(4, 2): four points as they are, and the least rectangle around any other number."""
+    if len(points) == 4:
+        return points
+    # OpenCV works in float32, so only its angle is used.
+    angle = math.radians(cv2.minAreaRect((points - points[0]).astype(np.float32))[2])
+    axes = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
+    along = points @ axes.T
+    (x1, y1), (x2, y2) = along.min(0), along.max(0)
+    return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) @ axes

@@ -1,0 +1,56 @@
+"""xView's GeoJSON, whose properties hold each object's image, class id and box in pixels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mmrs.datasets import limits
+from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.named_images import Entry, read_named
+from mmrs.datasets.formats.drafts import ClassIndex, Labels, in_name_order
+from mmrs.datasets.formats.shapes import Box
+from mmrs.datasets.formats.text import objects_under, read_lines, to_name, to_numbers
+from mmrs.datasets.problems import BadLabel, Report, quoted
+
+BOX_KEY = "bounds_imcoords"
+NAMES_FILE = "xview_class_labels.txt"
+
+
+def is_feature(value: object) -> bool:
+    properties = value.get("properties") if isinstance(value, dict) else None
+    return isinstance(properties, dict) and {BOX_KEY, "image_id", "type_id"} <= set(properties)
+
+
+def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
+    names: dict[str, str] = {}
+    for file in (file for file in folder.files(".txt") if file.name.lower() == NAMES_FILE):
+        with report.reading(file):
+            pairs = (line.partition(":") for _, line in read_lines(file, limits.SETTINGS_BYTES))
+            names = {key.strip(): to_name(name) for key, _, name in pairs}
+    if not names:
+        report.remarks.append(f"No {NAMES_FILE} names the classes, so they are numbered.")
+    met = ClassIndex()
+
+    def parse(properties: dict[str, Any]) -> Box:
+        box = properties.get(BOX_KEY)
+        values = box.split(",") if isinstance(box, str) else box
+        if not isinstance(values, list) or len(values) != 4:
+            raise BadLabel(f"A {BOX_KEY} is not 'xmin,ymin,xmax,ymax'", quoted(box))
+        x1, y1, x2, y2 = to_numbers(values)
+        key = to_name(properties.get("type_id"))
+        return Box(x1, y1, x2, y2, met[names.get(key, key)])
+
+    drafts = read_named(files, partial(_entries, folder=folder), parse, folder, report, "feature")
+    return Labels("xview", in_name_order(drafts, met), drafts)
+
+
+def _entries(file: Path, folder: Folder) -> Iterator[Entry]:
+    images = defaultdict(list)
+    for number, feature in enumerate(objects_under(folder.take_json(file), "features"), 1):
+        if not is_feature(feature):
+            cause = f"A feature lacks one of {BOX_KEY}, image_id and type_id"
+            raise BadLabel(cause, place=f"feature {number}")
+        images[str(feature["properties"]["image_id"])].append((number, feature["properties"]))
+    return (Entry(name, f"feature {own[0][0]}", own) for name, own in images.items())

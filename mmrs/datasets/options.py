@@ -1,0 +1,36 @@
+"""The settings that say how a dataset is read. A config has them under `data`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from mmrs.errors import UserError
+
+LISTS = ("auto", "only", "ignore")
+
+
+@dataclass(frozen=True)
+class Options:
+    # Gives 'train', 'val' or 'test' to other splits than usual.
+    roles: Mapping[str, str | Sequence[str]] | None = None
+    # Another published split of a paper's dataset.
+    split: str | None = None
+    # The attribute or column that holds the class, in vector labels and CSV.
+    class_field: str | None = None
+    # Go on without images that are missing, and without their labels.
+    skip_missing: bool = False
+    # Lists of splits that leave out many labelled images are refused, obeyed or ignored.
+    lists: str = "auto"
+    # New names of classes. An empty one drops the class, and '*' stands for all the others.
+    rename: Mapping[str, str | None] | None = None
+    # The vector layers that are labels.
+    layers: Sequence[str] = ()
+    # Vector labels hold for every raster under them, whatever its date.
+    all_dates: bool = False
+
+    def __post_init__(self) -> None:
+        if self.lists not in LISTS:
+            raise UserError(f"data.lists is {self.lists!r}; it must be one of {', '.join(LISTS)}.")
+        if not isinstance(self.rename or {}, Mapping):
+            raise UserError("data.rename must map each old class name to its new one.")
+        if isinstance(self.layers, str):
+            object.__setattr__(self, "layers", [self.layers])

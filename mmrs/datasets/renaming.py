@@ -1,0 +1,39 @@
+"""Renaming, merging and dropping classes, and giving several datasets one list of them."""
+
+from collections.abc import Mapping, Sequence
+
+from mmrs.datasets.formats.drafts import Labels, renumber
+from mmrs.datasets.formats.text import to_name
+from mmrs.datasets.problems import quoted, refusing
+from mmrs.datasets.records import complete_ids
+from mmrs.errors import UserError
+
+OTHERS = "*"
+
+
+def unite_classes(sources: Sequence[Labels], rename: Mapping[str, str | None]) -> None:
+    """Give every source the same classes, under their new names, in the order of first mention."""
+    with refusing("data.rename"):
+        new_of = {
+            to_name(old): None if new in (None, "") else to_name(new) for old, new in rename.items()
+        }
+    known = list(dict.fromkeys(name for labels in sources for name in labels.classes))
+    if unknown := [name for name in new_of if name not in (*known, OTHERS)]:
+        raise UserError(
+            f"There is no class {unknown[0]!r} to rename: the classes are {quoted(known)}. Correct "
+            "--rename, or clear a stored one with --cfg-options data.rename=None."
+        )
+    if not new_of and len(sources) == 1:
+        return
+    targets = set(new_of.values())
+    new_names = {
+        name: new_of.get(name, name if name in targets else new_of.get(OTHERS, name))
+        for name in known
+    }
+    classes = list(dict.fromkeys(filter(None, new_names.values())))
+    for labels in sources:
+        names = [new_names[name] for name in labels.classes]
+        renumber(labels.drafts, names, classes)
+        own_ids = zip(reversed(names), reversed(labels.category_ids), strict=False)
+        ids = {name: id_ for name, id_ in own_ids if name} if len(sources) == 1 else {}
+        labels.classes, labels.category_ids = classes, complete_ids(classes, ids)

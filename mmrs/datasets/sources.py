@@ -1,0 +1,105 @@
+"""One folder of labels, from its drafts to records in the splits that it states."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from mmrs.datasets.discovery.folder import SPLIT_WORDS, Folder
+from mmrs.datasets.discovery.recognition import read_labels
+from mmrs.datasets.formats.drafts import MISSING_IMAGE, UNPAIRED, Draft, Labels
+from mmrs.datasets.options import Options
+from mmrs.datasets.problems import Report
+from mmrs.datasets.records import SPLITS, Record
+
+
+@dataclass
+class Source:
+    labels: Labels
+    folder: Folder
+    report: Report
+
+    @property
+    def lacks_val(self) -> bool:
+        splits = {draft.split for draft in self.labels.drafts}
+        return "train" in splits and "val" not in splits
+
+
+def read_source(path: Path, format: str | None, options: Options) -> Source:
+    labels, folder, report = read_labels(path, format, options)
+    _settle_missing_images(labels, report, options.skip_missing)
+    labels.drafts = _one_split_each(
+        labels.drafts, SPLIT_WORDS.get(folder.root.name.lower()), report
+    )
+    return Source(labels, folder, report)
+
+
+def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
+    missing = [problem for problem in report.problems if problem.cause == MISSING_IMAGE]
+    report.problems = [problem for problem in report.problems if problem.cause != MISSING_IMAGE]
+    advice = "correct their names, or go without them by --skip-missing"
+    report.problems = [
+        problem._replace(cause=f"{UNPAIRED}; {advice}") if problem.cause == UNPAIRED else problem
+        for problem in report.problems
+        if not (skip and problem.cause == UNPAIRED)
+    ]
+    if missing and skip:
+        report.remarks.append(
+            f"Listed images left out because they are missing: {len(missing):,} "
+            f"(first: {missing[0].detail})."
+        )
+    else:
+        advice = labels.missing_image_advice or "restore it, or go without it by --skip-missing"
+        report.problems += [p._replace(cause=f"{MISSING_IMAGE}; {advice}") for p in missing]
+
+
+def _one_split_each(drafts: list[Draft], root_split: str | None, report: Report) -> list[Draft]:
+    """Put every image in exactly one of train, val and test. Held-out splits win."""
+    images_in = defaultdict(set)
+    for draft in drafts:
+        images_in[draft.split].add(draft.image)
+    if images_in["val"] and images_in["val"] == images_in["train"]:
+        report.remarks.append("The validation split is the training split, so it was set aside.")
+        drafts = [draft for draft in drafts if draft.split != "val"]
+    if images_in["test"] and images_in["test"] in (images_in["val"], images_in["train"]):
+        drafts = [draft for draft in drafts if draft.split != "test"]
+    # A trainval folder often holds copies of the images in train and val.
+    parted = {image.name for image in images_in["train"] | images_in["val"]}
+    drafts = [d for d in drafts if d.split != "trainval" or d.image.name not in parted]
+    has_splits = any(draft.split for draft in drafts)
+    # A folder that is itself called test is meant whole.
+    unsplit = "test" if not has_splits and root_split in ("val", "test") else "train"
+
+    precedence = ["test", "val", "train", "trainval", None]
+    kept: dict[Path, Draft] = {}
+    for draft in sorted(drafts, key=lambda draft: precedence.index(draft.split)):
+        first = kept.setdefault(draft.image, draft)
+        if first is draft:
+            if draft.split is None and has_splits:
+                report.count("Images in no split, added to train", draft.image)
+        elif first.split == draft.split and first.source != draft.source:
+            cause = "An image is labelled in two files; remove one, or pass the one to use"
+            detail = f"{report.short(first.source)} and {report.short(draft.source)}"
+            report.problem(draft.image, cause, detail)
+        elif first.split != draft.split and draft.split in SPLITS:
+            what = f"Images in both {draft.split} and {first.split}, kept only in {first.split}"
+            report.count(what, draft.image)
+    return [d if d.split in SPLITS else replace(d, split=unsplit) for d in kept.values()]
+
+
+def by_split(records: dict[Draft, Record], report: Report) -> dict[str, list[Record]]:
+    """Each split's records in name order, with ids that are unique within it."""
+    splits = {}
+    next_id = 1
+    for split in SPLITS:
+        drafts = sorted((d for d in records if d.split == split), key=lambda d: records[d].name)
+        ids = {draft.image_id for draft in drafts}
+        own_ids = None not in ids and len(set(map(str, ids))) == len(drafts)
+        if drafts and not own_ids and None not in ids:
+            report.remarks.append(f"The image ids of {split} repeat others, so it was renumbered.")
+        if drafts:
+            splits[split] = [
+                records[draft] if own_ids else replace(records[draft], image_id=image_id)
+                for image_id, draft in enumerate(drafts, next_id)
+            ]
+        next_id += len(drafts)
+    return splits

@@ -1,0 +1,187 @@
+"""Images that show the same view: copies, video frames, and tiles that share much of their ground.
+
+Each image is reduced to a sketch of its texture. Sorting codes of the patches around its peaks
+brings alike patches together, in time near linear. Two patches that agree on a shift propose a
+pair, and the sketches' correlation over their whole overlap decides. A copy may be resized,
+recompressed, brightened, flipped, turned by quarters, shifted, or turned by a few degrees.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+SIDE = 64
+UNIT = 32  # a sketch's value where the texture has its usual strength
+FAINTEST = 0.15  # grey levels; weaker texture is noise
+REACH = 7  # of a patch, which is 8 x 8 samples
+WEAKEST_PEAK, MOST_PEAKS = 1.2 * UNIT, 40
+SKETCHES_AT_ONCE = 256
+SORTINGS, MOST_DIFFERENT_BITS, SHIFT_TOLERANCE = 8, 11, 3
+# Correlations that are worth refining, and that settle it.
+PROMISING, CONVINCING = 0.3, 0.75
+# In pixels of a sketch. One blob or one logo on a blank ground says nothing.
+LEAST_SHARED_TEXTURE = 600
+
+
+class Patches(NamedTuple):
+    image: np.ndarray  # (N,)
+    point: np.ndarray  # (N, 2) x and y
+    frame: np.ndarray  # (N, 2, 2): the flips and turn that bring the patch to its standard pose
+    code: np.ndarray  # (N,) uint64: the signs of its samples in that pose
+
+
+def sketch(values: np.ndarray) -> np.ndarray:
+    """(SIDE, SIDE) int8 from (H, W, bands) pixels: fine detail, at the same contrast everywhere."""
+    if values.dtype != np.uint8:
+        grey = np.nan_to_num(values[..., :3].mean(2, dtype=np.float32), posinf=0, neginf=0)
+        low, high = np.percentile(grey[:: 1 + len(grey) // 256], [2, 98])
+        grey = ((grey.clip(low, high) - low) * (255 / (high - low or 1))).astype(np.float32)
+    elif values.shape[2] >= 3:
+        grey = cv2.cvtColor(np.ascontiguousarray(values[..., :3]), cv2.COLOR_RGB2GRAY)
+    else:
+        grey = np.ascontiguousarray(values[..., 0])
+    if min(grey.shape) > 8 * SIDE:
+        grey = cv2.resize(grey, (4 * SIDE, 4 * SIDE), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(grey.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    smooth = cv2.GaussianBlur(small, (5, 5), 1)
+    detail = smooth - cv2.blur(smooth, (7, 7))
+    strength = np.sqrt(cv2.blur(detail * detail, (11, 11)) + FAINTEST**2)
+    return (detail * UNIT / strength).clip(-127, 127).astype(np.int8)
+
+
+def near_copies(sketches: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
+    """Enough pairs of indices to link every set of near copies."""
+    linked = DisjointSet(range(len(sketches)))
+    for one, other, matrix in _proposals(_patches(sketches), None):
+        if not linked.connected(one, other) and _agree(sketches[one], sketches[other], matrix):
+            linked.merge(one, other)
+            yield one, other
+
+
+def copies_among(sketches: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> dict[int, int]:
+    """For each of `sketches` that has a near copy among `others`, the index of one."""
+    both, count = [*sketches, *others], len(sketches)
+    found: dict[int, int] = {}
+    for one, other, matrix in _proposals(_patches(both), count):
+        if one not in found and _agree(both[one], both[other], matrix):
+            found[one] = other - count
+    return found
+
+
+def _patches(sketches: Sequence[np.ndarray]) -> Patches:
+    parts = [
+        _patches_of(np.stack(sketches[start : start + SKETCHES_AT_ONCE]), start)
+        for start in range(0, len(sketches), SKETCHES_AT_ONCE)
+    ]
+    parts = parts or [_patches_of(np.zeros((1, SIDE, SIDE), np.int8), 0)]
+    return Patches._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _patches_of(stack: np.ndarray, first: int) -> Patches:
+    heights = np.abs(stack).view(np.uint8)
+    around = cv2.dilate(heights.reshape(-1, SIDE), np.ones((5, 5), np.uint8)).reshape(stack.shape)
+    peaks = ((heights == around) & (heights >= WEAKEST_PEAK))[:, REACH:-REACH, REACH:-REACH]
+    image, y, x = np.nonzero(peaks)
+    order = np.lexsort((~heights[image, y + REACH, x + REACH], image))
+    order = order[np.arange(len(image)) - np.searchsorted(image, image) < MOST_PEAKS]
+    image, y, x = image[order], y[order], x[order]
+    windows = np.lib.stride_tricks.sliding_window_view(stack, (2 * REACH + 1,) * 2, axis=(1, 2))
+    samples = windows[..., ::2, ::2][image, y, x]
+
+    offsets = np.arange(-REACH, REACH + 1, 2)
+    leans = np.stack([samples.sum(1) @ offsets, samples.sum(2) @ offsets], axis=1)
+    flipped, swapped = leans < 0, np.abs(leans[:, 1]) > np.abs(leans[:, 0])
+    signs = samples > 0
+    signs[flipped[:, 0]] = signs[flipped[:, 0], :, ::-1]
+    signs[flipped[:, 1]] = signs[flipped[:, 1], ::-1]
+    signs[swapped] = signs[swapped].swapaxes(1, 2)
+    frame = (np.eye(2) * np.where(flipped, -1, 1)[:, None]).astype(np.int8)
+    frame[swapped] = frame[swapped, ::-1]
+    # Scattered, so that any run of bits samples the whole patch.
+    bits = np.packbits(signs.reshape(-1, 64).take(np.arange(64) * 27 % 64, axis=1), axis=1)
+    point = (np.stack([x, y], axis=1) + REACH).astype(np.int16)
+    return Patches((image + first).astype(np.int32), point, frame, bits.view("<u8")[:, 0])
+
+
+def _alike(patches: Patches, count: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of alike patches: of any two images, or of one of the first `count` and a later one."""
+    total = len(patches.code)
+    found = [np.zeros(0, np.int64)]
+    for turn in range(0, 64, 64 // SORTINGS):
+        codes = (patches.code << np.uint64(turn)) | (patches.code >> np.uint64(-turn % 64))
+        order = np.argsort(codes, kind="stable")
+        codes = codes[order]
+        if count is None:
+            sides = [(np.arange(total - s), np.arange(s, total)) for s in (1, 2, 3) if s < total]
+        else:
+            is_own = patches.image[order] < count
+            own, others = np.flatnonzero(is_own), np.flatnonzero(~is_own)
+            after = np.searchsorted(others, own)
+            steps = (-2, -1, 0, 1) if len(others) else ()
+            sides = [(own, others.take(after + step, mode="clip")) for step in steps]
+        for left, right in sides:
+            near = _bit_counts(codes[left] ^ codes[right]) <= MOST_DIFFERENT_BITS
+            a, b = order[left[near]], order[right[near]]
+            found.append(np.minimum(a, b) * total + np.maximum(a, b))
+    first, second = np.divmod(np.unique(np.concatenate(found)), max(total, 1))
+    apart = patches.image[first] != patches.image[second]
+    return first[apart], second[apart]
+
+
+def _bit_counts(words: np.ndarray) -> np.ndarray:
+    """numpy.bitwise_count, which NumPy 1 lacks."""
+    u = np.uint64
+    words = words - ((words >> u(1)) & u(0x5555555555555555))
+    words = (words & u(0x3333333333333333)) + ((words >> u(2)) & u(0x3333333333333333))
+    return ((words + (words >> u(4))) & u(0x0F0F0F0F0F0F0F0F)) * u(0x0101010101010101) >> u(56)
+
+
+def _proposals(patches: Patches, count: int | None) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Two images, and the (2, 3) map from one's sketch to the other's that most patches give."""
+    a, b = _alike(patches, count)
+    turns = patches.frame[b].swapaxes(1, 2) @ patches.frame[a]
+    shifts = patches.point[b] - (turns @ patches.point[a, :, None])[..., 0]
+    pairs = patches.image[a].astype(np.int64) << 32 | patches.image[b]
+    poses = turns.reshape(-1, 4) @ [1, 3, 9, 27]
+    order = np.lexsort((shifts[:, 1], shifts[:, 0], poses, pairs))
+    pairs, poses, shifts, turns = pairs[order], poses[order], shifts[order], turns[order]
+    seconded = (np.diff(pairs) == 0) & (np.diff(poses) == 0)
+    seconded &= (np.abs(np.diff(shifts, axis=0)) <= SHIFT_TOLERANCE).all(1)
+    starts, ends = np.flatnonzero(np.diff(seconded, prepend=False, append=False)).reshape(-1, 2).T
+    best_first = ((starts + ends) // 2)[np.argsort(starts - ends, kind="stable")]
+    for row in best_first[np.sort(np.unique(pairs[best_first], return_index=True)[1])]:
+        one, other = divmod(int(pairs[row]), 1 << 32)
+        yield one, other, np.column_stack([turns[row], shifts[row]]).astype(np.float32)
+
+
+def _agree(one: np.ndarray, other: np.ndarray, matrix: np.ndarray) -> bool:
+    one, other = one.astype(np.float32), other.astype(np.float32)
+    correlation = _correlation(one, other, matrix)
+    if PROMISING <= correlation < CONVINCING:
+        stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 0.002)
+        try:
+            matrix = cv2.findTransformECC(one, other, matrix, cv2.MOTION_AFFINE, stop)[1]
+        except cv2.error:  # It did not converge.
+            return False
+        correlation = _correlation(one, other, matrix)
+    return correlation >= CONVINCING
+
+
+def _correlation(one: np.ndarray, other: np.ndarray, matrix: np.ndarray) -> float:
+    """Over their overlap, or 0 where that holds too little texture."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    moved, inside = (
+        cv2.warpAffine(each, matrix, (SIDE, SIDE), flags=flags)
+        for each in (other, np.ones_like(other))
+    )
+    both = np.stack([one * inside, moved])
+    # Padding and frames make the same straight lines in unrelated images.
+    for axis in (0, 1):
+        weight = np.maximum(inside.sum(axis, keepdims=True), 1)
+        both -= inside * both.sum(axis + 1, keepdims=True) / weight
+    rows = both.reshape(2, -1)
+    (own, shared), (_, theirs) = (rows @ rows.T).tolist()
+    return shared / (own * theirs) ** 0.5 if shared >= LEAST_SHARED_TEXTURE * UNIT**2 else 0

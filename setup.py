@@ -14,7 +14,11 @@ config_folders = {".".join(path.parent.parts) for path in Path("configs").rglob(
 setup(
     packages=find_packages(include=["mmrs*"]) + sorted(f"mmrs.{name}" for name in config_folders),
     package_dir={"mmrs.configs": "configs"},
-    package_data={"mmrs": ["py.typed"], "mmrs.suites": ["shipped/*.yaml"]},
+    package_data={
+        "mmrs": ["py.typed"],
+        "mmrs.models": ["overhead.pth"],
+        "mmrs.suites": ["shipped/*.yaml"],
+    },
     install_requires=requirements("runtime"),
     extras_require={name: requirements(name) for name in ("geo", "onnx", "tests")},
 )

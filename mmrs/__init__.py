@@ -27,4 +27,8 @@ def __getattr__(name: str) -> Any:
         from mmrs.inference import Detector
 
         return Detector
+    if name == "train":
+        from mmrs.engine.from_python import train
+
+        return train
     raise AttributeError(f"module 'mmrs' has no attribute {name!r}")

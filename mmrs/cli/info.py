@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
+from mmrs.models.starter import located
 from mmrs.suites.columns import FLOPS_SIZE
 
 _TRAINED_MODELS = (b"PK", b"\x80", b"\x08")  # how a zip file, a pickle and ONNX begin
@@ -36,10 +37,10 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if Path(args.config).is_file():
-        with open(args.config, "rb") as file:
+    if (path := located(args.config)).is_file():
+        with path.open("rb") as file:
             if file.read(2).startswith(_TRAINED_MODELS):
-                return _print_card(Path(args.config), args.json)
+                return _print_card(path, args.json)
     return _print_layers(args)
 
 

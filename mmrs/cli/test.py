@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
 from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
@@ -18,8 +17,10 @@ def add_parser(subparsers: Any) -> None:
         description="Score a checkpoint on the test split, at the input size it was trained with. "
         "The results go to the folder test, beside the checkpoint or in --work-dir.",
     )
-    parser.add_argument("config", help="the config that the checkpoint was trained with")
-    parser.add_argument("checkpoint")
+    parser.add_argument(
+        "config", nargs="?", help="its config, which only a model with your own modules needs"
+    )
+    parser.add_argument("checkpoint", help="a .pth file, or overhead")
     parser.add_argument("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
     parser.add_argument("--show-dir", metavar="DIR", help="draw each image's detections here")
     parser.add_argument("--batch", type=int, help="images at a time")
@@ -34,23 +35,21 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.settings import load_config
-
-    options = {"work_dir": str(Path(args.checkpoint).parent)} | config_options(args)
+    options = config_options(args)
     options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
     if args.batch is not None:
         options["test_dataloader.batch_size"] = args.batch
     if args.tta:
         options["test_cfg.tta"] = True
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        cfg = load_config(args.config, options)
-
         from mmengine.dist import is_main_process
 
         from mmrs.engine import test
+        from mmrs.engine.commands import testing_config
         from mmrs.engine.ranks import leave_ranks
         from mmrs.evaluation import format_scores
 
+        cfg = testing_config(args.config, args.checkpoint, options)
         img_scale = cfg.img_scale if "img_scale" in options else None
         scores = test(
             cfg, args.checkpoint, img_scale=img_scale, out=args.out, show_dir=args.show_dir

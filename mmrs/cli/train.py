@@ -17,13 +17,15 @@ def add_parser(subparsers: Any) -> None:
         description="Train a detector. Leaves best.pth, last.pth, metrics.json and plots.",
     )
     parser.add_argument(
-        "config", help="a config file, or a shipped one's name, such as mhldet_simd"
+        "config",
+        nargs="?",
+        help="a file, or a name such as mhldet_simd (default: fine-tune the starter)",
     )
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--batch", type=int, help="images a step on each device")
     parser.add_argument("--seed", type=int)
     parser.add_argument(
-        "--weights", metavar="CHECKPOINT", help="fine-tune from the layers that match"
+        "--weights", metavar="CHECKPOINT", help="fine-tune from these: a file, overhead, or none"
     )
     parser.add_argument(
         "--resume",
@@ -49,15 +51,15 @@ def run(args: argparse.Namespace) -> None:
     flags = {"resume": resume, "weights": args.weights, "speed.amp": args.amp}
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
         options |= {key: value for key, value in flags.items() if value is not None}
-        load_config(args.config, options)  # a mistake is found before the slow imports
+        if args.config:
+            load_config(args.config, options)  # a mistake is found before the slow imports
 
-        from mmrs.engine import train
-        from mmrs.engine.commands import training_config
+        from mmrs.engine.commands import train_with
         from mmrs.engine.ranks import leave_ranks
         from mmrs.evaluation import format_scores
         from mmrs.models.card_text import describe_thresholds
 
-        runner = train(training_config(args.config, options))
+        runner = train_with(args.config, options)
     leave_ranks()
     if runner.rank != 0 or "last" not in runner.scored:
         return

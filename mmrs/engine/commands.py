@@ -7,29 +7,119 @@ from typing import Any
 
 from mmengine import Config
 
+from mmrs.datasets import LabelledData
+from mmrs.devices import choose_device
+from mmrs.engine.following import follow_data
+from mmrs.engine.planning import CPU, GPU, plan_length, plan_scale
+from mmrs.engine.run_data import ABOUT_PIXELS, read_data
+from mmrs.engine.runner import Runner
 from mmrs.engine.work_folder import checkpoint_to_resume
-from mmrs.models.checkpoints import plain, read_checkpoint, read_weights
+from mmrs.errors import UserError
+from mmrs.loading.sources import TrainingViews
+from mmrs.models import starter
+from mmrs.models.checkpoints import load_model, plain, read_checkpoint, read_weights
 from mmrs.settings import load_config, shipped_configs
 
+OWN_DATA = "own_data"
 # What the flags could set in a run of format 1, which recorded its settings and not its options.
 _FLAGGED = ("train_cfg.max_epochs", "train_dataloader.batch_size", "img_scale", "randomness.seed")
 
 
-def training_config(name: str | Path, options: Mapping[str, Any]) -> Config:
-    """A resumed run keeps the options that it began with, and fine-tuning keeps the input size."""
-    cfg = load_config(name, options)
-    if path := checkpoint_to_resume(Path(cfg.work_dir), cfg.get("resume")):
-        options = {**_started_with(plain(read_checkpoint(path).run)), **options}
-    elif cfg.get("weights") and "data.root" in options and _is_shipped(cfg):
-        # A shipped config's input size is that of its own dataset.
-        start = read_weights(cfg.weights)[1]
-        options = {"img_scale": start.img_scale, **options} if start else options
-    cfg = load_config(name, options)
+def train_with(name: str | Path | None, options: Mapping[str, Any]) -> Runner:
+    """Train a config. With none, fine-tune the starter by a plan that follows from the data."""
+    cfg, data, options = _training_config(name, dict(options))
     if root := options.get("data.root"):
         paths = [os.path.abspath(each) for each in ([root] if isinstance(root, str) else root)]
-        options = {**options, "data.root": paths[0] if isinstance(root, str) else paths}
+        options["data.root"] = paths[0] if isinstance(root, str) else paths
     cfg.options = [(key, plain(value)) for key, value in _repeatable(options).items()]
+    runner = Runner.from_cfg(cfg, data)
+    batch, views = cfg.train_dataloader.batch_size, len(runner.loaders.views)
+    runner.logger.info(
+        f"Length: {cfg.train_cfg.max_epochs} epochs of {views:,} samples, at batch {batch}"
+    )
+    runner.train()
+    return runner
+
+
+def _training_config(
+    name: str | Path | None, options: dict[str, Any]
+) -> tuple[Config, LabelledData | None, dict[str, Any]]:
+    """A resumed run keeps the options that it began with, and fine-tuning keeps the input size."""
+    if name is None and "work_dir" not in options:
+        options["work_dir"] = str(_work_dir_for(options))
+    cfg = load_config(name or OWN_DATA, options)
+    if path := checkpoint_to_resume(Path(cfg.work_dir), cfg.get("resume")):
+        run = plain(read_checkpoint(path).run)
+        options = _started_with(run) | options
+        return load_config(name or _own_config(run), options), None, options
+
+    weights = cfg.get("weights")
+    start = read_weights(weights)[1] if weights else None
+    is_inherited = start is not None and not start.about  # the starter suits any scale
+    if start and is_inherited and "data.root" in options and _is_shipped(cfg):
+        # A shipped config's input size is that of its own dataset.
+        options = {"img_scale": start.img_scale} | options
+    if name is not None:
+        return load_config(name, options), None, options
+
+    if "data.root" not in options:
+        raise UserError("give the dataset with --data, or a config")
+    name = _own_config(read_checkpoint(weights).run) if weights and is_inherited else OWN_DATA
+    data = read_data(load_config(name, options))
+    means = CPU if choose_device(cfg.device).type == "cpu" else GPU
+    if not is_inherited:
+        options = plan_scale(data, means, options) | options
+    cfg = load_config(name, options)
+    views = TrainingViews(data, cfg.img_scale, follow_data(cfg, data, start).zooms)
+    options = plan_length(views, means, options) | options
+    return load_config(name, options), data, options
+
+
+def testing_config(name: str | None, checkpoint: str, options: Mapping[str, Any]) -> Config:
+    """With no config, the network is the one that the checkpoint describes."""
+    is_starter = starter.located(checkpoint) == starter.FILE
+    folder = Path("work_dirs", starter.NAME) if is_starter else Path(checkpoint).parent
+    options = {"work_dir": str(folder), **options}
+    if name is not None:
+        return load_config(name, options)
+    _, card = load_model(checkpoint)  # which builds only what is safe to
+    began = {} if is_starter else _started_with(plain(read_checkpoint(checkpoint).run))
+    root = options.get("data.root")
+    if root is None or began.get("data.root") == (
+        os.path.abspath(root) if isinstance(root, str) else root
+    ):
+        # The run's own data is read as the run read it. The card has the rest.
+        from_card = [f"data.{key}" for key in ABOUT_PIXELS if key != "image_gsd"]
+        options = {
+            k: v for k, v in began.items() if k.startswith("data.") and k not in from_card
+        } | options
+    if "data.root" not in options:
+        raise UserError("give the dataset with --data")
+    cfg = load_config(
+        OWN_DATA, {key: value for key, value in options.items() if not key.startswith("model.")}
+    )
+    cfg.model = card.model
+    cfg.detections = {key: card.test_cfg[key] for key in cfg.detections}
+    cfg.merge_from_dict(options)
     return cfg
+
+
+def _work_dir_for(options: Mapping[str, Any]) -> Path:
+    if isinstance(options.get("resume"), str):
+        return Path(options["resume"]).parent
+    if not (root := options.get("data.root")):
+        raise UserError("give the dataset with --data, or a config")
+    paths = [Path(os.path.abspath(each)) for each in ([root] if isinstance(root, str) else root)]
+    return Path(
+        "work_dirs", "+".join((path.parent if path.is_file() else path).name for path in paths)
+    )
+
+
+def _own_config(run: Mapping[str, Any]) -> str:
+    name = run.get("config")
+    if name not in shipped_configs():
+        raise UserError(f"that model was trained with a config of its own, {name}: give it too")
+    return str(name)
 
 
 def _is_shipped(cfg: Config) -> bool:

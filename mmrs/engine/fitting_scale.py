@@ -31,7 +31,7 @@ def fit_scale(
     settings: Any,
     start: ModelCard | None,
 ) -> Scale:
-    """Follow `data.gsd` and `data.mode`, then the starting weights, then the images.
+    """Follow the settings `gsd`, `zoom` and `mode`, then the starting weights, then the images.
 
     `sizes` are the training images' pixels in metres, where known.
     """
@@ -61,6 +61,9 @@ def fit_scale(
                 "--image-gsd."
             )
         return cropped(own / gsd, "at the resolution that was set")
+
+    if settings.get("zoom") and asked != "resize":
+        return cropped(settings["zoom"], f"scaled by {settings['zoom']:.3g}, to suit the objects")
 
     mode, reason = choose_mode(data, img_scale) if asked == "auto" else (asked, "as set")
     fitting = img_scale / float(np.median(sides))

@@ -13,6 +13,7 @@ from mmrs.engine.fitting_scale import fit_scale
 from mmrs.errors import UserError
 from mmrs.evaluation import detection_cap
 from mmrs.imagery.description import Pair
+from mmrs.models import starter
 from mmrs.models.card import ModelCard
 from mmrs.models.card_text import describe_imagery
 
@@ -33,22 +34,38 @@ def follow_data(
     records = data.records("train")
     files = survey(records, cfg.data.get("image_gsd"))
     sizes = [file.pixel_size for file in files]
-    if data.format in PAPER_FORMATS:
-        start = None  # their protocols hold whatever the weights
+    started_from = start.started_from if start else None
+    # The starter suits any imagery, and a paper's protocol holds whatever the weights.
+    if data.format in PAPER_FORMATS or (start and start.about):
+        start = None
     if resumed:
         card, reason = resumed, "as the run began"
     else:
         imagery = fit_pixels(files, cfg.data, start.imagery if start else None)
-        mode, reason, gsd, image_gsd, zoom = fit_scale(data, sizes, cfg.img_scale, cfg.data, start)
+        mode, reason, gsd, image_gsd, zoom = fit_scale(
+            data, sizes, cfg.img_scale, {**cfg.data, "zoom": cfg.get("crop_zoom")}, start
+        )
         imagery = replace(imagery, gsd=gsd, image_gsd=image_gsd, zoom=zoom)
         side = int(np.median([max(record.width, record.height) for record in records]))
-        card = ModelCard(data.classes, cfg.img_scale, mode, {}, image_side=side, imagery=imagery)
+        card = ModelCard(
+            data.classes,
+            cfg.img_scale,
+            mode,
+            {},
+            image_side=side,
+            imagery=imagery,
+            started_from=started_from,
+        )
     zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None
     lines = [
         *follow_labels(cfg, data),
         f"Mode: {card.mode} at {cfg.img_scale} px ({reason})",
         *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
     ]
+    if card.started_from == starter.NAME:
+        lines.append(
+            f"The starting weights are the starter model's, or descend from them. {starter.TERMS}"
+        )
     if card.imagery.gsd and (unknown := sizes.count(None)):
         lines.append(f"{unknown} images of unknown resolution are taken to be like the others")
     return Followed(card, zooms, lines)

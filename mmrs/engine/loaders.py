@@ -36,7 +36,10 @@ class Loaders:
 
     @cached_property
     def views(self) -> TrainingViews:
-        return TrainingViews(self.data, self.cfg.img_scale, self.zooms)
+        sizes = (self.cfg.get("augmentation") or {}).get("zooms", (1,))
+        if self.zooms and tuple(sizes) != (1,):
+            raise UserError("augmentation.zooms is for resized images, and these are cropped")
+        return TrainingViews(self.data, self.cfg.img_scale, self.zooms, sizes)
 
     @cached_property
     def cache(self) -> ImageCache:

@@ -27,6 +27,7 @@ class DetectionMetric(BaseMetric):
     def __init__(self) -> None:
         super().__init__()
         self.scores: dict[str, Any] = {}
+        self.notes: list[str] = []  # on the model, for whoever reads its scores
         self.predictions = PackedResults({}, ())
         self.matcher: Matcher | None = None
 
@@ -56,7 +57,8 @@ class DetectionMetric(BaseMetric):
         in_order = {image["id"]: by_image[image["id"]] for image in labels["images"]}
         self.predictions = PackedResults(in_order, self.dataset_meta["category_ids"])
         self.matcher = Matcher(labels, self.predictions, self.dataset_meta["protocol"])
-        return summarise(self.matcher)
+        scores = summarise(self.matcher)
+        return {**scores, "notes": [*scores["notes"], *self.notes]} if self.notes else scores
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float | None]:

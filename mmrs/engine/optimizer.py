@@ -17,7 +17,7 @@ class DecayGroupsConstructor(DefaultOptimWrapperConstructor):
     """Puts every trainable tensor, whatever its name, in one of three groups.
 
     Kernels decay. Biases do not, and have their own warm-up. Nor do the rest, such as norms'
-    scales, implicit vectors and fusion weights.
+    scales, implicit vectors and fusion weights. A backbone with an `lr_factor` gets three more.
     """
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
@@ -33,11 +33,20 @@ class DecayGroupsConstructor(DefaultOptimWrapperConstructor):
                 kernels.append(tensor)
             else:
                 others.append(tensor)
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": kernels},
             {"params": others, "weight_decay": 0.0},
             {"params": biases, "weight_decay": 0.0, "holds_biases": True},
         ]
+        backbone = getattr(getattr(model, "module", model), "backbone", None)
+        if backbone is not None and (factor := getattr(backbone, "lr_factor", 1)) != 1:
+            slow, rate = set(backbone.parameters()), self.optimizer_cfg["lr"] * factor
+            groups = [
+                {**group, "params": [p for p in group["params"] if (p in slow) == is_slow]}
+                | ({"lr": rate} if is_slow else {})
+                for is_slow in (False, True)
+                for group in groups
+            ]
         optimizer = OPTIMIZERS.build({**self.optimizer_cfg, "params": groups})
         return OPTIM_WRAPPERS.build(self.optim_wrapper_cfg, default_args={"optimizer": optimizer})
 

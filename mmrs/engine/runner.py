@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
 from mmrs.engine.following import follow_data, follow_labels
 from mmrs.engine.loaders import Loaders
+from mmrs.engine.progress import quieten, showing_progress
 from mmrs.engine.provenance import describe_run, keep_precision
 from mmrs.engine.ranks import start_device
 from mmrs.engine.run_data import read_data
@@ -36,6 +38,7 @@ from mmrs.models.checkpoints import (
     read_checkpoint,
     read_weights,
 )
+from mmrs.models.starter import origin_note
 from mmrs.settings import check_config, config_name, model_settings
 
 _RUNNERS_MADE = itertools.count()
@@ -89,6 +92,7 @@ class Runner(mmengine.runner.Runner):
             weights = None if resumed else cfg.get("weights") or cfg.get("load_from")
             start = read_weights(weights)[1] if weights else None
             card, zooms, lines = follow_data(cfg, data, start, resumed.card if resumed else None)
+        provenance["started_from"] = card.started_from
         cfg.model = model_settings(cfg, channels=card.imagery.channels)
         # mmengine prints the config several times, and yapf takes a second for each.
         object.__setattr__(cfg, "_format_python_code", False)
@@ -101,6 +105,8 @@ class Runner(mmengine.runner.Runner):
         runner.logger.handlers[0].setLevel(
             cfg.get("log_level", "INFO") if runner.rank == 0 else "ERROR"
         )
+        if sys.stdout.isatty():
+            quieten(runner.logger.handlers[0])
         for line in (f"{config_name(cfg)} on {provenance['hardware']['device']}", *lines):
             runner.logger.info(line)
         return runner
@@ -125,6 +131,7 @@ class Runner(mmengine.runner.Runner):
                 speed.compile_network(
                     self.detector, self.cfg.speed.compile, self.device, self.logger.info
                 )
+            stack.enter_context(showing_progress(self))
             return super().train()
 
     def test(self) -> dict[str, float]:
@@ -220,6 +227,12 @@ class Runner(mmengine.runner.Runner):
             self.rank,
             self.world_size,
         )
+
+    def build_evaluator(self, evaluator: Any) -> Any:
+        built = super().build_evaluator(evaluator)
+        for metric in built.metrics:
+            metric.notes = origin_note(self.card.started_from)
+        return built
 
     def build_dataloader(self, dataloader: Any, **kwargs: Any) -> Any:
         if dataloader is self._train_dataloader:

@@ -23,6 +23,9 @@ class Imagery:
     image_gsd: float | None = None  # metres per pixel of the training images, before any resizing
     zoom: float = 1.0  # input pixels per pixel of a cropped image whose resolution is unknown
     is_colour: bool = True
+    coarsest_gsd: float | None = (
+        None  # for a model that learned every resolution from `gsd` to this
+    )
 
     @property
     def channels(self) -> int:
@@ -30,6 +33,10 @@ class Imagery:
 
     def as_picture(self, pixels: np.ndarray) -> np.ndarray:
         return as_picture(pixels, self.bands.names if self.bands else ())
+
+    def gsd_for(self, pixel_size: Pair) -> float | None:
+        """Of the resolutions that the model learned, the nearest to an image's."""
+        return self.gsd and float(np.clip(min(pixel_size), self.gsd, self.coarsest_gsd or self.gsd))
 
     def zoom_of(self, pixel_size: Pair | None) -> Pair:
         """Input pixels per pixel of a cropped image."""
@@ -47,7 +54,7 @@ class Imagery:
             low, high = (tuple(map(float, stretch[end])) for end in ("low", "high"))
             stretch = Stretch(low, high, bool(stretch["stated"]))
         imagery = cls(**{**content, "bands": bands, "stretch": stretch})
-        scales = (imagery.gsd or 1, imagery.image_gsd or 1, imagery.zoom)
+        scales = (imagery.gsd or 1, imagery.image_gsd or 1, imagery.coarsest_gsd or 1, imagery.zoom)
         if not all(0 < scale < math.inf for scale in scales):
             raise ValueError("its resolution is not a positive number")
         return imagery

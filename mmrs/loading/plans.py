@@ -29,6 +29,9 @@ class Augmentation:
     mixup: float = 0.0  # probability
     mixup_beta: float = 32.0  # the blend is Beta(b, b)
     scale: tuple[float, float] = (1.0, 1.0)
+    zooms: tuple[float, ...] = (
+        1.0,
+    )  # an epoch has each resized image at these shares of the input
     translate: float = 0.0  # of the input size
     hsv: tuple[float, float, float] = (0.0, 0.0, 0.0)  # largest relative change of each
     flip: float = 0.0  # probability, left to right

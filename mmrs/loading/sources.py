@@ -85,12 +85,23 @@ class TrainingViews:
     """
 
     def __init__(
-        self, data: LabelledData, img_scale: int, zooms: Sequence[Pair] | None = None
+        self,
+        data: LabelledData,
+        img_scale: int,
+        zooms: Sequence[Pair] | None = None,
+        sizes: Sequence[float] = (1,),
     ) -> None:
-        """With a zoom for each training image they are cropped, and otherwise resized."""
+        """With a zoom for each training image they are cropped, and otherwise resized to each
+        of `sizes` times the input.
+        """
         records = data.records("train")
         self.metainfo = {"classes": data.classes}
-        self.always = [resized_view(record, img_scale) for record in records if zooms is None]
+        self.always = [
+            resized_view(record, round(img_scale * size))
+            for record in records
+            for size in sizes
+            if zooms is None
+        ]
         self.empty: list[View] = []
         for record, zoom in zip(records, zooms or (), strict=False):
             for view in crop_views(record, img_scale, zoom):

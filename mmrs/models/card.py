@@ -26,6 +26,8 @@ class ModelCard:
     object_side: float | None = None  # the root of the median training box's area, in input pixels
     thresholds: list[float] | None = None  # for each class, chosen on validation
     tta_factor: float = 1.0  # what they are multiplied by for test-time augmentation
+    started_from: str | None = None  # "overhead", if its weights descend from the starter's
+    about: dict[str, str] = field(default_factory=dict)  # the starter's data, scores and limits
 
     @property
     def test_cfg(self) -> dict[str, Any]:
@@ -53,6 +55,7 @@ class ModelCard:
             classes = tuple(content["classes"])
             imagery = Imagery.from_dict(dict(content.get("imagery", {})))
             card = cls(**{**content, "classes": classes, "imagery": imagery})
+            dict(card.about)
             thresholds = card.score_thresholds(tta=True).astype(float)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"the model's description is damaged: {error}") from error

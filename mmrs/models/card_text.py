@@ -1,10 +1,12 @@
 """A model's card in words."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 from mmrs.datasets.problems import printable
 from mmrs.imagery import Imagery
+from mmrs.models import starter
 from mmrs.models.card import ModelCard
 
 
@@ -19,19 +21,27 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
         "Threshold": describe_thresholds(card),
         "With --tta": card.thresholds and describe_thresholds(card, tta=True),
     }
+    if card.started_from == starter.NAME:
+        rows["Terms"] = " ".join(
+            [*starter.origin_note(card.started_from) * (not card.about), starter.TERMS]
+        )
+    rows |= card.about
     if run:
         data = run.get("data", {})
         rows["Trained"] = (
             f"{run.get('config')} on {data.get('name')}, for {run.get('epoch')} of "
             f"{run.get('epochs')} epochs, with seed {run.get('seed')}"
         )
-    return "\n".join(f"{name:<12}{printable(str(text))}" for name, text in rows.items() if text)
+    lines = (printable(f"{name:<12}{text}") for name, text in rows.items() if text)
+    return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 12) for line in lines)
 
 
 def describe_imagery(imagery: Imagery) -> dict[str, str]:
     resolution = "unknown"
     if imagery.gsd:
         resolution = f"{imagery.gsd:.3g} m an input pixel"
+        if imagery.coarsest_gsd:
+            resolution = f"{imagery.gsd:.3g} to {imagery.coarsest_gsd:.3g} m an input pixel"
         resolution += f", from images of {imagery.image_gsd:.3g} m" if imagery.image_gsd else ""
     elif imagery.zoom != 1:
         resolution += f"; images are scaled by {imagery.zoom:.3g}"

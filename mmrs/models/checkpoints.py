@@ -25,6 +25,7 @@ from mmrs.errors import UserError
 from mmrs.files import replacing
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, build_detector
+from mmrs.models.starter import located
 from mmrs.settings import flatten, load_config, model_settings
 
 FORMAT_VERSION = 2
@@ -82,12 +83,12 @@ def describe_model(model_cfg: Any) -> Any:
 
 
 def _open(path: str | Path) -> dict[str, Any]:
-    if not Path(path).is_file():
+    if not located(path).is_file():
         raise UserError(f"{path}: no such checkpoint")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            content = load_tensors(path)
+            content = load_tensors(located(path))
     except Exception as error:  # Damage surfaces as any of a dozen types.
         if "Unsupported global" in str(error):
             cause = "it holds Python objects besides weights, and opening it could run their code"
@@ -104,7 +105,8 @@ def _tensors(path: str | Path, state: Any) -> dict[str, Tensor]:
     tensors = {name: t for name, t in items if isinstance(name, str) and isinstance(t, Tensor)}
     if not tensors:
         raise UserError(f"{path} is not a checkpoint: it holds no weights")
-    return tensors
+    # The starter is stored in half precision.
+    return {name: t.float() if t.dtype == torch.float16 else t for name, t in tensors.items()}
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:

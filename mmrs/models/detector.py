@@ -38,6 +38,8 @@ class OneStageDetector(SingleStageDetector):
     """
 
     def __init__(self, size_divisor: int = 32, input_channels: int = 3, **parts: Any) -> None:
+        if parts["backbone"].get("type") == "TimmBackbone":
+            parts = MODELS.build(parts["backbone"]).filled(parts)
         # Upstream's constructors write into the settings that they are given.
         super().__init__(**ConfigDict(copy.deepcopy(parts)))
         self.size_divisor, self.input_channels = size_divisor, input_channels

@@ -41,6 +41,8 @@ def check_config(cfg: "Config") -> None:
         )
     if isinstance(cfg.img_scale, list | tuple) and len(set(cfg.img_scale)) == 1:
         cfg.img_scale = cfg.img_scale[0]
+    if str(cfg.get("weights")).lower() == "none":
+        cfg.pop("weights", None)
     _check_values(flatten(cfg.to_dict()))
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
 
@@ -58,6 +60,7 @@ def _check_values(settings: dict[str, Any]) -> None:
     require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
     require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
     require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
+    require("crop_zoom", at_least(1e-3, int | float, (None,)), "a positive number")
     for key in ("data.gsd", "data.image_gsd"):
         require(key, at_least(1e-6, int | float, (None,)), "a positive number of metres")
     require("speed.gpu_cache_gb", at_least(0, int | float), "a number")

@@ -10,6 +10,7 @@ from mmengine import Config
 from mmrs.datasets import LabelledData
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval
+from mmrs.models import starter
 from mmrs.settings import model_settings, training_settings
 from mmrs.suites import frame_rate
 from mmrs.suites.columns import CLASS_PREFIX, PER_CLASS, SCORES
@@ -126,7 +127,7 @@ def _describe_model(
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
             cells["problems"].append(f"{kind}{error}")
         if suite.needs_training:
-            cells["start"] = _start(entry.cfg)
+            cells["start"] = _start(entry.cfg, results)
         labels = _changed_settings(entry.cfg, entry.recipe)
         if data:
             seeds = [result["run"]["seed"] for result in results]
@@ -135,6 +136,8 @@ def _describe_model(
                 *([f"{classes} classes"] if classes != entry.recipe.num_classes else []),
                 *_schedule_labels(entry.cfg, entry.recipe),
                 *labels,
+                *[f"from the {starter.NAME} starter"]
+                * any(r["run"].get("started_from") for r in results),
                 f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}",
             ]
         cells["run"] = "; ".join(labels)
@@ -144,8 +147,11 @@ def _describe_model(
         )
 
 
-def _start(cfg: Config) -> str:
-    if cfg.get("weights") or cfg.get("load_from"):
+def _start(cfg: Config, results: Sequence[Result]) -> str:
+    weights = cfg.get("weights") or cfg.get("load_from")
+    if weights == starter.NAME or any(r["run"].get("started_from") for r in results):
+        return f"{starter.NAME} starter"
+    if str(weights).lower() != "none":
         return "checkpoint"
     backbone = cfg.model.backbone
     if str(backbone.get("weights")).lower() != "none":

@@ -74,6 +74,7 @@ def train_and_score(
         raise UserError(f"the data has changed since {checkpoint} was trained")
 
     title = "{config} on {data[name]} at {img_scale} px, epoch {epoch}, seed {seed}".format(**run)
+    title += f", from the {run['started_from']} starter" if run.get("started_from") else ""
     plot_scores(matcher, scores, path.parent, title)
     curves = list(class_curves(matcher).values())
     resampled = resampled_scores(matcher, draw_images(scores["images"]))

@@ -106,6 +106,11 @@ def test_an_ignored_region_is_neither_object_nor_background(data, augmentation):
         np.testing.assert_array_equal(image[rows, columns], whole[rows, columns])
 
 
+def test_an_epoch_can_hold_each_image_at_several_sizes(data):
+    views = TrainingViews(data, 64, sizes=(0.5, 2)).shuffled(np.random.default_rng(0))
+    assert Counter(view.size for view in views) == {(32, 32): 10, (128, 128): 10}
+
+
 def test_only_colour_is_jittered(data):
     plain, jittered, grey = (loader(data, {"hsv": (gain,) * 3}) for gain in (0, 0.5, 0.5))
     grey = replace(grey, cache=ImageCache(imagery=Imagery(is_colour=False)))

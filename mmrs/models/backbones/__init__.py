@@ -6,4 +6,5 @@ from .mhldet import MHLDetBackbone
 from .resnet import PretrainedResNet
 from .scm_yolo import SCMYOLOBackbone
 from .spd_yolo import SPDYOLOBackbone
+from .timm_backbone import TimmBackbone
 from .yolov10 import YOLOv10Backbone

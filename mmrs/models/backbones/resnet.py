@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmdet.models.backbones import ResNet
 from mmyolo.registry import MODELS
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch import Tensor
 from mmrs.errors import UserError
 
 from ..stems import filters_for
+from .timm_backbone import create_timm_model, unloaded
 
 _OPTIONS = (
     "Set model.backbone.weights to a timm model on the Hugging Face hub, or to a file of timm's or "
@@ -76,22 +76,15 @@ class PretrainedResNet(ResNet):
 
 
 def _read(weights: str) -> dict[str, Tensor]:
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
+    from timm.models import load_state_dict
 
     path = Path(weights).expanduser()
+    if not path.exists() and not path.suffix.endswith(("safetensors", "pth", "pt", "bin")):
+        return create_timm_model(weights.removeprefix("timm/"), "timm").state_dict()
     try:
-        if not path.exists() and path.suffix not in (".safetensors", ".pth", ".pt", ".bin"):
-            return load_file(hf_hub_download(weights, "model.safetensors"))
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        return dict(state.get("state_dict", state))
-    except Exception as error:  # The hub's client and each reader have errors of their own.
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(
-            f"The backbone's ImageNet weights, {weights}, did not load ({cause}). {_OPTIONS}"
-        ) from error
+        return load_state_dict(str(path), weights_only=True)
+    except Exception as error:  # Each reader has errors of its own.
+        raise unloaded(weights, error) from error
 
 
 def _is_caffe_style(filters: Any, scales: Any, variances: Any) -> bool:

@@ -61,10 +61,13 @@ class MHLDetPlusNeck(MHLDetNeck):
     are twice that, and the new one is as wide as the one at stride 8.
 
     Args:
-        fine_channels: The width of the backbone's map at stride 4.
+        fine_channels: The width of the backbone's map at stride 4, unless `in_channels` has all
+        four.
     """
 
     def __init__(self, fine_channels: int = 64, **kwargs: Any) -> None:
+        if len(widths := kwargs.get("in_channels", ())) == 4:
+            fine_channels, *kwargs["in_channels"] = widths
         super().__init__(**kwargs)
         style = {"norm_cfg": self.norm_cfg, "act_cfg": self.act_cfg}
         width = self.out_channels[0]

@@ -29,8 +29,11 @@ def timm_resnet(name, pixel_scale=1.0):
 def test_hub_weights_and_the_configs_normalisation_give_timms_features(tmp_path, monkeypatch):
     model = model_settings(load_config("fcos_r50_simd"))
     reference = timm_resnet(model.backbone.weights.removeprefix("timm/"))
-    save_file(reference.state_dict(), tmp_path / "model.safetensors")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: tmp_path / name)
+    classifier = {"fc.weight": torch.zeros(1000, 2048), "fc.bias": torch.zeros(1000)}
+    save_file(reference.state_dict() | classifier, tmp_path / "model.safetensors")
+    monkeypatch.setattr(
+        timm.models._hub, "hf_hub_download", lambda *_, filename, **__: tmp_path / filename
+    )
     backbone = PretrainedResNet(model.backbone.weights)
     backbone.train()
     backbone.init_weights()
@@ -57,12 +60,14 @@ def test_weights_load_from_a_path(tmp_path):
         assert backbone.layer4[1].conv2.weight.equal(state["layer4.1.conv2.weight"])
 
 
-@pytest.mark.parametrize("weights", ["mmrs-tests/not-cached", "missing.pth", "damaged.safetensors"])
+@pytest.mark.parametrize(
+    "weights", ["timm/resnet18.gluon_in1k", "missing.pth", "damaged.safetensors"]
+)
 def test_absent_weights_stop_the_run_and_name_the_option(tmp_path, monkeypatch, weights):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "damaged.safetensors").write_text("<html>")
     backbone = PretrainedResNet(weights, depth=18)
-    with pytest.raises(UserError, match=r"did not load.*from scratch.*weights=None"):
+    with pytest.raises(UserError, match=r"did not load.*from scratch.*None"):
         backbone.init_weights()
 
 

@@ -1,0 +1,69 @@
+"""How a run is going: a bar on a terminal, and the time that it should take."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mmengine.hooks import Hook
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+_WARM_STEPS, _TIMED_STEPS = 3, 8
+_ROUTINE = ("Epoch(", "Exp name:")  # mmengine's lines, which the log file keeps
+
+
+def quieten(console: logging.Handler) -> None:
+    """On a terminal, the log keeps only what the bar does not show."""
+    console.setFormatter(logging.Formatter("%(message)s"))
+    console.addFilter(lambda record: not record.getMessage().startswith(_ROUTINE))
+
+
+@contextmanager
+def showing_progress(runner: Any) -> Iterator[None]:
+    is_shown = sys.stdout.isatty() and runner.rank == 0
+    columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[figures]}")
+    bar = Progress(*columns, TimeRemainingColumn(), console=Console(), disable=not is_shown)
+    runner.register_hook(_ProgressHook(bar), priority="LOWEST")
+    try:
+        yield
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+class _ProgressHook(Hook):
+    def __init__(self, bar: Progress) -> None:
+        self.bar, self.steps = bar, 0
+
+    def before_train(self, runner: Any) -> None:
+        self.task = self.bar.add_task("", total=runner.max_iters, completed=runner.iter, figures="")
+
+    def after_train_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        self.steps += 1
+        if self.steps == _WARM_STEPS:
+            self.timed_from = time.monotonic()
+        elif self.steps == _WARM_STEPS + _TIMED_STEPS:
+            minutes = (
+                (time.monotonic() - self.timed_from)
+                / _TIMED_STEPS
+                * (runner.max_iters - runner.iter)
+                / 60
+            )
+            length = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 1):.0f} min"
+            runner.logger.info(f"Expected time: about {length}, and validation besides")
+        if self.steps == min(_WARM_STEPS + _TIMED_STEPS, runner.max_iters):
+            self.bar.start()  # once the log has said its last
+        self.bar.update(
+            self.task, advance=1, description=f"Epoch {runner.epoch + 1}/{runner.max_epochs}"
+        )
+
+    def after_epoch_scored(self, runner: Any, **scored: Any) -> None:
+        figures = f"loss {runner.history[-1]['loss']:.3g}"
+        if (ap50 := runner.scored.get("last", {}).get("AP50")) is not None:
+            figures += f", AP50 {ap50:.3f}"
+        self.bar.update(self.task, figures=figures)

@@ -1,0 +1,66 @@
+#!/usr/bin/env python3
+"""Turn a finished run of configs/plus/overhead.py into the starter model that mmrs ships.
+
+Usage: pack_starter.py RUN/last.pth SIMD_FOLDER
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+from mmrs.datasets import coco_labels, read_dataset
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.metric import summarise
+from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.evaluation.thresholds import counting_thresholds
+from mmrs.imagery import Imagery
+from mmrs.inference import Detector
+from mmrs.inference.backends.pytorch import TorchBackend
+from mmrs.models import starter
+from mmrs.models.checkpoints import Checkpoint, load_model, read_checkpoint
+
+INPUT = (
+    1024  # the network takes any size, and a large tile overlaps its neighbours by a large object
+)
+CAR_METRES = 4.5
+COARSEST = 5  # times the images' own resolution: a quarter of their size, and a scale of 0.8
+
+run, data = read_checkpoint(sys.argv[1]).run, read_dataset(sys.argv[2])
+model, card = load_model(sys.argv[1])
+# Kernels only: a variance can be too large or too small for half precision.
+weights = {n: t.half() if t.ndim == 4 else t for n, t in model.state_dict().items()}
+model.load_state_dict(weights)
+
+
+def matched(records, size):
+    resizing = replace(card, img_scale=size, mode="resize", imagery=Imagery())
+    detector = Detector(TorchBackend(model, resizing), mode="resize", score_thr=0.001)
+    found = {record.image_id: pack(detector(record.path).objects) for record in records}
+    labels = coco_labels(records, data.classes, data.category_ids)
+    return Matcher(labels, PackedResults(found, data.category_ids), data.protocol)
+
+
+# A car that lies along an axis has a box about twice as long as it is wide.
+cars = np.vstack([r.counted.boxes.sides[r.labels == 0] for r in data.records("train")])
+gsd = round(CAR_METRES / float(np.median(cars.max(1)[cars.max(1) > 1.9 * cars.min(1)])), 2)
+thresholds = counting_thresholds(matched(data.splits["val"], INPUT // 2))
+scores = {size: summarise(matched(data.records("test"), size)) for size in (256, 512, 768, 1024)}
+figures = (f"{100 * s['AP50']:.1f} / {100 * s['AP']:.1f} at {size}" for size, s in scores.items())
+card = replace(
+    card,
+    img_scale=INPUT,
+    mode="crop",
+    imagery=Imagery(gsd=gsd, coarsest_gsd=COARSEST * gsd),
+    object_side=float(
+        np.median(np.concatenate([r.counted.boxes.areas for r in data.records("train")])) ** 0.5
+    ),
+    thresholds=[thresholds[name] for name in card.classes],
+    started_from=starter.NAME,
+    about={
+        "Scores": f"AP50 / AP on the test list of {data.name}, by input size: {', '.join(figures)}",
+        "Limits": starter.LIMITS,
+    },
+)
+Checkpoint(card, weights, {**run, "started_from": starter.NAME}).save(starter.FILE)
+print(f"{starter.FILE}: {starter.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,15 @@ def add_parser(subparsers: Any) -> None:
     )
     add = parser.add_argument
     add("model", type=Path, help="a .pth checkpoint, or an .onnx file from `mmrs export`")
-    add("inputs", type=Path, nargs="+", metavar="input", help="an image, a raster or a folder")
+    add("inputs", nargs="+", metavar="input", help="an image, a folder, or a GeoTIFF's URL")
     add("--out", type=Path, required=True, help="a .gpkg, .geojson, .csv or COCO .json file")
+    add("--counts", type=Path, metavar="FILE.csv", help="also count by area, scene and class")
+    add("--overwrite", action="store_true", help="replace outputs even if they were edited")
+    add(
+        "--same-ground",
+        choices=("once", "apart"),
+        help="files that overlap are one view, or repeat visits (default: as their dates say)",
+    )
     add("--score-thr", type=float, help="keep scores above this (default: the model's own)")
     add("--tta", action="store_true", help="merge all 8 flips and quarter turns: 8x the work")
     add("--no-preview", action="store_true", help="draw no OUT.preview.jpg")
@@ -29,6 +37,7 @@ def add_parser(subparsers: Any) -> None:
 
     add = add_imagery_arguments(parser, "the model")
     add("--aoi", type=Path, metavar="FILE", help="search only in this vector file's polygons")
+    add("--aoi-field", metavar="FIELD", help="the field that names those polygons")
     add(
         "--mode", choices=("resize", "crop"), help="fit images whole, or tile (default: as trained)"
     )
@@ -44,19 +53,19 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mmrs.inference import Detector, predict_files
-    from mmrs.inference.inputs import check_not_an_input
+    from mmrs.inference.jobs import Outputs
     from mmrs.inference.progress import ProgressBar
-    from mmrs.inference.writers import check_output
     from mmrs.models.card_text import describe_thresholds
 
-    check_not_an_input(args.out, [args.model, args.config, args.aoi, *args.inputs])
-    check_output(args.out)
+    inputs = [args.model, args.config, args.aoi, *args.inputs]
+    Outputs(args.out, args.counts, None, args.overwrite).check(inputs, bool(args.aoi))
     detector = Detector(
         args.model,
         config=args.config,
         score_thr=args.score_thr,
         mode=args.mode,
         aoi=args.aoi,
+        aoi_field=args.aoi_field,
         overlap=args.overlap,
         batch_size=args.batch,
         device=args.device,
@@ -68,32 +77,50 @@ def run(args: argparse.Namespace) -> int:
     with ProgressBar() as bar:
         if args.score_thr is None:
             bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
-        report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar)
+        options = {name: getattr(args, name) for name in ("counts", "same_ground", "overwrite")}
+        report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar, **options)
     if report is None:  # not the first rank
         return 0
-    print(json.dumps(_summary(report, args.tta), indent=2) if args.json else _describe(report))
+    for message in report.failures.values():
+        print(f"mmrs: {message}", file=sys.stderr)
+    print(
+        json.dumps(_summary(report, args.tta), indent=2) if args.json else _describe(report, args)
+    )
     return 1 if report.failures else 0
 
 
 def _summary(report: "Summary", tta: bool) -> dict[str, Any]:
+    from mmrs.inference.counts import count_rows
+
     return {
         "out": str(report.out),
         "preview": str(report.preview) if report.preview else None,
-        "images": len(report.predictions),
-        "detections": sum(report.counts.values()),
+        "images": len(report.images),
+        "detections": report.detections,
         "counts": report.counts,
+        "table": list(count_rows(report.tallies, report.classes)),
         "tta": tta,
-        "notes": {found.source: found.notes for found in report.predictions if found.notes},
+        "notes": report.notes,
         "failed": report.failures,
     }
 
 
-def _describe(report: "Summary") -> str:
-    counts = sorted(report.counts.items(), key=lambda item: -item[1])
-    total, images = sum(report.counts.values()), len(report.predictions)
-    lines = [f"{count:>8,}  {name}" for name, count in counts if count]
-    lines.append(f"{total:>8,}  in all, from {images:,} image{'s' * (images != 1)}")
-    lines.append(f"Wrote {report.out}" + (f" and {report.preview}" if report.preview else ""))
+def _describe(report: "Summary", args: argparse.Namespace) -> str:
+    from mmrs.inference.counts import format_counts
+
+    lines = [format_counts(report.tallies, report.classes), ""] if report.tallies else []
+    if report.counts is None:
+        lines.append("Some ground is shown more than once, so the visits are not added up.")
+    else:
+        counts, images = (
+            sorted(report.counts.items(), key=lambda item: -item[1]),
+            len(report.images),
+        )
+        lines += [f"{count:>8,}  {name}" for name, count in counts if count]
+        lines.append(f"{report.detections:>8,}  in all, from {images:,} image{'s' * (images != 1)}")
+    written = filter(None, (report.out, args.counts, report.preview))
+    lines.append(f"Wrote {' and '.join(map(str, written))}")
     if report.failures:
-        lines += ["Left out, for the reasons above:", *(f"  {name}" for name in report.failures)]
+        lines.append("Left out in whole or in part, and tried again by the same command:")
+        lines += [f"  {name}" for name in report.failures]
     return "\n".join(lines)

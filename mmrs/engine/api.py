@@ -1,9 +1,10 @@
 """`mmrs train` and `mmrs test` as functions."""
 
 import copy
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine import Config
 from mmengine.dist import is_main_process
 
@@ -12,13 +13,13 @@ from mmrs.engine.run_files import METRICS_VERSION
 from mmrs.engine.runner import Runner
 from mmrs.engine.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.errors import UserError
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.metric import summarise
 from mmrs.files import write_json
-from mmrs.imagery import read_input
+from mmrs.inference.mistakes import check_folder, draw_mistakes
+from mmrs.inference.receipts import is_ours, replacing_ours
 from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import read_checkpoint
-from mmrs.plots.detections import draw_boxes, save_sheet
-
-LARGEST_SHOWN_SIDE = 8192
 
 
 def train(cfg: Config) -> Runner:
@@ -61,6 +62,8 @@ def run_test(
     runner.test()
     metric = runner.test_loop.metric
     if is_main_process():
+        if (thresholds := _own_thresholds(runner, metric.matcher, tta)) is not None:
+            metric.scores = summarise(metric.matcher, thresholds)
         tested = {
             key: runner.provenance[key] for key in ("img_scale", "data", "versions", "hardware")
         }
@@ -71,10 +74,12 @@ def run_test(
             indent=1,
         )
         write_json(folder / "labels.json", metric.dataset_meta["labels"])
-        for path in filter(None, (folder / "predictions.json", out)):
-            metric.predictions.write(path)
+        if out:
+            with replacing_ours(Path(out), overwrite=False) as staged:
+                metric.predictions.write(staged)
+        metric.predictions.write(folder / "predictions.json")
         if show_dir:
-            _draw_detections(runner, Path(show_dir))
+            _draw_mistakes(runner, thresholds, Path(show_dir))
     return runner
 
 
@@ -94,23 +99,23 @@ def _protect_inputs(
     for path in filter(None, (out, show_dir)):
         if Path(path).resolve().is_relative_to(root.resolve()):
             raise UserError(f"{path} is inside the dataset, which mmrs never writes to")
+    if out and Path(out).exists() and not is_ours(Path(out)):
+        raise UserError(f"{out} may hold your own work: choose another --out, or delete it")
+    if show_dir:
+        check_folder(Path(show_dir))
 
 
-def _draw_detections(runner: Runner, folder: Path) -> None:
-    """One picture an image, with the detections above the score that gives the best F1."""
-    metric, data = runner.test_loop.metric, runner.data
-    for number, record in enumerate(data.records("test")):
-        found = metric.predictions.unpack(record.image_id)
-        found = found[found.scores >= (metric.scores["score_thr"] or USUAL_SCORE_THR)]
-        window = (
-            0,
-            0,
-            min(record.width, LARGEST_SHOWN_SIDE),
-            min(record.height, LARGEST_SHOWN_SIDE),
-        )
-        picture = draw_boxes(
-            runner.card.imagery.as_picture(read_input(record.path, window, runner.card.imagery)),
-            found,
-            data.classes,
-        )
-        save_sheet([picture], folder / f"{number:05}_{PurePath(record.name).stem}.jpg")
+def _own_thresholds(runner: Runner, matcher: Matcher, tta: bool) -> np.ndarray | None:
+    if runner.card.thresholds is None:
+        return None
+    by_name = dict(zip(runner.card.classes, runner.card.score_thresholds(tta), strict=True))
+    return np.array([by_name.get(name, USUAL_SCORE_THR) for name in matcher.labels.classes])
+
+
+def _draw_mistakes(runner: Runner, thresholds: np.ndarray | None, folder: Path) -> None:
+    loop = runner.test_loop
+    matcher, paths = loop.metric.matcher, {r.image_id: r.path for r in runner.data.records("test")}
+    if thresholds is None:
+        best = loop.metric.scores["score_thr"] or USUAL_SCORE_THR
+        thresholds = np.full(len(matcher.labels.classes), best)
+    draw_mistakes(matcher, thresholds, lambda image: loop.open_scene(paths[image["id"]]), folder)

@@ -17,6 +17,7 @@ from mmrs.datasets import LabelledData, Record, coco_labels
 from mmrs.engine.metric import DetectionMetric
 from mmrs.engine.run_data import ABOUT_PIXELS
 from mmrs.geometry import Objects
+from mmrs.imagery import open_scene
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.inference.detector import Job
@@ -109,6 +110,8 @@ class _Scoring:
             tta=self.tta,
             **{name: value for name, value in asked.items() if value != "auto"},
         )
+        detector = self.dataloader.detector
+        self.open_scene = partial(open_scene, bands=detector.bands, stretch=detector.stretch)
         try:
             return super().run()  # type: ignore[misc]
         finally:

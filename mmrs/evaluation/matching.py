@@ -130,12 +130,17 @@ class Matcher:
                 own_parts.append(_Ranking._make([*columns, verdicts[own[near]]]))
         return {label: _ranked(parts.pop(label)) for label in labelled}
 
+    def by_image(self) -> Iterator[tuple[Found, np.ndarray]]:
+        """Each image's detections under the cap, and its rows of the labels."""
+        for index, objects in enumerate(self._objects):
+            yield _capped(self.detections.of_image(index), self.protocol.max_dets), objects
+
     def _chunks(self) -> Iterator[dict[int, Found]]:
         """Consecutive images, each with its detections under the cap."""
         chunk, size = {}, 0
-        for index, objects in enumerate(self._objects):
-            chunk[index] = _capped(self.detections.of_image(index), self.protocol.max_dets)
-            size += len(chunk[index].score) + len(objects)
+        for index, (found, objects) in enumerate(self.by_image()):
+            chunk[index] = found
+            size += len(found.score) + len(objects)
             if size >= DETECTIONS_AT_ONCE or index == len(self._objects) - 1:
                 yield chunk
                 chunk, size = {}, 0
@@ -164,8 +169,11 @@ def _ranked(parts: list[_Ranking]) -> _Ranking:
 
 
 def _interpolated(verdicts: np.ndarray, far_before: np.ndarray, objects: int) -> np.ndarray:
-    """At each recall point, the best precision at that recall or more. Only hits can set it."""
-    false_alarms = (far_before + np.cumsum(verdicts == FALSE_ALARM))[verdicts == HIT]
+    return interpolated((far_before + np.cumsum(verdicts == FALSE_ALARM))[verdicts == HIT], objects)
+
+
+def interpolated(false_alarms: np.ndarray, objects: int) -> np.ndarray:
+    """At each recall point, the best precision from there on, given the errors before each hit."""
     hits = np.arange(1, len(false_alarms) + 1)
     envelope = np.maximum.accumulate((hits / (hits + false_alarms))[::-1])[::-1]
     return np.append(envelope, 0)[np.searchsorted(hits / objects, RECALL_POINTS)]

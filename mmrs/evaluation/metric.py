@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mmrs.evaluation.columns import Results
+from mmrs.evaluation.errors import CAUSES, Breakdown
 from mmrs.evaluation.matching import ClassMatches, Matcher
 
 AT_50, AT_75 = 0, 5
@@ -23,7 +24,8 @@ def score(
     return summarise(Matcher(labels, predictions, protocol))
 
 
-def summarise(matcher: Matcher) -> dict[str, Any]:
+def summarise(matcher: Matcher, counting: np.ndarray | None = None) -> dict[str, Any]:
+    """`counting` has a model's own threshold for each class, to count with in place of the best."""
     precision = matcher.precision()
     matches = matcher.matches(AT_50)
     threshold = best_threshold(matches)
@@ -31,12 +33,21 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
     none = np.zeros(len(matcher.labels.images), np.int64)
     most = np.max([none, *(verdicts.objects for verdicts in matches.values())], axis=0)
     point_keys = ("precision", "recall", "f1")
+    breakdown, classes = Breakdown(matcher), range(len(matcher.labels.classes))
+    lost = [breakdown.lost(label) for label in classes]
+    count_at = (
+        [np.inf if threshold is None else threshold] * len(classes)
+        if counting is None
+        else counting
+    )
     per_class = {
         name: {
             "AP": _mean(precision[:, :, label, 0]),
             "AP50": _mean(precision[AT_50, :, label, 0]),
             **at_best.get(name, dict.fromkeys(point_keys)),
             "labels": int(matches[name].objects.sum()) if name in matches else 0,
+            **breakdown.count(label, count_at[label]),
+            "lost_AP50": lost[label],
         }
         for label, name in enumerate(matcher.labels.classes)
     }
@@ -47,6 +58,8 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
         **{key: _mean(precision[..., size]) for size, key in enumerate(matcher.protocol.sizes, 1)},
         **{key: _mean(np.array([point[key] for point in at_best.values()])) for key in point_keys},
         "score_thr": threshold,
+        "counted_at": "score_thr" if counting is None else "model",
+        "lost_AP50": {key: _mean(np.array([own[key] for own in lost if own])) for key in CAUSES},
         "per_class": per_class,
         "protocol": matcher.protocol.name,
         "max_dets": matcher.protocol.max_dets,

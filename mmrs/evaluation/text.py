@@ -1,9 +1,9 @@
 """Scores as text for a terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len
 
 CLASS_COLUMNS = ("AP", "AP50", "precision", "recall")
 
@@ -11,19 +11,17 @@ CLASS_COLUMNS = ("AP", "AP50", "precision", "recall")
 def format_scores(scores: Mapping[str, Any]) -> str:
     """The result of `score` as plain text; a dash marks a figure that has no labels."""
     headline = [key for key in scores if key.startswith("AP")] + ["precision", "recall"]
-    names = {
-        name: "".join(c if c.isprintable() else " " for c in name) for name in scores["per_class"]
-    }
-    width = max(map(cell_len, ["class", *names.values()]))
+    has_counts = "counted_at" in scores  # results of format 1 have none
+    rows = [["class", "labels", *CLASS_COLUMNS, *["counted", "error"] * has_counts]]
+    for name, row in scores["per_class"].items():
+        rows.append([name, str(row["labels"]), *_figures(row, CLASS_COLUMNS)])
+        if has_counts:
+            error = row["count_error"]
+            rows[-1] += [str(row["counted"]), "-" if error is None else f"{error:+.1%}"]
     lines = [
-        "".join(f"{key:>10}" for key in headline),
-        _figures(scores, headline),
+        *("".join(f"{cell:>10}" for cell in row) for row in (headline, _figures(scores, headline))),
         "",
-        f"{'class':<{width}}" + "".join(f"{key:>10}" for key in ("labels", *CLASS_COLUMNS)),
-        *(
-            f"{set_cell_size(names[name], width)}{row['labels']:>10}{_figures(row, CLASS_COLUMNS)}"
-            for name, row in scores["per_class"].items()
-        ),
+        format_table([[name, *(f"{cell:>8}" for cell in cells)] for name, *cells in rows]),
         "",
         f"Protocol {scores['protocol']}, at most {scores['max_dets']} detections per image and "
         f"class; {scores['images']} images, {scores['labels']} labels, "
@@ -33,8 +31,26 @@ def format_scores(scores: Mapping[str, Any]) -> str:
         lines.append(
             f"Precision and recall: IoU 0.5, score {scores['score_thr']:.3f} (the best F1)."
         )
+    if has_counts and scores["AP50"] is not None:
+        if scores["counted_at"] == "model":
+            lines.append("Counts: at the model's own threshold, as `mmrs predict` makes them.")
+        causes = sorted(scores["lost_AP50"].items(), key=lambda item: -item[1])
+        lost = ", ".join(f"{cause.replace('_', ' ')} {share:.3f}" for cause, share in causes)
+        lines.append(f"AP50 lost to: {lost}.")
     return "\n".join([*lines, *(f"Note: {note}" for note in scores["notes"])])
 
 
-def _figures(row: Mapping[str, Any], keys: list[str] | tuple[str, ...]) -> str:
-    return "".join(f"{'-':>10}" if row[key] is None else f"{row[key]:>10.3f}" for key in keys)
+def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Columns of users' text in any script. All but the first `left` are set to the right."""
+    rows = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(cell: str, column: int) -> str:
+        space = " " * (widths[column] - cell_len(cell))
+        return cell + space if column < left else space + cell
+
+    return "\n".join("  ".join(padded(cell, n) for n, cell in enumerate(row)) for row in rows)
+
+
+def _figures(row: Mapping[str, Any], keys: Sequence[str]) -> list[str]:
+    return ["-" if row[key] is None else f"{row[key]:.3f}" for key in keys]

@@ -26,12 +26,24 @@ def near_pairs(found: Found, truth: Labels, objects: np.ndarray) -> np.ndarray:
     for label in np.unique(truth.label[objects]):
         own = objects[truth.label[objects] == label]
         rivals = np.flatnonzero(found.label == label)
-        step = max(_PAIRS_AT_ONCE // len(own), 1)
-        for rows in (rivals[start : start + step] for start in range(0, len(rivals), step)):
-            iou = hotcoco.primitives.bbox_iou(found.boxes[rows], truth.boxes[own], truth.crowd[own])
-            row, column = np.nonzero(iou >= _NEAR)
-            pairs.append(np.column_stack([rows[row], own[column]]))
+        rows, labels, _ = overlapping_pairs(found.boxes[rivals], truth, own, _NEAR)
+        pairs.append(np.column_stack([rivals[rows], labels]))
     return np.concatenate(pairs)
+
+
+def overlapping_pairs(
+    boxes: np.ndarray, truth: Labels, objects: np.ndarray, least: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows of `boxes`, those of `objects` that they overlap by `least` or more, and the IoU."""
+    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+    step = max(_PAIRS_AT_ONCE // max(len(objects), 1), 1)
+    for start in range(0, len(boxes) if len(objects) else 0, step):
+        own = boxes[start : start + step]
+        iou = hotcoco.primitives.bbox_iou(own, truth.boxes[objects], truth.crowd[objects])
+        row, column = np.nonzero(iou >= least)
+        parts.append((start + row, objects[column], iou[row, column]))
+    rows, labels, overlaps = map(np.concatenate, zip(*parts, strict=True))
+    return rows, labels, overlaps
 
 
 def judge(

@@ -43,7 +43,20 @@ class Georeference:
     def to_pixels(self, points: np.ndarray, crs: Any = None) -> np.ndarray:
         if self.transform is None:
             return points
-        return map_points(reproject(points, crs, self.crs), _matrix(~self.transform))
+        points = reproject(points, crs, self.crs)
+        if self.crs is not None and self.crs.is_geographic:
+            # The longitude nearest to the image, which may run past 180 degrees.
+            middle = self.to_map(np.array([self.width, self.height]) / 2)[0]
+            points = points - [360, 0] * np.round((points[..., :1] - middle) / 360)
+        return map_points(points, _matrix(~self.transform))
+
+    def from_image(self, pixels: np.ndarray, other: "Georeference") -> np.ndarray:
+        """Another image's pixels as this one's."""
+        return self.to_pixels(other.to_map(pixels), other.crs)
+
+    def to_layer(self, pixels: np.ndarray) -> np.ndarray:
+        """Where a GIS draws these pixels. It hangs a plain image below its x axis."""
+        return pixels * [1, -1] if self.transform is None else self.to_map(pixels)
 
     def to_lonlat(self, pixels: np.ndarray) -> np.ndarray:
         lonlat = self.to_map(pixels, WGS84)

@@ -1,5 +1,6 @@
-"""Opening rasters with GDAL so that only local files are read."""
+"""Opening rasters with GDAL so that only local files, or the one URL that was named, are read."""
 
+import logging
 import os
 import threading
 import warnings
@@ -13,22 +14,35 @@ from defusedxml import DefusedXmlException, ElementTree
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
+from rasterio.session import DummySession
 
 from mmrs.errors import UserError
 from mmrs.imagery.header import read_header
+from mmrs.imagery.remote import gdal_name
 
 # Formats that hold their own pixels. Others (WMS, STAC, tile indexes) describe services.
 _DRIVERS = ["GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP", "ENVI", "EHdr"]
 _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
 _MAX_VRT_DEPTH = 8
 _MOST_PAGES = 256
+_STALL_SECONDS = 30
 
 _cache_lock = threading.Lock()
 _cache_sizes: list[int] = []  # GDAL's own setting, then what each current sweep needs
 
 
-def environment() -> rasterio.Env:
+def environment(url: str | None = None) -> rasterio.Env:
     """GDAL's settings for every open and read. They hold for one thread."""
+    if url:
+        return rasterio.Env(
+            session=DummySession(),  # GDAL finds S3's credentials itself
+            CPL_VSIL_CURL_ALLOWED_FILENAME=gdal_name(url),
+            CPL_VSIL_CURL_NON_CACHED="/vsi",  # or a failure would be remembered on reopening
+            GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR",
+            GDAL_HTTP_CONNECTTIMEOUT=_STALL_SECONDS,
+            GDAL_HTTP_LOW_SPEED_TIME=_STALL_SECONDS,
+            GDAL_HTTP_LOW_SPEED_LIMIT=1,
+        )
     return rasterio.Env(
         CPL_VSIL_CURL_ALLOWED_FILENAME="none",
         GDAL_VRT_ENABLE_PYTHON="NO",
@@ -66,6 +80,29 @@ def open_local(path: Path, depth: int = 0) -> DatasetReader:
             return DatasetReader(path.absolute(), driver=["VRT"] if is_vrt else _DRIVERS)
     except (OSError, RasterioError, UnicodeError) as error:
         raise UserError(f"{path}: not an image that can be read ({error})") from error
+
+
+def open_remote(url: str) -> DatasetReader:
+    """Only a GeoTIFF, which names no other file. Raises RasterioError."""
+    lost, thread, log = [], threading.get_ident(), logging.getLogger("rasterio._env")
+
+    def note_loss(record: logging.LogRecord) -> bool:
+        # libtiff only warns of a tag that a dropped connection cut off, which may be the CRS.
+        if record.thread == thread and "IO error during reading" in record.getMessage():
+            lost.append(record.getMessage())
+        return record.thread != thread  # a message may quote the URL's signature
+
+    log.addFilter(note_loss)
+    try:
+        with environment(url), warnings.catch_warnings():
+            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+            dataset = DatasetReader(gdal_name(url), driver=["GTiff"])
+    finally:
+        log.removeFilter(note_loss)
+    if lost:
+        dataset.close()
+        raise RasterioError(lost[0])
+    return dataset
 
 
 def open_pages(dataset: DatasetReader) -> list[DatasetReader]:

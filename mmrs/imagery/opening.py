@@ -13,6 +13,7 @@ from mmrs.imagery.bands import Bands, Choice
 from mmrs.imagery.description import Imagery
 from mmrs.imagery.header import Header, read_header
 from mmrs.imagery.photo import ArrayScene, Photo
+from mmrs.imagery.remote import is_url, public_name
 from mmrs.imagery.scene import Scene, Window
 from mmrs.imagery.stretch import Stretch
 
@@ -29,9 +30,13 @@ def open_scene(
     source: str | Path | np.ndarray,
     bands: Bands | Choice | None = None,
     stretch: Stretch | None = None,
+    holes: dict[Window, str] | None = None,
 ) -> Scene:
-    """Open a file or an array for reading by windows. By default it fits its own `stretch`."""
-    scene = ArrayScene(source) if isinstance(source, np.ndarray) else _open_file(source)
+    """Open a file, URL or array for reading by windows. By default it fits its own `stretch`.
+
+    Given `holes`, a raster's unreadable blocks are noted there with the cause, and read as nodata.
+    """
+    scene = ArrayScene(source) if isinstance(source, np.ndarray) else _open_file(source, holes)
     scene.wanted, scene.given_stretch = bands, stretch
     if bands is not None:
         with ExitStack() as on_error:
@@ -40,19 +45,19 @@ def open_scene(
     return scene
 
 
-def _open_file(source: str | Path) -> Scene:
+def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:
     path = Path(source)
-    header = read_header(path)
+    header = None if is_url(source) else read_header(path)
     if header and not _suits_gdal(header):
         return Photo(path, header)
     if find_spec("rasterio"):
         from mmrs.imagery.raster import Raster
 
-        return Raster(path)
+        return Raster(source, holes)
     if header and (header.is_8_bit or header.format != "TIFF"):
         return Photo(path, header)
     raise UserError(
-        f"{path}: not a JPEG, PNG, BMP, WebP or 8-bit TIFF. "
+        f"{public_name(source)}: not a JPEG, PNG, BMP, WebP or 8-bit TIFF. "
         "Other rasters need the geo extra: pip install rasterio"
     )
 

@@ -1,9 +1,12 @@
 """Rasters read by windows through rasterio."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -14,36 +17,59 @@ from rasterio.errors import RasterioError
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
-from mmrs.imagery.gdal import block_cache, environment, open_local, open_pages
+from mmrs.imagery.dates import Taken, date_in
+from mmrs.imagery.gdal import block_cache, environment, open_local, open_pages, open_remote
 from mmrs.imagery.header import damaged
 from mmrs.imagery.jpeg import refusing_damaged_jpeg
+from mmrs.imagery.remote import RETRY_SECONDS, is_url, public_name, without_secrets
 from mmrs.imagery.scene import Scene, Window, is_mask
+
+Result = TypeVar("Result")
+Values = tuple[np.ndarray, np.ndarray | None]
 
 _UNNAMED = ("undefined", "gray")
 _MIN_CACHE_BYTES = 2**24
+_STREAMS = ("JPEG", "PNG", "WEBP")  # nothing after their first damage can be trusted
+_MOST_LOST_IN_A_ROW = 4  # blocks of a remote file, after which it is the link that has failed
 
 
 class Raster(Scene):
     """A GeoTIFF, VRT or other file that GDAL reads. Use it from one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.dataset = dataset = open_local(path)
+    def __init__(self, source: str | Path, holes: dict[Window, str] | None = None) -> None:
+        self.url = str(source) if is_url(source) else None
+        self.path = Path(source)
+        self._open()
+        dataset, name = self.dataset, public_name(self.url or self.path)
         if not dataset.count or any(kind.startswith("complex") for kind in dataset.dtypes):
             dataset.close()
-            raise UserError(f"{path}: it has no bands of real numbers to show.")
-        super().__init__(path, dataset.width, dataset.height)
-        self.pages = open_pages(dataset)
+            raise UserError(f"{name}: it has no bands of real numbers to show.")
+        super().__init__(name, dataset.width, dataset.height)
+        self.holes = None if dataset.driver in _STREAMS else holes
+        self._lost_in_a_row, self._is_spoilt = 0, False
+        self._block_shape, self._types = dataset.block_shapes[0], dataset.dtypes
         self.meanings = dataset.colorinterp
         self.palette = self._read_palette()
         self.is_negative = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
-        with environment():  # a mask may be a file of its own
+        with environment(self.url):  # a mask may be a file of its own
             flags = {flag for own in dataset.mask_flag_enums for flag in own}
         self.has_nodata = MaskFlags.nodata in flags
         self.has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
         if not dataset.transform.is_identity and not dataset.transform.is_degenerate:
             place = dataset.transform, dataset.crs or None
             self.georeference = Georeference(self.width, self.height, *place)
+
+    def _open(self) -> None:
+        if self.url:
+            self.dataset, self.pages = self._retrying(partial(open_remote, self.url)), []
+        else:
+            self.dataset = open_local(self.path)
+            self.pages = open_pages(self.dataset)
+
+    @property
+    def taken(self) -> Taken | None:
+        with environment(self.url):  # a vendor's side file is read too
+            return date_in({**self.dataset.tags(), **self.dataset.tags(ns="IMAGERY")})
 
     @cached_property
     def band_names(self) -> Names:
@@ -63,17 +89,24 @@ class Raster(Scene):
     def _is_mask(self, band: int) -> bool:
         if self.dataset.driver in ("PNG", "WEBP", "BMP"):
             return True
-        with self.sweeping(1), self._reading():
-            windows = (rasterio.windows.Window(*each) for each in self._sample_windows())
-            parts = [self.dataset.read(band, window=window).ravel() for window in windows]
+
+        def read(window: Window) -> Values:
+            return self.dataset.read(band, window=rasterio.windows.Window(*window))[..., None], None
+
+        with self.sweeping(1):
+            parts = [
+                self._read(read, window, [band])[0].ravel() for window in self._sample_windows()
+            ]
         return is_mask(np.concatenate(parts))
 
     @property
     def is_8_bit(self) -> bool:
-        kinds = set(self.dataset.dtypes)
-        if len(kinds) > 1:
-            kinds = {self.dataset.dtypes[band - 1] for band in self.bands}
-        return kinds == {"uint8"} or self.palette is not None
+        return self._type_of(self.bands if len(set(self._types)) > 1 else [1]) == np.uint8
+
+    def _type_of(self, bands: list[int]) -> np.dtype:
+        if self.palette is not None:
+            return self.palette.dtype
+        return np.result_type(*(self._types[0 if self.pages else band - 1] for band in bands))
 
     def _read_palette(self) -> np.ndarray | None:
         if self.meanings[0] != ColorInterp.palette:
@@ -82,32 +115,93 @@ class Raster(Scene):
         table = np.array([colours[index] for index in range(len(colours))], np.uint8)
         return table[:, :3] * (table[:, 3:] > 0)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            with environment(), refusing_damaged_jpeg():
-                yield
-        except (RasterioError, ValueError) as error:
-            raise damaged(self.path, error.__cause__ or error) from error
+    def _retrying(self, attempt: Callable[[], Result]) -> Result:
+        waits = list(RETRY_SECONDS if self.url else ())
+        while True:
+            try:
+                with environment(self.url):
+                    return attempt()
+            except (RasterioError, ValueError) as error:
+                cause = error.__cause__ or error
+                if not self.url:
+                    raise damaged(self.path, cause) from error
+                if not waits:
+                    raise UserError(
+                        f"{public_name(self.url)}: not read as a GeoTIFF in "
+                        f"{len(RETRY_SECONDS) + 1} attempts ({without_secrets(cause, self.url)})."
+                    ) from None
+            time.sleep(waits.pop(0))
 
-    def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
-        area = rasterio.windows.Window(*window)
-        stored = [1] if self.pages or self.palette is not None else bands
+    def _read_whole(self, read: Callable[[Window], Values], window: Window) -> Values:
+        def attempt() -> Values:
+            # After a failure GDAL keeps the error pending, and may keep a block of garbage.
+            if self._is_spoilt:
+                self.close()
+                if self.url:
+                    self.dataset = open_remote(self.url)
+                else:
+                    self._open()
+            self._is_spoilt = True
+            with refusing_damaged_jpeg():
+                values = read(window)
+            self._is_spoilt = False
+            return values
+
+        return self._retrying(attempt)
+
+    def _read(self, read: Callable[[Window], Values], window: Window, bands: list[int]) -> Values:
+        """A window of these bands, around its unreadable blocks if `holes` is kept."""
+        if self.holes is None:
+            return self._read_whole(read, window)
+        if not any(_meet(window, hole) for hole in self.holes):
+            try:
+                return self._read_whole(read, window)
+            except UserError:
+                pass  # block by block, then
+        x, y, width, height = window
+        values = np.zeros((height, width, len(bands)), self._type_of(bands))
+        valid = np.zeros((height, width), bool)
+        rows, columns = self._block_shape
+        for top, left in product(
+            range(y - y % rows, y + height, rows), range(x - x % columns, x + width, columns)
+        ):
+            block = (left, top, min(columns, self.width - left), min(rows, self.height - top))
+            if block in self.holes or not (part := _meet(window, block)):
+                continue
+            cells = np.s_[part[1] - y : part[1] - y + part[3], part[0] - x : part[0] - x + part[2]]
+            try:
+                own, mask = self._read_whole(read, part)
+            except UserError as error:
+                self._lost_in_a_row += 1
+                if self.url and self._lost_in_a_row >= _MOST_LOST_IN_A_ROW:
+                    raise
+                self.holes[block] = str(error)
+            else:
+                self._lost_in_a_row = 0
+                values[cells], valid[cells] = own, True if mask is None else mask
+        return values, valid
+
+    def read_bands(self, window: Window, bands: list[int]) -> Values:
         names = self.band_names
         # A band that is asked for is no mask, whatever its tag.
         alpha = names.index(ALPHA) + 1 if ALPHA in names else None
+        read = partial(self._read_bands, bands=bands, alpha=alpha)
+        return self._read(read, window, bands)
+
+    def _read_bands(self, window: Window, bands: list[int], alpha: int | None) -> Values:
+        area = rasterio.windows.Window(*window)
+        stored = [1] if self.pages or self.palette is not None else bands
         visible = valid = None
-        with self._reading():
-            if self.pages:
-                planes = np.stack([self.pages[band - 1].read(1, window=area) for band in bands])
-            else:
-                planes = self.dataset.read(stored, window=area)
-            if alpha and alpha not in bands:
-                visible = self.dataset.read(alpha, window=area) > 0
-            elif self.has_mask:
-                visible = self.dataset.read_masks(stored[0], window=area) > 0
-            if self.has_nodata:
-                valid = self.dataset.read_masks(stored, window=area).any(axis=0)
+        if self.pages:
+            planes = np.stack([self.pages[band - 1].read(1, window=area) for band in bands])
+        else:
+            planes = self.dataset.read(stored, window=area)
+        if alpha and alpha not in bands:
+            visible = self.dataset.read(alpha, window=area) > 0
+        elif self.has_mask:
+            visible = self.dataset.read_masks(stored[0], window=area) > 0
+        if self.has_nodata:
+            valid = self.dataset.read_masks(stored, window=area).any(axis=0)
         if self.palette is not None:
             values = self.palette[:, np.array(bands) - 1].take(planes[0], axis=0, mode="clip")
         elif planes.dtype == np.uint8 and len(planes) == 3:
@@ -125,13 +219,18 @@ class Raster(Scene):
     def sweeping(self, rows: int) -> AbstractContextManager[None]:
         # GDAL would fill 5% of the machine's memory with blocks that are never read again. Strips
         # span the scene, so they must stay until the row of windows is done, or time is quadratic.
-        dataset = self.dataset
-        block_rows, block_columns = dataset.block_shapes[0]
-        columns = self.width if dataset.driver == "VRT" else rows + 2 * block_columns
-        pixel_bytes = sum(np.dtype(kind).itemsize for kind in dataset.dtypes) + self.has_mask
+        block_rows, block_columns = self._block_shape
+        columns = self.width if self.dataset.driver == "VRT" else rows + 2 * block_columns
+        pixel_bytes = sum(np.dtype(kind).itemsize for kind in self._types) + self.has_mask
         needed = 1.25 * min(columns, self.width) * (rows + 2 * block_rows) * pixel_bytes
         return block_cache(max(_MIN_CACHE_BYTES, int(needed)))
 
     def close(self) -> None:
         for dataset in (self.dataset, *self.pages):
             dataset.close()
+
+
+def _meet(a: Window, b: Window) -> Window | None:
+    x, y = max(a[0], b[0]), max(a[1], b[1])
+    width, height = min(a[0] + a[2], b[0] + b[2]) - x, min(a[1] + a[3], b[1] + b[3]) - y
+    return (x, y, width, height) if width > 0 and height > 0 else None

@@ -2,26 +2,32 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
+from uuid import uuid4
 
 import numpy as np
 
+from mmrs import __version__
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.geometry.tiles import plan_tiles
-from mmrs.imagery import Scene, Stretch, on_square, open_scene, resize_long_side
+from mmrs.imagery import Scene, Stretch, Window, on_square, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
+from mmrs.inference.inputs import file_state, source_name
 from mmrs.inference.prediction import Prediction
 from mmrs.inference.symmetries import detect_in_symmetries
-from mmrs.inference.tiling import OnTile, sweep
+from mmrs.inference.tiling import OnTile, View, blank_cells, sweep, view_tiles
 from mmrs.models.card import MODES
+
+Image = str | Path | np.ndarray
 
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
@@ -37,10 +43,12 @@ class Job:
     notes: list[str]
     area: Any = None  # the area of interest in the scene's pixels
     whole: np.ndarray | None = None  # an image that is not tiled, at the input's scale
+    blank: np.ndarray | None = None  # where that holds no data
+    reopen: Callable[[], Scene] | None = None
 
 
 class Detector:
-    """Finds objects in an image file of any size, or in an array.
+    """Finds objects in an image file of any size, a URL or an array, or in each of a list.
 
         found = Detector("last.pth")("scene.tif")
         found.boxes, found.scores, found.names
@@ -55,6 +63,7 @@ class Detector:
         bands: The file's bands that are the model's, by name or counted from 1.
         range: The values that become 0 and 255. By default the model's scaling, or the scene's own.
         aoi: A vector file. Only objects centred in its polygons are sought.
+        aoi_field: The field that names them. By default one that looks like a name.
         overlap: The least overlap of tiles, in input pixels. By default a fifth of a tile.
         tta: Merge the detections of all eight flips and quarter turns, at eight times the work.
         batch_size: Tiles per batch. By default it suits the device.
@@ -74,6 +83,7 @@ class Detector:
         bands: Choice | None = None,
         range: Sequence[float] | None = None,
         aoi: str | Path | None = None,
+        aoi_field: str | None = None,
         overlap: int | None = None,
         batch_size: int | None = None,
         device: str | None = None,
@@ -88,8 +98,14 @@ class Detector:
             require_extra("geo", "An area of interest")
             from mmrs.inference.area import AreaOfInterest
 
-            self.aoi = AreaOfInterest(aoi)
+            self.aoi = AreaOfInterest(aoi, aoi_field)
+        elif aoi_field:
+            raise UserError("--aoi-field names a field of the file given as --aoi.")
+        self.identity = uuid4().hex  # nothing tells whose weights a bare backend holds
         if not isinstance(model, Backend):
+            self.identity = repr(
+                (__version__, file_state(model), config and file_state(config), half)
+            )
             model = open_backend(model, config, device, half, cuda_graphs)
         self.backend, self.card, self.classes = model, model.card, model.card.classes
         size, imagery = self.card.img_scale, self.card.imagery
@@ -114,30 +130,43 @@ class Detector:
         pixels = _GPU_BATCH_PIXELS if model.is_gpu else _CPU_BATCH_PIXELS
         self.overlap, self.batch_size = overlap, batch_size or max(1, pixels // size**2)
 
-    def __call__(self, image: str | Path | np.ndarray) -> Prediction:
+    @overload
+    def __call__(self, image: Image) -> Prediction: ...
+    @overload
+    def __call__(self, image: list[Image] | tuple[Image, ...]) -> list[Prediction]: ...
+
+    def __call__(self, image: Any) -> Prediction | list[Prediction]:
+        if isinstance(image, list | tuple):
+            return [self(each) for each in image]
         job = self.prepare(image)
         with job.scene:
             return self.run([job])[0]
 
     def prepare(
-        self, image: str | Path | np.ndarray, resized: Callable[[], np.ndarray] | None = None
+        self,
+        image: Image,
+        resized: Callable[[], np.ndarray] | None = None,
+        holes: dict[Window, str] | None = None,
     ) -> Job:
         """All that precedes the network, so another thread may do it. Close the job's scene.
 
         `resized` gives the whole image at the input's scale, from a caller that has it cached.
+        `holes` is as for `open_scene`.
         """
         if not isinstance(image, str | os.PathLike):
             image = _as_array(image)
         with ExitStack() as on_error:
-            scene = on_error.enter_context(open_scene(image, self.bands, self.stretch))
+            scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))
             scene.check_readable()
             job = self._plan(scene)
+            job.reopen = partial(open_scene, image, self.bands, self.stretch)
             if not job.zoom and len(job.tiles):
-                job.whole = (
-                    resized()
-                    if resized
-                    else resize_long_side(scene.read_masked()[0], self.card.img_scale)
-                )
+                if resized:
+                    job.whole = resized()
+                else:
+                    pixels, valid = scene.read_masked()
+                    job.whole = resize_long_side(pixels, self.card.img_scale)
+                    job.blank = blank_cells(job.whole, valid)
             on_error.pop_all()
         return job
 
@@ -149,7 +178,7 @@ class Detector:
             tiles = plan_tiles(size, self.card.img_scale, self.overlap, framing.zoom)
         job = Job(scene, tiles, framing.zoom, [framing.note] if framing.note else [])
         if self.aoi:
-            job.area = self.aoi.in_pixels(scene)
+            job.area = self.aoi.in_pixels(scene.georeference, scene.name)
             job.tiles = tiles[job.area.touches_tiles(tiles)]
         if not len(job.tiles):
             job.notes = ["outside the area of interest"]
@@ -184,14 +213,43 @@ class Detector:
                 found = sweep(
                     scene, job.tiles, self._detect, size, job.zoom, self.batch_size, on_tile
                 )
+            areas = None
             if job.area:
-                found = found[job.area.covers(found.boxes.centres)]
-            # A file name that is not valid text could not be written to any output.
-            source = os.fsencode(scene.name).decode(errors="replace")
+                found, areas, _ = job.area.select(found)
             results.append(
-                Prediction(found, self.classes, source, scene.georeference, tuple(job.notes))
+                Prediction(
+                    found,
+                    self.classes,
+                    source_name(scene.name),
+                    scene.georeference,
+                    tuple(job.notes),
+                    areas,
+                    reopen=job.reopen,
+                )
             )
         return results
+
+    def view(
+        self, job: Job, tiles: np.ndarray, on_tile: OnTile | None = None
+    ) -> Generator[list[View], None, None]:
+        """Some of a job's tiles, a batch at a time, before any merging."""
+        scene, size = job.scene, self.card.img_scale
+        if job.zoom:
+            yield from view_tiles(
+                scene, tiles, self._detect, size, job.zoom, self.batch_size, on_tile
+            )
+        elif job.whole is not None and len(tiles):
+            if on_tile:
+                on_tile(tiles[0], job.whole)
+            square, placed = on_square(job.whole, size, scene.width, scene.height)
+            yield [View(tiles[0], placed.restore(self._detect(square[None])[0]), job.blank)]
+
+    @property
+    def settings(self) -> str:
+        """All that decides what is found in a file, so that a stopped job is safe to continue."""
+        pixels = self.mode, self.gsd, self.image_gsd, self.bands, self.stretch, self.overlap
+        aoi = self.aoi and self.aoi.digest
+        return repr((self.identity, self.card, self.thresholds.tolist(), self.tta, pixels, aoi))
 
     def _detect(self, images: np.ndarray) -> list[Objects]:
         least = float(self.thresholds.min())

@@ -11,22 +11,48 @@ import numpy as np
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery import IMAGE_SUFFIXES
+from mmrs.imagery.remote import is_url, public_name
 
 PREVIEW_SUFFIX = ".preview.jpg"
 
 
-def find_images(inputs: Sequence[str | Path], say: Callable[[str], None]) -> list[Path]:
+def find_images(inputs: Sequence[str | Path], say: Callable[[str], None]) -> list[str | Path]:
     """Each image once, in the order given. Folders are searched recursively, by name."""
-    found: dict[str, Path] = {}
-    for path in map(Path, inputs):
+    found: dict[str, str | Path] = {}
+    for source in inputs:
+        if is_url(source):
+            found[str(source)] = source
+            continue
+        path = Path(source)
         if not os.path.lexists(path):
-            raise UserError(f"{path} does not exist. Inputs are files or folders on this machine.")
+            raise UserError(
+                f"{source} does not exist. Inputs are files, folders, and https:// or s3:// URLs."
+            )
         images = _without_vrt_sources(sorted(_walk(path)), say) if path.is_dir() else [path]
         if not images:
             raise UserError(f"{path} holds no image ({', '.join(IMAGE_SUFFIXES)}).")
         for image in images:
             found.setdefault(os.path.realpath(image), image)
     return list(found.values())
+
+
+def source_name(source: str | Path) -> str:
+    """A file name that is not valid text could not be written to any output."""
+    return os.fsencode(public_name(source)).decode(errors="replace")
+
+
+def file_state(source: str | Path) -> list[object]:
+    """What changes when a file does, or one that a VRT reads."""
+    if not os.path.isfile(source):
+        return [str(source)]
+    status = os.stat(source)
+    state: list[object] = [os.path.realpath(source), status.st_size, status.st_mtime_ns]
+    with open(source, "rb") as file:
+        if b"<VRTDataset" in file.read(1024):
+            from mmrs.imagery.gdal import vrt_sources
+
+            state += map(file_state, vrt_sources(Path(source)))
+    return state
 
 
 def _walk(root: Path) -> Iterator[Path]:

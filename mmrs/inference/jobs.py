@@ -1,24 +1,24 @@
-"""From image files to one output file: the work of `mmrs predict`."""
+"""From image files to a layer and its counts: the work of `mmrs predict`."""
 
-import tempfile
-from collections import Counter
+import errno
+import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from mmrs.errors import UserError
-from mmrs.geometry import CoordinateError
+from mmrs.imagery.visits import APART, ONCE, Visits, sort_visits
 from mmrs.inference import sharing
-from mmrs.inference.detector import Detector, Job
-from mmrs.inference.inputs import PREVIEW_SUFFIX, check_not_an_input, find_images
-from mmrs.inference.prediction import Prediction
-from mmrs.inference.preview import Overview, draw_close_ups
+from mmrs.inference.collecting import Collection
+from mmrs.inference.counts import Tally, write_counts
+from mmrs.inference.detector import Detector
+from mmrs.inference.inputs import PREVIEW_SUFFIX, check_not_an_input, find_images, source_name
+from mmrs.inference.journal import Journal, Journals, Plan
 from mmrs.inference.progress import Listener
-from mmrs.inference.writers import check_output, check_placeable, write_predictions
-from mmrs.loading.prefetch import read_ahead
+from mmrs.inference.receipts import check_replaceable, replacing_ours
+from mmrs.inference.searching import IMAGE_ERRORS, Input, Search, explain
+from mmrs.inference.writers import check_output, check_placeable, reviewed_path, write_parts
 from mmrs.plots.detections import save_sheet
 
 PREVIEWED_IMAGES = 9
@@ -28,22 +28,33 @@ PREVIEWED_IMAGES = 9
 class Summary:
     out: Path
     preview: Path | None
-    predictions: list[Prediction]
-    failures: dict[str, str]  # file -> why it could not be read
+    classes: tuple[str, ...]
+    images: list[str]  # those that were read
+    detections: int
+    counts: dict[str, int] | None  # by class; None where that would add up repeat visits
+    tallies: list[Tally]  # given an area of interest, a file of counts or repeat visits
+    notes: dict[str, list[str]]
+    failures: dict[str, str]  # file -> what of it could not be read, and why
 
-    @property
-    def counts(self) -> dict[str, int]:
-        found = Counter(name for prediction in self.predictions for name in prediction.names)
-        return {name: found[name] for name in self.predictions[0].classes}
 
+@dataclass(frozen=True)
+class Outputs:
+    layer: Path
+    counts: Path | None
+    preview: Path | None
+    overwrite: bool
 
-@dataclass
-class _Outcome:
-    index: int
-    prediction: Prediction | None = None
-    error: str = ""
-    was_searched: bool = False
-    pictures: list[np.ndarray] = field(default_factory=list)
+    def check(self, inputs: Sequence[str | Path | None], has_aoi: bool) -> None:
+        """Refuse, before the work is done, what could not be written after it."""
+        check_output(self.layer)
+        if self.counts and self.counts.suffix.lower() != ".csv":
+            raise UserError(f"--counts takes a .csv file, not {self.counts}.")
+        if self.counts and self.counts.resolve() == self.layer.resolve():
+            raise UserError("--counts and --out name the same file.")
+        reviewed = reviewed_path(self.layer) if has_aoi else None
+        for path in filter(None, (self.layer, self.counts, self.preview, reviewed)):
+            check_not_an_input(path, inputs)
+            check_replaceable(path, self.overwrite)
 
 
 def predict_files(
@@ -52,110 +63,156 @@ def predict_files(
     out: str | Path,
     preview: bool = True,
     listener: Listener | None = None,
+    *,
+    counts: str | Path | None = None,
+    same_ground: str | None = None,
+    overwrite: bool = False,
 ) -> Summary | None:
-    """Detect in files and folders, and write `out` and a picture beside it.
+    """Detect in files, folders and URLs, and write `out` and a picture beside it.
 
-    A file that cannot be read is listed in the report, and the rest are finished. Under torchrun
-    the files are shared among the ranks; rank 0 writes, and the others return None.
+    What cannot be read is listed in the summary, and the rest is finished. A job that was stopped
+    continues. Under torchrun the ranks share the tiles; rank 0 writes, and the others return None.
     """
     out, listener = Path(out), listener or Listener()
     picture = out.with_name(out.stem + PREVIEW_SUFFIX) if preview else None
+    outputs = Outputs(out, Path(counts) if counts else None, picture, overwrite)
+    if same_ground not in (None, ONCE, APART):
+        raise UserError(f"--same-ground is '{ONCE}' or '{APART}', not {same_ground!r}.")
+    if out.suffix.lower() == ".json" and not counts and not detector.aoi:
+        same_ground = same_ground or APART  # a COCO file is scored image by image
     images = find_images(inputs, listener.say)
-    for output in filter(None, (out, picture)):
-        check_not_an_input(output, [*images, detector.aoi.path if detector.aoi else None])
-    check_output(out)
-    _check_writable(out)
+    outputs.check([*images, detector.aoi.path if detector.aoi else None], bool(detector.aoi))
 
-    rank, size = sharing.rank_and_size()
-    with sharing.joined():
-        work = _Work(detector, images, out, preview, listener)
-        outcomes = sharing.gather(list(work.run(range(rank, len(images), size))))
-    if rank:
-        return None
+    rank, journals = sharing.rank_and_size()[0], Journals(out)
+    with _kept_if_stopped(journals), ExitStack() as held:
+        with sharing.joined():
+            readable: list[Input] = []
+            if not rank:
+                held.enter_context(journals.held())
+                readable, failures = _read_inputs(detector, images, outputs, listener)
+                visits = _sort_visits(readable, same_ground, listener)
+                journals.fold()
+            readable = sharing.from_first(readable)
+            was_needed, journals.is_needed = journals.is_needed, True
+            failed = sharing.gather(_search(detector, readable, journals, rank, listener))
+        if rank:
+            return None
+        journals.fold()
+        failures |= {readable[index].name: message for index, message in failed}
+        with journals.folded() as journal:
+            journals.is_needed = was_needed or journal.has_tiles()
+            plans = _finished_plans(readable, journal, {index for index, _ in failed}, failures)
+            _check_searched(detector, plans, failures)
+            found = Collection(
+                detector, readable, plans, visits, journal, bool(counts or detector.aoi)
+            )
+            summary = _write(found, outputs, failures)
+        journals.is_needed = bool(summary.failures)
+        return summary
 
-    outcomes.sort(key=lambda outcome: outcome.index)
-    predictions = [each.prediction for each in outcomes if each.prediction is not None]
-    failures = {str(images[each.index]): each.error for each in outcomes if each.error}
-    if not predictions:
-        cause = outcomes[0].error if len(images) == 1 else "No image could be used."
-        raise UserError(f"{cause} Nothing was written.")
-    if detector.aoi and not any(each.was_searched for each in outcomes):
-        raise UserError(f"The area in {detector.aoi.path} touches no image. Check its CRS.")
-    write_predictions(predictions, out)
-    pictures = [each for outcome in outcomes for each in outcome.pictures]
-    if picture and pictures:
-        save_sheet(pictures, picture)
-    return Summary(out, picture if pictures else None, predictions, failures)
 
-
-def _check_writable(out: Path) -> None:
-    """Find a read-only folder now, and not after hours of work."""
-    out.parent.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def _kept_if_stopped(journals: Journals) -> Iterator[None]:
     try:
-        tempfile.TemporaryFile(dir=out.parent).close()
-    except OSError as error:
-        raise UserError(f"Cannot write in {out.parent}: {error.strerror}.") from error
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+        ):
+            raise
+        raise UserError(
+            f"Could not write {journals.out}: {error}. Make room, and the same command continues "
+            "from what was found so far."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"The job's progress is damaged: delete {journals.folder}.") from error
 
 
-@dataclass
-class _Work:
-    detector: Detector
-    images: list[Path]
-    out: Path
-    preview: bool
-    listener: Listener
-
-    def run(self, indices: Sequence[int]) -> Iterator[_Outcome]:
-        self.listener.start(len(indices))
-        said: set[str] = set()
-        with closing(read_ahead(map(self._prepare, indices))) as jobs:
-            for index, job in zip(indices, jobs, strict=True):
-                try:
-                    if isinstance(job, Exception):
-                        raise job
-                    with job.scene:
-                        if (
-                            job.scene.georeference.crs is None
-                            and self.out.suffix.lower() == ".gpkg"
-                        ):
-                            job.notes.append("it has no CRS, so its boxes are not on a map")
-                        # A folder of like images gets each note once, not once a file.
-                        for note in (note for note in job.notes if note not in said):
-                            self.listener.say(f"{self.images[index]}: {note}")
-                        said.update(job.notes)
-                        yield self._detect(index, job)
-                except (UserError, CoordinateError, OSError) as error:
-                    name, message = str(self.images[index]), str(error)
-                    message = message if name in message else f"{name}: {message}"
-                    if len(self.images) > 1:
-                        self.listener.say(f"skipped {message}")
-                    self.listener.advance(1)
-                    yield _Outcome(index, error=message)
-
-    def _prepare(self, index: int) -> Job | Exception:
+def _read_inputs(
+    detector: Detector, images: Sequence[str | Path], outputs: Outputs, listener: Listener
+) -> tuple[list[Input], dict[str, str]]:
+    readable, failures, settings = [], {}, detector.settings
+    for index, source in enumerate(images):
         try:
-            return self.detector.prepare(self.images[index])
-        except (UserError, CoordinateError, OSError) as error:
-            return error
+            image = Input.read(source, settings, bool(outputs.preview) and index < PREVIEWED_IMAGES)
+            check_placeable(outputs.layer, image.name, image.footprint.place.is_on_earth)
+            readable.append(image)
+        except IMAGE_ERRORS as error:
+            failures[source_name(source)] = explain(source_name(source), error)
+    unplaced = [image for image in readable if image.footprint.place.crs is None]
+    if unplaced and outputs.layer.suffix.lower() == ".gpkg":
+        listener.say(f"{unplaced[0].name}: it has no CRS, so its boxes are not on a map")
+    return readable, failures
 
-    def _detect(self, index: int, job: Job) -> _Outcome:
-        scene = job.scene
-        check_placeable(self.out, scene.name, scene.georeference.is_on_earth)
-        is_shown = self.preview and index < PREVIEWED_IMAGES and len(job.tiles)
-        overview = Overview(scene.width, scene.height) if is_shown else None
 
-        def on_tile(box: np.ndarray, pixels: np.ndarray | None) -> None:
-            if overview:
-                overview.add(box, None if pixels is None else scene.as_picture(pixels))
-            self.listener.advance(1 / len(job.tiles))
+def _sort_visits(inputs: Sequence[Input], same_ground: str | None, listener: Listener) -> Visits:
+    visits = sort_visits([image.footprint for image in inputs], same_ground)
+    for a, b in visits.unclear:
+        raise UserError(
+            f"{inputs[a].name} and {inputs[b].name} show much the same ground, and no dates in "
+            f"them tell whether at the same time. Give --same-ground {APART} if they are repeat "
+            f"visits, or --same-ground {ONCE} if an object in both is one object."
+        )
+    if visits.neighbours:
+        listener.say(f"{len(visits.neighbours):,} files adjoin: an object in two is reported once")
+    return visits
 
-        (found,) = self.detector.run([job], on_tile)
-        found.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
-        outcome = _Outcome(index, found, was_searched=len(job.tiles) > 0)
-        if not outcome.was_searched:
-            self.listener.advance(1)
-        if overview:
-            outcome.pictures.append(overview.draw(found))
-            if job.zoom and len(self.images) == 1:
-                outcome.pictures += draw_close_ups(scene, found, job.zoom)
-        return outcome
+
+def _search(
+    detector: Detector, inputs: Sequence[Input], journals: Journals, rank: int, listener: Listener
+) -> list[tuple[int, str]]:
+    with ExitStack() as files:
+        if earlier := journals.earlier():
+            files.enter_context(closing(earlier))
+            if not rank and (done := sum(len(earlier.finished(each.key)) for each in inputs)):
+                listener.say(f"Continuing: {done:,} tiles were searched before")
+        journal = files.enter_context(journals.of_rank(rank))
+        return Search(detector, inputs, journal, earlier, listener).run()
+
+
+def _finished_plans(
+    inputs: Sequence[Input], journal: Journal, failed: set[int], failures: dict[str, str]
+) -> dict[int, Plan]:
+    plans = {}
+    for index, image in ((i, each) for i, each in enumerate(inputs) if i not in failed):
+        plan = journal.plan(image.key)
+        if plan and journal.count_tiles(image.key) == len(plan.tiles):
+            plans[index] = plan
+        else:
+            failures[image.name] = f"{image.name}: the ranks need one shared disk for the output."
+    return plans
+
+
+def _check_searched(detector: Detector, plans: dict[int, Plan], failures: dict[str, str]) -> None:
+    causes = "\n".join(failures.values())
+    if not plans:
+        raise UserError(f"{causes} Nothing was written.")
+    if detector.aoi and not any(len(plan.tiles) for plan in plans.values()):
+        message = f"The area in {detector.aoi.path} touches no image. Check its CRS.\n{causes}"
+        raise UserError(message.strip())
+
+
+def _write(found: Collection, outputs: Outputs, failures: dict[str, str]) -> Summary:
+    classes, images = found.detector.classes, [found.inputs[index] for index in found.plans]
+    places = [image.footprint.place for image in images]
+    reviewed = found.reviewed if found.detector.aoi else None
+    write_parts(found.predictions(), places, outputs.layer, outputs.overwrite, reviewed)
+    if outputs.counts:
+        with replacing_ours(outputs.counts, outputs.overwrite) as staged:
+            write_counts(found.tallies, classes, staged)
+    if preview := outputs.preview if found.pictures else None:
+        with replacing_ours(preview, outputs.overwrite) as staged:
+            save_sheet(found.pictures, staged)
+    return Summary(
+        outputs.layer,
+        preview,
+        classes,
+        [image.name for image in images],
+        int(found.totals.sum()),
+        None if found.has_repeats else dict(zip(classes, found.totals.tolist(), strict=True)),
+        found.tallies,
+        {found.inputs[i].name: plan.notes for i, plan in found.plans.items() if plan.notes},
+        failures | found.failures,
+    )

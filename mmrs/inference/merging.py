@@ -9,15 +9,16 @@ Only tiles that touch are compared, so the time is linear in the number of tiles
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
 
 from mmrs.geometry import Boxes, Objects
 
-_SAME_CLASS_IOU = 0.5
-_OTHER_CLASS_IOU = 0.7  # tiles may disagree about the class of one object
+BOXES_AT_ONCE = 20_000
+SAME_CLASS_IOU = 0.5
+OTHER_CLASS_IOU = 0.7  # tiles may disagree about the class of one object
 # A network ends a cut object's box only near the seam: within these shares of the tile or the box.
 _TILE_MARGIN, _BOX_MARGIN = 0.01, 0.05
 
@@ -32,8 +33,36 @@ def merge_tiles(
     found = Objects.concatenate(views)
     if not len(found):
         return found
-    tiles = np.asarray(tiles, np.float64)
-    seams = _Seams(tiles, views, found, scene_size)
+    seams = _Seams(np.asarray(tiles, np.float64), views, found, scene_size)
+    return _merged(seams, np.ones(len(found), bool))
+
+
+def merge_in_parts(
+    seen: Iterable[tuple[np.ndarray, Objects]], scene_size: tuple[int, int]
+) -> Iterator[Objects]:
+    """The same boxes in one or more parts, from tiles in reading order, holding only a few rows."""
+    tiles: list[np.ndarray] = []
+    views: list[Objects] = []
+    fresh = 0
+    for tile, view in seen:
+        if fresh >= BOXES_AT_ONCE and tile[1] > tiles[-1][1]:
+            found = Objects.concatenate(views)
+            seams = _Seams(np.array(tiles, np.float64), views, found, scene_size)
+            is_open = seams.linked_to(found.boxes.envelopes[:, 3] > tile[1])
+            yield _merged(seams, ~is_open)
+            top = found.boxes.envelopes[is_open, 1].min(initial=tile[1])
+            masks = np.split(is_open, np.cumsum([len(each) for each in views])[:-1])
+            kept = [index for index, each in enumerate(tiles) if each[3] > top]
+            tiles, views = [tiles[i] for i in kept], [views[i][masks[i]] for i in kept]
+            fresh = 0
+        tiles.append(tile)
+        views.append(view)
+        fresh += len(view)
+    yield merge_tiles(np.array(tiles), views, scene_size)
+
+
+def _merged(seams: "_Seams", is_wanted: np.ndarray) -> Objects:
+    found = seams.found
     is_whole = seams.clearance > 1
     is_kept = is_whole.copy()
     boxes, scores = found.boxes.values.copy(), found.scores.copy()
@@ -41,7 +70,7 @@ def merge_tiles(
     rank = np.where(is_whole, 2.0 + found.scores, seams.clearance)
     order = np.lexsort((-found.boxes.areas, -rank))
     is_claimed = np.zeros(len(found), bool)
-    for first in order[(seams.has_partners | ~is_whole)[order]].tolist():
+    for first in order[((seams.has_partners | ~is_whole) & is_wanted)[order]].tolist():
         if is_claimed[first] or (not is_whole[first] and seams.whole_elsewhere[first]):
             continue
         group = seams.claim(first, is_claimed, spread=not is_whole[first])
@@ -52,7 +81,7 @@ def merge_tiles(
         else:
             (boxes[first],) = found.boxes[group].joined().values
             scores[first] = found.scores[group].max()
-    return Objects.of(boxes, found.labels, scores)[is_kept].best_first()
+    return Objects.of(boxes, found.labels, scores)[is_kept & is_wanted].best_first()
 
 
 class _Seams:
@@ -103,7 +132,7 @@ class _Seams:
         labels, scores = self.found.labels, self.found.scores
         iou = boxes_a.overlap(boxes_b)
         same_class = labels[in_a, None] == labels[in_b]
-        pairs = np.nonzero(iou >= np.where(same_class, _SAME_CLASS_IOU, _OTHER_CLASS_IOU))
+        pairs = np.nonzero(iou >= np.where(same_class, SAME_CLASS_IOU, OTHER_CLASS_IOU))
         i, j, iou = in_a[pairs[0]], in_b[pairs[1]], iou[pairs]
         # The same class first, then an identical box, then a confident box that fits well.
         tier = 4.0 * same_class[pairs] + 2.0 * (iou > 1 - 1e-6)
@@ -116,6 +145,13 @@ class _Seams:
         indices = indices[inside]
         self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
         return indices, boxes[inside]
+
+    def linked_to(self, chosen: np.ndarray) -> np.ndarray:
+        """A mask of boxes, grown by their partners and by theirs."""
+        chosen, sources = chosen.copy(), np.repeat(np.arange(len(chosen)), np.diff(self.starts))
+        while (joining := chosen[sources] & ~chosen[self.partners]).any():
+            chosen[self.partners[joining]] = True
+        return chosen
 
     def claim(self, first: int, is_claimed: np.ndarray, spread: bool) -> list[int]:
         """Take `first` and one free partner per tile; with `spread`, their partners too."""

@@ -1,49 +1,81 @@
 """Pictures of one image's detections, whatever its size."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
 import numpy as np
 
-from mmrs.geometry import Boxes, scaling
+from mmrs.errors import UserError
+from mmrs.geometry import Boxes, Objects, scaling
+from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import PAD_VALUE, Scene, resize, resized_size
-from mmrs.inference.prediction import Prediction
 from mmrs.inference.tiling import read_tile
 from mmrs.plots.detections import SHEET_CELL, draw_boxes
 
 _CLOSE_UPS = 3
 _LEGIBLE_SHRINK = 3  # beyond it, objects are dots in the overview
+_READ_SIDE = 2048
 
 
 class Overview:
     """A scene in small, pieced together from its tiles so that nothing is read twice."""
 
-    def __init__(self, width: int, height: int) -> None:
-        columns, rows = resized_size(width, height, SHEET_CELL)
+    def __init__(self, width: int, height: int, size: int | None = None) -> None:
+        columns, rows = resized_size(width, height, size or SHEET_CELL)
         self.pixels = np.full((rows, columns, 3), PAD_VALUE, np.uint8)
         self.matrix = scaling(columns / width, rows / height)
 
-    def add(self, box: np.ndarray, pixels: np.ndarray | None) -> None:
+    def part(self, box: np.ndarray) -> np.ndarray:
+        """A view of the pixels that show a tile."""
         x1, y1, x2, y2 = np.rint(Boxes(box).mapped(self.matrix).envelopes[0]).astype(int).tolist()
-        if pixels is not None and x2 > x1 and y2 > y1:
-            self.pixels[y1:y2, x1:x2] = resize(pixels, x2 - x1, y2 - y1)
+        return self.pixels[y1:y2, x1:x2]
 
-    def draw(self, found: Prediction) -> np.ndarray:
-        return draw_boxes(self.pixels, found.objects.mapped(self.matrix), found.classes)
+    def shrink(self, box: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        part = self.part(box)
+        return resize(pixels, part.shape[1], part.shape[0]) if part.size else part
+
+    def draw(self, found: Objects, classes: Sequence[str]) -> np.ndarray:
+        return draw_boxes(self.pixels, found.mapped(self.matrix), classes)
 
 
-def draw_close_ups(scene: Scene, found: Prediction, zoom: tuple[float, float]) -> list[np.ndarray]:
+def read_overview(scene: Scene, size: int) -> Overview:
+    """Read a part at a time, so the scene may be of any size."""
+    overview = Overview(scene.width, scene.height, size)
+    with scene.sweeping(_READ_SIDE):
+        for box in plan_tiles((scene.width, scene.height), _READ_SIDE, 1):
+            overview.part(box)[:] = overview.shrink(box, scene.read((*box[:2], *box[2:] - box[:2])))
+    return overview
+
+
+def draw_close_ups(
+    reopen: Callable[[], Scene],
+    scene_size: tuple[int, int],
+    found: Objects,
+    classes: Sequence[str],
+    zoom: tuple[float, float],
+) -> list[np.ndarray]:
     """The busiest places of a large scene, at the scale at which the model saw them."""
-    size = np.array([scene.width, scene.height])
+    size = np.array(scene_size)
     window = np.minimum(np.rint(SHEET_CELL / np.array(zoom)).astype(int), size)
     if (size / window).max() <= _LEGIBLE_SHRINK:
         return []
-    centres = found.objects.boxes.centres
-    cell_of = np.unique(centres // window, axis=0, return_inverse=True)[1].ravel()
     pictures = []
-    for cell in np.argsort(-np.bincount(cell_of, found.scores))[:_CLOSE_UPS]:
-        centre = np.median(centres[cell_of == cell], axis=0)
-        corner = (centre - window / 2).clip(0, size - window).astype(int)
-        with scene.sweeping(1):  # nothing is read twice
-            pixels = read_tile(scene, np.array([*corner, *corner + window]), SHEET_CELL, zoom)
-        if pixels is not None:
-            shown = found.objects.moved(*-corner).inside(*window).mapped(scaling(*zoom))
-            pictures.append(draw_boxes(scene.as_picture(pixels), shown, found.classes))
+    # The layer must not be lost for a picture, if the scene has since become unreadable.
+    with suppress(UserError), reopen() as scene, scene.sweeping(1):
+        for corner in busiest_windows(found, size, window):
+            pixels, _ = read_tile(scene, np.array([*corner, *corner + window]), SHEET_CELL, zoom)
+            if pixels is not None:
+                shown = found.moved(*-corner).inside(*window).mapped(scaling(*zoom))
+                pictures.append(draw_boxes(scene.as_picture(pixels), shown, classes))
     return pictures
+
+
+def busiest_windows(
+    found: Objects, size: np.ndarray, window: np.ndarray, count: int = _CLOSE_UPS
+) -> list[np.ndarray]:
+    """The corners of windows on the places where most is found."""
+    centres = found.boxes.centres
+    cell_of = np.unique(centres // window, axis=0, return_inverse=True)[1].ravel()
+    cells = np.argsort(-np.bincount(cell_of, found.scores))[:count]
+    middles = (np.median(centres[cell_of == cell], axis=0) for cell in cells)
+    return [(middle - window / 2).clip(0, size - window).astype(int) for middle in middles]

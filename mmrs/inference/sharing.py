@@ -1,4 +1,4 @@
-"""Sharing files among the processes that torchrun starts."""
+"""Sharing work among the processes that torchrun starts."""
 
 import os
 from collections.abc import Iterator
@@ -31,6 +31,17 @@ def joined() -> Iterator[None]:
         yield
     finally:
         dist.destroy_process_group()
+
+
+def from_first(value: Any) -> Any:
+    """Rank 0's value, on every rank."""
+    if rank_and_size()[1] == 1:
+        return value
+    import torch.distributed as dist
+
+    values = [value]
+    dist.broadcast_object_list(values)
+    return values[0]
 
 
 def gather(items: list[Any]) -> list[Any]:

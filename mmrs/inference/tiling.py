@@ -1,9 +1,10 @@
 """Sweeping a scene tile by tile, in memory that does not grow with it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from itertools import islice
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from mmrs.geometry import Objects
@@ -13,11 +14,20 @@ from mmrs.inference.merging import merge_tiles
 from mmrs.loading.prefetch import read_ahead
 
 _STRIP_PIXELS = 2**24
+_CELLS = 128  # across a tile's mask of blank ground
 
 # From (B, S, S, bands) uint8 to each image's detections, in input pixels.
 DetectBatch = Callable[[np.ndarray], list[Objects]]
 # Told of each tile in turn: its xyxy box, and its pixels unless it was skipped as empty.
 OnTile = Callable[[np.ndarray, np.ndarray | None], None]
+
+
+class View(NamedTuple):
+    """What the model made of one tile."""
+
+    box: np.ndarray  # xyxy
+    found: Objects | None  # in the scene's pixels; None if the tile was skipped as empty
+    blank: np.ndarray | None  # a coarse mask of where it holds no data, if anywhere
 
 
 def sweep(
@@ -29,47 +39,81 @@ def sweep(
     batch_size: int = 4,
     on_tile: OnTile | None = None,
 ) -> Objects:
-    """Detect in the given tiles of a scene and merge the results. A thread reads ahead."""
+    """Detect in the given tiles of a scene and merge the results."""
+    batches = view_tiles(scene, tiles, detect_batch, tile_size, zoom, batch_size, on_tile)
+    seen = [(box, found) for batch in batches for box, found, _ in batch if found is not None]
+    boxes, views = np.array([box for box, _ in seen]), [found for _, found in seen]
+    return merge_tiles(boxes, views, (scene.width, scene.height))
 
-    def read_tiles() -> Iterator[tuple]:
-        for box in tiles:
-            pixels = read_tile(scene, box, tile_size, zoom)
-            if on_tile:
-                on_tile(box, pixels)
-            if pixels is not None:
-                width, height = (box[2:] - box[:2]).tolist()
-                yield box, *on_square(pixels, tile_size, width, height, centred=False)
+
+def view_tiles(
+    scene: Scene,
+    tiles: np.ndarray,
+    detect_batch: DetectBatch,
+    tile_size: int,
+    zoom: tuple[float, float],
+    batch_size: int,
+    on_tile: OnTile | None = None,
+) -> Generator[list[View], None, None]:
+    """Each batch of tiles, with the empty ones that lie among them. A thread reads ahead."""
 
     def read_batches() -> Iterator[tuple]:
-        remaining = read_tiles()
-        while batch := list(islice(remaining, batch_size)):
-            boxes, squares, placements = zip(*batch, strict=True)
-            yield boxes, np.stack(squares), placements
+        listed, squares = [], []
+        for number, box in enumerate(tiles, 1):
+            pixels, blank = read_tile(scene, box, tile_size, zoom)
+            if on_tile:
+                on_tile(box, pixels)
+            placed = None
+            if pixels is not None:
+                width, height = (box[2:] - box[:2]).tolist()
+                square, placed = on_square(pixels, tile_size, width, height, centred=False)
+                squares.append(square)
+            listed.append((box, placed, blank))
+            if len(squares) in (0, batch_size) or number == len(tiles):
+                yield listed, np.stack(squares) if squares else None
+                listed, squares = [], []
 
-    seen, views = [], []
     rows = int((tiles[:, 3] - tiles[:, 1]).max(initial=1))
     with scene.sweeping(rows), closing(read_ahead(read_batches())) as batches:
-        for boxes, inputs, placements in batches:
-            for box, placed, found in zip(boxes, placements, detect_batch(inputs), strict=True):
-                seen.append(box)
-                views.append(placed.restore(found).moved(*box[:2]))
-    return merge_tiles(np.array(seen), views, (scene.width, scene.height))
+        for listed, inputs in batches:
+            found = iter(() if inputs is None else detect_batch(inputs))
+            yield [
+                View(box, placed and placed.restore(next(found)).moved(*box[:2]), blank)
+                for box, placed, blank in listed
+            ]
 
 
 def read_tile(
     scene: Scene, box: np.ndarray, tile_size: int, zoom: tuple[float, float]
-) -> np.ndarray | None:
-    """A tile at the input's resolution, or None if it is all nodata or all one colour."""
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """A tile at the input's resolution, or None if it is all nodata or one colour; its `blank`."""
     x, y, right, bottom = box.tolist()
     width, height = right - x, bottom - y
     columns, rows = zoomed_size(width, height, zoom, tile_size)
     # A tile that shrinks a lot is large in the file, so it is narrowed strip by strip.
     step = max(1, _STRIP_PIXELS // width)
-    strips, has_data = [], False
+    strips, masks, has_data = [], [], False
     for top in range(y, bottom, step):
         pixels, valid = scene.read_masked((x, top, width, min(step, bottom - top)))
         has_data = has_data or valid is None or bool(valid.any())
         strips.append(resize(pixels, columns, rows if step >= height else len(pixels)))
+        masks.append(np.ones((len(pixels), _CELLS), bool) if valid is None else _narrowed(valid))
     pixels = resize(np.vstack(strips), columns, rows)
     is_uniform = (pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all()
-    return pixels if has_data and not is_uniform else None
+    return pixels if has_data and not is_uniform else None, blank_cells(pixels, np.vstack(masks))
+
+
+def blank_cells(pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray | None:
+    """Nodata, and the pure black of a collar that no tag declares, but not specks of either."""
+    cells = cv2.resize(pixels, (_CELLS, _CELLS), interpolation=cv2.INTER_NEAREST_EXACT)
+    if cells.all() and (valid is None or valid.all()):
+        return None
+    blank = np.logical_and.reduce([band == 0 for band in cells.transpose(2, 0, 1)])
+    if valid is not None:
+        blank |= ~_narrowed(_narrowed(valid).T).T
+    blank = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3))).view(bool)
+    return blank if blank.any() else None
+
+
+def _narrowed(mask: np.ndarray) -> np.ndarray:
+    return mask[:, ((np.arange(_CELLS) + 0.5) * mask.shape[1] / _CELLS).astype(int)]

@@ -9,9 +9,11 @@ from typing import Any
 from matplotlib import colormaps, rc_context
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from mmrs.files import replacing
+from mmrs.plots.fonts import USUAL, legible
 
 _CHARACTERS_PER_INCH = 12
 _STYLE: dict[Any, Any] = {
@@ -36,8 +38,22 @@ def chart(path: str | Path, width: float, height: float) -> Iterator[Figure]:
     with rc_context(_STYLE):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
+        _make_legible(figure)
         with replacing(path) as temporary:
             figure.savefig(temporary, dpi=150, format=path.suffix[1:])
+
+
+def _make_legible(figure: Figure) -> None:
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        labels = axis.get_majorticklabels()
+        shown = [legible(label.get_text())[1] for label in labels]
+        if shown != [label.get_text() for label in labels]:  # drawing sets their text anew
+            axis.set_ticks(axis.get_majorticklocs(), shown)
+    for text in figure.findobj(Text):
+        path, words = legible(text.get_text())
+        text.set_text(words)
+        if path != USUAL:
+            text.get_fontproperties().set_file(path)
 
 
 def add_caption(figure: Figure, text: str) -> None:

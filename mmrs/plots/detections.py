@@ -1,24 +1,30 @@
 """Boxes drawn on images, and sheets of images."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mmrs.files import replacing
 from mmrs.geometry import Objects
 from mmrs.plots.colours import class_colour
+from mmrs.plots.fonts import legible
 
 MAX_CAPTIONS = 300
 SHEET_CELL = 1024
 GAP = 4
+_LARGEST_SCALE = 1400  # px; a larger picture is looked at in parts, so its lines grow no further
 
 
-def draw_boxes(image: np.ndarray, objects: Objects, classes: Sequence[str]) -> np.ndarray:
+def draw_boxes(
+    image: np.ndarray,
+    objects: Objects,
+    classes: Sequence[str],
+    colours: Sequence[tuple[int, ...]] | None = None,
+) -> np.ndarray:
     """A copy of an RGB image with the objects outlined in their classes' colours.
 
     Overhead objects are small and close together, so a caption is left out where it would hide a
@@ -27,22 +33,27 @@ def draw_boxes(image: np.ndarray, objects: Objects, classes: Sequence[str]) -> n
     picture = Image.fromarray(np.ascontiguousarray(image))
     pen = ImageDraw.Draw(picture)
     corners, indices, confidence = objects.boxes.envelopes, objects.labels, objects.scores
-    are_labels = (confidence == 1).all()
+    colours = colours or [class_colour(index) for index in range(len(classes))]
     order = np.argsort(-confidence, kind="stable")
-    stroke = max(1, round(max(picture.size) / 440))
+    scale = min(max(picture.size), _LARGEST_SCALE)
+    stroke = max(1, round(scale / 440))
     # The outline lies outside the box, and leaves the object's own pixels visible.
     outlines = np.rint(corners).astype(np.int64) + stroke * np.array([-1, -1, 1, 1]) - [0, 0, 1, 1]
     outlines[:, 2:] = np.maximum(outlines[:, 2:], outlines[:, :2])
+    rings = np.rint(objects.boxes.corners).reshape(-1, 8)
+    is_upright = (rings[:, 1] == rings[:, 3]) & (rings[:, 2] == rings[:, 4])
     for index in order[::-1]:
-        pen.rectangle(outlines[index].tolist(), outline=class_colour(indices[index]), width=stroke)
+        style: dict = {"outline": colours[indices[index]], "width": stroke}
+        if is_upright[index]:
+            pen.rectangle(outlines[index].tolist(), **style)
+        else:
+            pen.polygon(rings[index].tolist(), **style)
 
-    font = _font(max(9, round(max(picture.size) / 80)))
     keys = order[np.sort(np.unique(indices[order], return_index=True)[1])].tolist()
     captions = np.zeros((0, 4))
     for index in dict.fromkeys([*keys, *order[:MAX_CAPTIONS].tolist()]):
-        text = " ".join(classes[indices[index]].split()) + (
-            "" if are_labels else f" {confidence[index]:.2f}"
-        )
+        score = "" if confidence[index] == 1 else f" {confidence[index]:.2f}"
+        font, text = _lettering(" ".join(classes[indices[index]].split()) + score, scale)
         places = _caption_places(
             outlines[index], font.getlength(text) + 2, font.size + 3, picture.size
         )
@@ -50,11 +61,26 @@ def draw_boxes(image: np.ndarray, objects: Objects, classes: Sequence[str]) -> n
         clear = [place for place in free if not _overlaps(place, outlines)]
         if clear or index in keys:
             left, top, right, bottom = place = (clear or free or places)[0]
-            colour = class_colour(indices[index])
+            colour = colours[indices[index]]
             pen.rectangle([left, top, right - 1, bottom - 1], fill=colour)
             ink = "black" if np.dot(colour, (0.299, 0.587, 0.114)) > 125 else "white"
             pen.text((left + 1, top), text, fill=ink, font=font)
             captions = np.vstack([captions, place])
+    return np.array(picture)
+
+
+def with_key(image: np.ndarray, entries: Mapping[str, tuple[int, ...]]) -> np.ndarray:
+    """An RGB image with a line of coloured words below it."""
+    scale = 1.5 * min(max(image.shape[:2]), 2 * _LARGEST_SCALE)
+    words = [_lettering(f" {text}  ", scale) for text in entries]
+    ends = np.cumsum([0, *(font.getlength(text) for font, text in words)])
+    height, width = image.shape[:2]
+    picture = Image.new(
+        "RGB", (max(width, round(ends[-1])), height + round(1.6 * words[0][0].size))
+    )
+    picture.paste(Image.fromarray(image))
+    for (font, text), left, colour in zip(words, ends, entries.values(), strict=False):
+        ImageDraw.Draw(picture).text((left, height + 0.2 * font.size), text, colour, font)
     return np.array(picture)
 
 
@@ -82,11 +108,15 @@ def save_sheet(images: Sequence[np.ndarray], path: str | Path, columns: int | No
         )
 
 
+def _lettering(text: str, scale: float) -> tuple[ImageFont.FreeTypeFont, str]:
+    path, text = legible(text)
+    least = 9 if text.isascii() else 12  # px, for characters of many strokes
+    return _font(path, max(least, round(scale / 80))), text
+
+
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(
-        Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size
-    )
+def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)
 
 
 def _caption_places(

@@ -129,4 +129,4 @@ def test_every_real_geotiff_runs(folder, shared_data, tmp_path, capsys):
         predict(folder / "model.onnx", shared_data / "scenes/geotiff", "--out", out, "--json") == 0
     )
     assert json.loads(capsys.readouterr().out)["images"] == 5
-    assert len(pyogrio.list_layers(out)) == 4
+    assert sum(bool(kind) for _, kind in pyogrio.list_layers(out)) == 4

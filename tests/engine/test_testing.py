@@ -45,7 +45,7 @@ def test_the_scores_are_those_of_pycocotools_on_the_datasets_own_file(tested, sc
     assert [read_result(tested)[key] for key in KEYS[:4]] == pytest.approx(
         oracle.stats[:4], abs=1e-6
     )
-    assert len(list((tested / "shown").iterdir())) == 7
+    assert len(list((tested / "shown").glob("*.jpg"))) == 7
 
 
 @pytest.mark.parametrize(("ranks", "batch"), [(1, 1), (2, 3), (3, 2)])

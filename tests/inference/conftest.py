@@ -1,3 +1,5 @@
+import json
+
 import cv2
 import numpy as np
 import pytest
@@ -52,14 +54,37 @@ def pixels(boxes):
 
 @pytest.fixture
 def write_scene(tmp_path, pixels):
-    def write(name="scene.tif", crs="EPSG:32631", transform=UTM, values=pixels, **profile):
+    def write(
+        name="scene.tif", crs="EPSG:32631", transform=UTM, values=pixels, tags=None, **profile
+    ):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
         height, width, count = values.shape
         shape = {"width": width, "height": height, "count": count, "dtype": values.dtype}
         with rasterio.open(path, "w", crs=crs, transform=transform, **shape, **profile) as dataset:
+            dataset.update_tags(**tags or {})
             dataset.write(values.transpose(2, 0, 1))
         return path
+
+    return write
+
+
+@pytest.fixture
+def write_areas(tmp_path):
+    def write(areas, name="areas.geojson", **more):
+        """From names to polygons in the scenes' usual CRS."""
+        features = [
+            {
+                "type": "Feature",
+                "geometry": shape.__geo_interface__,
+                "properties": {**more, "Name": key},
+            }
+            for key, shape in areas.items()
+        ]
+        crs = {"type": "name", "properties": {"name": "EPSG:32631"}}
+        content = {"type": "FeatureCollection", "crs": crs, "features": features}
+        (tmp_path / name).write_text(json.dumps(content))
+        return tmp_path / name
 
     return write
 

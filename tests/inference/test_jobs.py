@@ -9,7 +9,7 @@ import shapely
 from PIL import Image
 
 from mmrs.errors import UserError
-from mmrs.inference import predict_files, preview, writers
+from mmrs.inference import predict_files, preview
 from mmrs.inference.inputs import find_images
 
 
@@ -18,19 +18,19 @@ def feature(*bounds):
 
 
 def test_unreadable_files_are_named_and_the_rest_finished(make_detector, write_scene, tmp_path):
-    good = [write_scene("in/a.tif"), write_scene("in/sub/z.TIF")]
+    good = [write_scene("in/a.tif"), write_scene("in/sub/z.TIF", "EPSG:32632")]
     (tmp_path / "in/b.jpg").write_bytes(b"\xff\xd8\xff cut short")
-    corrupt = write_scene("in/c.tif", compress="deflate")  # opens, and fails halfway through
+    corrupt = write_scene("in/c.tif", "EPSG:32633", compress="deflate")  # fails halfway through
     content = corrupt.read_bytes()
     corrupt.write_bytes(content[:150_000] + bytes(9000) + content[159_000:])
     for stray in ("._a.tif", "Thumbs.db", "notes.txt"):
         (tmp_path / "in" / stray).write_text("x")
     for _ in range(2):  # the first run's picture is no input to the second
         report = predict_files(make_detector(), [tmp_path / "in", good[0]], tmp_path / "in/o.gpkg")
-        assert [found.source for found in report.predictions] == list(map(str, good))
+        assert report.images == list(map(str, [good[0], corrupt, good[1]]))
         assert [os.path.basename(name) for name in report.failures] == ["b.jpg", "c.tif"]
-    assert report.counts == {"car": 6, "bus": 0}
-    assert pyogrio.read_info(report.out)["features"] == 6
+    assert report.counts == {"car": 9, "bus": 0}
+    assert pyogrio.read_info(report.out, "detections_epsg32633")["features"] == 3
 
 
 def test_a_mosaic_stands_for_its_pieces(write_scene, tmp_path):
@@ -50,7 +50,7 @@ def test_odd_names_are_only_names(make_detector, write_scene, tmp_path, name):
     (area := scene.with_suffix(".geojson")).write_text(feature(2, 51, 4, 52))
     for _ in range(2):
         report = predict_files(make_detector(aoi=area), [scene.parent], scene.with_suffix(".gpkg"))
-    assert pyogrio.read_info(report.out.read_bytes())["features"] == 3
+    assert pyogrio.read_info(report.out.read_bytes(), "detections")["features"] == 3
 
 
 def test_inputs_are_never_overwritten(make_detector, write_scene, pixels, tmp_path):
@@ -61,19 +61,6 @@ def test_inputs_are_never_overwritten(make_detector, write_scene, pixels, tmp_pa
         with pytest.raises(UserError, match="is an input"):
             predict_files(make_detector(), [image], tmp_path / out)
         assert image.read_bytes() == before
-
-
-def test_a_failed_run_leaves_the_old_output(make_detector, write_scene, tmp_path, monkeypatch):
-    def disk_fills(predictions, path):
-        path.write_text("half")
-        raise OSError("No space left on device")
-
-    scene, out = write_scene(), tmp_path / "out.csv"
-    out.write_text("old")
-    monkeypatch.setitem(writers._WRITERS, ".csv", disk_fills)
-    with pytest.raises(OSError, match="No space"):
-        predict_files(make_detector(), [scene], out)
-    assert out.read_text() == "old" and set(tmp_path.iterdir()) == {scene, out}
 
 
 def test_mistakes_are_found_before_the_network_runs(make_detector, write_scene, pixels, tmp_path):

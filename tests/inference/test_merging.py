@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from mmrs.geometry import Objects
-from mmrs.inference.merging import merge_tiles
+from mmrs.inference import merging
+from mmrs.inference.merging import merge_in_parts, merge_tiles
 
 
 def shifted_grid(size, tile, overlap, offset):
@@ -99,3 +100,20 @@ def test_a_confident_fragment_never_replaces_the_whole_view():
     stops_short_of_the_seam, only_a_wing = [80, 10, 96, 40], [94, 10, 100, 18]
     left = [(stops_short_of_the_seam, 0.9, 0), (only_a_wing, 0.9, 1)]
     assert merge_two(left, [(whole, 0.5, 0)]) == [[*whole, 0]]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_merging_row_by_row_changes_nothing(seed, monkeypatch):
+    monkeypatch.setattr(merging, "BOXES_AT_ONCE", 1 + 20 * seed)
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 500, (300, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(4, rng.choice([30, 200]), corners.shape)])
+    tiles, views = shifted_grid(500, 100, 25, rng.integers(0, 75, 2)), []
+    for tile in tiles:  # tiles disagree: each misses some objects, and misplaces the rest
+        seen = (boxes + rng.normal(0, 1, boxes.shape)).clip([*tile[:2]] * 2, [*tile[2:]] * 2)
+        found = Objects.of(seen, np.arange(300) % 2, rng.random(300))[rng.random(300) < 0.8]
+        views.append(found.inside(500, 500))
+    parts = list(merge_in_parts(zip(tiles, views, strict=True), (500, 500)))
+    found, whole = Objects.concatenate(parts), merge_tiles(tiles, views, (500, 500))
+    assert len(parts) > 1
+    assert as_rows(found.boxes.values, found.scores) == as_rows(whole.boxes.values, whole.scores)

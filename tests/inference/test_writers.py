@@ -1,5 +1,7 @@
 import csv
 import json
+import sqlite3
+from xml.etree import ElementTree
 
 import numpy as np
 import pyogrio
@@ -13,6 +15,7 @@ from rasterio.warp import transform as warp
 
 from mmrs.errors import UserError
 from mmrs.inference import write_predictions
+from mmrs.plots.colours import class_colour
 
 TURNED = Affine.translation(612_345.678, 9_876_543.21) @ Affine.rotation(31) @ Affine.scale(0.03)
 PLACES = {
@@ -25,7 +28,7 @@ PLACES = {
 }
 
 
-def read_layer(path, layer=None):
+def read_layer(path, layer=0):
     meta, _, wkb, columns = pyogrio.raw.read(path, layer=layer)
     return meta["crs"], shapely.from_wkb(wkb), dict(zip(meta["fields"], columns, strict=True))
 
@@ -73,10 +76,15 @@ def test_each_crs_gets_its_own_layer(make_detector, write_scene, pixels, boxes, 
     out = tmp_path / "a.gpkg"
     for _ in range(2):  # the second run replaces the first
         write_predictions([make_detector()(image) for image in [*scenes, pixels]], out)
-    counts = {name: len(read_layer(out, name)[1]) for name, _ in pyogrio.list_layers(out)}
+    counts = {
+        name: len(read_layer(out, name)[1]) for name, kind in pyogrio.list_layers(out) if kind
+    }
     assert counts == {"detections_epsg32631": 6, "detections_epsg32632": 3, "detections_no_crs": 3}
     _, polygons, table = read_layer(out, "detections_no_crs")
-    assert sorted(shapely.bounds(polygons).tolist()) == boxes.tolist()
+    assert (
+        sorted((shapely.bounds(polygons) * [1, -1, 1, -1])[:, [0, 3, 2, 1]].tolist())
+        == boxes.tolist()
+    )
     assert np.isnan(table["width_m"]).all()
 
 
@@ -105,13 +113,55 @@ def test_coco_opens_in_pycocotools(make_detector, write_scene, pixels, tmp_path)
 @pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])
 def test_no_detections_make_an_empty_layer(make_detector, write_scene, pixels, tmp_path, suffix):
     write_predictions([make_detector()(write_scene(values=pixels // 4))], tmp_path / f"a{suffix}")
-    assert pyogrio.read_info(tmp_path / f"a{suffix}")["features"] == 0
+    assert pyogrio.read_info(tmp_path / f"a{suffix}", 0)["features"] == 0
 
 
 def test_a_geopackage_with_other_layers_is_not_replaced(make_detector, write_scene, tmp_path):
     out = tmp_path / "project.gpkg"
     wkb = np.array([shapely.Point(0, 0).wkb], object)
     pyogrio.raw.write(str(out), wkb, [], [], layer="roads", crs="EPSG:4326", geometry_type="Point")
-    with pytest.raises(UserError, match="roads"):
+    with pytest.raises(UserError, match="--overwrite"):
         write_predictions([make_detector()(write_scene())], out)
     assert pyogrio.list_layers(out)[:, 0].tolist() == ["roads"]
+
+
+def test_a_crs_is_not_swapped_for_a_similar_code(make_detector, write_scene, tmp_path):
+    crs = "+proj=utm +zone=31 +ellps=intl +units=m"  # like EPSG:23031, but with no datum
+    scenes = [write_scene(crs=crs), write_scene("ed50.tif", crs="EPSG:23031")]
+    write_predictions(make_detector()(scenes), tmp_path / "a.gpkg")
+    for layer, scene in zip(("detections_crs1", "detections_epsg23031"), scenes, strict=True):
+        written = read_layer(tmp_path / "a.gpkg", layer)[0]
+        with rasterio.open(scene) as dataset:
+            expected = warp(dataset.crs, "EPSG:4326", [5e5], [5.7e6])
+        assert np.allclose(warp(written, "EPSG:4326", [5e5], [5.7e6]), expected, 0, 1e-8)
+
+
+def test_the_style_outlines_each_class_and_keeps_names_as_text(
+    make_detector, write_scene, tmp_path
+):
+    classes = ('"/><a b="&飞机', "it's")
+    write_predictions([make_detector(classes=classes)(write_scene())], tmp_path / "a.gpkg")
+    query = "SELECT styleQML FROM layer_styles WHERE f_table_name = 'detections' AND useAsDefault"
+    style = ElementTree.fromstring(
+        sqlite3.connect(tmp_path / "a.gpkg").execute(query).fetchone()[0]
+    )
+    assert [each.get("value") for each in style.iter("category")] == [*classes, ""]
+    second = {o.get("name"): o.get("value") for o in list(style.iter("symbol"))[1].iter("Option")}
+    assert second["style"] == "no"
+    assert second["outline_color"] == "{},{},{},255".format(*class_colour(1))
+
+
+def test_a_result_as_a_data_frame_is_its_layer(make_detector, write_scene, tmp_path):
+    geopandas = pytest.importorskip("geopandas")
+    found = make_detector()(write_scene(crs="EPSG:32733", transform=TURNED))
+    write_predictions([found], tmp_path / "a.gpkg")
+    frame, layer = found.to_geodataframe(), geopandas.read_file(tmp_path / "a.gpkg", layer=0)
+    assert frame.crs == layer.crs and frame.to_dict() == layer.to_dict() and len(frame) == 3
+
+
+def test_a_result_draws_itself(make_detector, write_scene, pixels, tmp_path):
+    for found in make_detector()([write_scene(), pixels]):
+        picture = np.array(found.plot(tmp_path / "a.png", size=800))
+        assert picture.shape == (608, 800, 3) and picture[200:250, 230:265].min() == 250
+        assert tuple(picture[220, 223]) == class_colour(0)
+    assert (tmp_path / "a.png").exists()

@@ -1,9 +1,14 @@
+import warnings
+from pathlib import Path
+
 import numpy as np
 from PIL import Image
 
 from mmrs.geometry import Objects
+from mmrs.plots import fonts
 from mmrs.plots.colours import class_colour
 from mmrs.plots.detections import draw_boxes, save_sheet
+from mmrs.plots.scores import plot_confusion
 
 
 def test_a_box_is_outlined_in_its_colour_and_the_object_stays_visible():
@@ -35,3 +40,23 @@ def test_a_sheet_holds_every_image(tmp_path):
     )
     assert values.tolist() == [0, 1, 2, 3, 4, 255]
     assert counts[:5].tolist() == [(10 + n) * 20 for n in range(5)]
+
+
+def test_names_that_no_font_has_are_told_apart(monkeypatch, tmp_path):
+    monkeypatch.setattr(fonts, "_system_fonts", list)
+    fonts._best_font.cache_clear()
+    image, box = np.zeros((100, 200, 3), np.uint8), Objects.of([[40, 50, 48, 56]])
+    assert (draw_boxes(image, box, ["飞机"]) != draw_boxes(image, box, ["船舶"])).any()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # matplotlib warns of each square that it draws
+        plot_confusion(np.eye(3, dtype=int), ["飞机", "船舶"], tmp_path / "a.svg", "飞机")
+    assert (tmp_path / "a.svg").read_text().count("[98DE][673A]") == 3
+    fonts._best_font.cache_clear()
+
+
+def test_a_font_of_the_system_fills_the_gap(monkeypatch):
+    other, text = str(Path(fonts.USUAL).with_name("STIXGeneral.ttf")), "の"
+    monkeypatch.setattr(fonts, "_system_fonts", lambda: [other])
+    fonts._best_font.cache_clear()
+    assert fonts.legible(text) == (other, text) and fonts.legible("é") == (fonts.USUAL, "é")
+    fonts._best_font.cache_clear()

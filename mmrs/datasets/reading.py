@@ -1,10 +1,12 @@
 """From paths to a validated dataset."""
 
+import gc
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +59,18 @@ def survey_dataset(
     return survey(path, format, Options(**options), Depth(), trained_on)[:2]
 
 
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Parsing makes millions of objects and no cycles, and the collector would rescan them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def survey(
     path: Paths,
     format: str | None,
@@ -68,7 +82,8 @@ def survey(
     paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
     if not paths:
         raise UserError("No dataset was given.")
-    sources = [read_source(each, format, options) for each in paths]
+    with _collection_paused():
+        sources = [read_source(each, format, options) for each in paths]
     first, roots = sources[0].labels, tuple(source.folder.root for source in sources)
     report = Report.joined([source.report for source in sources])
     if not report.problems:  # Else some classes may be unread.
@@ -137,7 +152,8 @@ def _records_of(
             if owners.setdefault(draft.image, source) is not source:
                 report.problem(draft.image, "An image is in two of the datasets; pass one of them")
     looks = look_at(list(owners), depth)
-    sameness = Sameness({path: look for path, look in looks.items() if isinstance(look, Look)})
+    on_map = {d.image for source in sources for d in source.labels.drafts if d.on_map}
+    sameness = Sameness({p: look for p, look in looks.items() if isinstance(look, Look)}, on_map)
     parts = []
     for source in sources:
         drafts = [draft for draft in source.labels.drafts if owners[draft.image] is source]

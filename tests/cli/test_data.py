@@ -105,3 +105,39 @@ def test_anchors_follow_the_input_size(folder, capsys):
     )
     assert (np.shape(small["anchors"]), small["training_boxes"]) == ((3, 3, 2), 9)
     np.testing.assert_allclose(np.multiply(small["anchors"], 2), large["anchors"], rtol=0.2)
+
+
+def test_check_takes_several_datasets_and_renames_their_classes(folder, capsys, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    Image.new("RGB", (50, 50), "blue").save(other / "x.png")
+    (other / "x.csv").write_text("image,xmin,ymin,xmax,ymax,label\nx.png,5,5,20,20,auto")
+    renames = ("--rename", "[red]car=auto", "--rename", "=船$x$=")
+    found = json.loads(run(capsys, "check", folder, other, *renames, "--json")[1])
+    assert (found["images"], found["classes"]) == (5, {"auto": 9, "unused": 0})
+    assert "never written to" in run(capsys, "export", folder, other, other / "out")[2]
+
+
+def test_the_sheet_names_its_files(folder, capsys):
+    def sheet():
+        run(capsys, "check", folder / "val", "--sheet", "sheet.png")
+        return np.array(Image.open("sheet.png"))
+
+    first = sheet()
+    for suffix in (".png", ".txt"):
+        (folder / f"val/d{suffix}").rename(folder / f"val/harbour{suffix}")
+    rows = np.flatnonzero((sheet() != first).any((1, 2)))
+    assert len(rows) and rows.max() < 30
+
+
+def test_bands_choose_the_picture_and_must_exist(tmp_path, capsys):
+    rasterio = pytest.importorskip("rasterio")
+    (root := tmp_path / "set").mkdir()
+    profile = dict(width=64, height=64, dtype="uint8", transform=rasterio.Affine.scale(2))
+    with rasterio.open(root / "a.tif", "w", count=5, **profile) as raster:
+        raster.write(np.arange(40, 201, 40, np.uint8)[:, None, None] * np.ones((64, 64), np.uint8))
+    (root / "a.txt").write_text("0 .2 .2 .1 .1")
+    sheet = tmp_path / "sheet.png"
+    assert run(capsys, "check", root, "--bands", "5,1,3", "--sheet", sheet)[0] == 0
+    assert Image.open(sheet).getpixel((400, 400)) == (200, 40, 120)
+    status, out, _ = run(capsys, "check", root, "--bands", "6", "--json", "--sheet", sheet)
+    assert (status, json.loads(out)["problems"][0]["file"]) == (1, "a.tif")

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 from mmrs.cli import main
 from mmrs.datasets.generated import generate_scenes
@@ -63,3 +64,23 @@ def test_swapped_and_truncated_files_are_named(labels_path, capsys):
     labels_path.write_text(labels_path.read_text()[:99])
     assert main(["eval", str(labels_path), results]) == 1
     assert "test.json: line 1: A file is not valid JSON" in capsys.readouterr().err
+
+
+def test_a_lone_scenes_predictions_are_scored_on_its_held_out_strip(tmp_path, capsys):
+    pytest.importorskip("rasterio")
+    (root := tmp_path / "set").mkdir()
+    Image.new("RGB", (1600, 40)).save(root / "s.png")
+    starts = range(10, 1600, 80)
+    (root / "s.txt").write_text(
+        "".join(f"{x} 5 {x + 20} 5 {x + 20} 25 {x} 25 car 0\n" for x in starts)
+    )
+
+    def ap(lefts):
+        entry = {"file_name": "/scenes/s.png", "category_name": "car", "score": 0.9}
+        found = [{**entry, "bbox": [x, 5, 20, 20]} for x in lefts]
+        (tmp_path / "found.json").write_text(json.dumps(found))
+        assert main(["eval", str(root), str(tmp_path / "found.json"), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)["AP"]
+
+    # The first 16 are trained on, and a false alarm among them is not scored either.
+    assert [ap(starts), ap([50, *starts[16:]]), ap(starts[:16])] == pytest.approx([1, 1, 0])

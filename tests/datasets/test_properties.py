@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from mmrs.datasets import coco_labels, read_dataset
 from mmrs.errors import UserError
+from tests.datasets.formats import dialects
 
 EXAMPLES = int(os.environ.get("MMRS_FUZZ_EXAMPLES", 40))
 TOKENS = [
@@ -42,6 +43,8 @@ TOKENS = [
     *("<", "&#0;", "<object/>", "<name/>", "<![CDATA[", '<?xml version="1.0" encoding="x"?>'),
 ]
 JSON_VALUES = [None, True, "", "x", "\ud800", -1, 0.5, 10**400, float("nan"), [], {}, [[]], [1] * 4]
+WRITERS = {f"in_{name}": write for name, write in dialects.ROTATED.items()}
+WRITERS |= {name: write for name, (write, _) in dialects.UPRIGHT.items()}
 
 boxes = st.builds(
     lambda x, y, w, h: [x, y, x + w, y + h], *[st.integers(0, 30)] * 2, *[st.integers(4, 30)] * 2
@@ -64,7 +67,7 @@ def test_what_is_written_is_read_back(sample, tmp_path_factory, format, names, o
 
 
 def damaged(content, chance):
-    if content.startswith(b"{") and chance.random() < 0.6:
+    if content.startswith((b"{", b"[")) and chance.random() < 0.6:
         return json.dumps(with_a_wrong_value(json.loads(content), chance)).encode()
     pieces = re.findall(rb"[\w.]+|[^\w.]", content)
     for _ in range(chance.randint(1, 3)):
@@ -94,6 +97,10 @@ def write_target(target, sample, root):
             "dota": "val/labelTxt/b.txt",
         }
         return getattr(sample, target)(root) / files[target]
+    if target in WRITERS:
+        sample.image(root / "a.png", (dialects.WIDTH, dialects.HEIGHT))
+        name, text = WRITERS[target]([("car", 50, 40, 30, 10, 20), ("bus", 150, 70, 40, 12, 0)])
+        return sample.write(root / name, text)
     if target == "ucas":
         for kind in ("CAR", "PLANE"):
             sample.image(root / kind / "P0001.png")
@@ -142,6 +149,7 @@ def write_target(target, sample, root):
         "geojson",
         "gpkg",
         "shp",
+        *WRITERS,
     ],
 )
 def test_damage_gives_sound_records_or_a_message(sample, tmp_path, target):
@@ -162,5 +170,8 @@ def test_damage_gives_sound_records_or_a_message(sample, tmp_path, target):
             for record in records:
                 assert (record.counted.boxes.sides > 0).all() and (record.boxes >= 0).all()
                 assert (record.boxes[:, 2:] <= [record.width, record.height]).all()
+                for column in (record.corners, record.difficult, record.any_class):
+                    assert column is None or len(column) == len(record.objects)
+                    assert column is None or np.isfinite(column).all()
                 assert ((record.labels >= 0) & (record.labels < len(data.classes))).all()
     assert refused

@@ -23,7 +23,8 @@ def doubled(boxes: np.ndarray, labels: np.ndarray, corners: np.ndarray | None) -
 
 def _close_pairs(boxes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """No edge of a double is further off than a fifth of the box's longer side."""
-    reach = (boxes[:, 2:] - boxes[:, :2]).max(1, initial=0) / 5
+    sides = boxes[:, 2:] - boxes[:, :2]
+    reach = np.maximum(sides[:, 0], sides[:, 1]) / 5
     if len(boxes) <= ALL_PAIRS_UP_TO:
         columns = np.ascontiguousarray(boxes.T)
         near = np.abs(columns[:, :, None] - columns[:, None]).max(0) <= reach
@@ -32,12 +33,11 @@ def _close_pairs(boxes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.
         from scipy.spatial import KDTree
 
         rows = np.column_stack([boxes, labels * (reach.max() + 1)])
-        # Exact repeats first, of which there may be more than a box has neighbours.
+        # Without exact repeats, of which there may be more than a box has neighbours.
         points, kept, same = np.unique(rows, axis=0, return_index=True, return_inverse=True)
         gaps, found = KDTree(points).query(points, NEIGHBOURS, p=np.inf)
-        own, rank = np.nonzero(gaps <= reach[kept, None])
-        first = np.concatenate([kept[same.ravel()], kept[found[own, rank]]])
-        second = np.concatenate([np.arange(len(rows)), kept[own]])
+        second, rank = np.nonzero(gaps[same.ravel()] <= reach[:, None])
+        first = kept[found[same.ravel()[second], rank]]
     later = first < second
     return first[later], second[later]
 

@@ -100,7 +100,7 @@ def _make_record(
     kept = labels != DROPPED
     count("Objects dropped with their class", ~kept)
     # Most images have only whole boxes, and need none of this.
-    if not (boxes.has_area.all() and np.array_equal(boxes.values, written.values)):
+    if not ((boxes.values == written.values).all() and boxes.has_area.all()):
         inverted = (written.sides < 0).any(1)
         for row in np.flatnonzero(inverted).tolist():
             detail = "{:g} x {:g} px".format(*written.sides[row])

@@ -31,7 +31,7 @@ def read_named(
 ) -> list[Draft]:
     """With `joined`, entries that spell one image's name in several ways are one entry."""
     drafts = []
-    for file in without_unions(files, folder, report):
+    for file in files:
         found: dict[tuple[Path, str | None], Entry] = {}
         with report.reading(file):
             for entry in entries_of(file):
@@ -69,15 +69,3 @@ def split_of_file(file: Path, folder: Folder) -> str | None:
     """A file that is named after an image, such as test_site.csv, names no split."""
     named = None if folder.images_named(file.stem) else split_in(file.stem)
     return named or folder.split_of(file)
-
-
-def without_unions(files: list[Path], folder: Folder, report: Report) -> list[Path]:
-    """Leave out trainval.json, or the file that was split, where its parts are there too."""
-    splits = {file: split_of_file(file, folder) for file in files}
-    present = set(splits.values())
-    unions: set[str | None] = {"trainval"} if {"train", "val"} <= present else set()
-    if "train" in present and len(present - {None}) > 1:
-        unions.add(None)
-    for file in (file for file in files if splits[file] in unions):
-        report.remarks.append(f"{report.short(file)} was not read: each split has its own file.")
-    return [file for file in files if splits[file] not in unions]

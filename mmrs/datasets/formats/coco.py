@@ -2,13 +2,22 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.named_images import find_listed, split_of_file, without_unions
-from mmrs.datasets.formats.coco_parsing import Annotation, Category, Image, outline_of, parse_coco
+from mmrs.datasets.discovery.folder import Folder, folded
+from mmrs.datasets.discovery.named_images import find_listed, split_of_file
+from mmrs.datasets.discovery.pairing import MOST_UNLISTED
+from mmrs.datasets.formats.coco_parsing import (
+    Annotation,
+    Category,
+    Image,
+    outline_of,
+    parse_coco,
+    section,
+)
 from mmrs.datasets.formats.drafts import (
     ClassIndex,
     Draft,
@@ -37,7 +46,8 @@ def is_predicted(content: dict[str, Any]) -> bool:
 
 
 def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
-    files = without_unions(files, folder, report)
+    unions = _unions(files, folder)
+    files = [file for file in files if file not in unions]
     # The scored split comes first: its ids are those that results must carry.
     files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of_file(f, folder) or "", 2))
     met = ClassIndex()
@@ -55,6 +65,7 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
             drafts += _read_images(images.values(), labels, file, folder, report)
             tables[file] = list(table.values())
 
+    _check_unread(unions, drafts, folder, report)
     _check_known_to_training(tables, drafts, met, folder, report)
     used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
     # The fullest table sets the order, the training split's if there is a tie.
@@ -88,6 +99,32 @@ def _check_known_to_training(
                 known.add(label)
                 cause = "A category is not among those of the training file"
                 report.problem(draft.source, cause, quoted(names[label]), draft.place(row))
+
+
+def _unions(files: list[Path], folder: Folder) -> list[Path]:
+    """trainval.json, or the file that was split, where its parts are there too."""
+    present = {split_of_file(file, folder) for file in files}
+    unions: set[str | None] = {"trainval"} if {"train", "val"} <= present else set()
+    if "train" in present and len(present - {None}) > 1:
+        unions.add(None)
+    return [file for file in files if split_of_file(file, folder) in unions]
+
+
+def _check_unread(files: list[Path], drafts: list[Draft], folder: Folder, report: Report) -> None:
+    """A file that labels many other images is no union of the splits."""
+    read = {folded(draft.image.stem) for draft in drafts}
+    for file in files:
+        report.remarks.append(f"{report.short(file)} was not read: each split has its own file.")
+        with suppress(BadLabel, OSError):
+            entries = section(folder.take_json(file), "images")
+            stems = {folded(PureWindowsPath(str(each.get("file_name"))).stem) for each in entries}
+            lost = (stems - read) & folder.images_by_stem.keys()
+            if drafts and len(lost) > MOST_UNLISTED * len(lost | read) and folder.lists != "only":
+                cause = (
+                    "A file labels many images that the splits' files leave out. Pass each file "
+                    "to use with --data, or go without this one by --lists only"
+                )
+                report.problem(file, cause, f"{len(lost):,} images")
 
 
 def _read_images(

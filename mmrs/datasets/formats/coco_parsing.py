@@ -117,7 +117,7 @@ def _read_annotation(number: int, entry: Entry, categories: dict[Id, Category]) 
     if (category := canonical_id(entry.get("category_id"))) not in categories:
         raise BadLabel("A category_id is not among the categories", quoted(entry["category_id"]))
     bbox, outline = entry.get("bbox"), entry.get("segmentation")
-    if isinstance(bbox, list | tuple) and len(bbox) == 4:
+    if isinstance(bbox, (list, tuple)) and len(bbox) == 4:
         xywh = to_numbers(bbox)
     elif not bbox and (points := _points_of(outline)):
         x1, y1, x2, y2 = envelope(points)
@@ -145,9 +145,9 @@ def _read_annotation(number: int, entry: Entry, categories: dict[Id, Category]) 
 
 
 def outline_of(annotation: Annotation) -> Sequence[float]:
-    if annotation.corners or not (points := _points_of(annotation.segmentation)):
+    if annotation.corners or not annotation.segmentation:
         return annotation.corners
-    return polygon(points)
+    return (points := _points_of(annotation.segmentation)) and polygon(points)
 
 
 def _points_of(segmentation: object) -> list[float]:

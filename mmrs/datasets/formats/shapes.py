@@ -38,10 +38,10 @@ def box_around(outline: Sequence[float], label: int) -> Box:
 
 
 def polygon(points: Sequence[float]) -> list[float]:
-    """The closed outline, which is never taken for a rotated box's own corners."""
+    """An outline of five points or more, which is never taken for a rotated box's corners."""
     if len(points) < 6 or len(points) % 2:
         raise BadLabel("A polygon is not three or more pairs of x and y", f"{len(points)} values")
-    return [*points, *points[:2]]
+    return [*points, *points[:4]] if len(points) < 10 else [*points]
 
 
 def turned(

@@ -27,7 +27,8 @@ def check_size(path: Path, limit: int) -> None:
 
 def read_bytes(path: Path, limit: int) -> bytes:
     check_size(path, limit)
-    return path.read_bytes()
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def decoded(content: bytes, declared: str | None = None) -> str:
@@ -89,7 +90,7 @@ def opening(path: Path, size: int = 4096) -> str:
 
 def to_number(value: object) -> float:
     try:
-        if isinstance(value, bool) or not isinstance(value, float | int | str | Real):
+        if isinstance(value, bool) or not isinstance(value, (float, int, str, Real)):
             raise ValueError
         number = float(value)
     except (ValueError, OverflowError):
@@ -124,6 +125,8 @@ def to_points(value: object) -> list[float]:
 
 
 def to_flag(value: object) -> bool:
+    if not value:
+        return False
     word = value.strip().lower() if isinstance(value, str) else value
     if not word or word in ("false", "no", "unspecified"):
         return False

@@ -108,21 +108,43 @@ def _choose(
     tiles.sort(key=lambda tile: natural_order(original_name(tile[0])), reverse=True)
     held = _take(tiles, is_free)
     if not held and not can_cut and len(tiles) < len(records):
-        # Overlaps chain the images together, so some must be given up to part them.
-        chain = groups_by(lambda r: [original_name(r)], lambda r: [sameness.twins[r.path]])
-        order = sameness.along_the_ground(records)
-        chain.sort(key=lambda t: order[t[0]] if order else natural_order(original_name(t[0])))
-        near = barred | set(sameness.touching(records, _by_name(barred)))
-        strip = _take(chain[::-1], near.isdisjoint)
-        rest = [record for record in records if record not in strip]
-        left_out = {*sameness.touching(rest, _by_name(strip)), *overlapping_tiles(strip, records)}
-        if strip and _classes(set(rest) - left_out) == _classes(records):
-            return strip, left_out, how.format("ground" if order else "names")
+        strip, left_out, order = _end_of_chain(records, sameness, barred)
+        # A few large rasters are better cut than given up.
+        if strip and (len(left_out) < len(strip) or not all(r.ground for r in records)):
+            return strip, left_out, how.format(order)
     held = held or _smallest_labelled(scenes, is_free) or _smallest_labelled(tiles, is_free)
     left_out = overlapping_tiles(held, records)
     if held and not _classes(set(records) - held - left_out):
         return set(), set(), ""
     return held, left_out, how.format("names")
+
+
+def _end_of_chain(
+    records: list[Record], sameness: Sameness, barred: set[Record]
+) -> tuple[set[Record], set[Record], str]:
+    """Where overlaps chain images together, some must be given up to part them.
+
+    Of the orders that run along the chain, the one that gives up the fewest is taken.
+    """
+    linked = linked_groups([original_name(r), (sameness.twins[r.path],)] for r in records)
+    copies = [[records[index] for index in group] for group in linked]
+    near = barred | set(sameness.touching(records, _by_name(barred)) if barred else ())
+    orders: dict[str, Mapping[Record, list] | None] = {
+        "ground": sameness.along_the_ground(records),
+        "names": {record: natural_order(original_name(record)) for record in records},
+        "views": sameness.along_the_views(records),
+    }
+    found = []
+    for name, order in orders.items():
+        if order is None:
+            continue
+        ranked = sorted((order[group[0]], index) for index, group in enumerate(copies))
+        strip = _take([copies[index] for _, index in reversed(ranked)], near.isdisjoint)
+        rest = [record for record in records if record not in strip]
+        left_out = {*sameness.touching(rest, _by_name(strip)), *overlapping_tiles(strip, records)}
+        if strip and _classes(set(rest) - left_out) == _classes(records):
+            found.append((strip, left_out, name))
+    return min(found, key=lambda each: len(each[1]), default=(set(), set(), ""))
 
 
 def _by_name(records: Iterable[Record]) -> list[Record]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 SIDE = 64
 UNIT = 32  # a sketch's value where the texture has its usual strength
@@ -19,11 +18,20 @@ FAINTEST = 0.15  # grey levels; weaker texture is noise
 REACH = 7  # of a patch, which is 8 x 8 samples
 WEAKEST_PEAK, MOST_PEAKS = 1.2 * UNIT, 40
 SKETCHES_AT_ONCE = 256
-SORTINGS, MOST_DIFFERENT_BITS, SHIFT_TOLERANCE = 8, 11, 3
+SORTINGS, MOST_DIFFERENT_BITS, SHIFT_TOLERANCE = 8, 13, 4
+MOST_ZOOM = 1.3
 # Correlations that are worth refining, and that settle it.
 PROMISING, CONVINCING = 0.3, 0.75
 # In pixels of a sketch. One blob or one logo on a blank ground says nothing.
 LEAST_SHARED_TEXTURE = 600
+
+
+class Proposal(NamedTuple):
+    one: int
+    other: int
+    turn: np.ndarray  # (2, 2) flips and quarter turns, from the first's sketch to the second's
+    shift: np.ndarray  # after the turn, as most patches have it
+    points: np.ndarray  # (2, N, 2) of all the alike patches, the first's after the turn
 
 
 class Patches(NamedTuple):
@@ -36,13 +44,15 @@ class Patches(NamedTuple):
 def sketch(values: np.ndarray) -> np.ndarray:
     """(SIDE, SIDE) int8 from (H, W, bands) pixels: fine detail, at the same contrast everywhere."""
     if values.dtype != np.uint8:
-        grey = np.nan_to_num(values[..., :3].mean(2, dtype=np.float32), posinf=0, neginf=0)
-        low, high = np.percentile(grey[:: 1 + len(grey) // 256], [2, 98])
-        grey = ((grey.clip(low, high) - low) * (255 / (high - low or 1))).astype(np.float32)
-    elif values.shape[2] >= 3:
+        values = np.nan_to_num(values[..., :3].astype(np.float32), posinf=0, neginf=0)
+    if values.shape[2] >= 3:
         grey = cv2.cvtColor(np.ascontiguousarray(values[..., :3]), cv2.COLOR_RGB2GRAY)
     else:
         grey = np.ascontiguousarray(values[..., 0])
+    if grey.dtype != np.uint8:
+        low, high = np.percentile(grey[:: 1 + len(grey) // 256], [2, 98]).tolist()
+        span = high - low or 1
+        grey = (grey.clip(low - span, high + span) - low) * (255 / span)
     if min(grey.shape) > 8 * SIDE:
         grey = cv2.resize(grey, (4 * SIDE, 4 * SIDE), interpolation=cv2.INTER_AREA)
     small = cv2.resize(grey.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
@@ -54,9 +64,12 @@ def sketch(values: np.ndarray) -> np.ndarray:
 
 def near_copies(sketches: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
     """Enough pairs of indices to link every set of near copies."""
+    from scipy.cluster.hierarchy import DisjointSet
+
     linked = DisjointSet(range(len(sketches)))
-    for one, other, matrix in _proposals(_patches(sketches), None):
-        if not linked.connected(one, other) and _agree(sketches[one], sketches[other], matrix):
+    for proposal in _proposals(_patches(sketches), None):
+        one, other = proposal[:2]
+        if not linked.connected(one, other) and _holds(proposal, sketches):
             linked.merge(one, other)
             yield one, other
 
@@ -65,9 +78,9 @@ def copies_among(sketches: Sequence[np.ndarray], others: Sequence[np.ndarray]) -
     """For each of `sketches` that has a near copy among `others`, the index of one."""
     both, count = [*sketches, *others], len(sketches)
     found: dict[int, int] = {}
-    for one, other, matrix in _proposals(_patches(both), count):
-        if one not in found and _agree(both[one], both[other], matrix):
-            found[one] = other - count
+    for proposal in _proposals(_patches(both), count):
+        if proposal.one not in found and _holds(proposal, both):
+            found[proposal.one] = proposal.other - count
     return found
 
 
@@ -139,26 +152,42 @@ def _bit_counts(words: np.ndarray) -> np.ndarray:
     return ((words + (words >> u(4))) & u(0x0F0F0F0F0F0F0F0F)) * u(0x0101010101010101) >> u(56)
 
 
-def _proposals(patches: Patches, count: int | None) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Two images, and the (2, 3) map from one's sketch to the other's that most patches give."""
+def _proposals(patches: Patches, count: int | None) -> Iterator[Proposal]:
+    """One for each pair of images in which two patches agree, the best supported first."""
     a, b = _alike(patches, count)
     turns = patches.frame[b].swapaxes(1, 2) @ patches.frame[a]
-    shifts = patches.point[b] - (turns @ patches.point[a, :, None])[..., 0]
+    points = np.stack([(turns @ patches.point[a, :, None])[..., 0], patches.point[b]])
+    shifts = points[1] - points[0]
     pairs = patches.image[a].astype(np.int64) << 32 | patches.image[b]
     poses = turns.reshape(-1, 4) @ [1, 3, 9, 27]
     order = np.lexsort((shifts[:, 1], shifts[:, 0], poses, pairs))
     pairs, poses, shifts, turns = pairs[order], poses[order], shifts[order], turns[order]
+    points = points[:, order].astype(np.float32)
     seconded = (np.diff(pairs) == 0) & (np.diff(poses) == 0)
+    runs = np.concatenate([[0], np.cumsum(~seconded)])
     seconded &= (np.abs(np.diff(shifts, axis=0)) <= SHIFT_TOLERANCE).all(1)
     starts, ends = np.flatnonzero(np.diff(seconded, prepend=False, append=False)).reshape(-1, 2).T
     best_first = ((starts + ends) // 2)[np.argsort(starts - ends, kind="stable")]
     for row in best_first[np.sort(np.unique(pairs[best_first], return_index=True)[1])]:
         one, other = divmod(int(pairs[row]), 1 << 32)
-        yield one, other, np.column_stack([turns[row], shifts[row]]).astype(np.float32)
+        first, last = np.searchsorted(runs, [runs[row], runs[row] + 1])
+        yield Proposal(one, other, turns[row], shifts[row], points[:, first:last])
+
+
+def _holds(proposal: Proposal, sketches: Sequence[np.ndarray]) -> bool:
+    one, other = (sketches[index].astype(np.float32) for index in proposal[:2])
+    if _agree(one, other, np.column_stack([proposal.turn, proposal.shift])):
+        return True
+    # A camera also turns and climbs.
+    source, target = map(np.ascontiguousarray, proposal.points)
+    fit = cv2.estimateAffinePartial2D(source, target, ransacReprojThreshold=1.5, maxIters=50)[0]
+    if fit is None or not 1 / MOST_ZOOM < np.hypot(*fit[0, :2]) < MOST_ZOOM:
+        return False
+    return _agree(one, other, np.column_stack([fit[:, :2] @ proposal.turn, fit[:, 2]]))
 
 
 def _agree(one: np.ndarray, other: np.ndarray, matrix: np.ndarray) -> bool:
-    one, other = one.astype(np.float32), other.astype(np.float32)
+    matrix = matrix.astype(np.float32)
     correlation = _correlation(one, other, matrix)
     if PROMISING <= correlation < CONVINCING:
         stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 0.002)

@@ -1,6 +1,6 @@
 """Which images show the same ground, by their footprints and by their pixels."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -18,8 +18,9 @@ IDENTICAL, OVERLAPPING, NEAR_COPY = "identical", "same ground", "near copy"
 class Sameness:
     """Relations among the images of `looks`, each worked out when it is first needed."""
 
-    def __init__(self, looks: Mapping[Path, Look]) -> None:
-        self.looks = looks
+    def __init__(self, looks: Mapping[Path, Look], on_map: Collection[Path] = ()) -> None:
+        """`on_map` images have labels in map coordinates, which vouch for their place."""
+        self.looks, self.on_map = looks, on_map
 
     @cached_property
     def twins(self) -> dict[Path, Hashable]:
@@ -38,7 +39,8 @@ class Sameness:
             path: numbers.setdefault(look.grid, len(numbers))
             for path, look in self.looks.items()
             # Some tools give every picture the origin 0, 0.
-            if look.grid and (look.grid.crs or abs(look.grid.transform.c) > 1)
+            if look.grid
+            and (look.grid.crs or path in self.on_map or abs(look.grid.transform.c) > 1)
         }
 
     @cached_property
@@ -66,17 +68,29 @@ class Sameness:
         return {path: group_of[place] for path, place in self.places.items()}
 
     @cached_property
+    def _links(self) -> list[tuple[Path, Path]]:
+        """Enough pairs to join every set of copies and near copies."""
+        first: dict[Hashable, Path] = {}
+        links = [(path, first.setdefault(key, path)) for path, key in self.twins.items()]
+        paths, sketches = self._sketched(list(first.values()))
+        return links + [(paths[one], paths[other]) for one, other in near_copies(sketches)]
+
+    @cached_property
     def views(self) -> dict[Path, int]:
         """For each image, a number shared by all that copies and near copies lead to."""
-        paths = list(self.looks)
-        keys: list[list[Hashable]] = [[self.twins[path]] for path in paths]
-        first_of = {key: index for index, (key,) in reversed(list(enumerate(keys)))}
-        sketched, sketches = self._sketched([paths[index] for index in sorted(first_of.values())])
-        index_of = {path: index for index, path in enumerate(paths)}
-        for one, other in near_copies(sketches):
-            keys[index_of[sketched[one]]].append(self.twins[sketched[other]])
-        groups = enumerate(linked_groups(keys))
-        return {paths[index]: number for number, group in groups for index in group}
+        groups = enumerate(linked_groups(self._links))
+        return {self._links[index][0]: number for number, group in groups for index in group}
+
+    def along_the_views(self, records: Sequence[Record]) -> dict[Record, list[float]]:
+        """Sort keys that run from one end of a chain of near copies to the other."""
+        from scipy.sparse import csr_matrix
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        index = {path: number for number, path in enumerate(self.looks)}
+        pairs = np.array([[index[one], index[other]] for one, other in self._links])
+        graph = csr_matrix((np.ones(len(pairs)), tuple(pairs.T)), (len(index), len(index)))
+        ranks = np.argsort(reverse_cuthill_mckee(graph))
+        return {record: [ranks[index[record.path]]] for record in records}
 
     def _sketched(self, paths: Sequence[Path]) -> tuple[list[Path], list[np.ndarray]]:
         found = {p: sketch for p in paths if (sketch := self.looks[p].sketch) is not None}

@@ -242,3 +242,96 @@ def test_overlapping_rasters_are_cut_along_one_line_on_the_ground(tmp_path):
 
     assert max(ground("train")) < min(ground("val"))
     assert ground("train") | ground("val") == {box[0] for box in boxes}
+
+
+@pytest.mark.parametrize(
+    "names", [("cars_2023", "ships_2023"), ("737", "747"), ("boundary", "roi")]
+)
+def test_layers_are_classes_whatever_their_names(tmp_path, names):
+    write_raster(tmp_path / "scene.tif", north_up())
+    for name, box in zip(names, BOXES, strict=True):
+        write_layer(tmp_path / "scene.gpkg", on_map([box], north_up()), layer=name)
+    assert objects(tmp_path) == {"scene.tif": (list(names), BOXES)}
+
+
+def test_numbered_layers_of_different_rasters_are_one_class(tmp_path):
+    for number, name in enumerate("ab"):
+        write_raster(tmp_path / f"{name}.tif", north_up(900 * number))
+        write_layer(tmp_path / f"sheet{number}.gpkg", on_map(BOXES[:1], north_up(900 * number)))
+    assert list(objects(tmp_path).values()) == [(["object"], BOXES[:1])] * 2
+
+
+def test_an_area_is_told_by_what_it_holds(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up())
+    write_layer(tmp_path / "car.gpkg", on_map(BOXES, north_up()))
+    write_layer(tmp_path / "gebiet.gpkg", on_map([[1, 1, 75, 62]], north_up()))
+    assert objects(tmp_path)["scene.tif"][0] == ["car"] * 2
+    assert objects(tmp_path, layers=["gebiet"])["scene.tif"][0] == ["gebiet"]
+
+
+def test_a_few_names_are_not_classes_and_flags_are_read(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up())
+    shapes = on_map([[x, 5, x + 8, 15] for x in range(0, 60, 12)], north_up())
+    write_layer(
+        tmp_path / "house.gpkg", shapes, name=["", "Mill", "", "", "Inn"], ignore=[0, 0, 1, 0, 0]
+    )
+    names, boxes = objects(tmp_path)["scene.tif"]
+    assert (names, [box[0] for box in boxes]) == (["house"] * 4, [0, 12, 36, 48])
+
+
+def test_labels_must_say_which_date_they_are_for(tmp_path, refusal):
+    for name in ("may.tif", "june.tif"):
+        write_raster(tmp_path / name, north_up())
+    write_layer(tmp_path / "car.gpkg", on_map(BOXES, north_up()))
+    assert "car.gpkg, feature 1: june.tif and may.tif" in refusal(tmp_path)
+    assert [boxes for _, boxes in objects(tmp_path, all_dates=True).values()] == [BOXES] * 2
+
+    (tmp_path / "car.gpkg").unlink()
+    fields = {"source": ["survey"] * 2, "image_id": ["may.tif", "june"]}
+    write_layer(tmp_path / "car.gpkg", on_map(BOXES, north_up()), **fields)
+    assert objects(tmp_path) == {"may.tif": (["car"], BOXES[:1]), "june.tif": (["car"], BOXES[1:])}
+
+
+@pytest.mark.parametrize("crs", ["EPSG:4326", "EPSG:32760"])
+def test_our_own_geojson_across_the_antimeridian(tmp_path, crs):
+    (x,), (y,) = warp.transform("EPSG:4326", crs, [180], [-16])
+    step = 1e-5 if crs == "EPSG:4326" else 1
+    transform = Affine(step, 0, x - 50 * step, 0, -step, y)
+    write_raster(tmp_path / "scene.tif", transform, crs)
+    boxes = [*BOXES, [72, 5, 78, 15]]
+    grid = Georeference(80, 64, transform, rasterio.CRS.from_string(crs))
+    write_predictions([Prediction(Objects.of(boxes), ("ship",), "x", grid)], tmp_path / "x.geojson")
+    np.testing.assert_allclose(objects(tmp_path)["scene.tif"][1], boxes, atol=0.05)
+
+
+def test_a_box_wholly_on_nodata_is_dropped(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up())
+    with rasterio.open(tmp_path / "scene.tif", "r+") as raster:
+        raster.nodata = 0
+        raster.write(np.zeros((3, 64, 65), np.uint8), window=((0, 64), (0, 65)))
+    write_layer(tmp_path / "car.gpkg", on_map(BOXES, north_up()))
+    assert objects(tmp_path)["scene.tif"][1] == BOXES[1:]
+    assert "wholly on nodata: 1 (car.gpkg, feature 1)." in read_dataset(tmp_path).notes[-1]
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "GBK"])
+def test_a_shapefile_without_its_code_page(tmp_path, refusal, encoding):
+    write_raster(tmp_path / "scene.tif", north_up())
+    shapes, names = shapely.to_wkb(on_map(BOXES, north_up())), [np.array(["飞机", "船舶"], object)]
+    options = {"crs": UTM, "geometry_type": "Polygon", "encoding": encoding}
+    pyogrio.raw.write(tmp_path / "x.shp", shapes, names, ["class"], **options)
+    assert objects(tmp_path)["scene.tif"][0] == ["飞机", "船舶"]
+    (tmp_path / "x.cpg").unlink()
+    if encoding == "GBK":
+        assert "in x.cpg" in refusal(tmp_path)
+    else:
+        assert objects(tmp_path)["scene.tif"][0] == ["飞机", "船舶"]
+
+
+def test_a_rotated_polygon_keeps_its_corners_in_the_strips(tmp_path):
+    write_raster(tmp_path / "scene.tif", north_up(), size=(400, 64))
+    shapes = on_map([[x, 28, x + 20, 34] for x in range(10, 380, 38)], north_up())
+    write_layer(tmp_path / "car.gpkg", [shapely.affinity.rotate(shape, 30) for shape in shapes])
+    for (part,) in read_dataset(tmp_path).splits.values():
+        np.testing.assert_allclose(shapely.area(shapely.polygons(part.corners)), 120, rtol=1e-4)
+        np.testing.assert_allclose(part.corners.mean(1), part.objects.boxes.centres, atol=1e-3)

@@ -12,7 +12,6 @@ from uuid import uuid4
 
 import numpy as np
 
-from mmrs import __version__
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.geometry.tiles import plan_tiles
@@ -103,9 +102,7 @@ class Detector:
             raise UserError("--aoi-field names a field of the file given as --aoi.")
         self.identity = uuid4().hex  # nothing tells whose weights a bare backend holds
         if not isinstance(model, Backend):
-            self.identity = repr(
-                (__version__, file_state(model), config and file_state(config), half)
-            )
+            self.identity = repr((file_state(model), config and file_state(config), half))
             model = open_backend(model, config, device, half, cuda_graphs)
         self.backend, self.card, self.classes = model, model.card, model.card.classes
         size, imagery = self.card.img_scale, self.card.imagery

@@ -15,6 +15,7 @@ from mmrs.datasets.problems import BadLabel, quoted, refusing
 
 DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 # Far past any image, and small enough that sums and products of coordinates stay finite.
 LARGEST_NUMBER = 1e15
 REPEATED_KEY = "A key is given twice"
@@ -43,14 +44,22 @@ def decoded(content: bytes, declared: str | None = None) -> str:
 
 
 def read_text(path: Path, limit: int = limits.IMAGE_LABEL_BYTES) -> str:
-    return decoded(read_bytes(path, limit)).replace("\r\n", "\n").replace("\r", "\n")
+    return _with_newlines(decoded(read_bytes(path, limit)))
+
+
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_lines(path: Path, limit: int = limits.IMAGE_LABEL_BYTES) -> list[tuple[int, str]]:
     """The numbered lines that are neither blank nor comments, stripped."""
     text = read_text(path, limit)
     lines = enumerate(map(str.strip, text.split("\n")), 1)
-    return [(number, line) for number, line in lines if line and line[0] != "#"]
+    return [(number, line) for number, line in lines if line and not is_comment(line)]
+
+
+def is_comment(line: str) -> bool:
+    return line[0] == "#" and not SPREADSHEET_ERROR.match(line)
 
 
 def read_json(path: Path, limit: int = limits.DATASET_LABEL_BYTES) -> Any:
@@ -85,7 +94,7 @@ def opening(path: Path, size: int = 4096) -> str:
             content = file.read(size)
     except OSError:
         return ""
-    return content.decode(json.detect_encoding(content), "replace")
+    return _with_newlines(content.decode(json.detect_encoding(content), "replace"))
 
 
 def to_number(value: object) -> float:

@@ -178,7 +178,7 @@ def test_label_studio_takes_one_finished_annotation(read):
 @pytest.mark.parametrize(
     "text",
     [
-        "image_path,xmin,ymin,xmax,ymax,label\na.png,10.5,20,30,30,007",
+        "image_path,xmin,ymin,xmax,ymax,label\ra.png,10.5,20,30,30,007",
         "sep=;\r\nShips, 2024\r\n\r\nLabel;X min;Y min;X max;Y max;File name\r\n"
         "007;10,5;20;30;30;a.png\r\n;;;;;",
         "filename\twidth\theight\tclass\txmin\tymin\txmax\tymax\na.png\t200\t120\t007\t10.5\t20\t30\t30",
@@ -215,6 +215,7 @@ def one_object(inner):
         ("a.txt", "1 1 9 1 9 9 1 9 ship 0.93", "line 1: 'ship 0.93'"),
         ("a.txt", "1 1 9 1 9 9 1 9 ship 7 0", "line 1: 'ship 7 0'"),
         ("a.txt", "9,9,9,9,1,4,0,0\n9,9,9,9,0.7,4,-1,-1", "a.txt, line 2"),
+        ("a.txt", "9,9,9,9,1,4,0,0\n#N/A,9,9,9,1,4,0,0", "line 2: '#N/A'"),
         ("a.txt", "(9,9),(20,20),1\n(9,9),(20,20),11", "line 2: 11"),
         ("a.csv", f"{HEADER},label,rotation\na.png,1,1,9,9,car,30", "line 2: rotation is '30'"),
         ("a.csv", f"{HEADER},label\na.png,1,5,1,9,9,car", "line 2: 7 values under 6"),

@@ -134,10 +134,12 @@ def compare_accuracy(work: Path, models: dict[str, Path]) -> None:
             print(f"  above {threshold:<6} {name:<11} {figures}")
 
 
-def compare_speed(work: Path, models: dict[str, Path], rounds: int) -> None:
-    scene = _write_mosaic(work)
-    sahi = sahi_predictor(models["mmrs .pth"], USUAL_SCORE_THR)
-    contenders: dict[str, Callable] = {"SAHI": lambda: write_json(work / "sahi.json", sahi(scene))}
+def compare_speed(scene: Path, models: dict[str, Path], rounds: int, with_sahi: bool) -> None:
+    work = scene.parent
+    contenders: dict[str, Callable] = {}
+    if with_sahi:
+        sahi = sahi_predictor(models["mmrs .pth"], USUAL_SCORE_THR)
+        contenders["SAHI"] = lambda: write_json(work / "sahi.json", sahi(scene))
     for name, model in models.items():
         detector = Detector(model, score_thr=USUAL_SCORE_THR)
         job = detector.prepare(scene)
@@ -147,13 +149,14 @@ def compare_speed(work: Path, models: dict[str, Path], rounds: int) -> None:
         contenders[f"{name} bare"] = partial(_run_bare, detector, tiles)
 
     taken = median_seconds(contenders, rounds, on_gpu=torch.cuda.is_available())
-    print(f"A mosaic of all scenes, {len(tiles)} tiles, {torch.get_num_threads()} threads")
-    print(f"  {'SAHI':<11} {len(tiles) / taken['SAHI']:5.1f} tiles/s")
+    print(f"{scene.name}, {len(tiles)} tiles, {torch.get_num_threads()} threads")
+    if with_sahi:
+        print(f"  {'SAHI':<11} {len(tiles) / taken['SAHI']:5.1f} tiles/s")
     for name in models:
+        against = f", {taken['SAHI'] / taken[name]:.2f}x SAHI" if with_sahi else ""
         print(
             f"  {name:<11} {len(tiles) / taken[name]:5.1f} tiles/s, "
-            f"{taken[f'{name} bare'] / taken[name]:.0%} of its bare network, "
-            f"{taken['SAHI'] / taken[name]:.2f}x SAHI"
+            f"{taken[f'{name} bare'] / taken[name]:.0%} of its bare network{against}"
         )
 
 
@@ -180,6 +183,7 @@ def main() -> None:
     training, comparing = commands.add_parser("train"), commands.add_parser("compare")
     training.add_argument("airbus", type=Path)
     comparing.add_argument("--rounds", type=int, default=3)
+    comparing.add_argument("--no-sahi", action="store_true", help="time only mmrs")
     for command in (training, comparing):
         command.add_argument("work", type=Path)
     args = parser.parse_args()
@@ -187,8 +191,9 @@ def main() -> None:
         train(args.airbus, args.work)
     models = {"mmrs .pth": args.work / "run/last.pth", "mmrs .onnx": args.work / "model.onnx"}
     export_onnx(*load_model(models["mmrs .pth"]), models["mmrs .onnx"])
-    compare_accuracy(args.work, models)
-    compare_speed(args.work, models, args.rounds)
+    if not args.no_sahi:
+        compare_accuracy(args.work, models)
+    compare_speed(_write_mosaic(args.work), models, args.rounds, not args.no_sahi)
 
 
 if __name__ == "__main__":

@@ -68,9 +68,12 @@ def predict(scene: Path, model: Path | None) -> tuple[float, float, int]:
     start = time.process_time()
     predict_files(Detector(backend), [scene], scene.with_suffix(".gpkg"))
     seconds = time.process_time() - start - backend.network_seconds
+    return peak_mib(), seconds, backend.batches
+
+
+def peak_mib() -> float:
     # Not ru_maxrss, which a new process inherits from its parent.
-    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return int(peak) / 1024, seconds, backend.batches
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def main() -> None:

@@ -125,12 +125,12 @@ class _Seams:
 
     def _compare(self, a: int, b: int, in_a: np.ndarray, in_b: np.ndarray) -> list[np.ndarray]:
         """Links both ways between the boxes of two tiles, as rows of source, target, preference."""
-        in_a, boxes_a = self._seen_from(b, in_a)
-        in_b, boxes_b = self._seen_from(a, in_b)
+        in_a, in_b = self._seen_from(b, in_a), self._seen_from(a, in_b)
         if not len(in_a) or not len(in_b):
             return []
         labels, scores = self.found.labels, self.found.scores
-        iou = boxes_a.overlap(boxes_b)
+        boxes = self.found.boxes
+        iou = boxes[in_a].clipped(*self.tiles[b]).overlap(boxes[in_b].clipped(*self.tiles[a]))
         same_class = labels[in_a, None] == labels[in_b]
         pairs = np.nonzero(iou >= np.where(same_class, SAME_CLASS_IOU, OTHER_CLASS_IOU))
         i, j, iou = in_a[pairs[0]], in_b[pairs[1]], iou[pairs]
@@ -138,13 +138,13 @@ class _Seams:
         tier = 4.0 * same_class[pairs] + 2.0 * (iou > 1 - 1e-6)
         return [np.stack([i, j, tier + iou * scores[j]]), np.stack([j, i, tier + iou * scores[i]])]
 
-    def _seen_from(self, tile: int, indices: np.ndarray) -> tuple[np.ndarray, Boxes]:
-        """Those of another tile's boxes that reach into `tile`, and their parts inside it."""
-        boxes = self.found.boxes[indices].clipped(*self.tiles[tile])
-        inside = boxes.has_area
-        indices = indices[inside]
-        self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
-        return indices, boxes[inside]
+    def _seen_from(self, tile: int, indices: np.ndarray) -> np.ndarray:
+        """Those of another tile's boxes that reach into `tile`."""
+        if len(indices):
+            indices = indices[self.found.boxes[indices].clipped(*self.tiles[tile]).has_area]
+        if len(indices):
+            self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
+        return indices
 
     def linked_to(self, chosen: np.ndarray) -> np.ndarray:
         """A mask of boxes, grown by their partners and by theirs."""

@@ -129,4 +129,5 @@ def _caption_places(
 
 
 def _overlaps(place: list[float], others: np.ndarray) -> bool:
-    return bool(((others[:, :2] < place[2:]) & (others[:, 2:] > place[:2])).all(axis=1).any())
+    (x1, y1, x2, y2), (left, top, right, bottom) = others.T, place
+    return bool(((x1 < right) & (y1 < bottom) & (x2 > left) & (y2 > top)).any())

@@ -90,7 +90,7 @@ def check_polygons(drafts: Sequence[Draft], report: Report) -> None:
     Each folder is judged apart, since one batch of labels may come from another tool.
     """
     by_folder: dict[Path, list[tuple[Draft, int, np.ndarray]]] = {}
-    for draft in drafts:
+    for draft in (draft for draft in drafts if draft.outlines):
         lines = by_folder.setdefault(draft.source.parent, [])
         if len(lines) < LINES_JUDGED:
             lines += [(draft, row, points) for row, points in draft.outlines.items()]

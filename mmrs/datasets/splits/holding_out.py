@@ -92,7 +92,8 @@ def _choose(
     def is_free(group: list[Record]) -> bool:
         return not barred or taken.isdisjoint(key for r in group for key in sameness.keys(r))
 
-    folders = groups_by(folder_and_scene, sameness.keys)
+    parents = {record.name.rpartition("/")[0] for record in records}
+    folders = groups_by(folder_and_scene, sameness.keys) if len(parents) >= FEWEST_FOLDERS else []
     if len(folders) >= FEWEST_FOLDERS and (held := _take(folders, is_free)):
         return held, set(), f"by scene, a folder being one ({len(folders):,} scenes)"
     scenes = groups_by(lambda record: [scene_name(record)], sameness.keys)

@@ -58,8 +58,8 @@ def sketch(values: np.ndarray) -> np.ndarray:
     small = cv2.resize(grey.astype(np.float32), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     smooth = cv2.GaussianBlur(small, (5, 5), 1)
     detail = smooth - cv2.blur(smooth, (7, 7))
-    strength = np.sqrt(cv2.blur(detail * detail, (11, 11)) + FAINTEST**2)
-    return (detail * UNIT / strength).clip(-127, 127).astype(np.int8)
+    strength = np.sqrt(cv2.sqrBoxFilter(detail, cv2.CV_32F, (11, 11)) + FAINTEST**2)
+    return cv2.divide(detail, strength, scale=UNIT, dtype=cv2.CV_8S)
 
 
 def near_copies(sketches: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
@@ -97,8 +97,8 @@ def _patches_of(stack: np.ndarray, first: int) -> Patches:
     heights = np.abs(stack).view(np.uint8)
     around = cv2.dilate(heights.reshape(-1, SIDE), np.ones((5, 5), np.uint8)).reshape(stack.shape)
     peaks = ((heights == around) & (heights >= WEAKEST_PEAK))[:, REACH:-REACH, REACH:-REACH]
-    image, y, x = np.nonzero(peaks)
-    order = np.lexsort((~heights[image, y + REACH, x + REACH], image))
+    image, y, x = np.unravel_index(np.flatnonzero(peaks), peaks.shape)
+    order = np.argsort(image << 8 | ~heights[image, y + REACH, x + REACH], kind="stable")
     order = order[np.arange(len(image)) - np.searchsorted(image, image) < MOST_PEAKS]
     image, y, x = image[order], y[order], x[order]
     windows = np.lib.stride_tricks.sliding_window_view(stack, (2 * REACH + 1,) * 2, axis=(1, 2))
@@ -122,13 +122,17 @@ def _patches_of(stack: np.ndarray, first: int) -> Patches:
 def _alike(patches: Patches, count: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of alike patches: of any two images, or of one of the first `count` and a later one."""
     total = len(patches.code)
+    indices, index_bits = np.arange(total, dtype=np.uint64), np.uint64(total.bit_length())
     found = [np.zeros(0, np.int64)]
     for turn in range(0, 64, 64 // SORTINGS):
-        codes = (patches.code << np.uint64(turn)) | (patches.code >> np.uint64(-turn % 64))
-        order = np.argsort(codes, kind="stable")
-        codes = codes[order]
+        keys = (patches.code << np.uint64(turn)) | (patches.code >> np.uint64(-turn % 64))
+        # With the index in a key's last bits, a plain sort replaces a much slower stable argsort.
+        keys = np.sort(keys >> index_bits << index_bits | indices)
+        order = (keys ^ (keys >> index_bits << index_bits)).view(np.int64)
+        codes = patches.code[order]
+        sides: list[tuple[slice | np.ndarray, slice | np.ndarray]]
         if count is None:
-            sides = [(np.arange(total - s), np.arange(s, total)) for s in (1, 2, 3) if s < total]
+            sides = [(slice(None, -step), slice(step, None)) for step in (1, 2, 3)]
         else:
             is_own = patches.image[order] < count
             own, others = np.flatnonzero(is_own), np.flatnonzero(~is_own)
@@ -136,16 +140,21 @@ def _alike(patches: Patches, count: int | None) -> tuple[np.ndarray, np.ndarray]
             steps = (-2, -1, 0, 1) if len(others) else ()
             sides = [(own, others.take(after + step, mode="clip")) for step in steps]
         for left, right in sides:
-            near = _bit_counts(codes[left] ^ codes[right]) <= MOST_DIFFERENT_BITS
-            a, b = order[left[near]], order[right[near]]
+            near = np.flatnonzero(_bit_counts(codes[left] ^ codes[right]) <= MOST_DIFFERENT_BITS)
+            a, b = order[left][near], order[right][near]
             found.append(np.minimum(a, b) * total + np.maximum(a, b))
-    first, second = np.divmod(np.unique(np.concatenate(found)), max(total, 1))
-    apart = patches.image[first] != patches.image[second]
-    return first[apart], second[apart]
+    pairs = np.sort(np.concatenate(found))
+    first, second = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(total, 1))
+    # Most are chance likenesses, which no second pair of the same two images bears out.
+    images = patches.image[first].astype(np.int64) << 32 | patches.image[second]
+    _, same, votes = np.unique(images, return_inverse=True, return_counts=True)
+    kept = (votes[same] > 1) & (patches.image[first] != patches.image[second])
+    return first[kept], second[kept]
 
 
 def _bit_counts(words: np.ndarray) -> np.ndarray:
-    """numpy.bitwise_count, which NumPy 1 lacks."""
+    if hasattr(np, "bitwise_count"):  # NumPy 1 lacks it.
+        return np.bitwise_count(words)
     u = np.uint64
     words = words - ((words >> u(1)) & u(0x5555555555555555))
     words = (words & u(0x3333333333333333)) + ((words >> u(2)) & u(0x3333333333333333))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -68,29 +69,33 @@ class Sameness:
         return {path: group_of[place] for path, place in self.places.items()}
 
     @cached_property
-    def _links(self) -> list[tuple[Path, Path]]:
-        """Enough pairs to join every set of copies and near copies."""
-        first: dict[Hashable, Path] = {}
-        links = [(path, first.setdefault(key, path)) for path, key in self.twins.items()]
-        paths, sketches = self._sketched(list(first.values()))
-        return links + [(paths[one], paths[other]) for one, other in near_copies(sketches)]
+    def _graph(self) -> Any:
+        """A sparse matrix over `looks`, with enough links to join every set of near copies."""
+        from scipy.sparse import csr_matrix
+
+        first: dict[Hashable, int] = {}
+        links = [(row, first.setdefault(key, row)) for row, key in enumerate(self.twins.values())]
+        every = [look.sketch for look in self.looks.values()]
+        own = {row: sketch for row in first.values() if (sketch := every[row]) is not None}
+        rows = list(own)
+        links += [(rows[one], rows[other]) for one, other in near_copies(list(own.values()))]
+        return csr_matrix((np.ones(len(links)), tuple(np.array(links).T)), (len(every),) * 2)
 
     @cached_property
     def views(self) -> dict[Path, int]:
         """For each image, a number shared by all that copies and near copies lead to."""
-        groups = enumerate(linked_groups(self._links))
-        return {self._links[index][0]: number for number, group in groups for index in group}
+        from scipy.sparse.csgraph import connected_components
+
+        numbers = connected_components(self._graph, directed=False)[1]
+        return dict(zip(self.looks, numbers.tolist(), strict=True))
 
     def along_the_views(self, records: Sequence[Record]) -> dict[Record, list[float]]:
         """Sort keys that run from one end of a chain of near copies to the other."""
-        from scipy.sparse import csr_matrix
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        index = {path: number for number, path in enumerate(self.looks)}
-        pairs = np.array([[index[one], index[other]] for one, other in self._links])
-        graph = csr_matrix((np.ones(len(pairs)), tuple(pairs.T)), (len(index), len(index)))
-        ranks = np.argsort(reverse_cuthill_mckee(graph))
-        return {record: [ranks[index[record.path]]] for record in records}
+        ranks = np.argsort(reverse_cuthill_mckee(self._graph)).tolist()
+        rank_of = dict(zip(self.looks, ranks, strict=True))
+        return {record: [rank_of[record.path]] for record in records}
 
     def _sketched(self, paths: Sequence[Path]) -> tuple[list[Path], list[np.ndarray]]:
         found = {p: sketch for p in paths if (sketch := self.looks[p].sketch) is not None}
@@ -98,10 +103,8 @@ class Sameness:
 
     def keys(self, record: Record) -> list[Hashable]:
         """Shared by images that a split must not part."""
-        return [
-            ("view", self.views[record.path]),
-            ("ground", self.ground.get(record.path, record.path)),
-        ]
+        view, ground = self.views[record.path], self.ground.get(record.path)
+        return [view] if ground is None else [view, ("ground", ground)]
 
     def along_the_ground(self, records: Sequence[Record]) -> dict[Record, list[float]] | None:
         """Sort keys that run along the longer extent, where every image has a place."""

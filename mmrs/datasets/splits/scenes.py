@@ -1,10 +1,11 @@
 """Which images show the same ground, so that a split never separates them."""
 
 import hashlib
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -30,7 +31,8 @@ PAIRS_TRIED = 20
 
 def original_name(record: Record) -> str:
     """The image's stem, without the marks of a copy."""
-    return AUGMENTED_COPY.sub("", ROBOFLOW_COPY.sub("", PurePosixPath(record.name).stem))
+    stem = posixpath.splitext(posixpath.basename(record.name))[0]
+    return AUGMENTED_COPY.sub("", ROBOFLOW_COPY.sub("", stem))
 
 
 def scene_name(record: Record) -> str:
@@ -42,7 +44,7 @@ def scene_name(record: Record) -> str:
 def folder_and_scene(record: Record) -> list[str]:
     """The image's folder, and its scene unless the name is only a count, as in every folder."""
     scene = scene_name(record)
-    folder = f"{PurePosixPath(record.name).parent}/"
+    folder = f"{posixpath.dirname(record.name) or '.'}/"
     return [folder] if COUNTED.fullmatch(scene) else [folder, scene]
 
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-NAMES = ("class_field", "skip_missing", "lists", "layers", "all_dates")
+NAMES = ("class_field", "rename", "skip_missing", "lists", "layers", "all_dates")
 
 
 def add_label_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +38,7 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
 
 def label_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `read_dataset` that were given, but for the format."""
-    options = {name: getattr(args, name) for name in NAMES} | {"rename": dict(args.rename or ())}
-    return {name: value for name, value in options.items() if value}
+    return {name: value for name in NAMES if (value := getattr(args, name))}
 
 
 def _renaming(text: str) -> tuple[str, str]:

@@ -20,8 +20,9 @@ class Options:
     skip_missing: bool = False
     # Lists of splits that leave out many labelled images are refused, obeyed or ignored.
     lists: str = "auto"
-    # New names of classes. An empty one drops the class, and '*' stands for all the others.
-    rename: Mapping[str, str | None] | None = None
+    # Old and new names of classes, as a mapping or as pairs. An empty new name drops the class,
+    # and the old name '*' stands for all the others.
+    rename: Mapping[str, str | None] | Sequence[tuple[str, str | None]] | None = None
     # The vector layers that are labels.
     layers: Sequence[str] = ()
     # Vector labels hold for every raster under them, whatever its date.
@@ -30,7 +31,12 @@ class Options:
     def __post_init__(self) -> None:
         if self.lists not in LISTS:
             raise UserError(f"data.lists is {self.lists!r}; it must be one of {', '.join(LISTS)}.")
-        if not isinstance(self.rename or {}, Mapping):
-            raise UserError("data.rename must map each old class name to its new one.")
         if isinstance(self.layers, str):
             object.__setattr__(self, "layers", [self.layers])
+
+    @property
+    def new_names(self) -> dict[str, str | None]:
+        try:
+            return dict(self.rename or {})
+        except (TypeError, ValueError):
+            raise UserError("data.rename must map each old class name to its new one.") from None

@@ -87,7 +87,7 @@ def survey(
     first, roots = sources[0].labels, tuple(source.folder.root for source in sources)
     report = Report.joined([source.report for source in sources])
     if not report.problems:  # Else some classes may be unread.
-        unite_classes([source.labels for source in sources], options.rename or {})
+        unite_classes([source.labels for source in sources], options.new_names)
     elif len(sources) > 1:
         unite_classes([source.labels for source in sources], {})
 

@@ -141,3 +141,13 @@ def test_bands_choose_the_picture_and_must_exist(tmp_path, capsys):
     assert Image.open(sheet).getpixel((400, 400)) == (200, 40, 120)
     status, out, _ = run(capsys, "check", root, "--bands", "6", "--json", "--sheet", sheet)
     assert (status, json.loads(out)["problems"][0]["file"]) == (1, "a.tif")
+
+
+def test_a_run_with_renamed_classes_can_be_tested(scenes, fixtures, tmp_path, capsys):
+    config, folder = fixtures / "tiny.py", tmp_path / "run"
+    words = ["--data", scenes, "--rename", "aircraft=no. 1", "--rename", "storage tank="]
+    words += ["--work-dir", folder, "--epochs", 1, "--device", "cpu"]
+    assert main([str(word) for word in ("train", config, *words)]) == 0
+    capsys.readouterr()
+    assert main(["test", str(folder / "last.pth"), "--device", "cpu", "--json"]) == 0
+    assert list(json.loads(capsys.readouterr().out)["per_class"]) == ["car", "no. 1"]

@@ -12,7 +12,7 @@ import rasterio.shutil
 import shapely
 
 from mmrs.errors import UserError
-from mmrs.imagery import raster
+from mmrs.imagery import open_scene, raster
 from mmrs.inference import predict_files
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="forks")
@@ -21,13 +21,14 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="forks")
 @pytest.fixture
 def server(write_scene, pixels, tmp_path, monkeypatch):
     """Serves a COG of 48 objects. It cuts short every `drops`-th reply, and all after `dies`."""
+    long_header = {"TIFFTAG_IMAGEDESCRIPTION": "x" * 32_400}  # so that its CRS takes more requests
     options = {"driver": "COG", "blocksize": 128, "overviews": "NONE"}
     rasterio.shutil.copy(
-        write_scene(values=np.tile(pixels, (4, 4, 1))), tmp_path / "a.tif", **options
+        write_scene(values=np.tile(pixels, (4, 4, 1)), tags=long_header), tmp_path / "a.tif", **options
     )
     content, context = (tmp_path / "a.tif").read_bytes(), multiprocessing.get_context("fork")
     state = SimpleNamespace(
-        **{k: context.Value("q", 0) for k in ("asked", "sent", "drops", "dies")}
+        **{k: context.Value("q", 0) for k in ("asked", "sent", "drops", "dies", "once")}
     )
 
     class Handler(BaseHTTPRequestHandler):
@@ -46,7 +47,7 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
             if self.command == "GET":
                 state.asked.value += 1
                 number, drops, dies = state.asked.value, state.drops.value, state.dies.value
-                if (drops and number % drops == 0) or (dies and number > dies):
+                if (drops and number % drops == 0) or 0 < dies < number or number == state.once.value:
                     body = body[: len(body) // 2 * (not dies)]
                 state.sent.value += len(body)
                 self.wfile.write(body)
@@ -76,13 +77,20 @@ def boxes_of(found):
     return sorted(found.boxes.tolist())
 
 
-@pytest.mark.parametrize("drops", [0, 3])
+@pytest.mark.parametrize("drops", [0, 5])
 @pytest.mark.parametrize("url", ["http://{}/bucket/a.tif", "s3://bucket/a.tif"])
 def test_a_url_gives_what_the_file_does(make_detector, server, tmp_path, url, drops):
     server.drops.value = drops
     found = make_detector()(url.format(server.host))
     assert boxes_of(found) == boxes_of(make_detector()(tmp_path / "a.tif")) and len(found) == 48
     assert found.source == url.format(server.host) and server.asked.value > drops
+
+
+@pytest.mark.parametrize("request_number", range(1, 5))
+def test_a_drop_within_the_header_loses_no_tag(server, request_number):
+    server.once.value = request_number
+    with open_scene(f"http://{server.host}/bucket/a.tif") as scene:
+        assert scene.georeference.crs == "EPSG:32631" and scene.georeference.transform.c == 500_000
 
 
 def test_only_an_areas_windows_are_fetched(make_detector, server, write_areas, tmp_path):
@@ -98,7 +106,7 @@ def test_only_an_areas_windows_are_fetched(make_detector, server, write_areas, t
 
 def test_a_dead_link_ends_the_job_and_it_continues_later(make_detector, server, tmp_path):
     detector, url = make_detector(batch_size=1), f"http://{server.host}/bucket/a.tif"
-    server.dies.value = 6
+    server.dies.value = 9
     with pytest.raises(UserError, match="4 attempts"):
         predict_files(detector, [url], tmp_path / "o.csv")
     assert server.asked.value < 100 and detector.backend.images_seen

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="forks")
 @pytest.fixture
 def server(write_scene, pixels, tmp_path, monkeypatch):
     """Serves a COG of 48 objects. It cuts short every `drops`-th reply, and all after `dies`."""
-    long_header = {"TIFFTAG_IMAGEDESCRIPTION": "x" * 32_400}  # so that its CRS takes more requests
+    long_header = {"TIFFTAG_IMAGEDESCRIPTION": "x" * 32_400}  # so that it takes two requests
     options = {"driver": "COG", "blocksize": 128, "overviews": "NONE"}
     rasterio.shutil.copy(
         write_scene(values=np.tile(pixels, (4, 4, 1)), tags=long_header), tmp_path / "a.tif", **options
@@ -48,7 +48,7 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
                 state.asked.value += 1
                 number, drops, dies = state.asked.value, state.drops.value, state.dies.value
                 if (drops and number % drops == 0) or 0 < dies < number or number == state.once.value:
-                    body = body[: len(body) // 2 * (not dies)]
+                    body = body[: len(body) // 2 * bool(drops)]
                 state.sent.value += len(body)
                 self.wfile.write(body)
 
@@ -90,7 +90,8 @@ def test_a_url_gives_what_the_file_does(make_detector, server, tmp_path, url, dr
 def test_a_drop_within_the_header_loses_no_tag(server, request_number):
     server.once.value = request_number
     with open_scene(f"http://{server.host}/bucket/a.tif") as scene:
-        assert scene.georeference.crs == "EPSG:32631" and scene.georeference.transform.c == 500_000
+        assert "TIFFTAG_IMAGEDESCRIPTION" in scene.dataset.tags()
+        assert scene.georeference.crs == "EPSG:32631"
 
 
 def test_only_an_areas_windows_are_fetched(make_detector, server, write_areas, tmp_path):

@@ -118,7 +118,7 @@ def _names(layer: Layer, field: str | None) -> list[str]:
 def _text(value: Any) -> str:
     if isinstance(value, float):  # as whole numbers are read, where some are missing
         return "" if np.isnan(value) else f"{value:.15g}"
-    return "" if value is None else str(value).strip()
+    return "" if value is None else " ".join(str(value).replace("\0", "").split())
 
 
 def _polygons(shape: Any) -> Any:

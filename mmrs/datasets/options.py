@@ -27,10 +27,14 @@ class Options:
     layers: Sequence[str] = ()
     # Vector labels hold for every raster under them, whatever its date.
     all_dates: bool = False
+    # Of a raster whose labels leave most of it untouched: 'all', or only around the 'labels'.
+    reviewed: str | None = None
 
     def __post_init__(self) -> None:
         if self.lists not in LISTS:
             raise UserError(f"data.lists is {self.lists!r}; it must be one of {', '.join(LISTS)}.")
+        if self.reviewed not in (None, "all", "labels"):
+            raise UserError(f"data.reviewed is {self.reviewed!r}; it must be all or labels.")
         if isinstance(self.layers, str):
             object.__setattr__(self, "layers", [self.layers])
 

@@ -18,7 +18,7 @@ from mmrs.datasets.options import Options
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
 from mmrs.datasets.renaming import unite_classes
-from mmrs.datasets.sources import Source, by_split, read_source
+from mmrs.datasets.sources import Source, by_split, corrections_beside, read_source
 from mmrs.datasets.splits.holding_out import chosen_roles, hold_out, usual_roles
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.splits.sameness import Sameness
@@ -84,13 +84,23 @@ def survey(
         raise UserError("No dataset was given.")
     with _collection_paused():
         sources = [read_source(each, format, options) for each in paths]
-    first, roots = sources[0].labels, tuple(source.folder.root for source in sources)
+        roots = tuple(source.folder.root for source in sources)
+        if format is None:
+            sources += filter(None, [corrections_beside(source, options) for source in sources])
     report = Report.joined([source.report for source in sources])
     if not report.problems:  # Else some classes may be unread.
         unite_classes([source.labels for source in sources], options.new_names)
     elif len(sources) > 1:
         unite_classes([source.labels for source in sources], {})
+    if any(source.labels.format == "vector" for source in sources):
+        from mmrs.datasets.reviewing import apply_corrections, settle_part_labelled
 
+        apply_corrections([source.labels.drafts for source in sources], report)
+        sources = [source for source in sources if source.labels.drafts] or sources[:1]
+        drafts = [draft for source in sources for draft in source.labels.drafts]
+        settle_part_labelled(drafts, options.reviewed, report)
+
+    first = sources[0].labels
     is_paper = len(sources) == 1 and first.format in PAPERS
     stated = {draft.split for draft in first.drafts}
     as_in_papers = is_paper and first.tested_each_epoch and {"train", "test"} <= stated

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, Folder
-from mmrs.datasets.discovery.recognition import read_labels
+from mmrs.datasets.discovery.recognition import has_gis_libraries, read_labels
 from mmrs.datasets.formats.drafts import MISSING_IMAGE, UNPAIRED, Draft, Labels
 from mmrs.datasets.options import Options
 from mmrs.datasets.problems import Report
@@ -31,6 +31,23 @@ def read_source(path: Path, format: str | None, options: Options) -> Source:
         labels.drafts, SPLIT_WORDS.get(folder.root.name.lower()), report
     )
     return Source(labels, folder, report)
+
+
+def corrections_beside(source: Source, options: Options) -> Source | None:
+    """Corrected layers from `mmrs predict`, in a folder whose labels are of another format."""
+    files = source.folder.files(".gpkg", ".geojson", ".shp")
+    if source.labels.format == "vector" or not files or not has_gis_libraries():
+        return None
+    from mmrs.datasets.formats import vector
+
+    report = Report(source.folder.root)
+    labels = vector.read_corrections(source.folder, report, files, options)
+    if not labels or not (report.problems or any(draft.is_corrected for draft in labels.drafts)):
+        return None
+    source.report.remarks = [each for each in source.report.remarks if "and vector;" not in each]
+    _settle_missing_images(labels, report, skip=True)
+    labels.drafts = _one_split_each(labels.drafts, None, report)
+    return Source(labels, source.folder, report)
 
 
 def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:

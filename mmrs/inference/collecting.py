@@ -65,7 +65,9 @@ class Collection:
         place, visit = image.footprint.place, self.visits.numbers[index]
         area = aoi.in_pixels(place, image.name) if aoi else None
         date = str(image.footprint.taken or "")
-        extras = {"date": date, "visit": visit} if self.has_repeats else {}
+        extras = (
+            {"date": date, "visit": visit} if self.has_repeats or self.visits.neighbours else {}
+        )
         counts = {name: np.zeros_like(self.totals) for name in (area.polygons if area else [""])}
         drawn = Objects.of()
         for found in self._parts(index):
@@ -134,7 +136,9 @@ class Collection:
         for name, polygon in area.polygons.items():
             sizes[name] = square_kilometres(own.intersection(polygon), place)
             if (part := seen.intersection(polygon)).area:
-                self.reviewed.append(Reviewed(part, place, name, image.name))
+                self.reviewed.append(
+                    Reviewed(part, place, name, image.name, self.visits.numbers[index])
+                )
         return sizes
 
     def _note_holes(self, index: int) -> None:

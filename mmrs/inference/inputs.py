@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from mmrs.datasets.formats.predicted import PREVIEW_SUFFIX
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery import IMAGE_SUFFIXES
 from mmrs.imagery.remote import is_url, public_name
-
-PREVIEW_SUFFIX = ".preview.jpg"
 
 
 def find_images(inputs: Sequence[str | Path], say: Callable[[str], None]) -> list[str | Path]:

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from io import BytesIO
@@ -15,6 +15,7 @@ import pyogrio
 import shapely
 from rasterio.crs import CRS
 
+from mmrs.datasets.formats.predicted import CHECKSUMS, REVIEWED, VISIT, checksum
 from mmrs.errors import UserError
 from mmrs.geometry import WGS84, Georeference
 from mmrs.inference.ground import densified
@@ -22,7 +23,7 @@ from mmrs.inference.prediction import Prediction
 from mmrs.inference.styles import add_styles, class_style, outline_style
 from mmrs.inference.writers import DEGREE_DECIMALS, Reviewed
 
-DETECTIONS, REVIEWED = "detections", "reviewed"
+DETECTIONS = "detections"
 _ROWS_AT_ONCE = 10_000
 
 
@@ -43,13 +44,14 @@ def detection_tables(parts: Iterable[Prediction], in_degrees: bool = False) -> I
 
 
 def reviewed_tables(reviewed: Iterable[Reviewed], in_degrees: bool = False) -> Iterator[Table]:
-    for shape, place, area, source in reviewed:
+    for shape, place, area, source, visit in reviewed:
         parts = shapely.get_parts(densified(shape, place) if in_degrees else shape)
         move = partial(_in_degrees, place) if in_degrees else place.to_layer
         shapes = shapely.transform(parts[shapely.area(parts) > 0], move)
         # The field `reviewed` marks the layer, whatever it is later called.
         values = {"area": area, "source": source, REVIEWED: "yes"}
         columns = {name: np.array([value] * len(shapes), object) for name, value in values.items()}
+        columns[VISIT] = np.full(len(shapes), visit)
         yield Table(WGS84 if in_degrees else _crs_text(place), shapes, columns)
 
 
@@ -63,6 +65,7 @@ def write_geopackage(
     """One layer per CRS, so that no coordinate is moved."""
     systems = list(dict.fromkeys(map(_crs_text, places)))
     styles: dict[str, str] = {}
+    sums: Counter[str] = Counter()
 
     def write(tables: Iterable[Table], kind: str, style: str) -> None:
         for table in _batched(tables):
@@ -73,9 +76,13 @@ def write_geopackage(
             version = None if styles else {"VERSION": "1.3"}
             _write(path, table, "GPKG", layer=name, append=name in styles, dataset_options=version)
             styles[name] = style
+            _add_checksums(sums, table)
 
     write(detection_tables(parts), DETECTIONS, class_style(classes))
     write(reviewed_tables(reviewed or ()), REVIEWED, outline_style())
+    # pyogrio sets a file's metadata only while it writes a layer.
+    nothing, metadata = Table(systems[0], np.zeros(0, object), {}), {CHECKSUMS: json.dumps(sums)}
+    _write(path, nothing, "GPKG", layer=next(iter(styles)), append=True, dataset_metadata=metadata)
     add_styles(path, styles)
 
 
@@ -83,6 +90,7 @@ def write_geojson(tables: Iterable[Table], name: str, path: Path) -> None:
     """GDAL would load the whole file to add to it, so its batches are joined here."""
     options = {"RFC7946": "YES", "COORDINATE_PRECISION": DEGREE_DECIMALS}
     separator = "\n"
+    sums: Counter[str] = Counter()
     with path.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "name": "' + name + '", "features": [')
         for table in _batched(tables):
@@ -90,7 +98,16 @@ def write_geojson(tables: Iterable[Table], name: str, path: Path) -> None:
             for feature in json.loads(batch.getvalue())["features"]:
                 file.write(separator + json.dumps(feature, ensure_ascii=False))
                 separator = ",\n"
-        file.write("\n]}\n")
+            _add_checksums(sums, table)
+        file.write(f'\n], "{CHECKSUMS}": {json.dumps(json.dumps(sums))}}}\n')
+
+
+def _add_checksums(sums: Counter[str], table: Table) -> None:
+    """By which training tells on which images a user has corrected the layer."""
+    if "score" in table.columns:
+        columns = (table.columns[name].tolist() for name in ("source", "class", "score"))
+        for source, name, score in zip(*columns, strict=True):
+            sums[source] += checksum(name, score)
 
 
 def _in_degrees(place: Georeference, pixels: np.ndarray) -> np.ndarray:

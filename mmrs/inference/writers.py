@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
+from mmrs.datasets.formats.predicted import REVIEWED_SUFFIX
 from mmrs.errors import UserError
 from mmrs.files import csv_text
 from mmrs.geometry import Georeference
@@ -32,6 +33,7 @@ class Reviewed(NamedTuple):
     place: Georeference
     area: str
     source: str
+    visit: int
 
 
 def write_predictions(
@@ -92,7 +94,7 @@ def _drafting(path: Path, overwrite: bool) -> Iterator[Path]:
 
 def reviewed_path(path: Path) -> Path | None:
     """GeoJSON holds one layer, so the ground that was searched is a second file."""
-    return path.with_suffix(".reviewed.geojson") if path.suffix.lower() == ".geojson" else None
+    return path.with_suffix(REVIEWED_SUFFIX) if path.suffix.lower() == ".geojson" else None
 
 
 def check_output(path: Path) -> None:

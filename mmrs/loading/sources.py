@@ -16,6 +16,7 @@ from mmrs.imagery.description import Pair
 from mmrs.loading.plans import still_labelled
 
 EMPTY_SHARE = 0.25
+MOSTLY_HIDDEN = 0.75  # such a crop would take the place of one that shows real background
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,12 @@ class TrainingViews:
         self.empty: list[View] = []
         for record, zoom in zip(records, zooms or (), strict=False):
             for view in crop_views(record, img_scale, zoom):
-                (self.always if len(view.objects) else self.empty).append(view)
+                if len(view.objects):
+                    self.always.append(view)
+                elif not view.hidden or view.hidden.areas.max() < MOSTLY_HIDDEN * np.prod(
+                    view.size
+                ):
+                    self.empty.append(view)
         wanted = np.ceil(max(len(self.always), 1) * EMPTY_SHARE / (1 - EMPTY_SHARE))
         self.empty_per_epoch = min(len(self.empty), int(wanted))
 

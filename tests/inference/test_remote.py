@@ -24,7 +24,9 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
     long_header = {"TIFFTAG_IMAGEDESCRIPTION": "x" * 32_400}  # so that it takes two requests
     options = {"driver": "COG", "blocksize": 128, "overviews": "NONE"}
     rasterio.shutil.copy(
-        write_scene(values=np.tile(pixels, (4, 4, 1)), tags=long_header), tmp_path / "a.tif", **options
+        write_scene(values=np.tile(pixels, (4, 4, 1)), tags=long_header),
+        tmp_path / "a.tif",
+        **options,
     )
     content, context = (tmp_path / "a.tif").read_bytes(), multiprocessing.get_context("fork")
     state = SimpleNamespace(
@@ -47,7 +49,11 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
             if self.command == "GET":
                 state.asked.value += 1
                 number, drops, dies = state.asked.value, state.drops.value, state.dies.value
-                if (drops and number % drops == 0) or 0 < dies < number or number == state.once.value:
+                if (
+                    (drops and number % drops == 0)
+                    or 0 < dies < number
+                    or number == state.once.value
+                ):
                     body = body[: len(body) // 2 * bool(drops)]
                 state.sent.value += len(body)
                 self.wfile.write(body)

@@ -48,6 +48,18 @@ def make_records(
         elif _fits(draft, look, report):
             name = "/".join(draft.image.parts[len(report.root.parts) :])
             records[draft] = _make_record(draft, name, look, report, losses, as_published)
+            if draft.reviewed is not None:
+                from mmrs.datasets.reviewing import within_reviewed
+
+                whole, records[draft] = (
+                    records[draft],
+                    within_reviewed(records[draft], draft.reviewed),
+                )
+                if records[draft] is not whole:
+                    report.count("Images of which only the reviewed ground is used", draft.image)
+                if outside := len(whole.boxes) - len(records[draft].boxes):
+                    what = "Boxes ignored for lying outside the reviewed ground"
+                    report.count(what, draft.source, number=outside)
 
     total = sum(len(draft.table) for draft in records)
     for cause, lost in losses.items():

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from mmrs.datasets import limits
+from mmrs.datasets.formats.predicted import PREVIEW_SUFFIX
 from mmrs.datasets.formats.text import read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.errors import UserError
@@ -116,7 +117,8 @@ class Folder:
 
     @cached_property
     def images(self) -> list[Path]:
-        return self.files(*sorted(IMAGE_SUFFIXES))
+        images = self.files(*sorted(IMAGE_SUFFIXES))
+        return [image for image in images if not image.name.endswith(PREVIEW_SUFFIX)]
 
     @cached_property
     def images_by_stem(self) -> dict[str, list[Path]]:

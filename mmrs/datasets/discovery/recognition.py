@@ -114,13 +114,17 @@ def _read(
         files = files or folder.files(*csv_tables.SUFFIXES)
         return csv_tables.read(folder, report, files, options.class_field)
     if kind == "vector":
-        if not all(map(find_spec, ("rasterio", "pyogrio", "shapely"))):
+        if not has_gis_libraries():
             raise UserError("Vector labels need the GIS libraries: pip install 'mmrs[geo]'")
         from mmrs.datasets.formats import vector
 
         return vector.read(folder, report, files, options)
     readers = {"labelme": labelme, "cvat": cvat, "label-studio": label_studio, "xview": xview}
     return readers[kind].read(folder, report, files)
+
+
+def has_gis_libraries() -> bool:
+    return all(map(find_spec, ("rasterio", "pyogrio", "shapely")))
 
 
 def _files_to_read(kind: str, folder: Folder, found: Found) -> list[Path]:

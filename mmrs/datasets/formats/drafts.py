@@ -52,6 +52,11 @@ class Draft:
     image_id: Id | None = None
     # Whether the labels were drawn on a map, with no regard to the image's edges.
     on_map: bool = False
+    # The ground that was labelled, as a shapely geometry in pixels. None stands for all of it.
+    reviewed: Any = None
+    # Whether the labels began as `mmrs predict`'s, and whether someone has since changed them.
+    is_predicted: bool = False
+    is_corrected: bool = False
 
     def place(self, row: int) -> str:
         return f"{self.unit} {int(self.table[row, PLACE])}"

@@ -1,6 +1,8 @@
 """Rasters labelled by polygons in a GIS. A polygon becomes its envelope on each raster under it."""
 
 from collections import defaultdict
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from mmrs.datasets.formats.drafts import (
     too_crowded,
 )
 from mmrs.datasets.formats.text import LARGEST_NUMBER, field_key, to_flag, to_name
+from mmrs.datasets.formats.vector_corrections import Review, without_searched_areas
 from mmrs.datasets.formats.vector_layers import Layer, find_class_field, is_filled, read_layers
 from mmrs.datasets.formats.vector_meanings import (
     check_dates,
@@ -36,19 +39,43 @@ from mmrs.imagery import open_scene
 
 
 def read(folder: Folder, report: Report, files: list[Path], options: Options) -> Labels:
-    grids = _read_grids(folder, report)
-    rasters = Rasters(grids, folder)
+    return _labels(_read_files(folder, report, files), folder, report, options)
+
+
+def read_corrections(
+    folder: Folder, report: Report, files: list[Path], options: Options
+) -> Labels | None:
+    """From only those layers that `mmrs predict` wrote, if there are any."""
+    layers = _read_files(folder, Report(folder.root), files)
+    if not any(layer.is_predicted for layer in layers):
+        return None
+    own = [layer for layer in layers if layer.is_predicted or layer.is_searched_ground]
+    return _labels(own, folder, report, replace(options, class_field=None, layers=()))
+
+
+def _read_files(folder: Folder, report: Report, files: list[Path]) -> list[Layer]:
     layers: list[Layer] = []
     for file in files:
         with report.reading(file):
             layers += read_layers(file, folder.take_json)
+    return layers
+
+
+def _labels(layers: list[Layer], folder: Folder, report: Report, options: Options) -> Labels:
+    grids = _read_grids(folder, report)
     names = [layer.name for layer in layers]
     if (unknown := set(options.layers) - set(names)) and not report.problems:
         raise UserError(f"There is no layer {min(unknown)!r}: the layers are {quoted(names)}.")
+    every_layer = layers
+    areas = [layer for layer in layers if layer.is_reviewed_ground]
+    others = without_searched_areas(layers, report)
     if options.layers:
-        layers = [layer for layer in layers if layer.name in options.layers]
+        layers = [layer for layer in others if layer.name in options.layers]
     else:
-        layers = without_areas(layers, grids, options.class_field, report)
+        layers = without_areas(others, grids, options.class_field, report)
+        areas += [layer for layer in others if layer not in layers]
+    rasters = Rasters(grids, folder, areas)
+    review = Review(every_layer, areas, rasters, report)
 
     met = ClassIndex()
     # For each raster, what the layers that cover it have on it.
@@ -73,12 +100,16 @@ def read(folder: Folder, report: Report, files: list[Path], options: Options) ->
                 _mark(placed)
                 found[image].append(placed)
 
+    review.complete(found, layers)
     for image in (image for image in grids if image not in found):
         report.count("Images left out because the labels do not reach them", image)
     if not options.all_dates:
         check_dates(found, grids, report)
     met = name_layer_classes(classless, found, met, report)
-    drafts = [_draft(image, own, grids[image], folder, report) for image, own in found.items()]
+    drafts = [
+        review.draft(image, own, partial(_draft, image, grids[image], folder, report))
+        for image, own in found.items()
+    ]
     return Labels("vector", in_name_order(drafts, met), drafts)
 
 
@@ -130,25 +161,13 @@ def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -
 
 
 def _draft(
-    image: Path, found: list[Placed], grid: Georeference, folder: Folder, report: Report
+    image: Path, grid: Georeference, folder: Folder, report: Report, found: list[Placed]
 ) -> Draft:
-    drawn = [each for each in found if len(each.table) and not each.layer.is_predicted]
-    if drawn and any(len(each.table) and each.layer.is_predicted for each in found):
-        report.count("Images whose saved predictions were not read, as they have labels", image)
-        found = drawn
     layers = [each.layer for each in found if len(each.table)] or [found[0].layer]
     table = np.concatenate([each.table for each in found])
     shapes = np.concatenate([each.shapes for each in found])
-    if len(table) and not drawn:
-        report.count("Images whose labels are saved predictions", image)
     if too_crowded(len(table), layers[0].file, report):
         table = table[:0]
-    if (
-        len(table)
-        and (table[:, 2:4].max(0) - table[:, :2].min(0)).prod() < grid.width * grid.height / 10
-    ):
-        what = "Images labelled in one small part, the rest of which is learned as background"
-        report.count(what, image)
     splits = {folder.split_of(layer.file) or split_in(layer.file.stem) for layer in layers}
     split = folder.split_of(image) or (splits.pop() if len(splits) == 1 else None)
     # Closed, so that a line of four points is not taken for corners.
@@ -157,4 +176,14 @@ def _draft(
         row: np.concatenate([ring, ring[:1]]) if len(ring) == 4 else ring
         for row, ring in enumerate(rings)
     }
-    return Draft(image, layers[0].file, table, outlines, "feature", split=split, on_map=True)
+    size = grid.width, grid.height
+    return Draft(
+        image,
+        layers[0].file,
+        table,
+        outlines,
+        "feature",
+        stated_size=size,
+        split=split,
+        on_map=True,
+    )

@@ -1,12 +1,12 @@
 """Layers of a GeoPackage, Shapefile or GeoJSON file, and which of their fields is the class."""
 
+import dataclasses
 import json
 import re
 import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from mmrs.datasets.formats.drafts import (
     NO_FIELD,
     UNCLEAR_FIELD,
 )
+from mmrs.datasets.formats.predicted import CHECKSUMS, REVIEWED, REVIEWED_SUFFIX, read_checksums
 from mmrs.datasets.formats.text import check_size, field_key, read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.imagery.gdal import environment
@@ -49,18 +50,35 @@ SOURCE_FIELDS = (
 DBF_CODE_PAGE_BYTE = 29
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class Layer:
     file: Path
     name: str
     crs: CRS | None
     shapes: np.ndarray
     fields: dict[str, list[Any]]
+    checksums: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def is_predicted(self) -> bool:
         """Whether `mmrs predict` wrote it."""
         return {"score", "source", "width_m"} <= set(self.fields)
+
+    @property
+    def is_reviewed_ground(self) -> bool:
+        """With a class too, such a field is a flag on each object."""
+        return bool(self.field_like(REVIEWED)) and not self.field_like(
+            *CLASS_FIELDS, *CLASS_ID_FIELDS
+        )
+
+    @property
+    def is_searched_ground(self) -> bool:
+        """Whether it is the reviewed ground that `mmrs predict` wrote with some detections."""
+        return {"area", "source", REVIEWED} <= set(self.fields)
+
+    def is_beside(self, detections: "Layer") -> bool:
+        """In their file, or in the second one that GeoJSON needs."""
+        return self.file in (detections.file, detections.file.with_suffix(REVIEWED_SUFFIX))
 
     def field_like(self, *names: str) -> str | None:
         """The first of `names` that is a field, whatever its case and underscores."""
@@ -117,7 +135,11 @@ def _read_layer(file: Path, copy: Path, name: str) -> Layer:
     with environment():
         crs = None if unknown else CRS.from_user_input(meta["crs"])
     fields = {field: column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
-    return Layer(file, name, crs, shapely.from_wkb(shapes, on_invalid="fix"), fields)
+    layer = Layer(file, name, crs, shapely.from_wkb(shapes, on_invalid="fix"), fields)
+    if layer.is_predicted and copy.suffix == ".gpkg":
+        metadata = pyogrio.read_info(copy, name)["dataset_metadata"] or {}
+        layer.checksums = read_checksums(metadata.get(CHECKSUMS))
+    return layer
 
 
 def _read_geojson(file: Path, content: Any) -> Layer:
@@ -143,7 +165,13 @@ def _read_geojson(file: Path, content: Any) -> Layer:
         except (TypeError, KeyError, AttributeError, shapely.GEOSException) as error:
             cause = "A feature is not valid GeoJSON"
             raise BadLabel(cause, str(error)[:200], f"feature {index + 1}") from None
-    return Layer(file, file.stem, _geojson_crs(content.get("crs"), shapes), shapes, fields)
+    crs, checksums = (
+        _geojson_crs(content.get("crs"), shapes),
+        read_checksums(content.get(CHECKSUMS)),
+    )
+    if checksums and not features:
+        fields = {"score": [], "source": [], "width_m": []}
+    return Layer(file, file.stem, crs, shapes, fields, checksums)
 
 
 def _geojson_crs(member: object, shapes: np.ndarray) -> CRS | None:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -28,6 +29,8 @@ from mmrs.datasets.splits.ground import Footprints
 from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference, reproject
 from mmrs.imagery import open_scene
+from mmrs.imagery.dates import Taken
+from mmrs.imagery.visits import Footprint
 
 Found = Mapping[Path, list[Placed]]
 
@@ -65,8 +68,8 @@ def without_areas(
                 areas += [layer] * _holds_the_others(layer, layers)
     for layer in areas:
         report.remarks.append(
-            f"The layer {quoted(layer.name)} outlines the other layers' ground, so it was not read "
-            "as labels. Choose the layers with --layer."
+            f"The layer {quoted(layer.name)} outlines the other layers' ground, so it was read as "
+            "reviewed ground, and not as labels. Choose the layers with --layer."
         )
     return [layer for layer in layers if layer not in areas]
 
@@ -127,8 +130,10 @@ def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report
             for row in each.table[each.is_by_ground]:
                 features[image][each.layer, row[PLACE]] = row[:4]
     images = [image for image in features if grids[image].transform]
-    pairs = Footprints.together([grids[image] for image in images]).overlaps(SAME_PLACE)
-    for first, second in pairs[:: 1 + len(pairs) // PAIRS_COMPARED]:
+    footprints = Footprints.together([grids[image] for image in images])
+    pairs, taken = footprints.overlaps(SAME_PLACE), cache(lambda i: Footprint.read(images[i]).taken)
+    dated = [(a, b) for a, b in footprints.overlaps() if _are_two_dates(taken(a), taken(b))]
+    for first, second in dated + pairs[:: 1 + len(pairs) // PAIRS_COMPARED]:
         one, other = images[first], images[second]
         shared = [key for key in features[one] if key in features[other]]
         for layer, place in shared[:: 1 + len(shared) // 3]:
@@ -137,6 +142,10 @@ def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report
                 detail = f"{report.short(one)} and {report.short(other)}"
                 report.problem(layer.file, UNDATED, detail, f"feature {place:.0f}")
                 return
+
+
+def _are_two_dates(one: Taken | None, other: Taken | None) -> bool:
+    return bool(one and other and one.is_sure and other.is_sure and one.differs_from(other))
 
 
 def _view(image: Path, box: np.ndarray) -> np.ndarray | None:

@@ -2,22 +2,24 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, folded
 from mmrs.datasets.formats.drafts import COLUMNS, LABEL, PLACE, UNPAIRED
-from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer
+from mmrs.datasets.formats.predicted import VISIT
+from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled
 from mmrs.datasets.problems import BadLabel, Report, quoted
-from mmrs.datasets.splits.ground import Footprints, in_degrees
-from mmrs.geometry import Georeference, reproject
+from mmrs.datasets.splits.ground import Footprints
+from mmrs.geometry import Georeference
 from mmrs.imagery import IMAGE_SUFFIXES
 
 LABELS_AFFIX = re.compile(r"^(labels?|annotations?)[_ .-]|[_ .-](labels?|annotations?|boxes)$")
+_STEPS_PER_SIDE = 16  # a straight edge in one CRS is a curve in another
 
 
 class Placed(NamedTuple):
@@ -27,6 +29,7 @@ class Placed(NamedTuple):
     table: np.ndarray  # as a draft's
     shapes: np.ndarray  # in pixels
     is_by_ground: np.ndarray  # for each, whether nothing but its position ties it to the raster
+    is_predicted: bool  # whether the raster was searched, and not only drawn on in that layer
 
 
 def named_images(layer: Layer, folder: Folder) -> list[Path]:
@@ -39,8 +42,10 @@ def named_images(layer: Layer, folder: Folder) -> list[Path]:
 class Rasters:
     """A feature goes on every raster under it, unless it or its layer names one."""
 
-    def __init__(self, grids: dict[Path, Georeference], folder: Folder) -> None:
-        self.grids, self.folder = grids, folder
+    def __init__(
+        self, grids: dict[Path, Georeference], folder: Folder, reviewed: Sequence[Layer] = ()
+    ) -> None:
+        self.grids, self.folder, self._reviewed = grids, folder, reviewed
         self._images = list(grids)
         self._index = {image: index for index, image in enumerate(grids)}
         self._footprints: dict[str, Footprints] = {}
@@ -52,9 +57,15 @@ class Rasters:
         tables = {}
         claimed, free = self._by_source(layer, usable)
         is_named = bool(named_images(layer, self.folder))
+        if layer.is_predicted:
+            claimed, free = self._by_visit(layer, claimed, free)
         for image, rows in self._candidates(layer, claimed, free, report):
+            if layer.is_predicted and image not in claimed:
+                rows = rows[~self._lie_on(layer, rows, claimed)]  # drawn while looking at those
+                if claimed and not len(rows):
+                    continue
             grid = self.grids[image]
-            shapes = _in_pixels(layer, rows, grid)
+            shapes = _in_pixels(layer, layer.shapes[rows], grid)
             boxes = shapely.bounds(shapes).reshape(-1, 4)
             inside = ((boxes[:, 2:] > 0) & (boxes[:, :2] < [grid.width, grid.height])).all(1)
             rows = rows[inside]
@@ -62,7 +73,10 @@ class Rasters:
             table = np.zeros((len(rows), COLUMNS))
             table[:, :4], table[:, LABEL], table[:, PLACE] = boxes[inside], labels[rows], rows + 1
             is_by_ground = ~np.isin(rows, claimed.get(image, [])) & (not is_named)
-            tables[image] = Placed(layer, table, shapes[inside], is_by_ground)
+            is_predicted = layer.is_predicted and (
+                image in claimed or any(is_filled(layer.fields["score"][row]) for row in rows)
+            )
+            tables[image] = Placed(layer, table, shapes[inside], is_by_ground, is_predicted)
 
         if len(usable) and not placed.any():
             cause = "No feature of a layer lies on a raster; check the layer's CRS"
@@ -78,13 +92,64 @@ class Rasters:
             report.count("Layers with no CRS, read in their rasters' coordinates", layer.file)
         return tables
 
+    def areas(self, layer: Layer) -> Iterator[tuple[Path, np.ndarray]]:
+        """Each raster that a layer of areas reaches, with those near it, in its pixels."""
+        claimed, free = self._by_source(layer, np.flatnonzero(shapely.area(layer.shapes) > 0))
+        for image, rows in self._candidates(layer, claimed, free, Report(self.folder.root)):
+            # Only near the raster: the rest may lie where its CRS is undefined.
+            outline, shapes = self._outline(layer, image), shapely.make_valid(layer.shapes[rows])
+            if outline is not None:
+                step = outline.area**0.5 / _STEPS_PER_SIDE
+                shapes = shapely.segmentize(
+                    shapely.intersection(shapes, outline.buffer(step)), step
+                )
+            yield image, _in_pixels(layer, shapes, self.grids[image])
+
+    def _outline(self, layer: Layer, image: Path) -> Any:
+        return self._footprints_for(layer).outlines[self._index[image]]
+
+    def _footprints_for(self, layer: Layer) -> Footprints:
+        if (key := str(layer.crs)) not in self._footprints:
+            self._footprints[key] = Footprints(list(self.grids.values()), layer.crs)
+        return self._footprints[key]
+
+    def _lie_on(self, layer: Layer, rows: np.ndarray, images: Iterable[Path]) -> np.ndarray:
+        outlines = [self._outline(layer, image) for image in images if image in self.grids]
+        tree = shapely.STRtree(np.array(outlines, object))
+        return np.isin(np.arange(len(rows)), tree.query(layer.shapes[rows], "intersects")[0])
+
+    def _by_visit(
+        self, layer: Layer, claimed: dict[Path, list[int]], free: np.ndarray
+    ) -> tuple[dict[Path, list[int]], np.ndarray]:
+        """An object is reported once, so it also labels the other rasters of its visit."""
+        named = [
+            (area, self._by_source(area, np.arange(len(area.shapes)))[0])
+            for area in self._reviewed
+            if area.is_beside(layer)
+        ]
+        visit_of = {
+            image: each.fields[VISIT][own[0]] if VISIT in each.fields else None
+            for each, images in (*named, (layer, claimed))
+            for image, own in images.items()
+        }
+        claimed = {image: [] for image in visit_of} | claimed
+        if VISIT not in layer.fields:
+            return claimed, free
+        stated = np.array([row for row in free if is_filled(layer.fields[VISIT][row])], int)
+        rows = np.concatenate([stated, *claimed.values()]).astype(int)
+        visits = np.array(layer.fields[VISIT], object)[rows]
+        tree = shapely.STRtree(layer.shapes[rows])
+        for image, visit in visit_of.items():
+            if image in self.grids and (outline := self._outline(layer, image)) is not None:
+                near = tree.query(outline)
+                claimed[image] = [*claimed[image], *rows[near[visits[near] == visit]].tolist()]
+        return claimed, np.setdiff1d(free, stated)
+
     def _candidates(
         self, layer: Layer, claimed: dict[Path, list[int]], free: np.ndarray, report: Report
     ) -> Iterator[tuple[Path, np.ndarray]]:
         """Each raster that the layer covers, with the features that may lie on it."""
-        if (key := str(layer.crs)) not in self._footprints:
-            self._footprints[key] = Footprints(list(self.grids.values()), layer.crs)
-        footprints = self._footprints[key]
+        footprints = self._footprints_for(layer)
         tree = shapely.STRtree(layer.shapes[free])
         images = named = named_images(layer, self.folder)
         if not named:
@@ -104,7 +169,7 @@ class Rasters:
             own = np.array(claimed.get(image, []), int)
             if self.grids[image].transform:
                 near = free[tree.query(footprints.outlines[self._index[image]])]
-                if named or len(own) or len(near) or not claimed:
+                if named or image in claimed or len(near) or not claimed:
                     yield image, np.union1d(own, near)
             elif layer.crs:
                 cause = "An image is not georeferenced, so map coordinates cannot be placed on it"
@@ -134,19 +199,9 @@ class Rasters:
         return {}, rows
 
 
-def _in_pixels(layer: Layer, rows: np.ndarray, grid: Georeference) -> np.ndarray:
+def _in_pixels(layer: Layer, shapes: np.ndarray, grid: Georeference) -> np.ndarray:
     """Envelopes are taken in pixels: on a rotated grid, a map's envelope would be too large."""
-
-    def to_pixels(points: np.ndarray) -> np.ndarray:
-        if not in_degrees(grid.crs):
-            return grid.to_pixels(points, layer.crs)
-        # A raster's longitudes may run past 180, where a layer's start again from -180.
-        points = reproject(points, layer.crs, grid.crs).copy()
-        middle = grid.to_map(np.array([[grid.width, grid.height]]) / 2)[0, 0]
-        points[:, 0] -= 360 * np.round((points[:, 0] - middle) / 360)
-        return grid.to_pixels(points)
-
-    shapes = shapely.transform(layer.shapes[rows], to_pixels)
+    shapes = shapely.transform(shapes, lambda points: grid.to_pixels(points, layer.crs))
     if grid.transform is None and len(shapes) and (shapely.bounds(shapes)[:, 1] < 0).all():
         # A GIS draws a plain image below its x axis.
         shapes = shapely.transform(shapes, lambda points: points * [1, -1])

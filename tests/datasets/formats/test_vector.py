@@ -201,8 +201,8 @@ def test_real_scenes(shared_data, tmp_path, name):
         corners = (scene.xy([y1, y2], [x1, x2], offset="ul") for x1, y1, x2, y2 in boxes)
         shapes = [shapely.box(xs[0], ys[1], xs[1], ys[0]) for xs, ys in corners]
         write_layer(tmp_path / "car.gpkg", shapes, scene.crs.to_wkt())
-    assert objects(tmp_path)[name][1] == boxes
-    (val,) = read_dataset(tmp_path).records("val")
+    assert objects(tmp_path, reviewed="all")[name][1] == boxes
+    (val,) = read_dataset(tmp_path, reviewed="all").records("val")
     assert read_image(val.path).shape == (val.height, val.width, 3)
 
 
@@ -230,7 +230,7 @@ def test_overlapping_rasters_are_cut_along_one_line_on_the_ground(tmp_path):
         write_raster(tmp_path / f"{name}.tif", north_up(column), size=(400, 64))
     boxes = [[x, 10, x + 10, 20] for x in range(5, 600, 20)]
     write_layer(tmp_path / "car.gpkg", on_map(boxes, north_up()))
-    data = read_dataset(tmp_path)
+    data = read_dataset(tmp_path, reviewed="all")
 
     def ground(role):
         starts = set()

@@ -1,0 +1,240 @@
+"""The loop of predicting, correcting the layer as a GIS would, and reading it as labels."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pyogrio
+import pytest
+import rasterio
+import shapely
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from rasterio.transform import Affine
+
+from mmrs.datasets import Record, coco_labels
+from mmrs.datasets.reading import survey_dataset
+from mmrs.datasets.reviewing import within_reviewed
+from mmrs.geometry import Boxes, Objects
+from mmrs.imagery import PAD_VALUE, read_image
+from mmrs.inference import predict_files
+from mmrs.loading.sources import resized_view, without_ignored
+
+GRID = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
+FIRST, SECOND, THIRD = [8, 16, 24, 24], [112, 96, 136, 128], [360, 272, 376, 296]
+DRAWN, OLD = [40, 200, 60, 220], [300, 20, 320, 40]
+
+
+def on_map(x1, y1, x2, y2):
+    return shapely.box(*GRID @ (x1, y2), *GRID @ (x2, y1))
+
+
+def write_layer(path, boxes, **fields):
+    shapes = shapely.to_wkb([on_map(*box) for box in boxes])
+    columns = [np.array([value] * len(boxes), object) for value in fields.values()]
+    options = {"crs": "EPSG:32631", "geometry_type": "Polygon", "append": path.exists()}
+    pyogrio.raw.write(path, shapes, columns, list(fields), layer="detections", **options)
+
+
+def correct(path, delete=(), draw=()):
+    """Delete the boxes that start at these x, and draw cars."""
+    if path.suffix == ".gpkg":
+        with closing(sqlite3.connect(path)) as file, file:
+            file.executemany("DELETE FROM detections WHERE x1 = ?", [[x] for x in delete])
+        if draw:
+            write_layer(path, draw, **{"class": "car"})
+        return
+    content = json.loads(path.read_text())
+    content["features"] = [f for f in content["features"] if f["properties"]["x1"] not in delete]
+    for box in draw:
+        geometry = rasterio.warp.transform_geom("EPSG:32631", "EPSG:4326", on_map(*box))
+        content["features"].append({"geometry": geometry, "properties": {"class": "car"}})
+    path.write_text(json.dumps(content))
+
+
+def read(*paths, **options):
+    data, problems = survey_dataset(paths, **options)
+    assert problems == []
+    return {record.path.name: record for own in data.splits.values() for record in own}
+
+
+def boxes_of(record):
+    return sorted(record.boxes.round(1).tolist())
+
+
+def is_hidden(record, x, y):
+    view = resized_view(record, max(record.width, record.height))
+    return (without_ignored(view, read_image(record.path))[y, x] == PAD_VALUE).all()
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])
+def test_only_the_searched_area_is_learned(
+    make_detector, write_scene, write_areas, tmp_path, suffix
+):
+    scene, area = (
+        write_scene("in/a.tif"),
+        write_areas({"west": on_map(-50, -50, 200, 900)}, "in/sites.geojson"),
+    )
+    out = predict_files(make_detector(aoi=area), [scene], scene.with_name(f"found{suffix}")).out
+    correct(out, delete=[8], draw=[DRAWN, OLD])
+    record = read(scene.parent)["a.tif"]
+    assert boxes_of(record) == [DRAWN, SECOND]
+    assert [is_hidden(record, x, 280) for x in (5, 195, 205, 370)] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("older", ["vector", "yolo", "coco", "yolo elsewhere"])
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ({}, [FIRST, OLD]),
+        ({"delete": [8]}, [SECOND, OLD]),
+        ({"delete": [8, 112]}, [OLD]),
+        ({"draw": [DRAWN]}, [FIRST, DRAWN, SECOND, OLD]),
+    ],
+)
+def test_corrections_win_on_their_own_ground(
+    make_detector, write_scene, write_areas, tmp_path, older, edit, expected
+):
+    scene, area = write_scene("in/a.tif"), write_areas({"west": on_map(0, 0, 200, 304)})
+    folder = tmp_path / "old" if "elsewhere" in older else scene.parent
+    old = Boxes([FIRST, OLD])
+    if older == "vector":
+        write_layer(folder / "labels.gpkg", old.values, **{"class": "car"})
+    elif older == "coco":
+        record = Record(scene, "a.tif", 7, 400, 304, Objects.of(old))
+        (folder / "labels.json").write_text(json.dumps(coco_labels([record], ["car"])))
+    else:
+        folder.mkdir(exist_ok=True)
+        (folder / "a.tif").write_bytes(scene.read_bytes())
+        rows = np.hstack([old.centres, old.sides]) / [400, 304, 400, 304]
+        (folder / "a.txt").write_text("\n".join("0 {} {} {} {}".format(*row) for row in rows))
+        (folder / "classes.txt").write_text("car")
+    correct(predict_files(make_detector(aoi=area), [scene], scene.with_name("f.gpkg")).out, **edit)
+    data, problems = survey_dataset([folder, scene.parent], reviewed="all")
+    (record,) = (record for own in data.splits.values() for record in own)
+    assert not problems and boxes_of(record) == expected and not is_hidden(record, 370, 280)
+
+
+@pytest.mark.parametrize("edit", ["class", "move", "copy"])
+def test_every_kind_of_edit_is_a_correction(make_detector, write_scene, tmp_path, edit):
+    scene = write_scene()
+    write_layer(tmp_path / "labels.gpkg", [FIRST, THIRD], **{"class": "car"})
+    out = predict_files(make_detector(), [scene], tmp_path / "found.geojson").out
+    content = json.loads(out.read_text())
+    if edit == "class":
+        content["features"][0]["properties"]["class"] = "bus"
+    elif edit == "move":
+        content["features"][0]["geometry"]["coordinates"][0][2][0] += 1e-4
+    else:
+        out, content = tmp_path / "mine.geojson", {"features": content["features"][:1]}
+    out.write_text(json.dumps(content))
+    assert len(read(tmp_path)["scene.tif"].boxes) == (1 if edit == "copy" else 3)
+
+
+def test_a_box_drawn_on_a_raster_that_was_not_searched_only_adds(
+    make_detector, write_scene, tmp_path
+):
+    far = write_scene("far.tif", transform=GRID @ Affine.translation(9000, 0))
+    write_scene()
+    write_layer(tmp_path / "labels.gpkg", [FIRST, THIRD], **{"class": "car"})
+    correct(predict_files(make_detector(), [far], tmp_path / "found.gpkg").out, draw=[DRAWN])
+    assert boxes_of(read(tmp_path)["scene.tif"]) == [FIRST, DRAWN, THIRD]
+
+
+def test_two_corrections_of_one_ground_are_a_question(make_detector, write_scene, tmp_path):
+    out = predict_files(make_detector(), [write_scene()], tmp_path / "one.gpkg").out
+    correct(shutil.copy(out, tmp_path / "two.gpkg"), delete=[8])
+    correct(out, delete=[112])
+    assert "corrected in two layers" in survey_dataset(tmp_path)[1][0].cause
+
+
+def test_an_object_reported_once_labels_both_neighbours(
+    make_detector, write_scene, pixels, tmp_path
+):
+    write_scene("w.tif", values=pixels[:, :145])
+    write_scene("e.tif", transform=GRID @ Affine.translation(104, 0), values=pixels[:, 104:])
+    assert predict_files(make_detector(), [tmp_path], tmp_path / "found.gpkg").detections == 3
+    records = read(tmp_path, roles={"val": "train"})
+    assert boxes_of(records["w.tif"]) == [FIRST, SECOND]
+    assert boxes_of(records["e.tif"]) == Boxes([SECOND, THIRD]).moved(-104, 0).values.tolist()
+
+
+def test_a_box_drawn_on_one_date_labels_only_that(make_detector, write_scene, pixels, tmp_path):
+    scenes = [
+        write_scene(f"{month}.tif", values=values, tags={"ACQUISITION_DATE": f"2024-{month}-01"})
+        for month, values in (("01", pixels), ("06", np.maximum(pixels, 90)))
+    ]
+    correct(predict_files(make_detector(), scenes[:1], tmp_path / "f.gpkg").out, draw=[DRAWN])
+    assert {name: len(r.boxes) for name, r in read(tmp_path).items()} == {"01.tif": 4}
+
+    out = predict_files(make_detector(), scenes, tmp_path / "f.gpkg", overwrite=True).out
+    correct(out, draw=[DRAWN])
+    assert "nothing says which" in survey_dataset(tmp_path)[1][0].cause
+    with closing(sqlite3.connect(out)) as file, file:
+        for function in (
+            "IsEmpty",
+            "MinX",
+            "MaxX",
+            "MinY",
+            "MaxY",
+        ):  # named by the index's triggers
+            file.create_function(f"ST_{function}", 1, lambda _: 0)
+        file.execute("UPDATE detections SET visit = 2 WHERE visit IS NULL")
+    assert {name: len(r.boxes) for name, r in read(tmp_path).items()} == {"01.tif": 3, "06.tif": 4}
+
+
+def test_a_part_labelled_raster_is_a_question(write_scene, tmp_path):
+    write_scene()
+    write_layer(tmp_path / "labels.gpkg", [FIRST, [150, 280, 166, 296]], **{"class": "car"})
+    assert "--reviewed" in survey_dataset(tmp_path)[1][0].cause
+    assert not is_hidden(read(tmp_path, reviewed="all")["scene.tif"], 370, 280)
+    record = read(tmp_path, reviewed="labels")["scene.tif"]
+    assert is_hidden(record, 370, 280) and not is_hidden(record, 100, 200)
+    write_layer(tmp_path / "done.gpkg", [[0, 0, 300, 304]], Reviewed="yes")
+    record = read(tmp_path)["scene.tif"]
+    assert (
+        is_hidden(record, 310, 280) and not is_hidden(record, 290, 280) and len(record.boxes) == 2
+    )
+
+
+def test_a_plain_images_layer_of_format_1_reads_the_same(make_detector, pixels, boxes, tmp_path):
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    out = predict_files(make_detector(), [tmp_path / "a.png"], tmp_path / "f.gpkg", False).out
+    assert boxes_of(read(tmp_path)["a.png"]) == boxes.tolist()
+    meta, _, _, columns = pyogrio.raw.read(out, layer=0)
+    out.unlink()
+    with pytest.warns(UserWarning, match="crs"):
+        shapes = shapely.to_wkb(shapely.box(*np.array(columns[-4:])))  # y ran down
+        pyogrio.raw.write(out, shapes, columns, meta["fields"], geometry_type="Polygon")
+    assert boxes_of(read(tmp_path)["a.png"]) == boxes.tolist()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_pycocotools_counts_false_alarms_only_on_reviewed_ground(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    discs = shapely.buffer(shapely.points(rng.uniform(0, 900, (3, 2))), rng.uniform(60, 250, 3))
+    ground = shapely.union_all([*discs, shapely.box(*rng.uniform(0, 300, 2), 400, 500)])
+    whole = Record(tmp_path, "a", 1, 1000, 800, Objects.of())
+    labels = COCO()
+    labels.dataset = coco_labels([within_reviewed(whole, ground)], ["car", "bus"])
+    labels.createIndex()
+    corners = rng.uniform(0, 770, (100, 2))
+    results = [
+        {"image_id": 1, "category_id": 1 + n % 2, "bbox": [*xy, 30, 30], "score": 0.5}
+        for n, xy in enumerate(corners.tolist())
+    ]
+    oracle = COCOeval(labels, labels.loadRes(results), "bbox")
+    oracle.evaluate()
+    cells = [cell for cell in oracle.evalImgs if cell["aRng"] == oracle.params.areaRng[0]]
+    excused = {
+        n: i for cell in cells for n, i in zip(cell["dtIds"], cell["dtIgnore"][0], strict=True)
+    }
+    is_excused = np.array([excused[n] for n in range(1, 101)])
+    shapes = shapely.box(*corners.T, *(corners + 30).T)
+    assert is_excused[shapely.disjoint(ground, shapes)].all()
+    assert (
+        not is_excused[shapely.contains(ground.buffer(-8), shapes)].any() and not is_excused.all()
+    )

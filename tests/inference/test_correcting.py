@@ -21,7 +21,7 @@ from mmrs.datasets.reviewing import within_reviewed
 from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import PAD_VALUE, read_image
 from mmrs.inference import predict_files
-from mmrs.loading.sources import resized_view, without_ignored
+from mmrs.loading.sources import TrainingViews, resized_view, without_ignored
 
 GRID = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
 FIRST, SECOND, THIRD = [8, 16, 24, 24], [112, 96, 136, 128], [360, 272, 376, 296]
@@ -238,3 +238,11 @@ def test_pycocotools_counts_false_alarms_only_on_reviewed_ground(seed, tmp_path)
     assert (
         not is_excused[shapely.contains(ground.buffer(-8), shapes)].any() and not is_excused.all()
     )
+
+
+def test_crops_of_unreviewed_ground_are_not_drawn_as_background(write_scene, tmp_path):
+    write_scene()
+    write_layer(tmp_path / "labels.gpkg", [FIRST], **{"class": "car"})
+    write_layer(tmp_path / "done.gpkg", [[0, 0, 100, 304]], reviewed="yes")
+    views = TrainingViews(survey_dataset(tmp_path)[0], 64, [(1.0, 1.0)])
+    assert views.empty and max(view.window[0] for view in views.empty) < 100

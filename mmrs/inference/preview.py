@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+import cv2
 import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, scaling
 from mmrs.geometry.tiles import plan_tiles
-from mmrs.imagery import PAD_VALUE, Scene, resize, resized_size
+from mmrs.imagery import PAD_VALUE, Scene, resized_size
 from mmrs.inference.tiling import read_tile
 from mmrs.plots.detections import SHEET_CELL, draw_boxes
 
@@ -32,7 +33,12 @@ class Overview:
 
     def shrink(self, box: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         part = self.part(box)
-        return resize(pixels, part.shape[1], part.shape[0]) if part.size else part
+        if not part.size:
+            return part
+        # Halving is OpenCV's fast way to average, and less than that hardly aliases.
+        while pixels.shape[0] >= 2 * part.shape[0] and pixels.shape[1] >= 2 * part.shape[1]:
+            pixels = cv2.resize(pixels, (pixels.shape[1] // 2, pixels.shape[0] // 2))
+        return cv2.resize(pixels, part.shape[1::-1])
 
     def draw(self, found: Objects, classes: Sequence[str]) -> np.ndarray:
         return draw_boxes(self.pixels, found.mapped(self.matrix), classes)

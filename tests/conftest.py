@@ -3,6 +3,8 @@ from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import cv2
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -33,3 +35,24 @@ def scenes(tmp_path_factory):
     from mmrs.datasets.generated import generate_scenes
 
     return generate_scenes(tmp_path_factory.mktemp("data") / "scenes", 10, 3, 7, size=96)
+
+
+@pytest.fixture(scope="session")
+def harbours(tmp_path_factory):
+    """Generated bars at every angle, in DOTA's format."""
+    from mmrs.datasets.formats.shapes import centred, turned
+
+    root, rng = tmp_path_factory.mktemp("harbours"), np.random.default_rng(0)
+    for split, count in (("train", 24), ("val", 6)):
+        for kind in ("images", "labelTxt"):
+            (root / split / kind).mkdir(parents=True)
+        for number in range(count):
+            image, lines = rng.integers(20, 70, (96, 96, 3), dtype=np.uint8), []
+            for centre in rng.uniform(20, 28, (4, 2)) + 48 * np.indices((2, 2)).reshape(2, 4).T:
+                corners = turned(centred(*centre, rng.uniform(28, 38), 11), rng.uniform(0, np.pi))
+                ring = np.rint((np.reshape(corners, (4, 2)) - 0.5) * 16).astype(np.int32)
+                cv2.fillConvexPoly(image, ring, (230, 230, 230), shift=4)
+                lines.append(" ".join(f"{value:.1f}" for value in corners) + " ship 0")
+            cv2.imwrite(str(root / split / "images" / f"{split}{number}.png"), image)
+            (root / split / "labelTxt" / f"{split}{number}.txt").write_text("\n".join(lines))
+    return root

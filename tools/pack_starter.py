@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from mmrs.datasets import coco_labels, read_dataset
+from mmrs.engine.calibration import tta_factor_of
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
@@ -20,9 +21,8 @@ from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.models import starter
 from mmrs.models.checkpoints import Checkpoint, load_model, read_checkpoint
 
-INPUT = (
-    1024  # the network takes any size, and a large tile overlaps its neighbours by a large object
-)
+# The network takes any size, and a large tile overlaps its neighbours by a large object.
+INPUT = 1024
 CAR_METRES = 4.5
 COARSEST = 5  # times the images' own resolution: a quarter of their size, and a scale of 0.8
 
@@ -33,9 +33,13 @@ weights = {n: t.half() if t.ndim == 4 else t for n, t in model.state_dict().item
 model.load_state_dict(weights)
 
 
+def resizing(size):
+    whole = replace(card, img_scale=size, mode="resize", imagery=Imagery())
+    return TorchBackend(model, whole)
+
+
 def matched(records, size):
-    resizing = replace(card, img_scale=size, mode="resize", imagery=Imagery())
-    detector = Detector(TorchBackend(model, resizing), mode="resize", score_thr=0.001)
+    detector = Detector(resizing(size), mode="resize", score_thr=0.001)
     found = {record.image_id: pack(detector(record.path).objects) for record in records}
     labels = coco_labels(records, data.classes, data.category_ids)
     return Matcher(labels, PackedResults(found, data.category_ids), data.protocol)
@@ -45,6 +49,8 @@ def matched(records, size):
 cars = np.vstack([r.counted.boxes.sides[r.labels == 0] for r in data.records("train")])
 gsd = round(CAR_METRES / float(np.median(cars.max(1)[cars.max(1) > 1.9 * cars.min(1)])), 2)
 thresholds = counting_thresholds(matched(data.splits["val"], INPUT // 2))
+card = replace(card, thresholds=[thresholds[name] for name in card.classes])
+tta_factor = tta_factor_of(resizing(INPUT // 2), data.splits["val"], None, 8)
 scores = {size: summarise(matched(data.records("test"), size)) for size in (256, 512, 768, 1024)}
 figures = (f"{100 * s['AP50']:.1f} / {100 * s['AP']:.1f} at {size}" for size, s in scores.items())
 card = replace(
@@ -55,12 +61,13 @@ card = replace(
     object_side=float(
         np.median(np.concatenate([r.counted.boxes.areas for r in data.records("train")])) ** 0.5
     ),
-    thresholds=[thresholds[name] for name in card.classes],
+    tta_factor=tta_factor,
     started_from=starter.NAME,
     about={
         "Scores": f"AP50 / AP on the test list of {data.name}, by input size: {', '.join(figures)}",
         "Limits": starter.LIMITS,
     },
 )
-Checkpoint(card, weights, {**run, "started_from": starter.NAME}).save(starter.FILE)
+run = {**run, "started_from": starter.NAME}
+Checkpoint(card, weights, run, trained_on=data.trained_on()).save(starter.FILE)
 print(f"{starter.FILE}: {starter.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")

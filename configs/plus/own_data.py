@@ -1,6 +1,7 @@
-# What `mmrs train --data DIR` runs. It chooses the input size, scale, batch and length from the
-# data.
+# What `mmrs train --data DIR` runs. Its input size, scale, batch and length follow from the data.
 _base_ = "mhldet_plus_simd.py"
 
 weights = "overhead"
 crop_zoom = None  # input pixels per image pixel, if the images are cropped
+# Much data may get a single epoch, whose rate must still fall.
+default_hooks = dict(param_scheduler=dict(every_step=True))

@@ -178,10 +178,11 @@ def _sheet_path(chosen: Path | None, data: "LabelledData") -> Path:
 
 def _draw_sheet(records: list, data: "LabelledData", path: Path, bands: list | None) -> None:
     from mmrs.datasets.checks.samples import sample_views
+    from mmrs.datasets.rotation import rotated
     from mmrs.plots.detections import draw_boxes, save_sheet
     from mmrs.plots.titles import titled
 
-    views = sample_views(records, bands)
+    views = sample_views([r if r.corners is None else rotated(r) for r in records], bands)
     save_sheet(
         [titled(draw_boxes(image, objects, data.classes), name) for image, objects, name in views],
         path,
@@ -190,6 +191,7 @@ def _draw_sheet(records: list, data: "LabelledData", path: Path, bands: list | N
 
 def run_export(args: argparse.Namespace) -> None:
     from mmrs.datasets import coco_labels
+    from mmrs.datasets.rotation import are_rotated, rotated
     from mmrs.files import write_json
 
     data = _read_sound(args)
@@ -197,7 +199,12 @@ def run_export(args: argparse.Namespace) -> None:
     written = {}
     for split, records in data.splits.items():
         path = args.out_dir / f"{split}.json"
-        labels = coco_labels(records, data.classes, data.category_ids)
+        turned = (
+            [r if r.corners is None else rotated(r) for r in records]
+            if are_rotated(data)
+            else records
+        )
+        labels = coco_labels(turned, data.classes, data.category_ids)
         write_json(path, labels)
         boxes = sum(len(record.boxes) for record in records)
         written[split] = {"file": str(path), "images": len(records), "boxes": boxes}

@@ -9,6 +9,8 @@ from typing import Any
 from mmrs.cli.label_arguments import add_label_arguments, label_options
 from mmrs.errors import UserError
 
+PROTOCOLS = ("auto", "coco", "aitod", "dota")
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
@@ -20,9 +22,10 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("predictions", type=Path, help="a COCO results JSON file")
     parser.add_argument(
         "--protocol",
-        choices=("auto", "coco", "aitod"),
-        help="coco keeps 100 detections per image and class, aitod 1,500, and auto is coco with "
-        "a cap that fits the labels (default: a dataset folder's own protocol, else auto)",
+        choices=PROTOCOLS,
+        help="coco keeps 100 detections per image and class, aitod 1,500, auto is coco with "
+        "a cap that fits the labels, and dota is its devkit's (default: a dataset folder's own "
+        "protocol, else auto)",
     )
     parser.add_argument(
         "--split",
@@ -38,8 +41,9 @@ def add_parser(subparsers: Any) -> None:
 def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[str, Any], str]:
     from mmrs.datasets import DataError, coco_labels
     from mmrs.datasets.reading import survey_dataset
+    from mmrs.datasets.rotation import rotated
     from mmrs.datasets.splits.lone_scene import cut_lone_scene, in_whole_scene, is_lone_scene
-    from mmrs.evaluation.columns import file_names
+    from mmrs.evaluation.columns import file_names, has_turned_boxes
 
     whole, problems = survey_dataset(args.labels, args.format, **label_options(args))
     if problems:
@@ -53,6 +57,8 @@ def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[
             scenes = {record.path: record for record in whole.splits["train"]}
             records = [in_whole_scene(r, scenes[r.cut_from]) if r.cut_from else r for r in records]
         print(f"Only a strip is scored: {', '.join(r.name for r in strips[:3])}", file=sys.stderr)
+    if has_turned_boxes(predictions):
+        records = list(map(rotated, records))
     return coco_labels(records, data.classes, data.category_ids), data.protocol
 
 

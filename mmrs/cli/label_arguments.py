@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-NAMES = ("class_field", "rename", "skip_missing", "lists", "layers", "all_dates")
+NAMES = ("class_field", "rename", "skip_missing", "lists", "layers", "all_dates", "reviewed")
 
 
 def add_label_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +34,12 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
         help="a vector layer to read as labels. Repeatable (default: all but outlines of areas)",
     )
     add("--all-dates", action="store_true", help="vector labels hold for every raster under them")
+    add(
+        "--reviewed",
+        choices=("all", "labels"),
+        help="of a raster whose labels leave most of it untouched: all of it was looked at, or "
+        "only the ground around the labels",
+    )
 
 
 def label_options(args: argparse.Namespace) -> dict[str, Any]:

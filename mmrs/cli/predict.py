@@ -21,7 +21,12 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument
     add("model", type=Path, help="a .pth checkpoint, or an .onnx file from `mmrs export`")
     add("inputs", nargs="+", metavar="input", help="an image, a folder, or a GeoTIFF's URL")
-    add("--out", type=Path, required=True, help="a .gpkg, .geojson, .csv or COCO .json file")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        help="a .gpkg, .geojson, .csv, COCO .json or DOTA .zip file",
+    )
     add("--counts", type=Path, metavar="FILE.csv", help="also count by area, scene and class")
     add("--overwrite", action="store_true", help="replace outputs even if they were edited")
     add(
@@ -56,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
     from mmrs.inference.jobs import Outputs
     from mmrs.inference.progress import ProgressBar
     from mmrs.models.card_text import describe_thresholds
+    from mmrs.models.starter import origin_note
 
     inputs = [args.model, args.config, args.aoi, *args.inputs]
     Outputs(args.out, args.counts, None, args.overwrite).check(inputs, bool(args.aoi))
@@ -75,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
         **imagery_options(args),
     )
     with ProgressBar() as bar:
+        for note in origin_note(detector.card.started_from) * (not detector.card.about):
+            bar.say(note)
         if args.score_thr is None:
             bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
         options = {name: getattr(args, name) for name in ("counts", "same_ground", "overwrite")}

@@ -9,7 +9,12 @@ from mmrs.cli.label_arguments import add_label_arguments, label_options
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="PATH", help="a dataset folder, in place of the config's")
+    parser.add_argument(
+        "--data",
+        action="append",
+        metavar="PATH",
+        help="a dataset, in place of the config's; repeat it to join several",
+    )
     add_label_arguments(parser)
     parser.add_argument(
         "--work-dir",

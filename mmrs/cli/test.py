@@ -6,6 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+from mmrs.cli.eval import PROTOCOLS
 from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
 from mmrs.cli.run_arguments import add_run_arguments, config_options
 
@@ -22,12 +23,17 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("checkpoint", help="a .pth file, or overhead")
     parser.add_argument("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
-    parser.add_argument("--show-dir", metavar="DIR", help="draw each image's detections here")
+    parser.add_argument(
+        "--show-dir", metavar="DIR", help="draw hits, misses and false alarms, worst first"
+    )
     parser.add_argument("--batch", type=int, help="images at a time")
     parser.add_argument(
         "--tta",
         action="store_true",
         help="merge all 8 flips and quarter turns; these results go to the folder test_tta",
+    )
+    parser.add_argument(
+        "--protocol", choices=PROTOCOLS, help="default: the config's, or the data's"
     )
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the checkpoint")
@@ -39,6 +45,8 @@ def run(args: argparse.Namespace) -> None:
     options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
     if args.batch is not None:
         options["test_dataloader.batch_size"] = args.batch
+    if args.protocol:
+        options["test_evaluator.protocol"] = args.protocol
     if args.tta:
         options["test_cfg.tta"] = True
     with redirect_stdout(sys.stderr if args.json else sys.stdout):

@@ -25,6 +25,11 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--batch", type=int, help="images a step on each device")
     parser.add_argument("--seed", type=int)
     parser.add_argument(
+        "--boxes",
+        choices=("upright", "rotated"),
+        help="default: the config's or, with none, the labels'",
+    )
+    parser.add_argument(
         "--weights", metavar="CHECKPOINT", help="fine-tune from these: a file, overhead, or none"
     )
     parser.add_argument(
@@ -48,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     options = config_options(args, epochs=args.epochs, batch=args.batch, seed=args.seed)
     options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
     resume = True if args.resume == "auto" else args.resume
-    flags = {"resume": resume, "weights": args.weights, "speed.amp": args.amp}
+    flags = {"resume": resume, "weights": args.weights, "speed.amp": args.amp, "boxes": args.boxes}
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
         options |= {key: value for key, value in flags.items() if value is not None}
         if args.config:

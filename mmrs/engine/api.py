@@ -14,7 +14,6 @@ from mmrs.engine.runner import Runner
 from mmrs.engine.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.errors import UserError
 from mmrs.evaluation.matching import Matcher
-from mmrs.evaluation.metric import summarise
 from mmrs.files import write_json
 from mmrs.inference.mistakes import check_folder, draw_mistakes
 from mmrs.inference.receipts import is_ours, replacing_ours
@@ -55,15 +54,15 @@ def run_test(
     tta = bool(cfg.test_cfg.get("tta"))
     folder = Path(cfg.work_dir, TEST_TTA if tta else TEST)
     cfg.merge_from_dict({"load_from": str(checkpoint), "work_dir": str(folder), "resume": False})
-    data = read_data(cfg).with_classes(saved.card.classes)
-    _protect_inputs(out, show_dir, Path(checkpoint), folder.parent, data.root)
+    data = read_data(cfg, saved.trained_on).with_classes(saved.card.classes)
+    _protect_inputs(out, show_dir, Path(checkpoint), folder.parent, data.roots)
 
     runner = Runner.from_cfg(cfg, data, saved.card)
     runner.test()
     metric = runner.test_loop.metric
     if is_main_process():
         if (thresholds := _own_thresholds(runner, metric.matcher, tta)) is not None:
-            metric.scores = summarise(metric.matcher, thresholds)
+            metric.scores = metric.summary(metric.matcher, thresholds)
         tested = {
             key: runner.provenance[key] for key in ("img_scale", "data", "versions", "hardware")
         }
@@ -88,7 +87,7 @@ def _protect_inputs(
     show_dir: str | Path | None,
     checkpoint: Path,
     work_dir: Path,
-    root: Path,
+    roots: tuple[Path, ...],
 ) -> None:
     if out and Path(out).suffix.lower() != ".json":
         raise UserError(f"--out takes a .json file, not {out}")
@@ -97,7 +96,7 @@ def _protect_inputs(
     }:
         raise UserError(f"{out} is a training run's own file: choose another --out")
     for path in filter(None, (out, show_dir)):
-        if Path(path).resolve().is_relative_to(root.resolve()):
+        if any(Path(path).resolve().is_relative_to(root.resolve()) for root in roots):
             raise UserError(f"{path} is inside the dataset, which mmrs never writes to")
     if out and Path(out).exists() and not is_ours(Path(out)):
         raise UserError(f"{out} may hold your own work: choose another --out, or delete it")

@@ -46,7 +46,7 @@ def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
         )
         backend.card = card = with_thresholds(card, _matched(records, detector))
     tiles = min(images_seen * _SHARE_FOR_TTA, _MOST_TILES_FOR_TTA)
-    factor = _tta_factor(backend, records, image_gsd, tiles)
+    factor = tta_factor_of(backend, records, image_gsd, tiles)
     return replace(checkpoint, card=replace(card, tta_factor=factor))
 
 
@@ -76,7 +76,7 @@ def _matched(records: list[Record], detector: Detector) -> Matcher:
     return Matcher(coco_labels(numbered, detector.classes), PackedResults(found, ids))
 
 
-def _tta_factor(
+def tta_factor_of(
     backend: Backend, records: list[Record], image_gsd: float | None, tiles: float
 ) -> float:
     """The factor at which augmented prediction finds as many objects as plain.

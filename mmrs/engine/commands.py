@@ -8,6 +8,7 @@ from typing import Any
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
+from mmrs.datasets.rotation import are_rotated
 from mmrs.devices import choose_device
 from mmrs.engine.following import follow_data
 from mmrs.engine.planning import CPU, GPU, plan_length, plan_scale
@@ -17,8 +18,9 @@ from mmrs.engine.work_folder import checkpoint_to_resume
 from mmrs.errors import UserError
 from mmrs.loading.sources import TrainingViews
 from mmrs.models import starter
-from mmrs.models.checkpoints import load_model, plain, read_checkpoint, read_weights
+from mmrs.models.checkpoints import images_behind, load_model, plain, read_checkpoint, read_weights
 from mmrs.settings import load_config, shipped_configs
+from mmrs.settings.checking import can_rotate
 
 OWN_DATA = "own_data"
 # What the flags could set in a run of format 1, which recorded its settings and not its options.
@@ -65,8 +67,10 @@ def _training_config(
     if "data.root" not in options:
         raise UserError("give the dataset with --data, or a config")
     name = _own_config(read_checkpoint(weights).run) if weights and is_inherited else OWN_DATA
-    data = read_data(load_config(name, options))
+    data = read_data(load_config(name, options), images_behind(weights))
     means = CPU if choose_device(cfg.device).type == "cpu" else GPU
+    if "boxes" not in options and can_rotate(load_config(name)) and are_rotated(data):
+        options["boxes"] = "rotated"
     if not is_inherited:
         options = plan_scale(data, means, options) | options
     cfg = load_config(name, options)
@@ -146,5 +150,5 @@ def _repeatable(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in options.items()
-        if key != "resume" and (key.startswith(("data.", "speed.")) or is_number(value))
+        if key != "resume" and (key.startswith(("data.", "speed.", "boxes")) or is_number(value))
     }

@@ -54,6 +54,7 @@ def follow_data(
             {},
             image_side=side,
             imagery=imagery,
+            boxes=cfg.get("boxes", "upright"),
             started_from=started_from,
         )
     zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None

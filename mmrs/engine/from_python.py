@@ -28,6 +28,7 @@ def train(
     weights: str | Path | None = None,
     resume: bool | str = False,
     amp: bool | None = None,
+    boxes: str | None = None,
     mode: str | None = None,
     gsd: float | None = None,
     image_gsd: float | None = None,
@@ -40,7 +41,12 @@ def train(
     flags = {
         **run_options(data, epochs, imgsz, batch, seed, work_dir, device),
         **{f"data.{name}": value for name, value in imagery.items()},
-        **{"weights": weights and str(weights), "resume": resume or None, "speed.amp": amp},
+        **{
+            "weights": weights and str(weights),
+            "resume": resume or None,
+            "speed.amp": amp,
+            "boxes": boxes,
+        },
     }
     options = {key: value for key, value in flags.items() if value is not None}
     runner = train_with(config, options | dict(cfg_options or {}))

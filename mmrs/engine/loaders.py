@@ -66,6 +66,14 @@ class Loaders:
             "seed": cfg.randomness.seed,
             **self._common("train"),
         }
+        if cfg.get("boxes") == "rotated":
+            if "pipeline" in settings["augmentation"]:
+                raise UserError("mmdet's transforms take only upright boxes: drop the pipeline")
+            settings["augmentation"] = {"rotate": 180, **settings["augmentation"]}
+        elif settings["augmentation"].get("rotate"):
+            raise UserError(
+                "augmentation.rotate needs --boxes rotated: it would swell upright boxes"
+            )
         if "pipeline" in settings["augmentation"]:
             return PerImageLoader(**settings)
         return PlannedLoader(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from mmengine.dist import all_gather_object, broadcast_object_list, is_main_process
 from mmengine.evaluator import BaseMetric
 from mmengine.registry import METRICS
@@ -10,6 +11,7 @@ from mmengine.registry import METRICS
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.evaluation.protocols import choose_protocol
 from mmrs.geometry import Objects
 
 IMAGES_GATHERED_AT_ONCE = 256
@@ -24,8 +26,10 @@ class DetectionMetric(BaseMetric):
 
     default_prefix = ""
 
-    def __init__(self) -> None:
+    def __init__(self, protocol: str | None = None) -> None:
+        """`protocol` replaces the dataset's own."""
         super().__init__()
+        self.protocol = protocol and choose_protocol(protocol, 0).name
         self.scores: dict[str, Any] = {}
         self.notes: list[str] = []  # on the model, for whoever reads its scores
         self.predictions = PackedResults({}, ())
@@ -56,9 +60,14 @@ class DetectionMetric(BaseMetric):
         labels, by_image = self.dataset_meta["labels"], dict(results)
         in_order = {image["id"]: by_image[image["id"]] for image in labels["images"]}
         self.predictions = PackedResults(in_order, self.dataset_meta["category_ids"])
-        self.matcher = Matcher(labels, self.predictions, self.dataset_meta["protocol"])
-        scores = summarise(self.matcher)
-        return {**scores, "notes": [*scores["notes"], *self.notes]} if self.notes else scores
+        self.matcher = Matcher(
+            labels, self.predictions, self.protocol or self.dataset_meta["protocol"]
+        )
+        return self.summary(self.matcher)
+
+    def summary(self, matcher: Matcher, counting: np.ndarray | None = None) -> dict[str, Any]:
+        scores = summarise(matcher, counting)
+        return scores | {"notes": [*scores["notes"], *self.notes]}
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float | None]:

@@ -46,7 +46,9 @@ def plan_scale(data: LabelledData, means: Means, given: Mapping[str, Any]) -> di
     if given.get("data.gsd"):
         return {"img_scale": means.tile}
     if size := given.get("img_scale"):
-        is_whole = image <= size or (choose_mode(data, size)[0] == "resize" and not mode)
+        keeps_objects = typical * zoom * size / image >= SMALL_OBJECT
+        may_shrink = keeps_objects and not mode and choose_mode(data, size)[0] == "resize"
+        is_whole = image <= size or may_shrink
     else:
         is_whole = image <= means.largest_input and mode != "crop"
     if mode == "resize" or (is_whole and mode != "crop"):

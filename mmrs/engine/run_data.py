@@ -19,6 +19,8 @@ def read_data(cfg: Config, trained_on: Collection[str] = ()) -> LabelledData:
     root, expected = options.pop("root"), options.pop("format", "auto")
     for key in ABOUT_PIXELS:
         options.pop(key, None)
+    if "val" in (options.get("roles") or {}).get("train", ()):
+        trained_on = ()  # what is held out is trained on anyway
     known = [field.name for field in fields(Options)]
     if unknown := sorted(set(options) - set(known)):
         raise UserError(

@@ -18,6 +18,7 @@ from mmrs.files import write_json
 from mmrs.geometry import Objects
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint, plain, read_checkpoint
+from mmrs.models.starter import origin_note
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
 
@@ -49,7 +50,8 @@ class RunFilesHook(Hook):
         scores: dict[str, Any],
     ) -> None:
         folder, average = Path(runner.work_dir), runner.train_loop.average
-        checkpoint = Checkpoint(runner.card, averaged, {**runner.provenance, "epoch": runner.epoch})
+        run = {**runner.provenance, "epoch": runner.epoch}
+        checkpoint = Checkpoint(runner.card, averaged, run, trained_on=runner.trained_on)
         if is_final := bool(scores) and runner.epoch == runner.max_epochs:
             checkpoint = calibrated(checkpoint, runner)
             runner.card = checkpoint.card
@@ -72,7 +74,7 @@ class RunFilesHook(Hook):
             replace(checkpoint, training=training).save(folder / LAST)
             _write_metrics(runner)
             if time.monotonic() > self.plotted + SECONDS_BETWEEN_PLOTS:
-                plot_history(runner.history, folder)
+                _plot(runner)
                 self.plotted = time.monotonic()
         except OSError as error:
             raise UserError(
@@ -83,7 +85,11 @@ class RunFilesHook(Hook):
     @master_only
     def after_train(self, runner: Any) -> None:
         _write_metrics(runner)
-        plot_history(runner.history, runner.work_dir)
+        _plot(runner)
+
+
+def _plot(runner: Any) -> None:
+    plot_history(runner.history, runner.work_dir, "".join(origin_note(runner.card.started_from)))
 
 
 def _write_metrics(runner: Any) -> None:

@@ -18,6 +18,8 @@ from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is
 from torch import nn
 
 from mmrs.datasets import LabelledData
+from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.datasets.rotation import check_rotated_labels, with_rotated_boxes
 from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
 from mmrs.engine.following import follow_data, follow_labels
@@ -35,6 +37,8 @@ from mmrs.models.checkpoints import (
     Checkpoint,
     describe_model,
     holds_a_run,
+    images_behind,
+    plain,
     read_checkpoint,
     read_weights,
 )
@@ -75,21 +79,26 @@ class Runner(mmengine.runner.Runner):
         options = cfg.pop("options", [])
         if cfg.randomness.seed is None:
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
-        data = data or read_data(cfg)
-        # A test writes to the folder `test`, which in a dataset is a split.
-        if Path(cfg.work_dir).resolve() in (
-            root := data.root.resolve(),
-            root / TEST,
-            root / TEST_TTA,
-        ):
-            raise UserError(
-                f"{data.root} is the dataset, and is never written to: choose another --work-dir"
-            )
-        provenance = {**describe_run(cfg, data, torch.device(cfg.device)), "options": dict(options)}
+        weights = None if resumed or tested else cfg.get("weights") or cfg.get("load_from")
+        trained_before = resumed.trained_on if resumed else images_behind(weights)
+        data = data or read_data(cfg, trained_before)
+        for root in data.roots:
+            # A test writes to the folder `test`, which in a dataset is a split.
+            if Path(cfg.work_dir).resolve() in (root.resolve() / n for n in ("", TEST, TEST_TTA)):
+                raise UserError(
+                    f"{root} is the dataset, and is never written to: choose another --work-dir"
+                )
+        provenance = describe_run(cfg, data, torch.device(cfg.device))
+        provenance["options"] = plain(dict(options))
+        if tested and (tested.boxes == "rotated" or "boxes" in cfg):
+            cfg.boxes = tested.boxes
+        if cfg.get("boxes") == "rotated":
+            if not tested:
+                check_rotated_labels(data)
+            data = with_rotated_boxes(data)
         if tested:
             card, zooms, lines = tested, None, follow_labels(cfg, data)
         else:
-            weights = None if resumed else cfg.get("weights") or cfg.get("load_from")
             start = read_weights(weights)[1] if weights else None
             card, zooms, lines = follow_data(cfg, data, start, resumed.card if resumed else None)
         provenance["started_from"] = card.started_from
@@ -100,6 +109,7 @@ class Runner(mmengine.runner.Runner):
         with naming_bad_settings(), naming_memory_settings("what else is using the device"):
             runner = super().from_cfg(cfg)
         runner.data, runner.provenance = data, provenance
+        runner.trained_before = trained_before
         runner.card, runner.zooms = replace(card, model=describe_model(cfg.model)), zooms
         runner.history, runner.scored = [], {}
         runner.logger.handlers[0].setLevel(
@@ -110,6 +120,12 @@ class Runner(mmengine.runner.Runner):
         for line in (f"{config_name(cfg)} on {provenance['hardware']['device']}", *lines):
             runner.logger.info(line)
         return runner
+
+    @cached_property
+    def trained_on(self) -> list[str]:
+        """The papers' datasets state their splits, and are too large to digest for nothing."""
+        own = () if self.data.format in PAPER_FORMATS else self.data.trained_on()
+        return sorted({*self.trained_before, *own})
 
     @property
     def detector(self) -> Any:

@@ -16,7 +16,7 @@ LEAST_WARMUP_STEPS = 100
 @HOOKS.register_module()
 @dataclass(eq=False)
 class ScheduleHook(Hook):
-    """Warm-up, then a decay that changes once an epoch. It keeps no state, so resuming is exact.
+    """Warm-up, then a decay. It keeps no state, so resuming is exact.
 
     `milestones` and `decay_until` are shares of the run, and warm-up takes at most a third of it.
     """
@@ -27,6 +27,7 @@ class ScheduleHook(Hook):
     final_factor: float = 0.01
     milestones: tuple[float, ...] = ()
     decay_until: float = 1.0
+    every_step: bool = False  # or the decay changes once an epoch, as in the YOLO recipes
     warmup_epochs: float = 3
     warmup_steps: int | None = None  # replaces warmup_epochs
     warmup_power: float = 1
@@ -63,7 +64,8 @@ class ScheduleHook(Hook):
         per_epoch = math.ceil(len(runner.train_dataloader) / wrapper.batches_per_step)
         step = runner.epoch * per_epoch + batch_idx // wrapper.batches_per_step
         warmth = self.warmth(step, per_epoch, runner.max_epochs)
-        decay = self.decay(runner.epoch / runner.max_epochs)
+        epochs = step / per_epoch if self.every_step else runner.epoch
+        decay = self.decay(epochs / runner.max_epochs)
         for group, initial in zip(wrapper.optimizer.param_groups, self.initial, strict=True):
             start = (group.get("holds_biases") and self.warmup_bias_lr) or 0.0
             group["lr"] = start + warmth * (initial["lr"] * decay - start)

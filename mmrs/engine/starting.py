@@ -22,7 +22,7 @@ from mmrs.models.checkpoints import (
     read_weights,
 )
 from mmrs.models.detector import build_detector
-from mmrs.models.transfer import for_bands, for_classes, load_matching
+from mmrs.models.transfer import for_bands, for_boxes, for_classes, load_matching
 from mmrs.settings import model_settings
 
 
@@ -34,6 +34,7 @@ def fine_tune(runner: Any, path: str) -> None:
     weights, start = read_weights(path)
     had = start.imagery if start else Imagery()
     weights |= for_bands(model, weights, had, card.imagery)
+    weights |= for_boxes(model, weights)
     if start and start.classes != card.classes:
         one_more = model_settings(runner.cfg, len(card.classes) + 1, card.imagery.channels)
         weights |= for_classes(model, build_detector(one_more), weights, start, card.classes)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmrs.devices import exact_convolutions
+
 # Of an epoch's batches. A forward pass is a third of a step, so a tenth of them adds about 3%.
 _SHARE_REPLAYED, _BATCHES_REPLAYED, _MOST_BYTES = 0.1, (8, 50), 2**28
 
@@ -30,7 +32,7 @@ def fresh_statistics(detector: Any, batches: Sequence[Tensor]) -> Iterator[None]
     buffers = [buffer for norm in norms for buffer in norm.buffers()]
     kept, momenta = [buffer.clone() for buffer in buffers], [norm.momentum for norm in norms]
     detector.eval()
-    with torch.no_grad():
+    with torch.no_grad(), exact_convolutions():
         for count, pixels in enumerate(batches if norms else (), 1):
             for norm in norms:
                 norm.train().momentum = 1 / count  # a plain mean over the batches

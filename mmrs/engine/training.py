@@ -93,6 +93,10 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
     @contextmanager
     def _scoring_weights(self) -> Iterator[None]:
         batches, self._last_batches = self._last_batches, []
+        if (
+            not self._validation_is_due()
+        ):  # on little data, a full replay would be a fifth of the run
+            batches = batches[-max(len(self.dataloader) // 10, 2) :]
         with (
             self.average.applied() if self.average else nullcontext(),
             statistics.fresh_statistics(self.runner.detector, batches),

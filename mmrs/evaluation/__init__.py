@@ -1,4 +1,4 @@
-"""Scoring of detections under the COCO and AI-TOD protocols. Nothing here imports torch."""
+"""Scoring of detections under the COCO, AI-TOD and DOTA protocols. Nothing here imports torch."""
 
 from mmrs.evaluation.metric import score
 from mmrs.evaluation.protocols import detection_cap

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mmrs.evaluation.matching import ClassMatches, Matcher
-from mmrs.evaluation.protocols import IOU_THRESHOLDS, RECALL_POINTS
+from mmrs.evaluation.protocols import IOU_THRESHOLDS
 
 RESAMPLES = 1000
 _CELLS_AT_ONCE = 2**22
@@ -24,7 +24,10 @@ def draw_images(images: int, resamples: int = RESAMPLES) -> np.ndarray:
 
 def resampled_scores(matcher: Matcher, draws: np.ndarray) -> dict[str, np.ndarray]:
     """AP and AP50 for each column of `draws`. Columns that drew no label are left out."""
-    by_threshold = [_mean_ap(matcher.matches(iou), draws) for iou in range(len(IOU_THRESHOLDS))]
+    levels = matcher.protocol.recall_points
+    by_threshold = [
+        _mean_ap(matcher.matches(iou), draws, levels) for iou in range(len(IOU_THRESHOLDS))
+    ]
     return {"AP": np.mean(by_threshold, axis=0), "AP50": by_threshold[0]}
 
 
@@ -36,16 +39,18 @@ def paired_interval(
     return float(low), float(high)
 
 
-def _mean_ap(matches: Mapping[str, ClassMatches], draws: np.ndarray) -> np.ndarray:
+def _mean_ap(
+    matches: Mapping[str, ClassMatches], draws: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
     total, classes = np.zeros((2, draws.shape[1]))
     for verdicts in matches.values():
-        total += _class_ap(verdicts, draws)
+        total += _class_ap(verdicts, draws, levels)
         classes += verdicts.objects @ draws > 0
     return total[classes > 0] / classes[classes > 0]
 
 
-def _class_ap(verdicts: ClassMatches, draws: np.ndarray) -> np.ndarray:
-    """COCO's interpolated AP. Only hits can set it, so the ranking is summed from hit to hit."""
+def _class_ap(verdicts: ClassMatches, draws: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Interpolated AP. Only hits can set it, so the ranking is summed from hit to hit."""
     hits = int(verdicts.hit.sum())
     ap = np.zeros(draws.shape[1])
     if not hits:
@@ -61,6 +66,6 @@ def _class_ap(verdicts: ClassMatches, draws: np.ndarray) -> np.ndarray:
         precision = found / (since_last_hit @ weights).cumsum(axis=0).clip(min=1)
         envelope = np.maximum.accumulate(precision[::-1])[::-1]
         recall = found / (verdicts.objects @ weights).clip(min=1)
-        points = np.diff(np.searchsorted(RECALL_POINTS, recall, side="right"), axis=0, prepend=0)
-        ap[start : start + step] = (envelope * points).sum(axis=0) / len(RECALL_POINTS)
+        points = np.diff(np.searchsorted(levels, recall, side="right"), axis=0, prepend=0)
+        ap[start : start + step] = (envelope * points).sum(axis=0) / len(levels)
     return ap

@@ -9,11 +9,19 @@ from unicodedata import normalize
 
 import numpy as np
 
-from mmrs.datasets.formats.coco_parsing import canonical_id, parse_coco, section
+from mmrs.datasets.formats.coco_parsing import (
+    Annotation,
+    canonical_id,
+    outline_of,
+    parse_coco,
+    section,
+)
+from mmrs.datasets.formats.shapes import corners_of
 from mmrs.datasets.formats.text import to_name
 from mmrs.datasets.problems import BadLabel, refusing
 from mmrs.datasets.records import Id
 from mmrs.errors import UserError
+from mmrs.geometry import Boxes, RotatedBoxes
 
 Entries = Sequence[Mapping[str, Any]]
 Results = Entries | Mapping[str, Any]
@@ -21,7 +29,7 @@ Results = Entries | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Labels:
-    """`image` and `label` (N,) index `images` and `classes`; `boxes` is (N, 4) as x, y, w, h."""
+    """`image` and `label` (N,) index `images` and `classes`; `boxes` are as `as_rows` has them."""
 
     images: Entries
     classes: tuple[str, ...]
@@ -31,7 +39,13 @@ class Labels:
     label: np.ndarray
     boxes: np.ndarray
     area: np.ndarray
-    crowd: np.ndarray
+    crowd: np.ndarray  # not counted, and any number of detections may lie on it
+    region: np.ndarray  # overlap with it is the share of a detection that it covers
+    difficult: np.ndarray
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.boxes.shape[1] > 4
 
     @property
     def most_in_an_image(self) -> int:
@@ -45,6 +59,14 @@ class Found(NamedTuple):
     score: np.ndarray
     label: np.ndarray
 
+    @property
+    def areas(self) -> np.ndarray:
+        return (
+            as_boxes(self.boxes).areas
+            if self.boxes.shape[1] > 4
+            else self.boxes[:, 2] * self.boxes[:, 3]
+        )
+
     def take(self, rows: np.ndarray) -> "Found":
         return Found._make(column[rows] for column in self)
 
@@ -56,13 +78,25 @@ class Detections(NamedTuple):
     of_image: Callable[[int], Found]
 
 
+def as_rows(boxes: Boxes) -> np.ndarray:
+    """(N, 4) x, y, w, h of upright boxes, or (N, 8) corners of rotated ones."""
+    return boxes.values if boxes.is_rotated else boxes.xywh
+
+
+def as_boxes(rows: np.ndarray) -> Boxes:
+    return RotatedBoxes(rows) if rows.shape[1] > 4 else Boxes.from_xywh(rows)
+
+
 def rows_by_image(image: np.ndarray, images: int) -> list[np.ndarray]:
     ends = np.bincount(image, minlength=images).cumsum()
     return np.split(np.argsort(image, kind="stable"), ends[:-1])
 
 
-def label_columns(content: Mapping[str, Any]) -> Labels:
-    """Categories that share a name are one class, as in Roboflow's exports."""
+def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
+    """Categories that share a name are one class, as in Roboflow's exports.
+
+    With `rotated`, the boxes are the outlines' corners, unless those are all upright.
+    """
     with refusing("The labels"):
         images, categories = parse_coco(content, _stop)
         section(content, "annotations")
@@ -82,6 +116,10 @@ def label_columns(content: Mapping[str, Any]) -> Labels:
             "[x, y, width, height]."
         )
     area = np.array([annotation.area for annotation in annotations])
+    area = np.where(area > 0, area, boxes[:, 2] * boxes[:, 3])
+    if rotated and _any_turned(corners := _label_corners(annotations, boxes)):
+        boxes, area = corners.values, corners.areas
+    crowd = np.array([annotation.ignored for annotation in annotations], bool)
     return Labels(
         images=[images[id_].entry for id_ in ids],
         classes=classes,
@@ -90,9 +128,40 @@ def label_columns(content: Mapping[str, Any]) -> Labels:
         image=np.repeat(np.arange(len(ids)), [len(images[id_].annotations) for id_ in ids]),
         label=np.array([label_of_id[annotation.category] for annotation in annotations], np.int64),
         boxes=boxes,
-        area=np.where(area > 0, area, boxes[:, 2] * boxes[:, 3]),
-        crowd=np.array([annotation.ignored for annotation in annotations], bool),
+        area=area,
+        crowd=crowd,
+        region=crowd,
+        difficult=np.array([annotation.difficult for annotation in annotations], bool),
     )
+
+
+@refusing("The labels")
+def _label_corners(annotations: Sequence[Annotation], xywh: np.ndarray) -> Boxes:
+    """Four corners stay as labelled, and any other outline is its least rectangle."""
+    corners = Boxes.from_xywh(xywh).corners
+    for row, annotation in enumerate(annotations):
+        if points := outline_of(annotation):
+            count = 4 if _is_four_corners(annotation.segmentation) else None
+            corners[row] = corners_of(np.reshape(points, (-1, 2))[:count])
+    return RotatedBoxes.of_corners(corners)
+
+
+def _is_four_corners(segmentation: Any) -> bool:
+    is_one_ring = isinstance(segmentation, list) and len(segmentation) == 1
+    return is_one_ring and isinstance(segmentation[0], list) and len(segmentation[0]) == 8
+
+
+def _any_turned(boxes: Boxes) -> bool:
+    return bool((boxes.areas < (1 - 1e-3) * Boxes(boxes.envelopes).areas).any())
+
+
+@refusing("The predictions")
+def has_turned_boxes(results: Results) -> bool:
+    """Whether each has four corners as its segmentation. Some tools write an upright box so."""
+    whole = results if isinstance(results, Mapping) else {"annotations": results}
+    entries = section(whole, "annotations")
+    are_corners = all(_is_four_corners(entry.get("segmentation")) for entry in entries)
+    return are_corners and _any_turned(RotatedBoxes(_numbers(entries, "segmentation", (1, 8))))
 
 
 def _stop(bad: BadLabel) -> None:
@@ -115,9 +184,14 @@ def detection_columns(results: Results, labels: Labels) -> Detections:
         label = _indices(entries, "category_name", lambda name: label_of_name.get(to_name(name)))
     else:
         label = _indices(entries, "category_id", _getter(labels.label_of_id))
-    boxes = _numbers(entries, "bbox", (4,))
-    # An inside-out box is a false alarm; a negative area would be in no size range and cost nothing
-    boxes[:, 2:] = boxes[:, 2:].clip(min=0)
+    if labels.is_rotated:
+        boxes = _numbers(entries, "segmentation", (1, 8))[:, 0]
+    elif all("bbox" not in each for each in entries) and has_turned_boxes(entries):
+        boxes = RotatedBoxes(_numbers(entries, "segmentation", (1, 8))).xywh
+    else:
+        boxes = _numbers(entries, "bbox", (4,))
+        # An inside-out box is a false alarm; with a negative area it would be in no size range.
+        boxes[:, 2:] = boxes[:, 2:].clip(min=0)
     scores = _numbers(entries, "score")
     found, rows = Found(boxes, scores, label), rows_by_image(image, len(labels.images))
     return Detections(np.array([len(own) for own in rows]), lambda index: found.take(rows[index]))
@@ -218,7 +292,9 @@ def _numbers(entries: Entries, key: str, shape: tuple[int, ...] = ()) -> np.ndar
             for number, value in enumerate(values, 1)
             if _finite(value, shape) is None
         )
-        expected = "four finite numbers, [x, y, width, height]" if shape else "a finite number"
+        expected = {0: "a finite number", 1: "four finite numbers, [x, y, width, height]"}.get(
+            len(shape), "four corners"
+        )
         raise UserError(f"Prediction {number} has the {key} {value!r:.80}; expected {expected}.")
     return array
 

@@ -11,6 +11,8 @@ ENOUGH_BOXES = 10
 
 def check_box_convention(labels: Labels, detections: Detections) -> None:
     """Refuse fractions and corners in place of COCO's boxes, which would only score badly."""
+    if labels.is_rotated:
+        return
     boxes = np.vstack([detections.of_image(index).boxes for index in range(len(labels.images))])
     if len(boxes) and boxes.max() <= 1.5 and labels.boxes.max(initial=0) > 2:
         found = "fractions of the image"

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmrs.evaluation.columns import Found, Labels
+from mmrs.evaluation.columns import Found, Labels, as_boxes
 from mmrs.evaluation.matching import Matcher, interpolated
 from mmrs.evaluation.protocols import IOU_THRESHOLDS
-from mmrs.evaluation.verdicts import overlapping_pairs
+from mmrs.evaluation.verdicts import overlapping_pairs, targets
+from mmrs.geometry import Objects
+from mmrs.geometry.selection import one_class_each
 
 # In the order in which they are put right.
 RIGHT, POOR_BOX, WRONG_CLASS, BACKGROUND, ON_A_CROWD = range(5)
@@ -35,7 +37,7 @@ def outcomes(matcher: Matcher) -> Iterator[Outcomes]:
     for found, objects in matcher.by_image():
         kind = np.full(len(found.score), BACKGROUND, np.int8)
         target = np.full(len(kind), -1)
-        rows, labels, iou = overlapping_pairs(found.boxes, truth, objects, _TOUCH)
+        rows, labels, iou = pairs = overlapping_pairs(found.boxes, truth, objects, _TOUCH)
         is_alike, is_crowd = found.label[rows] == truth.label[labels], truth.crowd[labels]
         matches = iou >= _MATCH
         # A later entry replaces an earlier one: a better fit, and then its own class.
@@ -44,29 +46,29 @@ def outcomes(matcher: Matcher) -> Iterator[Outcomes]:
         order = order[len(order) - 1 - np.unique(rows[order][::-1], return_index=True)[1]]
         kind[rows[order]] = np.where(is_alike[order], POOR_BOX, WRONG_CLASS)
         target[rows[order]] = labels[order]
-        kind[rows[is_crowd & is_alike & matches]] = ON_A_CROWD
 
-        # COCO's rule: the surest detection first, to the free label that it fits best.
-        order = np.lexsort((-labels, -iou, rows, -found.score[rows]))
-        order = order[(is_alike & matches & ~is_crowd)[order]]
-        hits: dict[int, int] = {}
-        taken = set()
-        for row, label in zip(rows[order].tolist(), labels[order].tolist(), strict=True):
-            if row not in hits and label not in taken:
-                hits[row] = label
-                taken.add(label)
-        kind[list(hits)], target[list(hits)] = RIGHT, list(hits.values())
+        taken = targets(found.score, truth, pairs.take(is_alike & matches), matcher.protocol)
+        matched = np.flatnonzero(taken >= 0)
+        kind[matched] = np.where(truth.crowd[taken[matched]], ON_A_CROWD, RIGHT)
+        target[matched] = taken[matched]
         yield Outcomes(found, objects, kind, target)
 
 
 class Breakdown:
     """Each class's detections, with the repair that removes each or makes it a hit."""
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: Matcher, counting: np.ndarray | None = None) -> None:
+        """With `counting`, a model's own thresholds, an object counts under only one class."""
         truth = self.truth = matcher.labels
+        self._points = matcher.protocol.recall_points
         parts: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in truth.classes]
         is_found = np.zeros(len(truth.label), bool)
+        self._repeats = np.zeros(len(truth.classes), np.int64)
         for found, _, kind, target in outcomes(matcher):
+            if counting is not None:
+                sure = found.take((found.score >= counting[found.label]) & (kind != ON_A_CROWD))
+                once = one_class_each(Objects.of(as_boxes(sure.boxes), sure.label, sure.score))
+                np.add.at(self._repeats, np.delete(sure.label, once), 1)
             is_found[target[kind == RIGHT]] = True
             score, label, code = found.score, found.label, kind.copy()
             for step in (POOR_BOX, WRONG_CLASS):
@@ -101,13 +103,15 @@ class Breakdown:
         for step in (RIGHT, POOR_BOX, WRONG_CLASS, BACKGROUND):
             is_hit = (codes <= RIGHT) & (codes >= -step)
             ranks = np.flatnonzero(is_hit[is_hit | (codes > step)])
-            reached.append(interpolated(ranks - np.arange(len(ranks)), labelled).mean())
+            reached.append(
+                interpolated(ranks - np.arange(len(ranks)), labelled, self._points).mean()
+            )
         return dict(zip(CAUSES, np.diff([*reached, 1.0]).tolist(), strict=True))
 
     def count(self, label: int, threshold: float) -> dict[str, float | None]:
         scores, codes = self._of_class(label)
         counted, labelled = (
-            int(((codes >= RIGHT) & (scores >= threshold)).sum()),
+            int(((codes >= RIGHT) & (scores >= threshold)).sum() - self._repeats[label]),
             self._labelled(label),
         )
         return {"counted": counted, "count_error": counted / labelled - 1 if labelled else None}

@@ -1,15 +1,32 @@
 """Each class's detections, ranked and judged. Images are matched a few at a time."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmrs.evaluation.columns import Found, Results, detection_columns, label_columns, rows_by_image
+from mmrs.evaluation.columns import (
+    Found,
+    Results,
+    detection_columns,
+    has_turned_boxes,
+    label_columns,
+    rows_by_image,
+)
 from mmrs.evaluation.packed import PackedResults
-from mmrs.evaluation.protocols import ANY_SIZE, IOU_THRESHOLDS, RECALL_POINTS, choose_protocol
-from mmrs.evaluation.verdicts import FALSE_ALARM, HIT, IGNORED, judge, make_evaluator, near_pairs
+from mmrs.evaluation.protocols import ANY_SIZE, IOU_THRESHOLDS, choose_protocol
+from mmrs.evaluation.verdicts import (
+    FALSE_ALARM,
+    HIT,
+    IGNORED,
+    Pairs,
+    judge,
+    near_pairs,
+    overlapping_pairs,
+    targets,
+)
 
 DETECTIONS_AT_ONCE = 50_000
 
@@ -37,7 +54,10 @@ class _Ranking(NamedTuple):
 
 
 class Matcher:
-    """One detector's results against one set of labels, under one protocol."""
+    """One detector's results against one set of labels, under one protocol.
+
+    Boxes overlap as polygons if both sides are rotated, and otherwise as their envelopes.
+    """
 
     def __init__(
         self,
@@ -45,12 +65,18 @@ class Matcher:
         predictions: Results | PackedResults,
         protocol: str = "auto",
     ) -> None:
-        self.labels = truth = label_columns(labels)
         if isinstance(predictions, PackedResults):
+            self.found_rotated = predictions.is_rotated
+            truth = label_columns(labels, self.found_rotated)
             self.detections = predictions.aligned(truth)
         else:
+            self.found_rotated = has_turned_boxes(predictions)
+            truth = label_columns(labels, self.found_rotated)
             self.detections = detection_columns(predictions, truth)
         self.protocol = choose_protocol(protocol, truth.most_in_an_image)
+        if self.protocol.is_voc:
+            truth = replace(truth, crowd=truth.crowd | truth.difficult)
+        self.labels = truth
         self._areas = [(low**2, high**2) for low, high in (ANY_SIZE, *self.protocol.sizes.values())]
         self._objects = rows_by_image(truth.image, len(truth.images))
 
@@ -59,8 +85,8 @@ class Matcher:
 
         Size 0 is any size; the protocol's ranges follow.
         """
-        truth = self.labels
-        shape = (len(IOU_THRESHOLDS), len(RECALL_POINTS), len(truth.classes), len(self._areas))
+        truth, points = self.labels, self.protocol.recall_points
+        shape = (len(IOU_THRESHOLDS), len(points), len(truth.classes), len(self._areas))
         precision = np.full(shape, np.nan)
         for label, ranking in self._rankings.items():
             areas = truth.area[(truth.label == label) & ~truth.crowd]
@@ -70,7 +96,7 @@ class Matcher:
                     far = np.flatnonzero((ranking.sizes >> size & 1).view(bool) & ~ranking.near)
                     far_before = np.searchsorted(far, np.flatnonzero(ranking.near))
                     precision[:, :, label, size] = [
-                        _interpolated(verdicts, far_before, objects)
+                        interpolated(_errors_before_hits(verdicts, far_before), objects, points)
                         for verdicts in ranking.verdicts[:, size].T
                     ]
         return precision
@@ -96,11 +122,16 @@ class Matcher:
         """Counts at IoU 0.5 as (labelled class, detected class), with the background last."""
         truth = self.labels
         counts = np.zeros((len(truth.classes) + 1,) * 2, np.int64)
-        for chunk in self._chunks():
-            found, image = _joined({i: f.take(f.score >= min_score) for i, f in chunk.items()})
-            objects = np.concatenate([self._objects[index] for index in chunk])
-            evaluator = make_evaluator(found, image, truth, objects, truth.image[objects])
-            counts += evaluator.confusion_matrix(0.5, len(image) + 1)["matrix"].astype(np.int64)
+        for found, labelled in self.by_image():
+            found, is_crowd = found.take(found.score >= min_score), truth.crowd[labelled]
+            objects = labelled[~is_crowd]
+            pairs = overlapping_pairs(found.boxes, truth, objects, IOU_THRESHOLDS[0])
+            target = targets(found.score, truth, pairs, self.protocol)
+            is_stray = target < 0
+            np.add.at(counts, (truth.label[target[~is_stray]], found.label[~is_stray]), 1)
+            is_stray[near_pairs(found, truth, labelled[is_crowd]).row] = False
+            np.add.at(counts[-1], found.label[is_stray], 1)
+            np.add.at(counts[:, -1], truth.label[np.setdiff1d(objects, target)], 1)
         return counts
 
     @cached_property
@@ -111,17 +142,15 @@ class Matcher:
         for chunk in self._chunks():
             found, image = _joined(chunk)
             starts = np.searchsorted(image, list(chunk))
-            pairs = np.concatenate(
-                [
-                    near_pairs(own, truth, self._objects[index]) + np.array([start, 0])
-                    for start, (index, own) in zip(starts, chunk.items(), strict=True)
-                ]
+            by_image = (near_pairs(own, truth, self._objects[i]) for i, own in chunk.items())
+            pairs = Pairs.joined(
+                [each._replace(row=each.row + n) for each, n in zip(by_image, starts, strict=True)]
             )
-            rows, pairs[:, 0] = np.unique(pairs[:, 0], return_inverse=True)
-            verdicts = judge(found.take(rows), truth, pairs, self._areas)
+            rows, pairs.row[:] = np.unique(pairs.row, return_inverse=True)
+            verdicts = judge(found.take(rows), truth, pairs, self._areas, self.protocol)
             near = np.zeros(len(image), bool)
             near[rows] = True
-            area = found.boxes[:, 2] * found.boxes[:, 3]
+            area = found.areas
             inside = [(low <= area) & (area <= high) for low, high in self._areas]
             sizes = np.packbits(inside, axis=0, bitorder="little")[0]
             for label, own_parts in parts.items():
@@ -146,8 +175,8 @@ class Matcher:
                 chunk, size = {}, 0
 
 
-def _capped(found: Found, cap: int) -> Found:
-    if len(found.score) <= cap:
+def _capped(found: Found, cap: int | None) -> Found:
+    if cap is None or len(found.score) <= cap:
         return found
     order = np.lexsort((-found.score, found.label))
     labels = found.label[order]
@@ -168,12 +197,12 @@ def _ranked(parts: list[_Ranking]) -> _Ranking:
     return _Ranking(score[order], image[order], sizes[order], near[order], verdicts)
 
 
-def _interpolated(verdicts: np.ndarray, far_before: np.ndarray, objects: int) -> np.ndarray:
-    return interpolated((far_before + np.cumsum(verdicts == FALSE_ALARM))[verdicts == HIT], objects)
+def _errors_before_hits(verdicts: np.ndarray, far_before: np.ndarray) -> np.ndarray:
+    return (far_before + np.cumsum(verdicts == FALSE_ALARM))[verdicts == HIT]
 
 
-def interpolated(false_alarms: np.ndarray, objects: int) -> np.ndarray:
+def interpolated(false_alarms: np.ndarray, objects: int, points: np.ndarray) -> np.ndarray:
     """At each recall point, the best precision from there on, given the errors before each hit."""
     hits = np.arange(1, len(false_alarms) + 1)
     envelope = np.maximum.accumulate((hits / (hits + false_alarms))[::-1])[::-1]
-    return np.append(envelope, 0)[np.searchsorted(hits / objects, RECALL_POINTS)]
+    return np.append(envelope, 0)[np.searchsorted(hits / objects, points)]

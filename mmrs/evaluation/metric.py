@@ -33,7 +33,7 @@ def summarise(matcher: Matcher, counting: np.ndarray | None = None) -> dict[str,
     none = np.zeros(len(matcher.labels.images), np.int64)
     most = np.max([none, *(verdicts.objects for verdicts in matches.values())], axis=0)
     point_keys = ("precision", "recall", "f1")
-    breakdown, classes = Breakdown(matcher), range(len(matcher.labels.classes))
+    breakdown, classes = Breakdown(matcher, counting), range(len(matcher.labels.classes))
     lost = [breakdown.lost(label) for label in classes]
     count_at = (
         [np.inf if threshold is None else threshold] * len(classes)
@@ -62,11 +62,12 @@ def summarise(matcher: Matcher, counting: np.ndarray | None = None) -> dict[str,
         "lost_AP50": {key: _mean(np.array([own[key] for own in lost if own])) for key in CAUSES},
         "per_class": per_class,
         "protocol": matcher.protocol.name,
+        "boxes": "rotated" if matcher.labels.is_rotated else "upright",
         "max_dets": matcher.protocol.max_dets,
         "images": len(matcher.labels.images),
         "labels": sum(int(verdicts.objects.sum()) for verdicts in matches.values()),
         "detections": int(matcher.detections.counts.sum()),
-        "images_over_cap": int((most > matcher.protocol.max_dets).sum()),
+        "images_over_cap": int((most > (matcher.protocol.max_dets or np.inf)).sum()),
         "notes": _notes(matcher, most),
     }
 
@@ -114,8 +115,10 @@ def _mean(values: np.ndarray) -> float | None:
 def _notes(matcher: Matcher, most: np.ndarray) -> list[str]:
     """`most` is each image's largest number of labels of one class."""
     notes = []
+    if matcher.found_rotated and not matcher.labels.is_rotated:
+        notes.append("The labels are upright, so the rotated detections count as their envelopes.")
     cap, images = matcher.protocol.max_dets, len(matcher.labels.images)
-    if crowded := int((most > cap).sum()):
+    if crowded := int((most > (cap or np.inf)).sum()):
         notes.append(
             f"The labels exceed the cap of {cap} detections per class in {crowded} of {images} "
             f"images (up to {most.max()} objects), so even a perfect detector scores below 1. "

@@ -1,4 +1,4 @@
-"""A detector's results at 22 bytes each, for test sets with tens of millions of detections."""
+"""A detector's results at 22 bytes an upright box, for test sets with tens of millions."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,9 +11,9 @@ import numpy as np
 from mmrs.datasets.formats.coco_parsing import canonical_id
 from mmrs.datasets.formats.coco_writing import coco_entries
 from mmrs.datasets.records import Id
-from mmrs.evaluation.columns import Detections, Found, Labels
+from mmrs.evaluation.columns import Detections, Found, Labels, as_boxes, as_rows
 from mmrs.files import replacing
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Objects
 
 # Boxes are kept to three decimals, so a result scores exactly as its JSON does.
 _DECIMALS = 3
@@ -22,7 +22,7 @@ _STEPS_PER_PIXEL = 10**_DECIMALS
 
 def pack(found: Objects) -> Found:
     """One image's detections."""
-    steps = np.rint(found.boxes.xywh * _STEPS_PER_PIXEL).astype(np.int32)
+    steps = np.rint(as_rows(found.boxes) * _STEPS_PER_PIXEL).astype(np.int32)
     return Found(steps, found.scores.copy(), found.labels.astype(np.uint16))
 
 
@@ -33,9 +33,13 @@ class PackedResults:
     images: Mapping[Id, Found]
     category_ids: Sequence[Id]
 
+    @property
+    def is_rotated(self) -> bool:
+        return any(found.boxes.shape[1] > 4 for found in self.images.values())
+
     def unpack(self, image_id: Id) -> Objects:
         steps, scores, labels = self.images[image_id]
-        return Objects.of(Boxes.from_xywh(steps / _STEPS_PER_PIXEL), labels, scores)
+        return Objects.of(as_boxes(steps / _STEPS_PER_PIXEL), labels, scores)
 
     def aligned(self, labels: Labels) -> Detections:
         ids = [image["id"] for image in labels.images]
@@ -43,7 +47,11 @@ class PackedResults:
 
         def of_image(index: int) -> Found:
             steps, scores, own = self.images[ids[index]]
-            return Found(steps / _STEPS_PER_PIXEL, scores, label_of[own])
+            rows = steps / _STEPS_PER_PIXEL
+            if rows.shape[1] != labels.boxes.shape[1]:
+                boxes = as_boxes(rows)
+                rows = boxes.corners.reshape(-1, 8) if labels.is_rotated else boxes.xywh
+            return Found(rows, scores, label_of[own])
 
         return Detections(np.array([len(self.images[id_].score) for id_ in ids]), of_image)
 

@@ -18,13 +18,16 @@ def format_scores(scores: Mapping[str, Any]) -> str:
         if has_counts:
             error = row["count_error"]
             rows[-1] += [str(row["counted"]), "-" if error is None else f"{error:+.1%}"]
+    overlap = " on rotated boxes, by polygon IoU" * (scores.get("boxes") == "rotated")
+    most = scores["max_dets"]
+    cap = f"at most {most} detections per image and class" if most else "11 points and no cap"
     lines = [
         *("".join(f"{cell:>10}" for cell in row) for row in (headline, _figures(scores, headline))),
         "",
         format_table([[name, *(f"{cell:>8}" for cell in cells)] for name, *cells in rows]),
         "",
-        f"Protocol {scores['protocol']}, at most {scores['max_dets']} detections per image and "
-        f"class; {scores['images']} images, {scores['labels']} labels, "
+        f"Protocol {scores['protocol']}{overlap}, {cap}; {scores['images']} images, "
+        f"{scores['labels']} labels, "
         f"{scores['detections']} detections.",
     ]
     if scores["score_thr"] is not None:

@@ -1,96 +1,139 @@
-"""COCO's greedy matching, by hotcoco, of only those detections that lie on a label.
+"""Greedy matching, of only those detections that lie on a label.
 
 At a low score threshold nearly every detection is far from any label of its class. It cannot match,
 and takes no label from another, so leaving it out changes no verdict.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import hotcoco
 import numpy as np
+from pycocotools import mask
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from mmrs.evaluation.columns import Found, Labels
-from mmrs.evaluation.protocols import IOU_THRESHOLDS
+from mmrs.evaluation.columns import Found, Labels, as_boxes
+from mmrs.evaluation.protocols import IOU_THRESHOLDS, Protocol
+from mmrs.geometry import RotatedBoxes
 
 FALSE_ALARM, HIT, IGNORED = 0, 1, 2
-_NEAR = IOU_THRESHOLDS[0] - 1e-6
 _PAIRS_AT_ONCE = 2**20
-_CLUSTERS_AT_ONCE = 64
 
 
-def near_pairs(found: Found, truth: Labels, objects: np.ndarray) -> np.ndarray:
-    """(P, 2) rows of a detection's index and one of `objects` that it could match."""
-    pairs = [np.zeros((0, 2), np.int64)]
+class Pairs(NamedTuple):
+    """Rows of the detections and of the labels, and their overlaps."""
+
+    row: np.ndarray
+    label: np.ndarray
+    iou: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Pairs":
+        return Pairs._make(column[chosen] for column in self)
+
+    @staticmethod
+    def joined(parts: Sequence["Pairs"]) -> "Pairs":
+        none = Pairs(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+        return Pairs._make(map(np.concatenate, zip(none, *parts, strict=True)))
+
+
+def near_pairs(found: Found, truth: Labels, objects: np.ndarray) -> Pairs:
+    """Each detection with those of `objects` that it could match."""
+    parts = []
     for label in np.unique(truth.label[objects]):
         own = objects[truth.label[objects] == label]
         rivals = np.flatnonzero(found.label == label)
-        rows, labels, _ = overlapping_pairs(found.boxes[rivals], truth, own, _NEAR)
-        pairs.append(np.column_stack([rivals[rows], labels]))
-    return np.concatenate(pairs)
+        pairs = overlapping_pairs(found.boxes[rivals], truth, own, IOU_THRESHOLDS[0])
+        parts.append(pairs._replace(row=rivals[pairs.row]))
+    return Pairs.joined(parts)
 
 
-def overlapping_pairs(
-    boxes: np.ndarray, truth: Labels, objects: np.ndarray, least: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Rows of `boxes`, those of `objects` that they overlap by `least` or more, and the IoU."""
-    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+def overlapping_pairs(boxes: np.ndarray, truth: Labels, objects: np.ndarray, least: float) -> Pairs:
+    """Rows of `boxes`, with those of `objects` that they overlap by `least` or more."""
+    parts, is_region = [], truth.region[objects]
+    ours, theirs = boxes, truth.boxes[objects]
+    if truth.is_rotated:
+        ours, theirs = as_boxes(ours).xywh, as_boxes(theirs).xywh
     step = max(_PAIRS_AT_ONCE // max(len(objects), 1), 1)
     for start in range(0, len(boxes) if len(objects) else 0, step):
-        own = boxes[start : start + step]
-        iou = hotcoco.primitives.bbox_iou(own, truth.boxes[objects], truth.crowd[objects])
-        row, column = np.nonzero(iou >= least)
-        parts.append((start + row, objects[column], iou[row, column]))
-    rows, labels, overlaps = map(np.concatenate, zip(*parts, strict=True))
-    return rows, labels, overlaps
+        iou = mask.iou(ours[start : start + step], theirs, is_region.view(np.uint8))
+        row, column = np.nonzero(iou > 0 if truth.is_rotated else iou >= least)
+        pairs = Pairs(start + row, objects[column], iou[row, column])
+        if truth.is_rotated:
+            labelled = as_boxes(truth.boxes[pairs.label])
+            exact = RotatedBoxes(boxes[pairs.row]).paired_overlap(labelled, is_region[column])
+            pairs = pairs._replace(iou=exact).take(exact >= least)
+        parts.append(pairs)
+    return Pairs.joined(parts)
 
 
 def judge(
-    found: Found, truth: Labels, pairs: np.ndarray, areas: Sequence[tuple[float, float]]
+    found: Found,
+    truth: Labels,
+    pairs: Pairs,
+    areas: Sequence[tuple[float, float]],
+    protocol: Protocol,
 ) -> np.ndarray:
-    """Verdicts as (detection, area range, IoU), for detections that all appear in `pairs`."""
-    count = len(found.score)
-    verdicts = np.zeros((count, len(areas), len(IOU_THRESHOLDS)), np.int8)
-    if not count:
-        return verdicts
-    objects, column = np.unique(pairs[:, 1], return_inverse=True)
-    nodes = count + len(objects)
-    links = coo_array((np.ones(len(pairs)), (pairs[:, 0], count + column)), shape=(nodes, nodes))
-    _, cluster = connected_components(links, directed=False)
-    # Clusters do not interact. A few at a time pose as an image, so that a scene with 20,000 cars
-    # needs no table of every detection against every label.
-    image = np.concatenate([np.zeros(count, np.int64), truth.image[objects]])
-    image[pairs[:, 0]] = truth.image[pairs[:, 1]]
-    _, part = np.unique(image * nodes + cluster // _CLUSTERS_AT_ONCE, return_inverse=True)
+    """Verdicts as (detection, area range, IoU)."""
+    low, high = np.array(areas).T
 
-    evaluator = make_evaluator(found, part[:count], truth, objects, part[count:])
-    evaluator.params.iou_thrs = IOU_THRESHOLDS.tolist()
-    evaluator.params.max_dets = [count]
-    evaluator.params.area_rng = [list(limits) for limits in areas]
-    evaluator.params.area_rng_lbl = list(map(str, areas))
-    evaluator.evaluate()
-    for cell in filter(None, evaluator.eval_imgs):
-        if cell["dtIds"]:
-            matched, ignored = (np.array(cell[key], bool).T for key in ("dtMatched", "dtIgnore"))
-            rows, size = np.array(cell["dtIds"]) - 1, areas.index(tuple(cell["aRng"]))
-            verdicts[rows, size] = np.where(ignored, IGNORED, np.where(matched, HIT, FALSE_ALARM))
-    return verdicts
+    def outside(area: np.ndarray) -> np.ndarray:
+        return (area[:, None] < low) | (area[:, None] > high)
+
+    is_ignored = outside(truth.area[pairs.label]) | truth.crowd[pairs.label, None]
+    won = claims(found.score, truth, pairs, protocol, is_ignored, IOU_THRESHOLDS)
+    unmatched = np.where(outside(found.areas), IGNORED, FALSE_ALARM)
+    matched = np.where(is_ignored, IGNORED, HIT).astype(np.int8)
+    by_range = np.arange(len(areas))[:, None]
+    return np.where(won < 0, unmatched[..., None].astype(np.int8), matched[won, by_range])
 
 
-def make_evaluator(
-    found: Found, found_in: np.ndarray, truth: Labels, objects: np.ndarray, objects_in: np.ndarray
-) -> hotcoco.COCOeval:
-    """`found_in` and `objects_in` number the image of each detection and label."""
-    images = np.union1d(found_in, objects_in).tolist()
-    coco = hotcoco.COCO.from_arrays(
-        [{"id": index + 1, "width": 0, "height": 0} for index in images],
-        [{"id": index + 1, "name": name} for index, name in enumerate(truth.classes)],
-        objects_in + 1,
-        truth.label[objects] + 1,
-        truth.boxes[objects],
-        area=truth.area[objects],
-        iscrowd=truth.crowd[objects],
-    )
-    rows = np.column_stack([found_in + 1, found.boxes, found.score, found.label + 1])
-    return hotcoco.COCOeval(coco, coco.load_res(rows), "bbox")
+def targets(score: np.ndarray, truth: Labels, pairs: Pairs, protocol: Protocol) -> np.ndarray:
+    """The label that each detection takes at IoU 0.5, or -1."""
+    won = claims(score, truth, pairs, protocol, truth.crowd[pairs.label, None], IOU_THRESHOLDS[:1])
+    return np.append(pairs.label, -1)[won[:, 0, 0]]
+
+
+def claims(
+    score: np.ndarray,
+    truth: Labels,
+    pairs: Pairs,
+    protocol: Protocol,
+    is_ignored: np.ndarray,
+    thresholds: np.ndarray,
+) -> np.ndarray:
+    """The pair by which each detection matches, or -1, as (detection, range, threshold).
+
+    The surest goes first, to the free label that it fits best, and to one that `is_ignored` (pair,
+    range) only if it fits no other. A crowd is always free.
+    """
+    won = np.full((len(score), is_ignored.shape[1], len(thresholds)), -1, np.int32)
+    objects, column = np.unique(pairs.label, return_inverse=True)
+    is_free = np.ones((len(objects), *won.shape[1:]), bool)
+    is_crowd = truth.crowd[pairs.label]
+    turn = _turns(score, pairs.row[~is_crowd], column[~is_crowd], len(objects))[pairs.row]
+    # Within a detection, the better pair comes later. COCO and DOTA break a tie in opposite ways.
+    order = np.lexsort((-column if protocol.is_voc else column, pairs.iou, pairs.row, turn))
+    if protocol.is_voc:
+        order = order[np.diff(pairs.row[order], append=-1) != 0]
+    reaches = np.greater if protocol.is_voc else np.greater_equal
+    for own in np.split(order, np.flatnonzero(np.diff(turn[order])) + 1) if len(order) else ():
+        could = is_free[column[own]] & reaches(pairs.iou[own, None, None], thresholds)
+        merit = np.arange(len(own))[:, None] + len(own) * ~is_ignored[own]
+        starts = np.flatnonzero(np.diff(pairs.row[own], prepend=-1))
+        best = np.maximum.reduceat(np.where(could, merit[..., None].astype(np.int32), -1), starts)
+        row, size, level = np.nonzero(best >= 0)
+        pair = own[best[row, size, level] % len(own)]
+        won[pairs.row[pair], size, level] = pair
+        is_free[column[pair], size, level] = is_crowd[pair]
+    return won
+
+
+def _turns(score: np.ndarray, rows: np.ndarray, columns: np.ndarray, objects: int) -> np.ndarray:
+    """Each detection's rank among those that it competes with. Equal ranks can choose at once."""
+    count = len(score)
+    links = coo_array((np.ones(len(rows)), (rows, count + columns)), shape=(count + objects,) * 2)
+    cluster = connected_components(links, directed=False)[1][:count] if count else rows
+    order = np.lexsort((-score, cluster))
+    turn = np.empty(count, np.int64)
+    turn[order] = np.arange(count) - np.searchsorted(cluster[order], cluster[order])
+    return turn

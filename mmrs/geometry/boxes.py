@@ -1,4 +1,4 @@
-"""The box type. Only this module knows how a box's numbers are laid out."""
+"""The box type, upright. Only it and its rotated form know how a box's numbers lie."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,32 +18,47 @@ class Boxes:
     """
 
     __slots__ = ("values",)
+    NUMBERS = 4
 
     def __init__(self, values: ArrayLike = ()) -> None:
         """From rows of x1, y1, x2, y2."""
         self.values = np.asarray(values, np.float64)
-        if self.values.size and self.values.shape[-1] != 4:
-            raise ValueError(f"an upright box has 4 numbers, and these are {self.values.shape}")
-        self.values = self.values.reshape(-1, 4)
+        if self.values.size and self.values.shape[-1] != self.NUMBERS:
+            raise ValueError(
+                f"such a box has {self.NUMBERS} numbers, and these are {self.values.shape}"
+            )
+        self.values = self.values.reshape(-1, self.NUMBERS)
+
+    @staticmethod
+    def of(values: ArrayLike) -> "Boxes":
+        """Of the kind that has so many numbers a box."""
+        kinds = {kind.NUMBERS: kind for kind in Boxes.__subclasses__()}
+        return kinds.get(np.shape(values)[-1], Boxes)(values)
+
+    @property
+    def is_rotated(self) -> bool:
+        return self.NUMBERS != 4
 
     @classmethod
     def around(cls, points: np.ndarray) -> "Boxes":
         """The least boxes that hold each of (N, K, 2) sets of points."""
-        return cls(np.concatenate([points.min(1), points.max(1)], axis=1))
+        return Boxes(np.concatenate([points.min(1), points.max(1)], axis=1))
 
     @classmethod
     def from_xywh(cls, rows: ArrayLike) -> "Boxes":
-        return cls(np.asarray(rows, np.float64).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4))
+        return Boxes(np.asarray(rows, np.float64).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Boxes"]) -> "Boxes":
-        return cls(np.concatenate([part.values for part in parts]) if parts else ())
+        if len({part.NUMBERS for part in parts}) > 1:
+            return Boxes.of(np.concatenate([part.corners.reshape(-1, 8) for part in parts]))
+        return Boxes.of(np.concatenate([part.values for part in parts]) if parts else ())
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, selection: Any) -> "Boxes":
-        return Boxes(self.values[selection])
+        return type(self)(self.values[selection])
 
     @property
     def envelopes(self) -> np.ndarray:
@@ -53,7 +68,7 @@ class Boxes:
     @property
     def xywh(self) -> np.ndarray:
         """The envelopes as COCO writes them."""
-        return np.hstack([self.values[:, :2], self.sides])
+        return np.hstack([(ends := self.envelopes)[:, :2], ends[:, 2:] - ends[:, :2]])
 
     @property
     def corners(self) -> np.ndarray:
@@ -78,7 +93,7 @@ class Boxes:
         return self.sides.min(1) > 0
 
     def moved(self, x: float, y: float) -> "Boxes":
-        return Boxes(self.values + np.array([x, y, x, y]))
+        return type(self)(self.values + np.array([x, y] * (self.NUMBERS // 2)))
 
     def mapped(self, matrix: np.ndarray) -> "Boxes":
         """The boxes around these ones' corners, after an affine map."""
@@ -87,12 +102,18 @@ class Boxes:
         points = self.values.reshape(-1, 2, 2) if b == c == 0 or a == d == 0 else self.corners
         return Boxes.around(map_points(points, matrix))
 
+    def squared(self) -> "Boxes":
+        """The least rectangles around them, which upright boxes are."""
+        return self
+
     def clipped(self, x1: float, y1: float, x2: float, y2: float) -> "Boxes":
         """Their parts inside a rectangle. A box that lies outside it is left with no area."""
         return Boxes(np.minimum(np.maximum(self.values, [x1, y1, x1, y1]), [x2, y2, x2, y2]))
 
     def overlap(self, others: "Boxes") -> np.ndarray:
         """(N, M) intersection over union, of boxes that have an area."""
+        if others.is_rotated:
+            return others.overlap(self).T
         a, b = self.values[:, None], others.values[None]
         width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0])
         height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1])

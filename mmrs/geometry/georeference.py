@@ -73,10 +73,31 @@ class Georeference:
         """(N, 2) lengths on the ground, or NaN. Map units may be feet, degrees or Mercator's."""
         if not self.is_on_earth:
             return np.full((len(boxes), 2), np.nan)
-        lonlat = self.to_map(boxes.corners[:, :3], WGS84)
-        on_ellipsoid = np.concatenate([lonlat, np.zeros((len(boxes), 3, 1))], axis=2)
-        corners = reproject(on_ellipsoid, WGS84, _EARTH_CENTRED)
-        return np.linalg.norm(np.diff(corners, axis=1), axis=2)
+        return np.linalg.norm(np.diff(self._in_space(boxes.corners[:, :3])[1], axis=1), axis=2)
+
+    def measure(self, boxes: Boxes) -> np.ndarray:
+        """(N, 3) lengths and widths in metres, and the lengths' degrees from true north, or NaN.
+
+        The degrees run clockwise, from 0 up to 180.
+        """
+        if not self.is_on_earth:
+            return np.full((len(boxes), 3), np.nan)
+        lonlat, corners = self._in_space(boxes.corners[:, :3])
+        edges = np.diff(corners, axis=1)
+        sides = np.linalg.norm(edges, axis=2)
+        x, y, z = edges[np.arange(len(boxes)), sides.argmax(1)].T
+        longitude, latitude = np.radians(lonlat[:, 1]).T
+        east = y * np.cos(longitude) - x * np.sin(longitude)
+        outward = x * np.cos(longitude) + y * np.sin(longitude)
+        north = z * np.cos(latitude) - outward * np.sin(latitude)
+        degrees = np.degrees(np.arctan2(east, north)).round(2) % 180
+        return np.column_stack([sides.max(1), sides.min(1), degrees])
+
+    def _in_space(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Longitudes and latitudes, and metres from the Earth's centre."""
+        lonlat = self.to_map(pixels, WGS84)
+        on_ellipsoid = np.concatenate([lonlat, np.zeros_like(lonlat[..., :1])], axis=-1)
+        return lonlat, reproject(on_ellipsoid, WGS84, _EARTH_CENTRED)
 
 
 def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:

@@ -25,7 +25,7 @@ class Objects:
         ignored: ArrayLike = False,
     ) -> "Objects":
         """From columns of any type. One value stands for a whole column."""
-        boxes = boxes if isinstance(boxes, Boxes) else Boxes(boxes)
+        boxes = boxes if isinstance(boxes, Boxes) else Boxes.of(boxes)
         columns = ((labels, np.int64), (scores, np.float32), (ignored, np.bool_))
         return Objects(boxes, *(np.full(len(boxes), np.asarray(c), kind) for c, kind in columns))
 

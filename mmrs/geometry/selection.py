@@ -10,6 +10,9 @@ from mmrs.geometry.objects import Objects
 # The cap on boxes per image is for the long tail of doubtful ones. It never drops a box this sure:
 # one tile of a car park may hold more cars than any training image did.
 ALWAYS_KEPT = 0.25
+# Rotated boxes of neighbours hardly overlap, and two views of a thin object may overlap little.
+ROTATED_IOU = 0.3
+OTHER_CLASS_IOU = 0.7  # from which boxes of two classes show one object
 _MOST_SURE = 30_000  # a broken model is sure of everything, and NMS is quadratic
 
 
@@ -31,13 +34,26 @@ def select(boxes: Boxes, scores: np.ndarray, test_cfg: Mapping) -> Objects:
     rows, labels = np.divmod(places[best], scores.shape[1])
     found = Objects.of(boxes[rows], labels, passed[best])
     if nms and len(found):
-        found = found[_survivors(found, nms["iou_threshold"], limit)]
+        iou = (
+            nms.get("rotated_iou_threshold", ROTATED_IOU)
+            if boxes.is_rotated
+            else nms["iou_threshold"]
+        )
+        found = found[_survivors(found, iou, limit)]
     # A head that predicts distances can turn a box inside out, which a map would set right.
     return capped(found[found.boxes.sides.min(1) >= 0], test_cfg["max_per_img"])
 
 
 def capped(found: Objects, cap: int) -> Objects:
     return found[: max(cap, int((found.scores >= ALWAYS_KEPT).sum()))]
+
+
+def one_class_each(found: Objects) -> np.ndarray:
+    """Indices that keep an object only under its likeliest class, as a count needs."""
+    order = np.argsort(-found.scores, kind="stable")
+    if len(np.unique(found.labels)) < 2:
+        return order
+    return order[found.boxes[order].suppress(OTHER_CLASS_IOU)]
 
 
 def _best(scores: np.ndarray, count: int) -> np.ndarray:

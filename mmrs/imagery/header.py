@@ -1,5 +1,6 @@
 """What a picture file says of itself, without decoding its pixels."""
 
+import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -125,7 +126,8 @@ def _has_sidecar(path: Path) -> bool:
     kind = path.suffix[1:].lower()
     names = [f"{path.stem}.{end}" for end in (f"{kind[:1]}{kind[-1:]}w", f"{kind}w", "wld")]
     names += [f"{path.stem}{name[len(path.stem) :].upper()}" for name in names]
-    if any((path.parent / name).exists() for name in names):
+    folder = os.path.dirname(path)  # pathlib would take seconds over 50,000 images
+    if any(os.access(os.path.join(folder, name), os.F_OK) for name in names):
         return True
     # QGIS leaves an .aux.xml of statistics beside any picture it has shown.
     auxiliary = path.parent / f"{path.name}.aux.xml"

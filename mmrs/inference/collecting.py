@@ -69,10 +69,12 @@ class Collection:
             {"date": date, "visit": visit} if self.has_repeats or self.visits.neighbours else {}
         )
         counts = {name: np.zeros_like(self.totals) for name in (area.polygons if area else [""])}
-        drawn = Objects.of()
+        drawn, is_rotated = Objects.of(), self.detector.card.boxes == "rotated"
         for found in self._parts(index):
             found, names, labels = area.select(found) if area else (found, None, {"": found.labels})
-            part = Prediction(found, classes, image.name, place, (), names, extras)
+            part = Prediction(
+                found, classes, image.name, place, (), names, extras, None, is_rotated
+            )
             part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
             yield part
             self.totals += np.bincount(found.labels, minlength=len(classes))

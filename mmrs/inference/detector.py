@@ -14,6 +14,7 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
+from mmrs.geometry.selection import one_class_each
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import Scene, Stretch, Window, on_square, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
@@ -107,6 +108,7 @@ class Detector:
         self.backend, self.card, self.classes = model, model.card, model.card.classes
         size, imagery = self.card.img_scale, self.card.imagery
         self.thresholds = self.card.score_thresholds(tta)
+        self._is_counting = score_thr is None and self.card.thresholds is not None
         if score_thr is not None:
             self.thresholds[:] = score_thr
         self.bands = imagery.bands if bands is None else bands
@@ -222,6 +224,7 @@ class Detector:
                     tuple(job.notes),
                     areas,
                     reopen=job.reopen,
+                    is_rotated=self.card.boxes == "rotated",
                 )
             )
         return results
@@ -255,9 +258,10 @@ class Detector:
             if self.tta
             else self.backend(images, least)
         )
-        return [
+        found = [
             each[each.scores > self.thresholds.astype(np.float32)[each.labels]] for each in found
         ]
+        return [each[one_class_each(each)] for each in found] if self._is_counting else found
 
 
 def _as_array(image: Any) -> np.ndarray:

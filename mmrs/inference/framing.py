@@ -80,9 +80,9 @@ def _by_size(scene: Scene, card: ModelCard, mode: str | None) -> Framing:
 
 
 def _as_learned(scene: Scene, card: ModelCard, own: Pair, mode: str | None) -> Framing:
-    gsd = card.imagery.gsd or 1.0
+    gsd = card.imagery.gsd_for(own) or 1.0
     zoom = zoom_to(gsd, own)
-    side = (card.object_side or 0) / max(zoom)
+    side = (card.object_side or 0) * (card.imagery.gsd or 1.0) / gsd / max(zoom)
     if max(zoom) > _ZOOM_RANGE[1] or (max(zoom) > _GREAT_ZOOM and side < _FEWEST_PIXELS):
         raise UserError(
             f"{scene.name} is too coarse for this model: at {_metres(own)}, the objects that it "
@@ -101,7 +101,7 @@ def _as_learned(scene: Scene, card: ModelCard, own: Pair, mode: str | None) -> F
 
 
 def _as_asked(scene: Scene, card: ModelCard, own: Pair, gsd: float) -> Framing:
-    learned, before_resizing = card.imagery.gsd, card.imagery.image_gsd
+    learned, before_resizing = card.imagery.gsd_for((gsd, gsd)), card.imagery.image_gsd
     is_far = learned is not None and not within(gsd / learned, SIMILAR_SIZE)
     if is_far and before_resizing and within(gsd / before_resizing, SAME_SCALE):
         framing = _as_learned(scene, card, own, None)

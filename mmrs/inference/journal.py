@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from mmrs.errors import UserError
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Objects
 from mmrs.inference.receipts import OWN_FOLDER
 
 _TABLES = {
@@ -192,7 +192,7 @@ def _pack(found: Objects) -> bytes:
 def _unpack(content: bytes) -> Objects:
     numbers = np.frombuffer(content)
     rows = numbers[1:].reshape(-1, int(numbers[0]))
-    return Objects.of(Boxes(rows[:, 2:]), rows[:, 0], rows[:, 1])
+    return Objects.of(rows[:, 2:], rows[:, 0], rows[:, 1])
 
 
 def _pack_mask(mask: np.ndarray) -> bytes:

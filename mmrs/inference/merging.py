@@ -15,12 +15,17 @@ from itertools import product
 import numpy as np
 
 from mmrs.geometry import Boxes, Objects
+from mmrs.geometry.selection import OTHER_CLASS_IOU, ROTATED_IOU
 
 BOXES_AT_ONCE = 20_000
-SAME_CLASS_IOU = 0.5
-OTHER_CLASS_IOU = 0.7  # tiles may disagree about the class of one object
+_SAME_CLASS_IOU = 0.5
 # A network ends a cut object's box only near the seam: within these shares of the tile or the box.
 _TILE_MARGIN, _BOX_MARGIN = 0.01, 0.05
+
+
+def same_class_iou(boxes: Boxes) -> float:
+    """The overlap from which two views of one class show one object."""
+    return ROTATED_IOU if boxes.is_rotated else _SAME_CLASS_IOU
 
 
 def merge_tiles(
@@ -132,7 +137,7 @@ class _Seams:
         boxes = self.found.boxes
         iou = boxes[in_a].clipped(*self.tiles[b]).overlap(boxes[in_b].clipped(*self.tiles[a]))
         same_class = labels[in_a, None] == labels[in_b]
-        pairs = np.nonzero(iou >= np.where(same_class, SAME_CLASS_IOU, OTHER_CLASS_IOU))
+        pairs = np.nonzero(iou >= np.where(same_class, same_class_iou(boxes), OTHER_CLASS_IOU))
         i, j, iou = in_a[pairs[0]], in_b[pairs[1]], iou[pairs]
         # The same class first, then an identical box, then a confident box that fits well.
         tier = 4.0 * same_class[pairs] + 2.0 * (iou > 1 - 1e-6)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.evaluation.columns import Labels
+from mmrs.evaluation.columns import Labels, as_boxes
 from mmrs.evaluation.errors import ON_A_CROWD, RIGHT, Outcomes, outcomes
 from mmrs.evaluation.matching import Matcher
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Objects
 from mmrs.imagery import Scene
 from mmrs.inference.preview import busiest_windows, read_overview
 from mmrs.inference.receipts import is_ours, remove_ours, replacing_ours
@@ -82,15 +82,11 @@ def _marks(image: Outcomes, truth: Labels, thresholds: np.ndarray) -> Objects:
     is_kept = (found.score >= thresholds[found.label]) & (image.kind != ON_A_CROWD)
     verdicts = np.where(image.kind == RIGHT, _HIT, _FALSE)
     parts = [
-        Objects.of(Boxes.from_xywh(found.boxes), verdicts * classes + found.label, found.score)[
-            is_kept
-        ]
+        Objects.of(as_boxes(found.boxes), verdicts * classes + found.label, found.score)[is_kept]
     ]
     crowds = image.objects[truth.crowd[image.objects]]
     for verdict, rows in ((_MISSED, image.missed(truth, is_kept)), (_IGNORED, crowds)):
-        parts.append(
-            Objects.of(Boxes.from_xywh(truth.boxes[rows]), verdict * classes + truth.label[rows])
-        )
+        parts.append(Objects.of(as_boxes(truth.boxes[rows]), verdict * classes + truth.label[rows]))
     return Objects.concatenate(parts)
 
 

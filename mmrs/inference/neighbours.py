@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.geometry import Boxes, Georeference, Objects
+from mmrs.geometry import Boxes, Georeference, Objects, RotatedBoxes
+from mmrs.geometry.selection import OTHER_CLASS_IOU
 from mmrs.inference.ground import in_pixels_of
-from mmrs.inference.merging import OTHER_CLASS_IOU, SAME_CLASS_IOU
+from mmrs.inference.merging import same_class_iou
 
 # A network ends a cut object's box only near the edge: within so many input pixels, or this share.
 _EDGE_PIXELS, _EDGE_SHARE = 2.0, 0.05
@@ -69,6 +70,7 @@ def without_repeats(found: Objects, own: Sheet, others: Sequence[Sheet]) -> Obje
             _Views(shapely.polygons(corners), theirs.labels, their_clear == 0),
             (own.seen, ground),
             margins[rows],
+            same_class_iou(found.boxes),
         )
         # A fragment of something that the neighbour saw whole is the neighbour's to judge.
         loses = (clear == 0) & shapely.contains(ground, _grown(shapes[rows], margins[rows]))
@@ -79,10 +81,11 @@ def without_repeats(found: Objects, own: Sheet, others: Sequence[Sheet]) -> Obje
 
     values = found.boxes.values.copy()
     for row, piece in pieces:
-        values[row] = (
-            Boxes.concatenate([Boxes(values[row]), Boxes.around(piece[None])]).joined().values[0]
+        rest = (
+            RotatedBoxes.of_corners(piece) if found.boxes.is_rotated else Boxes.around(piece[None])
         )
-    return found.with_boxes(Boxes(values))[is_kept]
+        (values[row],) = Boxes.concatenate([Boxes.of(values[row]), rest]).joined().values
+    return found.with_boxes(Boxes.of(values))[is_kept]
 
 
 @dataclass
@@ -107,7 +110,7 @@ def _grown(shapes: Any, distance: Any) -> Any:
 
 
 def _match(
-    ours: _Views, theirs: _Views, grounds: tuple[Any, Any], margins: np.ndarray
+    ours: _Views, theirs: _Views, grounds: tuple[Any, Any], margins: np.ndarray, least: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows of the pairs that are one object. No box is in two."""
     a, b = shapely.STRtree(theirs.shapes).query(ours.shapes, "dwithin", 2 * margins)
@@ -119,14 +122,14 @@ def _match(
 
     # Files that only abut share no ground, so two halves are compared along the border.
     halves = np.flatnonzero(ours.is_cut[a] & theirs.is_cut[b] & is_alike)
-    for pair in halves[fit[halves] < SAME_CLASS_IOU]:
+    for pair in halves[fit[halves] < least]:
         margin, both = margins[a[pair]], (ours.shapes[a[pair]], theirs.shapes[b[pair]])
         around = _grown(shapely.union(*both).envelope, 3 * margin)
         border = shapely.intersection(*_grown(shapely.intersection(grounds, around), margin / 2))
         ends = shapely.intersection(_grown(both, 1.5 * margin), border)
         fit[pair] = shapely.intersection(*ends).area / max(shapely.area(ends).min(), 1e-12)
 
-    likely = np.flatnonzero(fit >= np.where(is_alike, SAME_CLASS_IOU, OTHER_CLASS_IOU))
+    likely = np.flatnonzero(fit >= np.where(is_alike, least, OTHER_CLASS_IOU))
     chosen: dict[int, int] = {}
     taken = set()
     for pair in likely[np.argsort(-(fit + is_alike)[likely], kind="stable")].tolist():

@@ -79,8 +79,10 @@ def compare(expected: list[np.ndarray], found: list[np.ndarray]) -> Agreement:
     """Of two pairs of boxes and scores."""
     if [each.shape for each in expected] != [each.shape for each in found]:
         return Agreement(np.inf, np.inf)
-    sides = Boxes(expected[0]).sides.max(1).reshape(len(expected[0]), -1, 1)
-    box_errors = np.abs(found[0] - expected[0]) / np.maximum(1, sides / 100)
+    wanted, got = Boxes.of(expected[0]), Boxes.of(found[0])
+    # A rotated box is the same from whichever corner it starts.
+    gaps = np.abs(got.corners[:, :, None] - wanted.corners[:, None]).max(3).min(2).max(1)
+    box_errors = gaps / np.maximum(1, wanted.sides.max(1) / 100)
     return Agreement(float(box_errors.max()), float(np.abs(found[1] - expected[1]).max()))
 
 

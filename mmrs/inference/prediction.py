@@ -27,14 +27,21 @@ class Prediction:
     areas: list[str] | None = None  # with an area of interest, the polygon that each lies in
     extras: Mapping[str, Any] = field(default_factory=dict)  # further columns, each of one value
     reopen: Callable[[], Scene] | None = field(default=None, repr=False)
+    is_rotated: bool = False
 
     def __len__(self) -> int:
         return len(self.objects)
 
     @property
     def boxes(self) -> np.ndarray:
-        """(N, 4) x1, y1, x2, y2."""
-        return self.objects.boxes.envelopes
+        """(N, 4) x1, y1, x2, y2. Of a rotated box, the part of its envelope in the image."""
+        ends, place = self.objects.boxes.envelopes, self.georeference
+        return ends.clip(0, [place.width, place.height] * 2) if self.is_rotated else ends
+
+    @property
+    def corners(self) -> np.ndarray:
+        """(N, 4, 2), in order round each box. A rotated box's may lie outside the image."""
+        return self.objects.boxes.corners
 
     @property
     def scores(self) -> np.ndarray:
@@ -49,19 +56,26 @@ class Prediction:
         return [self.classes[label] for label in self.labels]
 
     @cached_property
+    def measures(self) -> dict[str, np.ndarray]:
+        """On the ground, or NaN with no CRS."""
+        place, boxes = self.georeference, self.objects.boxes
+        if self.is_rotated:
+            names = "length_m", "width_m", "orientation"
+            return dict(zip(names, place.measure(boxes).T, strict=True))
+        return dict(zip(("width_m", "height_m"), place.sides_in_metres(boxes).T, strict=True))
+
+    @property
     def sizes_in_metres(self) -> np.ndarray:
-        """(N, 2) widths and heights on the ground; NaN with no CRS."""
-        return self.georeference.sides_in_metres(self.objects.boxes)
+        """(N, 2) widths and heights, or rotated boxes' lengths and widths."""
+        return np.column_stack(list(self.measures.values())[:2])
 
     def columns(self) -> dict[str, np.ndarray]:
         """The attributes that every output has."""
-        sizes = self.sizes_in_metres.round(3)
         return {
             "class": np.array(self.classes, object)[self.labels],
             "score": self.scores.astype(np.float64).round(6),
             "source": np.array([self.source] * len(self), object),
-            "width_m": sizes[:, 0],
-            "height_m": sizes[:, 1],
+            **{name: values.round(3) for name, values in self.measures.items()},
             **dict(zip(("x1", "y1", "x2", "y2"), self.boxes.round(3).T, strict=True)),
         }
 
@@ -80,7 +94,7 @@ class Prediction:
         import shapely
 
         place = self.georeference
-        polygons = shapely.polygons(place.to_layer(self.objects.boxes.corners))
+        polygons = shapely.polygons(place.to_layer(self.corners))
         return geopandas.GeoDataFrame(
             self.columns() | self.survey_columns(),
             geometry=shapely.orient_polygons(polygons),

@@ -8,8 +8,7 @@ import numpy as np
 from mmrs.geometry import Boxes, Objects, scaling, translation
 from mmrs.geometry.selection import capped
 from mmrs.inference.backends import Backend
-
-SAME_OBJECT_IOU = 0.5
+from mmrs.inference.merging import same_class_iou
 
 
 def detect_in_symmetries(backend: Backend, images: np.ndarray, score_thr: float) -> list[Objects]:
@@ -40,7 +39,7 @@ def fuse_views(views: Sequence[Objects]) -> Objects:
         free = order[found.labels[order] == label]
         while len(free):
             (overlaps,) = found.boxes[free[:1]].overlap(found.boxes[free])
-            near = np.flatnonzero(overlaps >= SAME_OBJECT_IOU)
+            near = np.flatnonzero(overlaps >= same_class_iou(found.boxes))
             taken = near[np.unique(view_of[free[near]], return_index=True)[1]]
             weights = found.scores[free[taken]].astype(np.float64)
             boxes.append(found.boxes[free[taken]].fused(weights))

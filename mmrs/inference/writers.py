@@ -1,4 +1,4 @@
-"""Predictions as GeoPackage, GeoJSON, CSV or COCO JSON, written a part at a time."""
+"""Predictions as GeoPackage, GeoJSON, CSV, COCO JSON or DOTA's zip, written a part at a time."""
 
 import csv
 import json
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
+from mmrs.datasets.formats.dota_writing import write_task1
 from mmrs.datasets.formats.predicted import REVIEWED_SUFFIX
 from mmrs.errors import UserError
 from mmrs.files import csv_text
@@ -22,7 +23,7 @@ from mmrs.inference.extras import require_extra
 from mmrs.inference.prediction import Prediction
 from mmrs.inference.receipts import check_replaceable, replacing_ours
 
-SUFFIXES = (".gpkg", ".geojson", ".csv", ".json")
+SUFFIXES = (".gpkg", ".geojson", ".csv", ".json", ".zip")
 DEGREE_DECIMALS = 10  # 0.01 mm. GDAL's default for GeoJSON, 7, is a pixel of drone imagery.
 
 
@@ -63,9 +64,9 @@ def write_parts(
     if (first := next(parts, None)) is None:
         raise UserError(f"No image could be placed on a map, so {path} was not written.")
     parts = chain([first], parts)
-    if suffix in (".csv", ".json"):
+    if write := {".csv": _write_csv, ".json": _write_coco, ".zip": _write_dota}.get(suffix):
         with replacing_ours(path, overwrite) as staged:
-            (_write_csv if suffix == ".csv" else _write_coco)(parts, staged)
+            write(parts, staged)
         return
     from mmrs.inference import layers
 
@@ -123,6 +124,9 @@ def _write_csv(parts: Iterable[Prediction], path: Path) -> None:
             longitude, latitude = lonlat.round(DEGREE_DECIMALS).T
             table = {**found.columns(), "longitude": longitude, "latitude": latitude}
             table |= found.survey_columns()
+            if found.is_rotated:
+                names = (f"corner{number}_{axis}" for number in "1234" for axis in "xy")
+                table |= zip(names, found.corners.reshape(-1, 8).round(3).T, strict=True)
             if index == 0:
                 writer.writerow(table)
             for row in zip(*(column.tolist() for column in table.values()), strict=True):
@@ -150,13 +154,20 @@ def _write_coco(parts: Iterable[Prediction], path: Path) -> None:
         file.write("], " + json.dumps(content | {"images": images})[1:] + "\n")
 
 
+def _write_dota(parts: Iterable[Prediction], path: Path) -> None:
+    first = next(parts := iter(parts))
+    write_task1(
+        ((each.source, each.objects) for each in chain([first], parts)), first.classes, path
+    )
+
+
 def _coco_image(found: Prediction, image_id: int) -> CocoImage:
     table = {name: column.tolist() for name, column in found.columns().items()}
     columns = {
         "file_name": table["source"],
         "category_name": table["class"],
         "score": table["score"],
-        **{side: list(map(_or_none, table[side])) for side in ("width_m", "height_m")},
+        **{side: list(map(_or_none, table[side])) for side in found.measures},
         **({} if found.areas is None else {"area_name": found.areas}),
     }
     size = found.georeference.width, found.georeference.height

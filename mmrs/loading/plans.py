@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 from numpy.random import Generator
 
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Boxes, Objects, rotation, translation
 
 # A box that an edge cuts keeps its label if this much of it shows, and it is not a sliver.
 MIN_VISIBLE_SHARE = 0.1
@@ -33,6 +33,7 @@ class Augmentation:
         1.0,
     )  # an epoch has each resized image at these shares of the input
     translate: float = 0.0  # of the input size
+    rotate: float = 0.0  # the largest turn either way, in degrees; 180 by default for rotated boxes
     hsv: tuple[float, float, float] = (0.0, 0.0, 0.0)  # largest relative change of each
     flip: float = 0.0  # probability, left to right
     flip_vertical: float = 0.0
@@ -176,7 +177,11 @@ def seen_window(matrix: np.ndarray, canvas: int, size: int) -> tuple[int, int, i
 def _zoom(canvas: int, size: int, settings: Augmentation, rng: Generator) -> np.ndarray:
     scale = rng.uniform(*settings.scale)
     x, y = size * (0.5 + rng.uniform(-1, 1, 2) * settings.translate) - scale * canvas / 2
-    return np.array([[scale, 0, x], [0, scale, y], [0, 0, 1]])
+    matrix = np.array([[scale, 0, x], [0, scale, y], [0, 0, 1]])
+    if not settings.rotate:
+        return matrix
+    turn, middle = rotation(np.radians(rng.uniform(-1, 1) * settings.rotate)), size / 2
+    return translation(middle, middle) @ turn @ translation(-middle, -middle) @ matrix
 
 
 def _symmetry(size: int, settings: Augmentation, rng: Generator) -> np.ndarray:

@@ -61,7 +61,8 @@ def _view(
     window: Window | None = None,
 ) -> View:
     hidden = objects[objects.ignored].inside(*size).boxes if objects.ignored.any() else None
-    return View(record, size, objects[is_kept], window, hidden)
+    kept = objects[is_kept]
+    return View(record, size, kept.with_boxes(kept.boxes.squared()), window, hidden)
 
 
 def without_ignored(view: View, pixels: np.ndarray) -> np.ndarray:

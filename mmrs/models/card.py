@@ -26,6 +26,7 @@ class ModelCard:
     object_side: float | None = None  # the root of the median training box's area, in input pixels
     thresholds: list[float] | None = None  # for each class, chosen on validation
     tta_factor: float = 1.0  # what they are multiplied by for test-time augmentation
+    boxes: str = "upright"  # or "rotated"
     started_from: str | None = None  # "overhead", if its weights descend from the starter's
     about: dict[str, str] = field(default_factory=dict)  # the starter's data, scores and limits
 

@@ -15,6 +15,7 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
     seen = "resized whole" if card.mode == "resize" else "read in tiles"
     rows = {
         "Classes": ", ".join(card.classes),
+        "Boxes": card.boxes,
         "Input": f"{card.img_scale} x {card.img_scale} px; images are {seen}",
         **describe_imagery(card.imagery),
         "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",

@@ -10,7 +10,7 @@ training         in last.pth only: all that a run needs in order to continue
 import io
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,7 @@ class Checkpoint:
     state_dict: dict[str, Tensor]
     run: dict[str, Any]
     training: dict[str, Any] | None = None
+    trained_on: Sequence[str] = ()  # digests of images, those of earlier runs among them
 
     def save(self, path: str | Path) -> None:
         content = {"format_version": FORMAT_VERSION, **vars(self), "card": self.card.to_dict()}
@@ -130,7 +131,13 @@ def _as_checkpoint(path: str | Path, content: dict[str, Any]) -> Checkpoint:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     weights = _tensors(path, content.get("state_dict"))
-    return Checkpoint(card, weights, content.get("run", {}), content.get("training"))
+    run, training = content.get("run", {}), content.get("training")
+    return Checkpoint(card, weights, run, training, content.get("trained_on", ()))
+
+
+def images_behind(path: str | Path | None) -> Sequence[str]:
+    """`Checkpoint.trained_on` of any file of weights."""
+    return _open(path).get("trained_on", ()) if path else ()
 
 
 def holds_a_run(path: str | Path) -> bool:
@@ -155,7 +162,9 @@ def load_model(
     test_cfg = card.model.get("test_cfg", {})
     refuse(unknown_types(card.model if config is None else test_cfg))
     if config is not None:
-        settings = model_settings(load_config(config), len(card.classes), card.imagery.channels)
+        settings = model_settings(
+            load_config(config, {"boxes": card.boxes}), len(card.classes), card.imagery.channels
+        )
         model = build_detector(settings)
         model.test_cfg.update(test_cfg)
     else:

@@ -59,7 +59,8 @@ class OneStageDetector(SingleStageDetector):
     def loss(self, batch_inputs: Tensor, batch_data_samples: Mapping | list) -> dict:
         """Losses of a batch whose labels are `{'bboxes_labels': (N, 6)}` or mmdet's samples.
 
-        A row of `bboxes_labels` is image, class, x1, y1, x2, y2, and rows are sorted by image.
+        A row of `bboxes_labels` is image, class, and then x1, y1, x2, y2 or a rotated box's four
+        corners. Rows are sorted by image.
         """
         self._check_size(batch_inputs)
         outputs = self._forward(batch_inputs)
@@ -93,10 +94,7 @@ class OneStageDetector(SingleStageDetector):
         else:
             found = self.detect_as_mmdet(inputs, self.test_cfg)
         height, width = inputs.shape[2:]
-        return [
-            _instances(each.with_boxes(each.boxes.clipped(0, 0, width, height)), inputs.device)
-            for each in found
-        ]
+        return [_instances(each, width, height, inputs.device) for each in found]
 
     def detect_as_mmdet(self, inputs: Tensor, test_cfg: Mapping) -> list[Objects]:
         """For mmdet's heads, which threshold and suppress by rules of their own."""
@@ -115,8 +113,13 @@ class OneStageDetector(SingleStageDetector):
                 top, _, left, _ = sample.get("pad_param", (0, 0, 0, 0))
                 height, width = sample.ori_shape
                 placed = translation(left, top) @ scaling(*sample.scale_factor)
-                boxes = Boxes(result.bboxes.tolist()).mapped(np.linalg.inv(placed))
-                result.bboxes = result.bboxes.new_tensor(boxes.clipped(0, 0, width, height).values)
+                boxes = Boxes.of(result.get("corners", result.bboxes).flatten(1).cpu().numpy())
+                boxes, as_tensor = boxes.mapped(np.linalg.inv(placed)), result.bboxes.new_tensor
+                result.bboxes = as_tensor(
+                    Boxes(boxes.envelopes).clipped(0, 0, width, height).values
+                )
+                if boxes.is_rotated:
+                    result.corners = as_tensor(boxes.corners)
         return self.add_pred_to_datasample(samples, results)
 
     def set_epoch(self, epoch: int, max_epochs: int) -> None:
@@ -156,13 +159,22 @@ def passing(boxes: Tensor, scores: Tensor, score_thr: float) -> Iterator[tuple[B
     """
     for own_boxes, own_scores in zip(boxes, scores, strict=True):
         passed = ~(own_scores.amax(1) <= score_thr)
-        yield Boxes(own_boxes[passed].cpu().numpy()), own_scores[passed].cpu().numpy()
+        yield Boxes.of(own_boxes[passed].cpu().numpy()), own_scores[passed].cpu().numpy()
 
 
-def _instances(found: Objects, device: torch.device) -> InstanceData:
-    columns = (found.boxes.values.astype(np.float32), found.scores, found.labels)
-    bboxes, scores, labels = (torch.from_numpy(column).to(device) for column in columns)
-    return InstanceData(bboxes=bboxes, scores=scores, labels=labels)
+def _instances(found: Objects, width: int, height: int, device: torch.device) -> InstanceData:
+    columns = {
+        "bboxes": Boxes(found.boxes.envelopes)
+        .clipped(0, 0, width, height)
+        .values.astype(np.float32),
+        "scores": found.scores,
+        "labels": found.labels,
+    }
+    if found.boxes.is_rotated:
+        columns["corners"] = found.boxes.corners.astype(np.float32)
+    return InstanceData(
+        **{key: torch.from_numpy(value).to(device) for key, value in columns.items()}
+    )
 
 
 def build_detector(model_cfg: Mapping) -> OneStageDetector:

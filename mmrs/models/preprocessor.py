@@ -73,7 +73,7 @@ class MultiScalePreprocessor(BatchPreprocessor):
         size = 32 * rng.randint(smallest, largest)
         self.step += 1
         rows = target_rows(data["data_samples"])
-        boxes = Boxes(rows[:, 2:].tolist()).mapped(scaling(size / side, size / side))
+        boxes = Boxes.of(rows[:, 2:].cpu().numpy()).mapped(scaling(size / side, size / side))
         rows = torch.cat([rows[:, :2], rows.new_tensor(boxes.values)], 1)
         inputs = F.interpolate(data["inputs"], size=(size, size), mode="bilinear")
         return {"inputs": inputs, "data_samples": {"bboxes_labels": rows}}

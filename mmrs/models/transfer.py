@@ -93,3 +93,14 @@ def for_classes(
             axis, axis + 1
         )
     return moved
+
+
+def for_boxes(model: OneStageDetector, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Between upright and rotated heads, whose first four rows agree. An angle starts at 0."""
+    moved = {}
+    for name, own in model.state_dict().items():
+        if ".box_preds." in name and name in weights and weights[name].shape[1:] == own.shape[1:]:
+            moved[name] = torch.cat([weights[name], torch.zeros_like(own, device="cpu")])[
+                : len(own)
+            ]
+    return moved

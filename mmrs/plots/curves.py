@@ -13,7 +13,7 @@ from mmrs.plots.canvas import add_caption, chart, line_style, plain_log_ticks
 History = Sequence[Mapping[str, Any]]
 
 
-def plot_history(history: History, work_dir: str | Path) -> Path:
+def plot_history(history: History, work_dir: str | Path, caption: str = "") -> Path:
     """Write `curves.png` for one run: every `loss*` entry, beside AP50 and AP."""
     path = Path(work_dir) / "curves.png"
     losses = list(
@@ -28,6 +28,7 @@ def plot_history(history: History, work_dir: str | Path) -> Path:
             lines = [_draw(axes, history, key, index) for index, key in enumerate(keys)]
             _finish(axes, title)
             axes.legend(lines, keys)
+        add_caption(figure, caption)
     return path
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import AT_50
-from mmrs.evaluation.protocols import RECALL_POINTS
 from mmrs.plots.canvas import add_caption, chart, line_style
 
 MOST_NAMED_CURVES = 24
@@ -32,7 +31,7 @@ def plot_scores(
 
 
 def class_curves(matcher: Matcher) -> dict[str, np.ndarray]:
-    """Precision at IoU 0.5 at the 101 recall points, for each class that has labels."""
+    """Precision at IoU 0.5 at the protocol's recall points, for each class that has labels."""
     curves = zip(matcher.labels.classes, matcher.precision()[AT_50, :, :, 0].T, strict=True)
     return {name: curve for name, curve in curves if not np.isnan(curve).any()}
 
@@ -48,11 +47,13 @@ def plot_pr_curves(
         axes = figure.subplots()
         legend = {}
         for index, (name, curve) in enumerate(curves.items()):
-            (line,) = axes.plot(RECALL_POINTS, curve, linewidth=1.2, **line_style(index))
+            (line,) = axes.plot(
+                np.linspace(0, 1, len(curve)), curve, linewidth=1.2, **line_style(index)
+            )
             if len(curves) <= MOST_NAMED_CURVES:
                 legend[line] = f"{name}  {curve.mean():.3f}"
         if mean is not None:
-            (line,) = axes.plot(RECALL_POINTS, mean, color="black", linewidth=2.5)
+            (line,) = axes.plot(np.linspace(0, 1, len(mean)), mean, color="black", linewidth=2.5)
             legend[line] = f"all classes  {mean.mean():.3f}"
         axes.set(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
         figure.legend(list(legend), list(legend.values()), title="AP50", loc="outside right center")

@@ -43,8 +43,18 @@ def check_config(cfg: "Config") -> None:
         cfg.img_scale = cfg.img_scale[0]
     if str(cfg.get("weights")).lower() == "none":
         cfg.pop("weights", None)
+    if cfg.get("boxes") == "rotated" and not can_rotate(cfg):
+        head = cfg.model.bbox_head.get("type")
+        raise UserError(
+            f"this model's head, {head}, has only upright boxes. For rotated ones use MHLDet+ or "
+            "SCM-YOLO+, such as mhldet_plus_simd."
+        )
     _check_values(flatten(cfg.to_dict()))
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
+
+
+def can_rotate(cfg: "Config") -> bool:
+    return cfg.model.bbox_head.get("type") == "AnchorFreeHead"
 
 
 def _check_values(settings: dict[str, Any]) -> None:
@@ -60,6 +70,7 @@ def _check_values(settings: dict[str, Any]) -> None:
     require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
     require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
     require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
+    require("boxes", lambda kind: kind in ("upright", "rotated"), "upright or rotated")
     require("crop_zoom", at_least(1e-3, int | float, (None,)), "a positive number")
     for key in ("data.gsd", "data.image_gsd"):
         require(key, at_least(1e-6, int | float, (None,)), "a positive number of metres")

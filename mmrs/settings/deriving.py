@@ -28,6 +28,8 @@ def derived_settings(cfg: "Config", classes: int | None = None) -> dict[str, tup
     derived = {f"{head}.num_classes": ("num_classes", classes or cfg.num_classes)}
     for key, value in cfg.detections.items():
         derived[f"model.test_cfg.{key}"] = (f"detections.{key}", value)
+    if cfg.get("boxes") == "rotated" and "box_coder" not in cfg.model.bbox_head:
+        derived["model.bbox_head.box_coder"] = ("boxes", {"type": "RotatedBoxCoder"})
     if "mosaic_until" in cfg.model.bbox_head:
         until = (cfg.get("augmentation") or {}).get("mosaic_until", 1.0)
         derived["model.bbox_head.mosaic_until"] = ("augmentation.mosaic_until", until)

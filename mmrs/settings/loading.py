@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _OPTIONAL = (
     "work_dir", "resume", "weights", "load_from", "launcher", "experiment_name", "log_level",
     "augmentation", "custom_hooks", "visualizer", "auto_scale_lr", "sync_bn",
-    "find_unused_parameters",
+    "find_unused_parameters", "boxes",
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from mmrs.engine import read_data
 from mmrs.engine.provenance import keep_precision
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
-from mmrs.models.checkpoints import read_checkpoint
+from mmrs.models.checkpoints import images_behind, read_checkpoint
 from mmrs.settings import config_fingerprint, load_config, run_options, training_settings
 from mmrs.suites.results import read_result
 from mmrs.suites.suite import Suite
@@ -103,7 +103,7 @@ class _Datasets:
         key = repr(cfg.data)
         if key not in self.known:
             try:
-                data = read_data(cfg)
+                data = read_data(cfg, images_behind(cfg.get("weights")))
                 # Either refuses a dataset that has no such images.
                 data.records("train")
                 data.records("test")

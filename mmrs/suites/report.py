@@ -134,6 +134,7 @@ def _describe_model(
             labels = [
                 _data_label(data, suite.full_data),
                 *([f"{classes} classes"] if classes != entry.recipe.num_classes else []),
+                *["scored on training images"] * data.trains_on_scored("test"),
                 *_schedule_labels(entry.cfg, entry.recipe),
                 *labels,
                 *[f"from the {starter.NAME} starter"]

@@ -12,7 +12,8 @@ def train_words(fixtures, scenes):
     """The arguments that train the tiny model in a folder."""
 
     def words(folder, *extra):
-        common = ["--data", scenes, "--work-dir", folder, "--device", "cpu"]
+        data = [] if "--data" in extra else ["--data", scenes]
+        common = [*data, "--work-dir", folder, "--device", "cpu"]
         return [str(word) for word in ("train", fixtures / "tiny.py", *common, *extra)]
 
     return words

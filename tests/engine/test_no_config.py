@@ -78,7 +78,7 @@ def test_a_test_with_no_config_equals_one_with_it_and_builds_only_network_parts(
 
 @pytest.mark.parametrize("means", [CPU, GPU])
 @pytest.mark.parametrize(
-    ("image", "side"), [(300, 8), (800, 30), (1000, 200), (4000, 10), (6000, 150)]
+    ("image", "side"), [(300, 8), (800, 30), (1000, 200), (4000, 10), (2560, 100), (6000, 150)]
 )
 def test_the_plan_shows_objects_at_a_size_that_can_be_learned(scenes, means, image, side):
     data = read_dataset(scenes)
@@ -89,6 +89,8 @@ def test_the_plan_shows_objects_at_a_size_that_can_be_learned(scenes, means, ima
     seen = side * plan.get("crop_zoom", plan["img_scale"] / image)
     assert plan["img_scale"] % 32 == 0 and plan["img_scale"] <= means.largest_input
     assert 10 <= seen <= 64 and seen <= 2 * side
+    plan = plan_scale(replace(data, splits={"train": records}), means, {"img_scale": 256})
+    assert side * plan.get("crop_zoom", 256 / image) >= 10
 
 
 @pytest.mark.parametrize("means", [CPU, GPU])

@@ -173,3 +173,9 @@ def test_the_average_follows_tensors_that_are_replaced():
     with average.applied():
         assert model[0].weight.eq(7).all()
         assert model[1].running_mean.eq(5).all()
+
+
+def test_a_rate_that_falls_at_every_step_decays_within_one_epoch():
+    table = rates(ScheduleHook(warmup_epochs=0, final_factor=0, every_step=True), 1, 10)
+    first = table.flatten(0, 1).flatten(1)[:, 0]
+    assert (first / first[0]).tolist() == pytest.approx([1 - step / 10 for step in range(10)])

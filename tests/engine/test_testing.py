@@ -17,7 +17,8 @@ KEYS = ("AP", "AP50", "AP75", "APs", "precision", "recall")
 def words(fixtures, scenes):
     def build(folder, *extra):
         model = (fixtures / "tiny.py", fixtures / "format1" / "last.pth")
-        common = ("--data", scenes, "--work-dir", folder, "--device", "cpu")
+        data = () if "--data" in extra else ("--data", scenes)
+        common = (*data, "--work-dir", folder, "--device", "cpu")
         return [str(word) for word in ("test", *model, *common, *extra)]
 
     return build

@@ -12,6 +12,7 @@ from mmrs.cli import main
 from mmrs.datasets import read_dataset
 from mmrs.datasets.anchors import fit_anchors, input_sizes
 from mmrs.datasets.generated import CLASSES, generate_scenes
+from mmrs.datasets.records import content_digest
 from mmrs.engine import Runner
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.settings import load_config, run_options
@@ -209,3 +210,38 @@ def test_per_image_transforms_run_in_spawned_workers(spawn, train_words, tmp_pat
 def test_a_mistake_gets_one_message(words, message, train_words, tmp_path, capsys):
     assert main(train_words(tmp_path, *words)) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_later_run_never_validates_on_what_its_weights_were_trained_on(
+    train_words, scenes, tmp_path
+):
+    def pool(name, splits):
+        """The images of some splits, with no split stated."""
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "classes.txt").write_text("\n".join(data.classes))
+        for record in (record for split in splits for record in data.splits[split]):
+            # Another name gives another place in the order of holding out.
+            image = shutil.copy(record.path, tmp_path / name / f"{name}{record.path.stem}x.png")
+            rows = (
+                np.hstack([record.objects.boxes.centres, record.objects.boxes.sides]) / record.width
+            )
+            np.savetxt(image.with_suffix(".txt"), np.column_stack([record.labels, rows]), "%g")
+        return tmp_path / name
+
+    def scored_in(run, *sets):
+        words = ["test", tmp_path / run / "last.pth", *(w for s in sets for w in ("--data", s))]
+        assert main(list(map(str, words))) == 0
+        images = json.loads((tmp_path / run / "test/labels.json").read_text())["images"]
+        return {content_digest(next(tmp_path.rglob(i["file_name"].split("/")[-1]))) for i in images}
+
+    data = read_dataset(scenes)
+    first, again, more = pool("first", ["train"]), pool("again", ["train"]), pool("more", ["val"])
+    assert main(train_words(tmp_path / "a", "--data", first, "--epochs", 1)) == 0
+    trained = set(read_checkpoint(tmp_path / "a/last.pth").trained_on)
+    assert trained & {content_digest(r.path) for r in read_dataset([again, more]).records("val")}
+
+    later = ("--data", again, "--data", more, "--weights", tmp_path / "a/last.pth", "--epochs", 1)
+    assert main(train_words(tmp_path / "b", *later)) == 0
+    both = set(read_checkpoint(tmp_path / "b/last.pth").trained_on)
+    assert trained <= both and both.isdisjoint(scored_in("b", again, more))
+    assert main(train_words(tmp_path / "b", *later[:4], "--resume", "--epochs", 2)) == 0

@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
 from mmrs.evaluation import format_scores, score
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.metric import summarise
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -40,3 +43,15 @@ def test_one_mistake_has_one_cause(cause, last, counted):
     car = scores["per_class"]["car"]
     assert (car["counted"], car["count_error"]) == (counted, counted / 4 - 1)
     assert f"lost to: {cause.replace('_', ' ')}" in format_scores(scores)
+
+
+def test_a_count_at_the_models_thresholds_takes_an_object_under_one_class():
+    box = {"image_id": 1, "bbox": [5, 5, 20, 20]}
+    labels = {
+        "images": [{"id": 1}],
+        "categories": [{"id": 1, "name": "car"}, {"id": 2, "name": "van"}],
+        "annotations": [box | {"id": 1, "category_id": 2}],
+    }
+    found = [box | {"category_id": 1, "score": 0.6}, box | {"category_id": 2, "score": 0.7}]
+    rows = summarise(Matcher(labels, found), np.array([0.5, 0.5]))["per_class"]
+    assert (rows["car"]["counted"], rows["van"]["counted"]) == (0, 1)

@@ -46,7 +46,6 @@ def test_scores_do_not_depend_on_how_the_work_is_cut(scene, monkeypatch, seed):
     whole = score(*inputs), Matcher(*inputs).confusion(0.3).tolist()
     monkeypatch.setattr(matching, "DETECTIONS_AT_ONCE", 1)
     monkeypatch.setattr(verdicts, "_PAIRS_AT_ONCE", 20)
-    monkeypatch.setattr(verdicts, "_CLUSTERS_AT_ONCE", 1)
     assert (score(*inputs), Matcher(*inputs).confusion(0.3).tolist()) == whole
 
 

@@ -103,6 +103,15 @@ def test_a_step_is_lean(on_standin, tmp_path, config, batch, most_launches):
     assert syncs <= 1
 
 
+def test_rotated_boxes_train_in_mixed_precision_with_one_sync(
+    on_standin, fixtures, harbours, tmp_path
+):
+    words = ("--data", harbours, "--work-dir", tmp_path, "--epochs", 1, "--boxes", "rotated")
+    seen = on_standin("train", fixtures / "tiny_plus.py", *words)
+    assert dtypes(seen.trained_in) == {torch.bfloat16} and seen.step[1] <= 1
+    assert 0 < read_json(tmp_path / "metrics.json")["history"][0]["loss"] < np.inf
+
+
 @pytest.mark.parametrize("config", ["yolox_s", "yolov8_n", "picodet_m", "tood_r50_scratch"])
 def test_the_other_heads_train_in_mixed_precision(on_standin, tmp_path, config):
     data = generate_scenes(tmp_path / "data", 2, 1, 0, size=64)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pyogrio
@@ -8,7 +10,7 @@ from rasterio.transform import Affine
 from rasterio.warp import transform_geom
 
 from mmrs.errors import UserError
-from mmrs.inference import framing
+from mmrs.inference import Detector, framing
 
 
 def in_order(found):
@@ -131,3 +133,10 @@ def test_a_crowd_is_not_cut_to_the_cap(make_detector):
 def test_impossible_options_are_refused(make_detector, options):
     with pytest.raises(UserError):
         make_detector(**options)
+
+
+def test_at_its_own_thresholds_a_model_reports_an_object_under_one_class(make_detector, pixels):
+    backend = make_detector().backend
+    backend.card = replace(backend.card, thresholds=[0.5, 0.005])
+    assert Detector(backend)(pixels[:64, :64]).names == ["car"]
+    assert Detector(backend, score_thr=0.005)(pixels[:64, :64]).names == ["car", "bus"]

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import signal
 import sqlite3
+import zipfile
 
 import numpy as np
 import pyogrio
@@ -183,6 +184,9 @@ def test_a_file_written_in_parts_is_whole(
             (3, 1),
         ]
         assert len(content["images"]) == 1
+    elif suffix == ".zip":
+        lines = zipfile.Path(out, "Task1_car.txt").read_text().splitlines()
+        assert sorted(float(line.split()[2]) for line in lines) == [8, 112, 360]
     else:
         meta, *_, columns = pyogrio.raw.read(out, layer=0)
         assert sorted(map(float, columns[list(meta["fields"]).index("x1")])) == [8, 112, 360]

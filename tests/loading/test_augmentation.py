@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+import shapely
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmyolo.datasets.transforms import Mosaic, Mosaic9, YOLOv5HSVRandomAug
 from scipy import ndimage
 
-from mmrs.geometry import Objects
+from mmrs.geometry import Boxes, Objects, RotatedBoxes
 from mmrs.loading.plans import (
     Augmentation,
     Collage,
@@ -190,3 +191,28 @@ def test_mixing_stops_at_its_share_of_the_run():
     for progress, tiles in ((0.89, [4, 4]), (0.9, [1]), (0.99, [1])):
         plan = plan_sample(pool[0], pool, SIZE, recipe, progress, rng)
         assert [len(collage.tiles) for collage in plan.collages] == tiles
+
+
+class TurnedPicture(Picture):
+    @property
+    def objects(self):
+        return Objects.of(RotatedBoxes.of_corners(Boxes(self.boxes).corners), self.labels)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32))
+def test_turned_labels_cover_their_objects_pixels_in_both_renderers(seed):
+    rng = np.random.default_rng(seed)
+    pool = [TurnedPicture(**vars(each)) for each in pictures(rng)]
+    plan = plan_sample(
+        pool[0], pool, SIZE, replace(GEOMETRY, rotate=180, aim=0.5, scale=(1, 1.6)), 0.0, rng
+    )
+    image = draw(plan).astype(int)
+    (batch,) = render_batch([plan], lambda s: torch.from_numpy(s.pixels), SIZE, torch.device("cpu"))
+    assert np.abs(batch.permute(1, 2, 0).numpy() - image).mean() < 0.6
+    y, x = np.indices((SIZE, SIZE)) + 0.5
+    for polygon, label in zip(
+        shapely.polygons(plan.objects.boxes.corners), plan.objects.labels, strict=True
+    ):
+        is_painted = image[..., label] - image[..., label - 1] > 127
+        assert is_painted[shapely.contains_xy(polygon.buffer(-1), x, y)].all()

@@ -74,7 +74,9 @@ def test_config_builds_trains_and_predicts(name):
     model.bbox_head.init_weights()
 
     pixels = torch.randint(256, (2, SIZE, SIZE, 3), dtype=torch.uint8).permute(0, 3, 1, 2)
-    given = {"inputs": pixels.clone(), "data_samples": {"bboxes_labels": TARGETS.clone()}}
+    targets = TARGETS[:, [0, 1, 2, 3, 4, 3, 4, 5, 2, 5]] if cfg.get("boxes") else TARGETS.clone()
+    targets[:, 1] %= cfg.num_classes
+    given = {"inputs": pixels.clone(), "data_samples": {"bboxes_labels": targets.clone()}}
     model.set_epoch(0, 300)
     losses = model(**model.train().data_preprocessor(given, training=True), mode="loss")
     loss, _ = model.parse_losses(losses)
@@ -83,7 +85,7 @@ def test_config_builds_trains_and_predicts(name):
     for key, parameter in model.named_parameters():
         assert not parameter.requires_grad or parameter.grad.sum().isfinite(), key
     assert given["inputs"].equal(pixels)
-    assert given["data_samples"]["bboxes_labels"].equal(TARGETS)
+    assert given["data_samples"]["bboxes_labels"].equal(targets)
 
     model.test_cfg.update(score_thr=0, max_per_img=7)
     (found,) = model.eval().detect(model.data_preprocessor.normalise(pixels[:1]))

@@ -35,7 +35,7 @@ def test_mmengines_own_loader_gives_a_model_that_builds():
 def test_every_config_scores_as_its_dataset_does_and_opens_without_being_trusted(name):
     cfg = load_config(name)
     test_cfg = model_settings(cfg).test_cfg
-    cap = 3000 if name.endswith("aitod") else 300
+    cap = {"aitod": 3000, "dota": 2000}.get(name.rpartition("_")[2], 300)
     assert (test_cfg.score_thr, test_cfg.max_per_img) == (0.001, cap)
     assert not list(unknown_types(describe_model(model_settings(cfg))))
 

@@ -26,6 +26,7 @@ def table3(train, test, fingerprint="same"):
     entries = make_plan([suite], Request(Path(), train=False))
     records = {"train": range(train), "test": range(test)}.get
     data = SimpleNamespace(name="Data", format="simd", classes=range(15), records=records)
+    data.trains_on_scored = lambda role: False
     before, after = entries.values()
     before.data, before.runs = data, [scored(0, 0.1, "same"), scored(1, 0.3, "same")]
     after.data, after.runs = data, [scored(0, 0.4, fingerprint), scored(1, 0.5, fingerprint)]

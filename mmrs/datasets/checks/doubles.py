@@ -1,7 +1,8 @@
 """Labels that mark an object a second time."""
 
-import cv2
 import numpy as np
+
+from mmrs.geometry import Boxes, RotatedBoxes
 
 # Long objects that lie side by side at 45 degrees have envelopes that overlap by up to about 0.8.
 DOUBLED_IOU = 0.85
@@ -15,8 +16,9 @@ def doubled(boxes: np.ndarray, labels: np.ndarray, corners: np.ndarray | None) -
     first, second = _close_pairs(boxes, labels)
     for one, other in sorted(zip(first.tolist(), second.tolist(), strict=True)):
         if not (found[one] or found[other]):
-            found[other] = _iou(boxes[[one, other]]) >= DOUBLED_IOU and (
-                corners is None or _rotated_iou(corners[[one, other]]) >= DOUBLED_IOU
+            found[other] = _iou(Boxes(boxes[[one, other]])) >= DOUBLED_IOU and (
+                corners is None
+                or _iou(RotatedBoxes.of_corners(corners[[one, other]])) >= DOUBLED_IOU
             )
     return found
 
@@ -42,14 +44,5 @@ def _close_pairs(boxes: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.
     return first[later], second[later]
 
 
-def _iou(pair: np.ndarray) -> float:
-    shared = (pair[:, 2:].min(0) - pair[:, :2].max(0)).clip(min=0).prod()
-    return float(shared / ((pair[:, 2:] - pair[:, :2]).prod(1).sum() - shared))
-
-
-def _rotated_iou(pair: np.ndarray) -> float:
-    one, other = (cv2.convexHull(each) for each in (pair - pair[0, 0]).astype(np.float32))
-    areas = cv2.contourArea(one) + cv2.contourArea(other)
-    # By the hull of both, as OpenCV's intersection is unreliable where edges coincide.
-    union = cv2.contourArea(cv2.convexHull(np.concatenate([one, other])))
-    return (areas - union) / union if union else 1
+def _iou(pair: Boxes) -> float:
+    return float(pair[:1].overlap(pair[1:])[0, 0])

@@ -24,8 +24,9 @@ def coco_labels(
         raise ValueError("Image ids are unique within a split or a role, and these repeat.")
     images = []
     for r in (record.for_each_class(len(classes)) for record in records):
-        areas = {} if r.areas is None else {"area": r.areas.tolist()}
-        images.append(CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, areas))
+        known = {"area": r.areas, "difficult": r.difficult}
+        columns = {key: each.tolist() for key, each in known.items() if each is not None}
+        images.append(CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, columns))
     return coco_file(images, classes, category_ids)
 
 
@@ -61,11 +62,16 @@ def coco_entries(
     columns: Mapping[str, list],
     decimals: int | None,
 ) -> list[dict[str, Any]]:
-    """One image's annotations or results."""
+    """One image's annotations or results. A rotated box's corners are its segmentation."""
+    boxes = objects.boxes
+    corners = (
+        {"segmentation": _rounded(boxes.values[:, None], decimals)} if boxes.is_rotated else {}
+    )
     table = {
         "image_id": [image_id] * len(objects),
         "category_id": [category_ids[label] for label in objects.labels.tolist()],
-        "bbox": _rounded(objects.boxes.xywh, decimals),
+        "bbox": _rounded(boxes.xywh, decimals),
+        **corners,
         **columns,
     }
     return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]

@@ -50,7 +50,7 @@ class OnnxBackend(Backend):
 
     def decode(self, images: np.ndarray, score_thr: float) -> Iterable[tuple[Boxes, np.ndarray]]:
         boxes, scores = self.session.run(["boxes", "scores"], {"images": images})
-        return zip(map(Boxes, boxes), scores, strict=True)
+        return zip(map(Boxes.of, boxes), scores, strict=True)
 
 
 def _providers(device: str | None) -> list[Any]:

@@ -54,7 +54,7 @@ class AnchorFreeHeadModule(BaseModule):
 
 @MODELS.register_module()
 class AnchorFreeHead(DenseHead):
-    """Cross-entropy and CIoU losses under task-aligned assignment.
+    """Cross-entropy and the box coder's loss under task-aligned assignment.
 
     Args:
         least_side: In the finest level's strides. Smaller boxes, labelled and predicted alike, are
@@ -93,24 +93,26 @@ class AnchorFreeHead(DenseHead):
         boxes = self.coder.decode(
             flatten_levels(box_maps, self.coder.size), point_priors(box_maps, self.featmap_strides)
         )
-        return boxes, flatten_levels(class_maps, self.num_classes).sigmoid()
+        return self.coder.values(boxes), flatten_levels(class_maps, self.num_classes).sigmoid()
 
     def loss(self, outputs: tuple, targets: Tensor) -> dict[str, Tensor]:
         box_maps, class_maps = outputs
         device, grids = box_maps[0].device, tuple(level.shape[2:] for level in box_maps)
         if self._priors is None or self._priors[0] != (device, grids):
             self._priors = (device, grids), point_priors(box_maps, self.featmap_strides)
-        boxes = self.coder.decode(flatten_levels(box_maps, self.coder.size), self._priors[1])
+        priors, box_logits = self._priors[1], flatten_levels(box_maps, self.coder.size)
+        boxes = self.coder.decode(box_logits.detach(), priors)
         logits = flatten_levels(class_maps, self.num_classes)
 
         targets = targets.cpu()
-        images, grown = (
+        images, wanted = (
             targets[:, 0].long().numpy(),
-            self.coder.grown(targets[:, 2:], self.least_pixels),
+            self.coder.encode(targets[:, 2:].contiguous()),
         )
-        labels, wanted = upload(targets[:, 1].long(), device), upload(targets[:, 2:], device)
+        grown = self.coder.grown(wanted, self.least_pixels)
+        labels, wanted = upload(targets[:, 1].long(), device), upload(wanted, device)
         objects, points, quality = self.assigner.match(
-            self.coder.grown(boxes.detach(), self.least_pixels),
+            self.coder.grown(boxes, self.least_pixels),
             logits.detach().sigmoid(),
             upload(grown, device),
             labels,
@@ -122,7 +124,9 @@ class AnchorFreeHead(DenseHead):
         matched_logits = logits.flatten(0, 1)[points, labels[objects]]
         # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.
         class_error = F.softplus(logits).sum() - (quality * matched_logits).sum()
-        box_errors = self.coder.loss(boxes.flatten(0, 1)[points], wanted[objects])
+        box_errors = self.coder.loss(
+            box_logits.flatten(0, 1)[points], priors[points % len(priors)], wanted[objects]
+        )
         # YOLO sums over images, whereas DistributedDataParallel averages over ranks.
         scale = len(boxes) * get_world_size() / reduce_mean(quality.sum()).clamp(min=1)
         return {

@@ -1,0 +1,7 @@
+_base_ = [
+    "../_base_/models/mhldet_plus.py",
+    "../_base_/datasets/ssdd.py",
+    "../_base_/recipes/plus.py",
+]
+
+boxes = "rotated"

@@ -1,0 +1,8 @@
+_base_ = [
+    "../_base_/models/scm_yolo_plus.py",
+    "../_base_/datasets/dota.py",
+    "../_base_/recipes/plus.py",
+]
+
+boxes = "rotated"
+val_evaluator = test_evaluator = dict(protocol="dota")

@@ -1,9 +1,8 @@
 """The Airbus aircraft scenes as an analyst would have them: GeoTIFFs, and labels in a GeoPackage.
 
     python benchmarks/airports.py prepare AIRBUS_FOLDER work_dirs/airports
-    mmrs train mhldet_plus_simd --data work_dirs/airports/labelled --gsd 2 --imgsz 256 --epochs 40
-    \\
-        --work-dir work_dirs/airports/run
+    mmrs train mhldet_plus_simd --data work_dirs/airports/labelled --gsd 2 --imgsz 256 \\
+        --epochs 40 --work-dir work_dirs/airports/run
     python benchmarks/airports.py count work_dirs/airports work_dirs/airports/run/best.pth
 
 The sample has no georeference, so its 0.5 m scenes are laid out 10 km apart in the open sea. The

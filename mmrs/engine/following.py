@@ -61,6 +61,7 @@ def follow_data(
     lines = [
         *follow_labels(cfg, data),
         f"Mode: {card.mode} at {cfg.img_scale} px ({reason})",
+        f"Boxes: {card.boxes}",
         *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
     ]
     if card.started_from == starter.NAME:

@@ -66,7 +66,7 @@ def test_the_best_epoch_is_chosen_by_ap_and_labelled_when_that_is_on_test(
     train_words, tmp_path, monkeypatch
 ):
     scores = iter([{"AP": 0.1, "AP50": 0.9}, {"AP": 0.3, "AP50": 0.4}, {"AP": 0.2, "AP50": 0.5}])
-    monkeypatch.setattr("mmrs.engine.metric.summarise", lambda *_: next(scores))
+    monkeypatch.setattr("mmrs.engine.metric.summarise", lambda *_: next(scores) | {"notes": []})
     assert main(train_words(tmp_path, "--json", "--cfg-options", "data.roles.val=test")) == 0
     assert read_checkpoint(tmp_path / "best.pth").run["epoch"] == 2
     assert read_metrics(tmp_path)["best"]["selected_on_test"] is True

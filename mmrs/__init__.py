@@ -19,7 +19,7 @@ def _derive_on_reading(cfg: Any) -> None:
         cfg.model = model_settings(cfg)
 
 
-compat.install("mmrs.models.detector", _derive_on_reading)
+compat.install("mmrs.models.registered", _derive_on_reading)
 
 
 def __getattr__(name: str) -> Any:

@@ -63,9 +63,11 @@ class OneStageDetector(SingleStageDetector):
         corners. Rows are sorted by image.
         """
         self._check_size(batch_inputs)
-        outputs = self._forward(batch_inputs)
+        return self.head_loss(self._forward(batch_inputs), batch_inputs, batch_data_samples)
+
+    def head_loss(self, outputs: Any, batch_inputs: Tensor, samples: Mapping | list) -> dict:
         with full_precision(batch_inputs.device):
-            outputs, targets = widen(outputs), widen(target_rows(batch_data_samples))
+            outputs, targets = widen(outputs), widen(target_rows(samples))
             if isinstance(self.bbox_head, DenseHead):
                 return self.bbox_head.loss(outputs, targets)
             targets = upload(targets, batch_inputs.device)

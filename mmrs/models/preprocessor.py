@@ -44,11 +44,47 @@ class BatchPreprocessor(BaseDataPreprocessor):
         return {"inputs": self.normalise(pixels), "data_samples": data.get("data_samples")}
 
 
-@MODELS.register_module()
-class MultiScalePreprocessor(BatchPreprocessor):
-    """Also resizes each training batch, as YOLOX and PicoDet do.
+class SteppedPreprocessor(BatchPreprocessor):
+    """Its draws are a function of the epoch and step, so ranks agree and a resumed run repeats."""
 
-    The size is a function of the epoch and step, so ranks agree and a resumed run repeats it.
+    epoch = step = 0
+
+    def set_epoch(self, epoch: int, max_epochs: int) -> None:
+        self.epoch, self.step = epoch, 0
+
+    def next_draws(self, steps_alike: int = 1) -> random.Random:
+        self.step += 1
+        return random.Random(f"{self.epoch} {(self.step - 1) // steps_alike}")
+
+
+@MODELS.register_module()
+class DegradingPreprocessor(SteppedPreprocessor):
+    """Also gives some training images a poorer sensor's blur, haze, lack of colour or noise."""
+
+    def forward(self, data: dict, training: bool = False) -> dict:
+        data = super().forward(data, training)
+        if not training:
+            return data
+        rng = self.next_draws()
+        noise = torch.Generator().manual_seed(rng.getrandbits(32))
+        for image in data["inputs"].split(1):
+            if rng.random() < 0.3:
+                scale = rng.uniform(0.45, 0.9)
+                coarse = F.interpolate(image, scale_factor=scale, mode="bilinear", antialias=True)
+                image.copy_(F.interpolate(coarse, image.shape[2:], mode="bilinear"))
+            if rng.random() < 0.3:
+                image.lerp_(image.mean(), rng.uniform(-0.3, 0.5))
+            if rng.random() < 0.1:
+                image.copy_(image.mean(1, keepdim=True))
+            if rng.random() < 0.2:
+                grain = torch.randn(image.shape[2:], generator=noise).to(image.device)
+                image.add_(grain * (rng.uniform(0, 10) / self.std))
+        return data
+
+
+@MODELS.register_module()
+class MultiScalePreprocessor(SteppedPreprocessor):
+    """Also resizes each training batch, as YOLOX and PicoDet do.
 
     Args:
         scale_range: The smallest and largest size, as shares of the batch's own.
@@ -58,10 +94,6 @@ class MultiScalePreprocessor(BatchPreprocessor):
     def __init__(self, scale_range: Sequence[float], interval: int = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.scale_range, self.interval = scale_range, interval
-        self.set_epoch(0, 1)
-
-    def set_epoch(self, epoch: int, max_epochs: int) -> None:
-        self.epoch, self.step = epoch, 0
 
     def forward(self, data: dict, training: bool = False) -> dict:
         data = super().forward(data, training)
@@ -69,9 +101,7 @@ class MultiScalePreprocessor(BatchPreprocessor):
             return data
         side = data["inputs"].shape[-1]
         smallest, largest = (max(round(side * scale / 32), 1) for scale in self.scale_range)
-        rng = random.Random(f"{self.epoch} {self.step // self.interval}")
-        size = 32 * rng.randint(smallest, largest)
-        self.step += 1
+        size = 32 * self.next_draws(self.interval).randint(smallest, largest)
         rows = target_rows(data["data_samples"])
         boxes = Boxes.of(rows[:, 2:].cpu().numpy()).mapped(scaling(size / side, size / side))
         rows = torch.cat([rows[:, :2], rows.new_tensor(boxes.values)], 1)

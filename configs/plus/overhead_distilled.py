@@ -1,0 +1,13 @@
+# The starter's second stage, run with --weights on the first one's last.pth. It keeps learning the
+# labels, from images made to look like other sensors', while its backbone learns DINOv2's features.
+_base_ = "overhead.py"
+
+model = dict(
+    type="DistillingDetector",
+    teacher="vit_small_patch14_dinov2.lvd142m",
+    channels=(256 + 512, 384),
+    distilling_weight=10.0,
+    data_preprocessor=dict(type="DegradingPreprocessor"),
+)
+randomness = dict(seed=1)
+default_hooks = dict(param_scheduler=dict(every_step=True))

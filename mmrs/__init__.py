@@ -13,13 +13,23 @@ __version__ = "0.1.0"
 
 def _derive_on_reading(cfg: Any) -> None:
     """So that the model of a config that `Config.fromfile` read builds as it is."""
-    from mmrs.settings import model_settings
+    from mmrs.settings.deriving import adopt_repeated_facts, derive_in_place
+    from mmrs.settings.lineage import own_settings
+    from mmrs.settings.upstream_models import adopt_model
 
     if "model" in cfg and "detections" in cfg:
-        cfg.model = model_settings(cfg)
+        adopt_model(cfg)
+        adopt_repeated_facts(cfg, own_settings(cfg))
+        derive_in_place(cfg)
 
 
-compat.install("mmrs.models.registered", _derive_on_reading)
+def _open_for_mmdet(cfg: Any, checkpoint: Any, device: str) -> Any:
+    from mmrs.inference.for_mmdet import open_model
+
+    return open_model(cfg, checkpoint, device)
+
+
+compat.install("mmrs.models.registered", _derive_on_reading, _open_for_mmdet)
 
 
 def __getattr__(name: str) -> Any:

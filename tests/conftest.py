@@ -56,3 +56,23 @@ def harbours(tmp_path_factory):
             cv2.imwrite(str(root / split / "images" / f"{split}{number}.png"), image)
             (root / split / "labelTxt" / f"{split}{number}.txt").write_text("\n".join(lines))
     return root
+
+
+@pytest.fixture
+def child_config(fixtures, tmp_path):
+    """Writes a config that inherits a tiny one, from lines of Python or from dotted settings."""
+
+    def write(*lines, base="tiny.py", name="child", settings=None):
+        nested = {}
+        for key, value in (settings or {}).items():
+            *parents, last = key.split(".")
+            node = nested
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            node[last] = value
+        lines = [*lines, *(f"{key} = {value!r}" for key, value in nested.items())]
+        path = tmp_path / f"{name}.py"
+        path.write_text("\n".join([f"_base_ = {str(fixtures / base)!r}", *lines]))
+        return path
+
+    return write

@@ -19,6 +19,7 @@ COMMANDS: tuple[str, ...] = (
     "data",
     "predict",
     "export",
+    "tool",
 )
 
 

@@ -55,7 +55,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--no-train", action="store_true", help="only parameters, FLOPs and speed; needs no data"
     )
-    parser.add_argument("--no-speed", action="store_true", help="leave the FPS column empty")
+    parser.add_argument("--no-speed", action="store_true", help="leave FPS and latency empty")
     parser.add_argument("--json", action="store_true", help="print the reports as JSON")
     parser.set_defaults(run=run)
 
@@ -140,7 +140,7 @@ def _print_reports(reports: list[dict[str, Any]], as_json: bool) -> int:
     failed: dict[str, dict[str, None]] = {}
     for row in (row for report in reports for row in report["rows"]):
         for problem in row["problems"]:
-            failed.setdefault(problem, {})[row["config"]] = None
+            failed.setdefault(problem, {})[row["config"] or row["name"]] = None
     for problem, configs in failed.items():
         print(f"mmrs: error: {', '.join(configs)}: {problem}", file=sys.stderr)
     return int(bool(failed))

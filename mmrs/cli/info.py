@@ -94,11 +94,11 @@ def _describe(info: dict[str, Any]) -> str:
     lines = [layout.format(*row) for row in rows]
     lines += [
         "",
-        f"{info['config']}, {info['classes']} classes. Parameters are the trainable ones; FLOPs "
-        f"are 2 x convolution MACs at {info['imgsz']} x {info['imgsz']}.",
+        f"{info['config']}, {info['classes']} classes. FLOPs are torch's count, two for each "
+        f"multiply-add, at {info['imgsz']} x {info['imgsz']}.",
     ]
     if info["frozen_params"]:
-        lines.append(f"Another {info['frozen_params']:,} parameters are frozen.")
+        lines.append(f"Of the parameters, {info['frozen_params']:,} are frozen.")
     if info["params_in_training"] != info["params"]:
         lines.append(f"Before RepVGG's branches are merged: {info['params_in_training']:,}.")
     return "\n".join(lines)

@@ -7,7 +7,16 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from mmrs.compat import configs, opencv, ops, runner_type, threads, unpickling, yapf_grammar
+from mmrs.compat import (
+    configs,
+    mmdet_apis,
+    opencv,
+    ops,
+    runner_type,
+    threads,
+    unpickling,
+    yapf_grammar,
+)
 from mmrs.compat.import_hooks import when_imported
 
 # Warnings about upstream's own code, on which a user cannot act.
@@ -26,7 +35,7 @@ def _register_models(registries: ModuleType, models: str) -> None:
         import_module(models)
 
 
-def install(models: str, on_reading: Callable[[Any], None]) -> None:
+def install(models: str, on_reading: Callable[[Any], None], open_ours: mmdet_apis.Opener) -> None:
     """`models` names the module that registers ours, and `on_reading` completes our configs."""
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
@@ -38,4 +47,10 @@ def install(models: str, on_reading: Callable[[Any], None]) -> None:
     when_imported("mmengine.config.config", partial(configs.patch_config, on_reading=on_reading))
     when_imported("mmengine.runner.checkpoint", unpickling.patch_checkpoint_loader)
     when_imported("mmengine.runner.runner", runner_type.patch_runner)
+    for name, patch in (
+        ("mmdet.apis.inference", mmdet_apis.patch_init_detector),
+        ("mmdet.apis.det_inferencer", mmdet_apis.patch_inferencer),
+    ):
+        when_imported(name, partial(patch, open_ours=open_ours))
+    when_imported("mmdet.apis", mmdet_apis.export_again)
     when_imported("mmyolo.registry", partial(_register_models, models=models))

@@ -1,6 +1,8 @@
 """`_base_ = 'package::path'` for mmrs too, and without `pkg_resources`, which is gone."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,7 +27,27 @@ def read_as_written(path: Path) -> Any:
     """Upstream's `Config.fromfile`."""
     from mmengine import Config
 
-    return Config.fromfile.__wrapped__(path)
+    with _importing_beside(path):
+        return Config.fromfile.__wrapped__(path)
+
+
+@contextmanager
+def _importing_beside(config: str | Path) -> Iterator[None]:
+    """Let `custom_imports` find modules beside a config, and in the current folder."""
+    folders = [str(Path(config).resolve().parent), str(Path.cwd())]
+    folders = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+    sys.path += folders
+    try:
+        yield
+    finally:
+        sys.path[:] = [folder for folder in sys.path if folder not in folders]
+
+
+def base_files(path: str | Path) -> list[Path]:
+    from mmengine import Config
+
+    names = Config._get_base_files(str(path))
+    return [Path(Config._get_cfg_path(name, str(path))[0]) for name in names]
 
 
 def patch_config(module: Any, on_reading: Callable[[Any], None]) -> None:
@@ -40,8 +62,9 @@ def patch_config(module: Any, on_reading: Callable[[Any], None]) -> None:
         return upstream_path(cfg_path, filename)
 
     @wraps(upstream_fromfile)
-    def fromfile(*args: Any, **kwargs: Any) -> Any:
-        cfg = upstream_fromfile(*args, **kwargs)
+    def fromfile(filename: str | Path, *args: Any, **kwargs: Any) -> Any:
+        with _importing_beside(filename):
+            cfg = upstream_fromfile(filename, *args, **kwargs)
         if cfg.get("runner_type") == RUNNER_TYPE:
             on_reading(cfg)
         return cfg

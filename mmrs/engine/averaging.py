@@ -45,8 +45,8 @@ class WeightAverage:
     def _share(self) -> float:
         if self.window is not None:
             return 1 / (1 + self.window * self.steps)
-        fading = (1 - self.momentum) * math.exp(-(1 + self.steps) / self.ramp_steps)
-        return self.momentum + fading if self.steps else 1.0
+        fading = math.exp(-(1 + self.steps) / self.ramp_steps) if self.ramp_steps else 0
+        return self.momentum + (1 - self.momentum) * fading if self.steps else 1.0
 
     @contextmanager
     def applied(self) -> Iterator[None]:

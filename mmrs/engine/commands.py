@@ -19,8 +19,9 @@ from mmrs.errors import UserError
 from mmrs.loading.sources import TrainingViews
 from mmrs.models import starter
 from mmrs.models.checkpoints import images_behind, load_model, plain, read_checkpoint, read_weights
-from mmrs.settings import load_config, shipped_configs
+from mmrs.settings import load_config, shipped_configs, starting_weights
 from mmrs.settings.checking import can_rotate
+from mmrs.settings.lineage import flatten, mark_derived
 
 OWN_DATA = "own_data"
 # What the flags could set in a run of format 1, which recorded its settings and not its options.
@@ -55,7 +56,7 @@ def _training_config(
         options = _started_with(run) | options
         return load_config(name or _own_config(run), options), None, options
 
-    weights = cfg.get("weights")
+    weights = starting_weights(cfg)
     start = read_weights(weights)[1] if weights else None
     is_inherited = start is not None and not start.about  # the starter suits any scale
     if start and is_inherited and "data.root" in options and _is_shipped(cfg):
@@ -103,6 +104,7 @@ def testing_config(name: str | None, checkpoint: str, options: Mapping[str, Any]
         OWN_DATA, {key: value for key, value in options.items() if not key.startswith("model.")}
     )
     cfg.model = card.model
+    mark_derived(cfg, flatten({"model": card.model}))
     cfg.detections = {key: card.test_cfg[key] for key in cfg.detections}
     cfg.merge_from_dict(options)
     return cfg

@@ -1,6 +1,7 @@
 """Parameter groups, and the optimiser step with its mixed precision and accumulation."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -10,45 +11,76 @@ from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, OPTIMI
 from torch import Tensor, nn
 
 from mmrs.errors import UserError
+from mmrs.settings.effects import refuse_unknown
+
+_KERNEL, _OTHER, _BIAS = range(3)
+_NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
+_PARAMWISE = (
+    "custom_keys", "bias_lr_mult", "bias_decay_mult", "norm_decay_mult", "dwconv_decay_mult",
+    "flat_decay_mult", "bypass_duplicate",
+)  # fmt: skip
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class DecayGroupsConstructor(DefaultOptimWrapperConstructor):
-    """Puts every trainable tensor, whatever its name, in one of three groups.
+    """Puts every trainable tensor, whatever its name, in a group of its kind and rates.
 
     Kernels decay. Biases do not, and have their own warm-up. Nor do the rest, such as norms'
-    scales, implicit vectors and fusion weights. A backbone with an `lr_factor` gets three more.
+    scales, implicit vectors and fusion weights. A backbone may have an `lr_factor`. `paramwise_cfg`
+    means what it does upstream, but what it does not mention stays as above.
     """
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
-        if self.paramwise_cfg:
-            raise UserError("optim_wrapper.paramwise_cfg needs DefaultOptimWrapperConstructor")
-        kernels, others, biases = [], [], []
+        model = getattr(model, "module", model)
+        backbone = getattr(model, "backbone", None)
+        factor = getattr(backbone, "lr_factor", 1)
+        slow = set(backbone.parameters()) if backbone is not None and factor != 1 else set()
+        members = defaultdict(list)
         for name, tensor in model.named_parameters():
-            if not tensor.requires_grad:
-                continue
-            if name.endswith("bias"):
-                biases.append(tensor)
-            elif name.endswith("weight") and tensor.ndim > 1:
-                kernels.append(tensor)
-            else:
-                others.append(tensor)
-        groups: list[dict[str, Any]] = [
-            {"params": kernels},
-            {"params": others, "weight_decay": 0.0},
-            {"params": biases, "weight_decay": 0.0, "holds_biases": True},
-        ]
-        backbone = getattr(getattr(model, "module", model), "backbone", None)
-        if backbone is not None and (factor := getattr(backbone, "lr_factor", 1)) != 1:
-            slow, rate = set(backbone.parameters()), self.optimizer_cfg["lr"] * factor
-            groups = [
-                {**group, "params": [p for p in group["params"] if (p in slow) == is_slow]}
-                | ({"lr": rate} if is_slow else {})
-                for is_slow in (False, True)
-                for group in groups
-            ]
+            if tensor.requires_grad:
+                is_kernel = name.endswith("weight") and tensor.ndim > 1
+                kind = _BIAS if name.endswith("bias") else _KERNEL if is_kernel else _OTHER
+                layer = model.get_submodule(name.rpartition(".")[0])
+                rate, decay = self._multipliers(name, tensor, layer, kind)
+                members[tensor in slow, kind, rate, decay].append(tensor)
+        groups: list[dict[str, Any]] = []
+        # In this order, by which a checkpoint numbers the optimiser's state.
+        for (is_slow, kind, rate, decay), tensors in sorted(members.items()):
+            group = {"params": tensors, "holds_biases": kind == _BIAS}
+            if rate != 1 or is_slow:
+                group["lr"] = self.base_lr * rate * (factor if is_slow else 1)
+            if decay != 1:
+                group["weight_decay"] = (self.base_wd or 0.0) * decay
+            groups.append(group)
         optimizer = OPTIMIZERS.build({**self.optimizer_cfg, "params": groups})
         return OPTIM_WRAPPERS.build(self.optim_wrapper_cfg, default_args={"optimizer": optimizer})
+
+    def _multipliers(
+        self, name: str, tensor: Tensor, layer: nn.Module, kind: int
+    ) -> tuple[float, float]:
+        """Of the rate and of the decay."""
+        settings, is_norm = self.paramwise_cfg, isinstance(layer, _NORMS)
+        applies = {
+            "norm_decay_mult": is_norm,
+            "bias_decay_mult": kind == _BIAS,
+            "dwconv_decay_mult": isinstance(layer, nn.Conv2d) and layer.in_channels == layer.groups,
+            "flat_decay_mult": tensor.ndim == 1,
+        }
+        decays = (settings[key] for key, does in applies.items() if does and key in settings)
+        decay = next(decays, float(kind == _KERNEL))
+        rate = settings.get("bias_lr_mult", 1) if kind == _BIAS and not is_norm else 1
+        keys = sorted(key for key in settings.get("custom_keys", {}) if key in name)
+        custom = settings["custom_keys"][max(keys, key=len)] if keys else {}
+        return custom.get("lr_mult", rate), custom.get("decay_mult", decay)
+
+
+def check_paramwise(settings: Mapping[str, Any], model: nn.Module) -> None:
+    refuse_unknown(settings, _PARAMWISE, "optim_wrapper.paramwise_cfg")
+    names = [name for name, tensor in model.named_parameters() if tensor.requires_grad]
+    for key, multipliers in settings.get("custom_keys", {}).items():
+        refuse_unknown(multipliers, ("lr_mult", "decay_mult"), f"custom_keys.{key}")
+        if not any(key in name for name in names):
+            raise UserError(f"custom_keys has {key!r}, which is in no trained parameter's name")
 
 
 @OPTIM_WRAPPERS.register_module()

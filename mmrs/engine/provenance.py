@@ -23,6 +23,8 @@ _MAY_CHANGE = (
     "train_dataloader.batch_size",
     "optim_wrapper.optimizer.lr",
     "speed.",
+    "detections.",
+    "model.test_cfg.",
     "ranks",
 )
 

@@ -14,6 +14,7 @@ import mmengine.runner
 import torch
 from mmengine import Config
 from mmengine.dist import broadcast, broadcast_object_list, get_world_size, is_main_process
+from mmengine.hooks import CheckpointHook, EMAHook
 from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is_model_wrapper
 from torch import nn
 
@@ -24,6 +25,8 @@ from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
 from mmrs.engine.following import follow_data, follow_labels
 from mmrs.engine.loaders import Loaders
+from mmrs.engine.metric import DetectionEvaluator
+from mmrs.engine.optimizer import check_paramwise
 from mmrs.engine.progress import quieten, showing_progress
 from mmrs.engine.provenance import describe_run, keep_precision
 from mmrs.engine.ranks import start_device
@@ -42,8 +45,10 @@ from mmrs.models.checkpoints import (
     read_checkpoint,
     read_weights,
 )
+from mmrs.models.rehearsal import rehearse
 from mmrs.models.starter import origin_note
-from mmrs.settings import check_config, config_name, model_settings
+from mmrs.settings import check_config, config_name, model_settings, starting_weights
+from mmrs.settings.deriving import check_class_count
 
 _RUNNERS_MADE = itertools.count()
 
@@ -67,8 +72,6 @@ class Runner(mmengine.runner.Runner):
         """With the card of a model that is only `tested`, nothing follows from training images."""
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         check_config(cfg)
-        if cfg.get("param_scheduler"):
-            raise UserError("set the schedule in default_hooks.param_scheduler, a ScheduleHook")
         dist_cfg = cfg.env_cfg.get("dist_cfg", {})
         cfg.device = str(start_device(cfg.device, cfg.get("launcher", "none"), dist_cfg))
         if get_world_size() == 1:
@@ -79,7 +82,7 @@ class Runner(mmengine.runner.Runner):
         options = cfg.pop("options", [])
         if cfg.randomness.seed is None:
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
-        weights = None if resumed or tested else cfg.get("weights") or cfg.get("load_from")
+        weights = None if resumed or tested else starting_weights(cfg)
         trained_before = resumed.trained_on if resumed else images_behind(weights)
         data = data or read_data(cfg, trained_before)
         for root in data.roots:
@@ -99,6 +102,7 @@ class Runner(mmengine.runner.Runner):
         if tested:
             card, zooms, lines = tested, None, follow_labels(cfg, data)
         else:
+            check_class_count(cfg, len(data.classes))
             start = read_weights(weights)[1] if weights else None
             card, zooms, lines = follow_data(cfg, data, start, resumed.card if resumed else None)
         provenance["started_from"] = card.started_from
@@ -107,6 +111,7 @@ class Runner(mmengine.runner.Runner):
         object.__setattr__(cfg, "_format_python_code", False)
 
         with naming_bad_settings(), naming_memory_settings("what else is using the device"):
+            rehearse(cfg.model, torch.device(cfg.device))
             runner = super().from_cfg(cfg)
         runner.data, runner.provenance = data, provenance
         runner.trained_before = trained_before
@@ -152,7 +157,8 @@ class Runner(mmengine.runner.Runner):
 
     def test(self) -> dict[str, float]:
         self._load_for_scoring()
-        return super().test()
+        with naming_bad_settings():
+            return super().test()
 
     def val(self) -> dict[str, float]:
         self._load_for_scoring()
@@ -171,10 +177,12 @@ class Runner(mmengine.runner.Runner):
         if self._resumed_path:
             self.resume(self._resumed_path)
         else:
-            if weights := self.cfg.get("weights") or self._load_from:
+            if self.cfg.get("weights") and self._load_from:
+                raise UserError("load_from and --weights both name starting weights: keep one")
+            if weights := starting_weights(self.cfg):
                 starting.fine_tune(self, weights)
             else:
-                self.detector.init_weights()
+                starting.from_scratch(self.detector)
             starting.fit_to_labels(self)
             for tensor in self.detector.state_dict().values():
                 broadcast(tensor)
@@ -220,6 +228,7 @@ class Runner(mmengine.runner.Runner):
                     "optim_wrapper must be a SummingOptimWrapper. For mixed precision use --amp, "
                     "and for accumulation set optim_wrapper.nominal_batch."
                 )
+            check_paramwise(optim_wrapper.get("paramwise_cfg") or {}, self.detector)
             optimizer = optim_wrapper["optimizer"]
             optimizer.update(
                 speed.fused_option(self.cfg.speed.fused_optimizer, optimizer["type"], log)
@@ -245,10 +254,17 @@ class Runner(mmengine.runner.Runner):
         )
 
     def build_evaluator(self, evaluator: Any) -> Any:
-        built = super().build_evaluator(evaluator)
-        for metric in built.metrics:
-            metric.notes = origin_note(self.card.started_from)
+        metrics = evaluator.get("metrics", evaluator) if isinstance(evaluator, dict) else evaluator
+        metrics = metrics if isinstance(metrics, list) else [metrics]
+        built = DetectionEvaluator(metrics, origin_note(self.card.started_from))
+        if built.others and self.card.boxes == "rotated":
+            raise UserError(f"{type(built.others[0]).__name__} cannot score rotated boxes")
         return built
+
+    def register_hook(self, hook: Any, priority: Any = None) -> None:
+        if isinstance(hook, EMAHook | CheckpointHook):
+            raise UserError(f"name {type(hook).__name__} in the config, where mmrs can adopt it")
+        super().register_hook(hook, priority)
 
     def build_dataloader(self, dataloader: Any, **kwargs: Any) -> Any:
         if dataloader is self._train_dataloader:

@@ -18,7 +18,7 @@ LEAST_WARMUP_STEPS = 100
 class ScheduleHook(Hook):
     """Warm-up, then a decay. It keeps no state, so resuming is exact.
 
-    `milestones` and `decay_until` are shares of the run, and warm-up takes at most a third of it.
+    Milestones and the decay's ends are shares of the run. Warm-up takes at most a third of it.
     """
 
     priority = "HIGHEST"
@@ -26,6 +26,7 @@ class ScheduleHook(Hook):
     shape: str = "linear"  # or "cosine", or "steps": a tenth at each milestone
     final_factor: float = 0.01
     milestones: tuple[float, ...] = ()
+    decay_from: float = 0.0
     decay_until: float = 1.0
     every_step: bool = False  # or the decay changes once an epoch, as in the YOLO recipes
     warmup_epochs: float = 3
@@ -37,11 +38,13 @@ class ScheduleHook(Hook):
     def __post_init__(self) -> None:
         if self.shape not in ("linear", "cosine", "steps"):
             raise UserError(f"a schedule's shape is linear, cosine or steps, not {self.shape!r}")
+        if self.decay_from >= self.decay_until:
+            raise UserError("a schedule's decay_from must come before its decay_until")
 
     def decay(self, progress: float) -> float:
         if self.shape == "steps":
             return 0.1 ** sum(progress >= milestone - 1e-9 for milestone in self.milestones)
-        done = min(progress / self.decay_until, 1)
+        done = min(max(progress - self.decay_from, 0) / (self.decay_until - self.decay_from), 1)
         left = 1 - done if self.shape == "linear" else (1 + math.cos(math.pi * done)) / 2
         return self.final_factor + (1 - self.final_factor) * left
 
@@ -67,7 +70,8 @@ class ScheduleHook(Hook):
         epochs = step / per_epoch if self.every_step else runner.epoch
         decay = self.decay(epochs / runner.max_epochs)
         for group, initial in zip(wrapper.optimizer.param_groups, self.initial, strict=True):
-            start = (group.get("holds_biases") and self.warmup_bias_lr) or 0.0
+            # A bias whose rate is 0 is frozen, in warm-up too.
+            start = (initial["lr"] and group.get("holds_biases") and self.warmup_bias_lr) or 0.0
             group["lr"] = start + warmth * (initial["lr"] * decay - start)
             if "momentum" in group and (cold := self.warmup_momentum) is not None:
                 group["momentum"] = cold + warmth * (initial["momentum"] - cold)

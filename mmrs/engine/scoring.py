@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from mmengine.structures import InstanceData
 from mmrs.datasets import LabelledData, Record, coco_labels
 from mmrs.engine.metric import DetectionMetric
 from mmrs.engine.run_data import ABOUT_PIXELS
+from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import open_scene
 from mmrs.inference import Detector
@@ -91,10 +93,12 @@ class _Scoring:
     def __init__(self, *args: Any, tta: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.tta = tta
+        for metric in self.evaluator.others:
+            _check_own_labels(metric, self.dataloader.dataset.metainfo["labels"])
 
     @property
     def metric(self) -> DetectionMetric:
-        return next(m for m in self.evaluator.metrics if isinstance(m, DetectionMetric))
+        return self.evaluator.own
 
     def run(self) -> dict[str, float]:
         runner, card = self.runner, self.runner.card
@@ -125,19 +129,40 @@ class _Scoring:
                 for note in (note for note in prediction.notes if note not in self.said):
                     self.runner.logger.info(f"{prediction.source}: {note}")
                 self.said.update(prediction.notes)
-        samples = list(map(_sample, data_batch["records"], (each.objects for each in found)))
+        pairs = zip(data_batch["records"], found, strict=True)
+        samples = [_sample(r, each.objects, bool(self.evaluator.others)) for r, each in pairs]
         self.evaluator.process(data_samples=samples, data_batch=data_batch)
         self.runner.call_hook(
             f"after_{self.stage}_iter", batch_idx=idx, data_batch=data_batch, outputs=samples
         )
 
 
-def _sample(record: Record, found: Objects) -> DetDataSample:
+def _check_own_labels(metric: Any, labels: dict[str, Any]) -> None:
+    """A `CocoMetric` with an `ann_file` of other images would give figures that mean nothing."""
+    if coco := getattr(metric, "_coco_api", None):
+        theirs, ours = (
+            {image["id"]: Path(image["file_name"]).name for image in each["images"]}
+            for each in (coco.dataset, labels)
+        )
+        if theirs != ours:
+            raise UserError(
+                f"{type(metric).__name__}'s ann_file does not list the scored images under their "
+                "ids. Leave it out, and the metric gets the labels of `data`."
+            )
+
+
+def _sample(record: Record, found: Objects, with_labels: bool) -> DetDataSample:
     """The form that mmdet's metrics and users' hooks take."""
     shape = (record.height, record.width)
     sample = DetDataSample(
         metainfo=dict(img_id=record.image_id, img_path=str(record.path), ori_shape=shape)
     )
+    if with_labels:
+        truth = record.objects
+        columns = truth.boxes.envelopes.tolist(), truth.labels.tolist(), truth.ignored.tolist()
+        rows = zip(*columns, strict=True)
+        instances = [dict(bbox=box, bbox_label=n, ignore_flag=int(flag)) for box, n, flag in rows]
+        sample.set_metainfo({"instances": instances})
     boxes, scores, labels = map(torch.from_numpy, (found.boxes.values, found.scores, found.labels))
     sample.pred_instances = InstanceData(bboxes=boxes, scores=scores, labels=labels)
     return sample

@@ -26,6 +26,16 @@ from mmrs.models.transfer import for_bands, for_boxes, for_classes, load_matchin
 from mmrs.settings import model_settings
 
 
+def from_scratch(detector: Any) -> None:
+    try:
+        detector.init_weights()
+    except OSError as error:
+        raise UserError(
+            f"the weights that the model's init_cfg names did not load ({error}). Name a local "
+            "file there or, to train from scratch, set init_cfg=None."
+        ) from error
+
+
 def fine_tune(runner: Any, path: str) -> None:
     # The head's priors, for the layers that other classes leave unmatched.
     for part in (runner.detector.neck, runner.detector.bbox_head):
@@ -78,6 +88,9 @@ def resume_from(runner: Any, path: Path) -> None:
     load_exactly(runner.detector, state["weights"], path)
     runner.optim_wrapper.load_state_dict(state["optimizer"])
     loop.start_at(done)
+    loop.replay_history()
+    if checkpoint.run.get("stopped_early"):
+        loop.stop_training = runner.provenance["stopped_early"] = True
     if loop.average:
         loop.average.restore(checkpoint.state_dict, state["average_steps"])
     for line in (f"Resuming after epoch {done}", *runner.provenance["changes"]):

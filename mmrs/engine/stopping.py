@@ -1,5 +1,6 @@
 """Turning the ways a run ends early into a message that says what to do next."""
 
+import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -36,6 +37,10 @@ def naming_bad_settings() -> Iterator[None]:
     except (TypeError, KeyError) as error:
         if any(sign in str(error) for sign in _BAD_SETTING):
             raise UserError(f"the config has a setting that does not fit: {error}") from error
+        raise
+    except RuntimeError as error:
+        if re.search(r"to have \d+ channels|Sizes of tensors must match", str(error)):
+            raise UserError(f"the model's parts do not fit one another: {error}") from error
         raise
     except ValueError as error:
         if "Expected more than 1 value per channel" in str(error):

@@ -1,13 +1,16 @@
 """The training loop."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.dist import broadcast
+from mmengine.hooks import EarlyStoppingHook, ParamSchedulerHook
 from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop
 from torch import Tensor
@@ -15,7 +18,7 @@ from torch import Tensor
 from mmrs.engine import calibration, statistics
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.logs import diverged
-from mmrs.engine.metric import headline
+from mmrs.engine.metric import headline, with_mmdet_names
 from mmrs.loading.training import Batch
 
 VALIDATIONS_PER_RUN = 30
@@ -45,6 +48,19 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         """Call once the model has its starting weights."""
         self._epoch, self._iter = epoch, epoch * len(self.dataloader)
         self.average = WeightAverage(self.runner.detector, **self.ema) if self.ema else None
+
+    def replay_history(self) -> None:
+        """Bring upstream's schedulers and early stopping to where a resumed run left them."""
+        runner, kinds = self.runner, (ParamSchedulerHook, EarlyStoppingHook)
+        hooks = [hook for hook in runner.hooks if isinstance(hook, kinds)]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of steps that the optimiser did not take
+            for row, hook in product(runner.history, hooks):
+                for index in range(len(self.dataloader)):
+                    hook.after_train_iter(runner, index)
+                hook.after_train_epoch(runner)
+                if row.get("AP") is not None:
+                    hook.after_val_epoch(runner, with_mmdet_names(row, runner.data.protocol))
 
     def run(self) -> torch.nn.Module:
         runner = self.runner
@@ -109,7 +125,8 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
     def _validation_is_due(self) -> bool:
         self._decide_current_val_interval()
         is_due = self._epoch >= self.val_begin and self._epoch % self.val_interval == 0
-        return self.runner.val_loop is not None and (is_due or self._epoch == self._max_epochs)
+        is_last = self._epoch == self._max_epochs or self.stop_training
+        return self.runner.val_loop is not None and (is_due or is_last)
 
     def _validate(self) -> dict[str, Any]:
         runner = self.runner

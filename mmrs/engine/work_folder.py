@@ -12,22 +12,23 @@ from mmrs.files import STAGING_PREFIX
 
 LAST, BEST, METRICS = "last.pth", "best.pth", "metrics.json"
 TEST, TEST_TTA = "test", "test_tta"
+EPOCHS = "epoch_*.pth"
 
 
 def checkpoint_to_resume(folder: Path, resume: bool | str | None) -> Path | None:
     """What `--resume` means in this folder. Refuses to train over results that are there."""
-    results = [name for name in (LAST, BEST, METRICS) if (folder / name).exists()]
+    results = [path.name for name in (LAST, BEST, METRICS, EPOCHS) for path in folder.glob(name)]
     if isinstance(resume, str):
         if not results or Path(resume).resolve().parent == folder.resolve():
             return Path(resume)
     elif resume and LAST in results:
         return folder / LAST
-    elif resume and METRICS in results:
+    elif resume and set(results) - {BEST, EPOCHS.replace("*", "1")}:
         raise UserError(
             f"{folder} holds a run's results but not its {LAST}, so the run cannot be continued. "
             "Choose another folder with --work-dir."
         )
-    # A run that is killed as it saves its first epoch can leave best.pth alone.
+    # A run that is killed as it saves its first epoch can leave those files alone.
     elif resume or not results:
         return None
     raise UserError(

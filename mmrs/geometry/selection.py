@@ -1,6 +1,6 @@
 """From one image's dense predictions to its detections: thresholds, NMS and the cap."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,6 +13,8 @@ ALWAYS_KEPT = 0.25
 # Rotated boxes of neighbours hardly overlap, and two views of a thin object may overlap little.
 ROTATED_IOU = 0.3
 OTHER_CLASS_IOU = 0.7  # from which boxes of two classes show one object
+_OF_ANY_NMS = ("type", "iou_threshold", "rotated_iou_threshold", "class_agnostic")
+NMS_SETTINGS = {"nms": _OF_ANY_NMS, "soft_nms": (*_OF_ANY_NMS, "method", "sigma", "min_score")}
 _MOST_SURE = 30_000  # a broken model is sure of everything, and NMS is quadratic
 
 
@@ -21,11 +23,11 @@ def select(boxes: Boxes, scores: np.ndarray, test_cfg: Mapping) -> Objects:
 
     Args:
         test_cfg: `score_thr`, `max_per_img`, `nms_pre` (candidates considered), `multi_label`
-            (whether a box may be reported under several classes) and `nms` (its
-            `iou_threshold`, or None for a head that needs no suppression).
+            (whether a box may be reported under several classes), `min_bbox_size` and `nms` (as
+            `suppressed` takes it, or None for a head that needs no suppression).
     """
     passes = scores > test_cfg["score_thr"]
-    if not test_cfg["multi_label"]:
+    if not test_cfg.get("multi_label"):
         passes &= np.arange(scores.shape[1]) == scores.argmax(1)[:, None]
     places = np.flatnonzero(passes)
     passed, nms = scores.ravel()[places], test_cfg["nms"]
@@ -34,14 +36,30 @@ def select(boxes: Boxes, scores: np.ndarray, test_cfg: Mapping) -> Objects:
     rows, labels = np.divmod(places[best], scores.shape[1])
     found = Objects.of(boxes[rows], labels, passed[best])
     if nms and len(found):
-        iou = (
-            nms.get("rotated_iou_threshold", ROTATED_IOU)
-            if boxes.is_rotated
-            else nms["iou_threshold"]
-        )
-        found = found[_survivors(found, iou, limit)]
+        found = suppressed(found, nms, limit, test_cfg["score_thr"])
     # A head that predicts distances can turn a box inside out, which a map would set right.
-    return capped(found[found.boxes.sides.min(1) >= 0], test_cfg["max_per_img"])
+    is_sound = found.boxes.sides.min(1) >= max(test_cfg.get("min_bbox_size", 0), 0)
+    return capped(found[is_sound], test_cfg["max_per_img"])
+
+
+def suppressed(found: Objects, nms: Mapping, limit: int, score_thr: float) -> Objects:
+    """What NMS leaves of boxes sorted best first; `limit` are enough.
+
+    `nms` has mmcv's settings, as `NMS_SETTINGS` lists them, and with mmcv's defaults.
+    """
+    iou = nms.get("iou_threshold", 0.3)
+    if found.boxes.is_rotated:
+        iou = nms.get("rotated_iou_threshold", ROTATED_IOU)
+    groups = np.zeros_like(found.labels) if nms.get("class_agnostic") else found.labels
+    if nms.get("type") != "soft_nms":
+        return found[_survivors(found.boxes, groups, iou, limit)]
+
+    def decay(overlaps: np.ndarray) -> np.ndarray:
+        if nms.get("method") == "gaussian":
+            return np.exp(-(overlaps**2) / nms.get("sigma", 0.5))
+        return np.where(overlaps >= iou, 1 - overlaps, 1)
+
+    return _softened(found, groups, decay, limit, max(nms.get("min_score", 1e-3), score_thr))
 
 
 def capped(found: Objects, cap: int) -> Objects:
@@ -63,13 +81,32 @@ def _best(scores: np.ndarray, count: int) -> np.ndarray:
     return rivals[np.argsort(-scores[rivals], kind="stable")[:count]]
 
 
-def _survivors(found: Objects, iou: float, limit: int) -> np.ndarray:
-    """Indices that NMS within each class keeps, of boxes sorted best first; `limit` are enough."""
+def _survivors(boxes: Boxes, groups: np.ndarray, iou: float, limit: int) -> np.ndarray:
     prefix = 3 * limit  # only a better box suppresses another, so a prefix decides for itself
     while True:
-        labels = found.labels[:prefix]
-        classes = (np.flatnonzero(labels == label) for label in np.unique(labels))
-        kept = np.sort(np.concatenate([own[found.boxes[own].suppress(iou)] for own in classes]))
-        if len(kept) >= limit or prefix >= len(found):
+        members = (np.flatnonzero(groups[:prefix] == each) for each in np.unique(groups[:prefix]))
+        kept = np.sort(np.concatenate([own[boxes[own].suppress(iou)] for own in members]))
+        if len(kept) >= limit or prefix >= len(boxes):
             return kept
         prefix *= 4
+
+
+def _softened(
+    found: Objects,
+    groups: np.ndarray,
+    decay: Callable[[np.ndarray], np.ndarray],
+    limit: int,
+    least: float,
+) -> Objects:
+    """Soft-NMS (Bodla et al., 2017): the best box lowers its neighbours' scores, in turn."""
+    waiting, scores = found.scores.astype(np.float64), []
+    kept: list[int] = []
+    while len(kept) < limit and waiting[best := int(waiting.argmax())] > least:
+        kept.append(best)
+        scores.append(waiting[best])
+        waiting[best] = 0
+        rivals = np.flatnonzero((groups == groups[best]) & (waiting > least))
+        with np.errstate(invalid="ignore"):  # two boxes may have no area
+            (overlaps,) = found.boxes[best : best + 1].overlap(found.boxes[rivals])
+        waiting[rivals] *= decay(np.nan_to_num(overlaps))
+    return Objects.of(found.boxes[np.array(kept, int)], found.labels[kept], scores)

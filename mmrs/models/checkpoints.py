@@ -7,15 +7,17 @@ run              how the weights were made, as in metrics.json
 training         in last.pth only: all that a run needs in order to continue
 """
 
+import copy
 import io
 import json
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine import Config
 from mmyolo.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 
@@ -23,22 +25,32 @@ from mmrs.compat.registry import checking_names
 from mmrs.compat.unpickling import load_tensors
 from mmrs.errors import UserError
 from mmrs.files import replacing
+from mmrs.geometry.selection import NMS_SETTINGS
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, build_detector
+from mmrs.models.rehearsal import check_nms
 from mmrs.models.starter import located
 from mmrs.settings import flatten, load_config, model_settings
+from mmrs.settings.lineage import is_standalone, own_settings
 
 FORMAT_VERSION = 2
 
+_MMDET_BACKBONES = ("csp", "darknet", "efficientnet", "mobilenet", "pvt", "regnet", "res", "swin")
+_MMDET_NECKS = ("bfp", "channel_mapper", "csp", "ct_resnet", "dilated", "fpn", "pafpn", "yolo")
+_MMDET_HEADS = (
+    "atss", "autoassign", "centernet", "centernet_update", "ddod", "fcos", "fovea",
+    "free_anchor_retina", "fsaf", "gfl", "paa", "reppoints", "retina", "rtmdet", "tood", "vfnet",
+    "yolo", "yolof", "yolox",
+)  # fmt: skip
 # Network parts, which take numbers and names. Other registered types read files or run configs.
 _KNOWN_MODULES = (
     "mmrs.models.",
     "mmyolo.models.",
     "mmcv.cnn.bricks.",
     "torch.nn.modules.",
-    "mmdet.models.backbones.resnet",
-    "mmdet.models.necks.fpn",
-    *(f"mmdet.models.dense_heads.{name}_head" for name in ("fcos", "retina", "tood")),
+    *(f"mmdet.models.backbones.{name}" for name in _MMDET_BACKBONES),
+    *(f"mmdet.models.necks.{name}" for name in _MMDET_NECKS),
+    *(f"mmdet.models.dense_heads.{name}_head" for name in _MMDET_HEADS),
     "mmdet.models.losses.",
     *(
         f"mmdet.models.task_modules.{n}."
@@ -140,15 +152,22 @@ def images_behind(path: str | Path | None) -> Sequence[str]:
     return _open(path).get("trained_on", ()) if path else ()
 
 
+def is_our_checkpoint(path: str | Path) -> bool:
+    return located(path).is_file() and "card" in _open(path)
+
+
 def holds_a_run(path: str | Path) -> bool:
     """Whether a checkpoint of any origin can be resumed."""
     return bool(_open(path).get("training"))
 
 
 def load_model(
-    path: str | Path, config: str | Path | None = None
+    path: str | Path, config: str | Path | Config | None = None
 ) -> tuple[OneStageDetector, ModelCard]:
-    """The model of a checkpoint, in eval mode. Users' own modules need their trusted `config`."""
+    """The model of a checkpoint, in eval mode. Users' own modules need their trusted `config`.
+
+    What that config itself sets for NMS replaces the checkpoint's.
+    """
     checkpoint = read_checkpoint(path)
     card = checkpoint.card
 
@@ -162,11 +181,19 @@ def load_model(
     test_cfg = card.model.get("test_cfg", {})
     refuse(unknown_types(card.model if config is None else test_cfg))
     if config is not None:
-        settings = model_settings(
-            load_config(config, {"boxes": card.boxes}), len(card.classes), card.imagery.channels
+        cfg = (
+            copy.deepcopy(config)
+            if isinstance(config, Config)
+            else load_config(config, {"boxes": card.boxes})
         )
+        cfg.boxes = card.boxes
+        settings = model_settings(cfg, len(card.classes), card.imagery.channels)
+        check_nms(settings.test_cfg.get("nms"))
+        own = [key.split(".")[2] for key in own_settings(cfg) if key.startswith("model.test_cfg.")]
+        chosen = set(settings.test_cfg if is_standalone(cfg) else own) - set(cfg.detections)
+        settings.test_cfg = {**test_cfg, **{name: settings.test_cfg[name] for name in chosen}}
+        card = replace(card, model={**card.model, "test_cfg": plain(settings.test_cfg)})
         model = build_detector(settings)
-        model.test_cfg.update(test_cfg)
     else:
         try:
             # Other settings become types on the way, as ConvModule's padding_mode does.
@@ -198,7 +225,7 @@ def unknown_types(node: Any) -> Iterator[str]:
 
 
 def _is_known(name: Any) -> bool:
-    if name == "nms":
+    if isinstance(name, str) and name in NMS_SETTINGS:
         return True
     if not isinstance(name, str) or not name.removeprefix("mmdet.").isidentifier():
         return False

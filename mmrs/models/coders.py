@@ -1,13 +1,13 @@
 """Box coders: all that the anchor-free head and its assigner know of a box's numbers."""
 
 import torch
-from mmyolo.models.losses import bbox_overlaps
 from mmyolo.registry import TASK_UTILS
 from torch import Tensor
 
 from mmrs.geometry.intersection import area_in_unit_square
 
 from .boxes import box_iou
+from .losses import BoxLoss
 
 # An untrained point predicts a square this many strides wide. It has to be small: the target score
 # is an IoU, so an object far smaller than every predicted box is taught as background.
@@ -49,9 +49,8 @@ class UprightBoxCoder:
         """IoU for assignment, broadcast over all but the last dimension. It has no gradient."""
         return box_iou(first.movedim(-1, 0), second.movedim(-1, 0))
 
-    def loss(self, logits: Tensor, priors: Tensor, wanted: Tensor) -> Tensor:
-        predicted = self.decode(logits, priors)
-        return 1 - bbox_overlaps(predicted, wanted, "ciou", "xyxy")
+    def loss(self, logits: Tensor, priors: Tensor, wanted: Tensor, chosen: BoxLoss) -> Tensor:
+        return chosen(self.decode(logits, priors), wanted)
 
 
 @TASK_UTILS.register_module()
@@ -109,7 +108,7 @@ class RotatedBoxCoder(UprightBoxCoder):
         share = share.minimum(own).clamp(max=1)  # rounding, in a box far larger than the other
         return share / (1 + own - share)
 
-    def loss(self, logits: Tensor, priors: Tensor, wanted: Tensor) -> Tensor:
+    def loss(self, logits: Tensor, priors: Tensor, wanted: Tensor, chosen: BoxLoss) -> Tensor:
         """Distance-IoU, and the distance of the turning numbers from the object's own."""
         predicted = self.decode(logits, priors)
         reach = (wanted[:, 2:4].square().sum(1) + predicted[:, 2:4].detach().square().sum(1)) / 2

@@ -16,26 +16,34 @@ from mmrs.geometry import Boxes, scaling
 
 @MODELS.register_module()
 class BatchPreprocessor(BaseDataPreprocessor):
-    """Takes RGB pixels of 0 to 255, uint8 or float, as one batch or a list of equal images."""
+    """Takes RGB pixels of 0 to 255, uint8 or float, as one batch or a list of equal images.
+
+    With `bgr` the network sees blue first, and `mean` and `std` are in that order.
+    """
 
     mean: Tensor
     std: Tensor
 
     def __init__(
-        self, mean: Sequence[float] = (0.0, 0.0, 0.0), std: Sequence[float] = (255.0, 255.0, 255.0)
+        self,
+        mean: Sequence[float] = (0.0, 0.0, 0.0),
+        std: Sequence[float] = (255.0, 255.0, 255.0),
+        bgr: bool = False,
     ) -> None:
         super().__init__(non_blocking=True)
+        self.bgr = bgr
         for name, values in (("mean", mean), ("std", std)):
             per_channel = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
             self.register_buffer(name, per_channel, persistent=False)
 
     def widen(self, channels: int) -> None:
         """Treat each of so many bands as the average colour."""
+        self.bgr = False
         self.mean, self.std = (x.mean().repeat(1, channels, 1, 1) for x in (self.mean, self.std))
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Return a new float (B, bands, H, W) tensor in the memory format of `pixels`."""
-        return (pixels - self.mean).div_(self.std)
+        return ((pixels.flip(1) if self.bgr else pixels) - self.mean).div_(self.std)
 
     def forward(self, data: dict, training: bool = False) -> dict:
         pixels = self.cast_data(data["inputs"])

@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+from numpy.typing import ArrayLike
 
 from mmrs.files import replacing
 from mmrs.plots.fonts import USUAL, legible
@@ -28,6 +32,7 @@ _STYLE: dict[Any, Any] = {
     "grid.alpha": 0.3,
     "legend.frameon": False,
     "font.size": 9,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
 
 
@@ -57,6 +62,8 @@ def _make_legible(figure: Figure) -> None:
 
 
 def add_caption(figure: Figure, text: str) -> None:
+    if not text:
+        return
     # matplotlib's own wrapping measures text as a formula, whatever the style says.
     width = round(_CHARACTERS_PER_INCH * figure.get_figwidth())
     figure.suptitle("\n".join(textwrap.fill(line, width) for line in text.splitlines()), size=10)
@@ -67,6 +74,16 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(FormatStrFormatter("%g"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def draw_mean(axes: Axes, x: ArrayLike, seeds: ArrayLike, index: int, **style: Any) -> Line2D:
+    """The mean of a row for each seed, in a band of one sample standard deviation."""
+    values = np.array(seeds, float)
+    mean, style = values.mean(0), line_style(index) | style
+    if len(values) > 1:
+        spread = values.std(0, ddof=1)
+        axes.fill_between(x, mean - spread, mean + spread, color=style["color"], alpha=0.2, lw=0)
+    return axes.plot(x, mean, **style)[0]
 
 
 def line_style(index: int) -> dict:

@@ -23,6 +23,7 @@ def plot_side_by_side(
     path: str | Path,
     title: str = "",
     heat_label: str = "",
+    captions: Sequence[str] = (),
 ) -> None:
     """A row per image and a titled column per view. `heat_label` adds the heat maps' scale."""
     first = next(iter(columns.values()))
@@ -30,10 +31,12 @@ def plot_side_by_side(
     with chart(path, 4.5 * len(columns) + bool(heat_label), 4.5 * sum(shapes) + 0.9) as figure:
         grid = figure.subplots(len(first), len(columns), squeeze=False, height_ratios=shapes)
         for panels, (name, images) in zip(grid.T, columns.items(), strict=True):
-            panels[0].set_title(name)
+            panels[0].set_title(name, size=14)
             for axes, image in zip(panels, images, strict=True):
                 axes.imshow(image)
-                axes.set_axis_off()
+                axes.set(xticks=[], yticks=[], frame_on=False)
+        for axes, caption in zip(grid[:, 0], captions, strict=False):
+            axes.set_ylabel(caption, size=14)
         if heat_label:
             scale = ScalarMappable(cmap=_HEAT_COLOURS)
             figure.colorbar(scale, ax=grid, label=heat_label, shrink=0.4)

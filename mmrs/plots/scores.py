@@ -8,24 +8,28 @@ import numpy as np
 
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import AT_50
-from mmrs.plots.canvas import add_caption, chart, line_style
+from mmrs.plots.canvas import add_caption, chart, draw_mean
 
 MOST_NAMED_CURVES = 24
 
 
 def plot_scores(
-    matcher: Matcher, scores: Mapping[str, Any], folder: str | Path, title: str = ""
+    matcher: Matcher,
+    scores: Mapping[str, Any],
+    folder: str | Path,
+    title: str = "",
+    suffix: str = ".png",
 ) -> None:
-    """Write `pr_curves.png` and `confusion.png` for one detector."""
+    """Write `pr_curves` and `confusion` for one detector."""
     curves = class_curves(matcher)
     mean = np.mean(list(curves.values()), axis=0) if curves else None
-    plot_pr_curves(curves, Path(folder, "pr_curves.png"), title, mean)
+    plot_pr_curves(curves, Path(folder, f"pr_curves{suffix}"), title, mean)
     threshold = scores["score_thr"]
     caption = "no detection hits a label" if threshold is None else f"score {threshold:.3f} or more"
     plot_confusion(
         matcher.confusion(threshold or 0),
         matcher.labels.classes,
-        Path(folder, "confusion.png"),
+        Path(folder, f"confusion{suffix}"),
         f"{title}\nIoU 0.5, {caption}".strip(),
     )
 
@@ -42,21 +46,27 @@ def plot_pr_curves(
     title: str = "",
     mean: np.ndarray | None = None,
 ) -> None:
-    """One curve per class or model; the legend gives each one's area, which is its AP50."""
-    with chart(path, 8, 5) as figure:
+    """One curve per class or model; the legend gives each one's area, which is its AP50.
+
+    A curve may have a row for each seed.
+    """
+    with chart(path, 6, 3.6 + 0.1 * min(len(curves), MOST_NAMED_CURVES)) as figure:
         axes = figure.subplots()
         legend = {}
         for index, (name, curve) in enumerate(curves.items()):
-            (line,) = axes.plot(
-                np.linspace(0, 1, len(curve)), curve, linewidth=1.2, **line_style(index)
-            )
+            seeds = 100 * np.atleast_2d(curve)
+            line = draw_mean(axes, np.linspace(0, 100, seeds.shape[1]), seeds, index, linewidth=1.2)
             if len(curves) <= MOST_NAMED_CURVES:
-                legend[line] = f"{name}  {curve.mean():.3f}"
+                legend[line] = f"{name}  {seeds.mean():.1f}"
         if mean is not None:
-            (line,) = axes.plot(np.linspace(0, 1, len(mean)), mean, color="black", linewidth=2.5)
-            legend[line] = f"all classes  {mean.mean():.3f}"
-        axes.set(xlabel="recall", ylabel="precision at IoU 0.5", xlim=(0, 1), ylim=(0, 1.02))
-        figure.legend(list(legend), list(legend.values()), title="AP50", loc="outside right center")
+            recall = np.linspace(0, 100, len(mean))
+            (line,) = axes.plot(recall, 100 * mean, color="black", linewidth=2.5)
+            legend[line] = f"all classes  {100 * mean.mean():.1f}"
+        axes.set(xlabel="recall (%)", ylabel="precision at IoU 0.5 (%)")
+        axes.set(xlim=(0, 100), ylim=(0, 102))
+        figure.legend(
+            list(legend), list(legend.values()), title="AP50 (%)", loc="outside right center"
+        )
         add_caption(figure, title)
 
 

@@ -17,12 +17,12 @@ _PLACES = [(dx, dy) for dy in (0, 9, -9, 18, -18, 27, -27, 36, -36) for dx in (7
 
 def plot_tradeoff(panels: Mapping[str, Points], path: str | Path, accuracy: str) -> None:
     """One panel per source of figures, so that measured and published points never share axes."""
-    with chart(path, 6.5 * len(panels), 5) as figure:
+    with chart(path, 5.5 * len(panels), 4.2) as figure:
         grid = figure.subplots(1, len(panels), squeeze=False)[0]
         for axes, (title, points) in zip(grid, panels.items(), strict=True):
             sizes, scores, deviations = zip(*points.values(), strict=True)
             axes.errorbar(sizes, scores, deviations if any(deviations) else None, fmt="o")
-            axes.set_title(textwrap.fill(" ".join(title.split()), 64), size=10)
+            axes.set_title(textwrap.fill(" ".join(title.split()), 56), size=10)
             axes.set(xlabel="parameters (millions)", ylabel=accuracy)
             if max(sizes) > 8 * min(sizes) > 0:
                 axes.set_xscale("log")

@@ -1,25 +1,22 @@
 """Refusing a config whose facts are missing or out of range."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.settings.deriving import adopt_repeated_facts
+from mmrs.settings.effects import refuse_idle_settings
+from mmrs.settings.lineage import flatten, own_settings
+from mmrs.settings.upstream_hooks import adopt_hooks
+from mmrs.settings.upstream_models import adopt_model
 
 if TYPE_CHECKING:
     from mmengine import Config
 
-_SPEED = (
-    "amp",
-    "channels_last",
-    "fused_optimizer",
-    "compile",
-    "cache_gb",
-    "gpu_cache_gb",
-    "renderer",
-)
+_REQUIRED = ("model", "data", "num_classes", "img_scale", "detections", "default_hooks")
 # Each count's least value.
 _COUNTS = {
     "img_scale": 1,
@@ -32,16 +29,21 @@ _COUNTS = {
 
 
 def check_config(cfg: "Config") -> None:
-    """Also fills in what may be left out or abbreviated."""
-    missing = [key for key in ("model", "data", "num_classes", "img_scale") if key not in cfg]
-    if missing:
+    """Also fills in what may be left out or abbreviated, and puts upstream's forms into ours."""
+    if missing := [key for key in _REQUIRED if key not in cfg]:
         raise UserError(
             f"{cfg.filename} does not set {', '.join(missing)}. Inherit a shipped config, as in "
             "_base_ = 'mmrs::mhldet/mhldet_simd.py'"
         )
+    own = own_settings(cfg)
+    adopt_model(cfg)
+    adopt_hooks(cfg, own)
+    adopt_repeated_facts(cfg, own)
     if isinstance(cfg.img_scale, list | tuple) and len(set(cfg.img_scale)) == 1:
         cfg.img_scale = cfg.img_scale[0]
-    if str(cfg.get("weights")).lower() == "none":
+    if str(cfg.get("weights")).lower() == "none" or (
+        "load_from" in own and cfg.load_from and "weights" not in own
+    ):
         cfg.pop("weights", None)
     if cfg.get("boxes") == "rotated" and not can_rotate(cfg):
         head = cfg.model.bbox_head.get("type")
@@ -50,7 +52,13 @@ def check_config(cfg: "Config") -> None:
             "SCM-YOLO+, such as mhldet_plus_simd."
         )
     _check_values(flatten(cfg.to_dict()))
+    refuse_idle_settings(cfg)
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
+
+
+def starting_weights(cfg: "Config") -> str | None:
+    """`load_from` is mmengine's name for them."""
+    return cfg.get("weights") or cfg.get("load_from")
 
 
 def can_rotate(cfg: "Config") -> bool:
@@ -74,6 +82,7 @@ def _check_values(settings: dict[str, Any]) -> None:
     require("crop_zoom", at_least(1e-3, int | float, (None,)), "a positive number")
     for key in ("data.gsd", "data.image_gsd"):
         require(key, at_least(1e-6, int | float, (None,)), "a positive number of metres")
+    require("detections.score_thr", lambda x: at_least(0, int | float)(x) and x < 1, "from 0 to 1")
     require("speed.gpu_cache_gb", at_least(0, int | float), "a number")
     require(
         "randomness.seed",
@@ -82,21 +91,7 @@ def _check_values(settings: dict[str, Any]) -> None:
     )
     require("augmentation.scale", lambda value: np.shape(value) == (2,), "2 numbers")
     require("augmentation.hsv", lambda value: np.shape(value) == (3,), "3 numbers")
-    for key in settings:
-        if key.startswith("speed.") and key.removeprefix("speed.") not in _SPEED:
-            raise UserError(f"there is no {key}; speed has {', '.join(_SPEED)}")
 
 
 def config_name(cfg: "Config") -> str:
     return Path(cfg.filename).stem if cfg.filename else "run"
-
-
-def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
-    def walk(node: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in node.items():
-            if isinstance(value, Mapping):
-                yield from walk(value, f"{prefix}{key}.")
-            else:
-                yield f"{prefix}{key}", value
-
-    return dict(walk(settings, ""))

@@ -1,36 +1,76 @@
 """Each fact is set in one place. The model's settings that repeat it are derived here."""
 
 import copy
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+
+from mmrs.errors import UserError
+from mmrs.settings.lineage import (
+    flatten,
+    is_standalone,
+    mark_derived,
+    own_settings,
+    stated_settings,
+)
+from mmrs.settings.upstream_models import mappings_in
 
 if TYPE_CHECKING:
     from mmengine import Config
 
+_COCO_CLASSES = 80  # which every stock config has, and so says nothing of the user's data
+_REPEATS = {
+    "model.test_cfg.score_thr": "detections.score_thr",
+    "model.test_cfg.max_per_img": "detections.max_per_img",
+    "model.bbox_head.num_classes": "num_classes",
+    "model.bbox_head.head_module.num_classes": "num_classes",
+}
+
 
 def model_settings(cfg: "Config", classes: int | None = None, channels: int = 3) -> Any:
     """The config's `model`, ready to build, for its own or another number of classes and bands."""
-    model = copy.deepcopy(cfg.model)
-    for key, (_, value) in derived_settings(cfg, classes).items():
-        *parents, name = key.split(".")[1:]
-        node = model
-        for parent in parents:
-            node[parent] = node.get(parent) or {}
-            node = node[parent]
-        node[name] = value
+    model, classes = copy.deepcopy(cfg.model), classes or cfg.num_classes
+    head = model.bbox_head
+    head.get("head_module", head)["num_classes"] = classes
+    for part in mappings_in([head, model.get("train_cfg")]):
+        if "num_classes" in part:
+            part["num_classes"] = classes
+    model.test_cfg = {**(model.get("test_cfg") or {}), **cfg.detections}
+    if cfg.get("boxes") == "rotated" and "box_coder" not in head:
+        head.box_coder = {"type": "RotatedBoxCoder"}
+    if "mosaic_until" in head:
+        head.mosaic_until = (cfg.get("augmentation") or {}).get("mosaic_until", 1.0)
     if channels != 3:
         model.input_channels = channels
     return model
 
 
-def derived_settings(cfg: "Config", classes: int | None = None) -> dict[str, tuple[str, Any]]:
-    """Each derived setting, with the name of its fact and its value."""
-    head = "model.bbox_head" + (".head_module" if "head_module" in cfg.model.bbox_head else "")
-    derived = {f"{head}.num_classes": ("num_classes", classes or cfg.num_classes)}
-    for key, value in cfg.detections.items():
-        derived[f"model.test_cfg.{key}"] = (f"detections.{key}", value)
-    if cfg.get("boxes") == "rotated" and "box_coder" not in cfg.model.bbox_head:
-        derived["model.bbox_head.box_coder"] = ("boxes", {"type": "RotatedBoxCoder"})
-    if "mosaic_until" in cfg.model.bbox_head:
-        until = (cfg.get("augmentation") or {}).get("mosaic_until", 1.0)
-        derived["model.bbox_head.mosaic_until"] = ("augmentation.mosaic_until", until)
-    return derived
+def derive_in_place(cfg: "Config") -> None:
+    before = flatten({"model": cfg.model})
+    cfg.model = model_settings(cfg)
+    after = flatten({"model": cfg.model})
+    mark_derived(cfg, {key: value for key, value in after.items() if before.get(key) != value})
+
+
+def adopt_repeated_facts(cfg: "Config", own: Mapping[str, Any]) -> None:
+    """Where a model repeats a fact, its value becomes the fact, unless both were set."""
+    stated, flat = stated_settings(cfg), flatten(cfg.to_dict())
+    for key, fact in _REPEATS.items():
+        value = stated.get(key, flat[fact])
+        if value != flat[fact] and (fact, value) != ("num_classes", _COCO_CLASSES):
+            if fact in own or is_standalone(cfg):
+                raise UserError(f"{key} and {fact} are one setting, and differ: keep only {fact}")
+            cfg.merge_from_dict({fact: value})
+    for name in cfg.detections:
+        (cfg.model.get("test_cfg") or {}).pop(name, None)
+    until = flat.get("augmentation.mosaic_until", 1.0)
+    if stated.get("model.bbox_head.mosaic_until") not in (None, until):
+        raise UserError("the head's mosaic_until follows from augmentation.mosaic_until: set that")
+
+
+def check_class_count(cfg: "Config", count: int) -> None:
+    """Labels decide the classes, so any other number that a user wrote would have no effect."""
+    if (stated := own_settings(cfg).get("num_classes", count)) not in (count, _COCO_CLASSES):
+        raise UserError(
+            f"num_classes is {stated}, but the data has {count} classes. The number follows from "
+            "the labels: remove the setting, or change the classes with --rename."
+        )

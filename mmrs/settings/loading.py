@@ -9,17 +9,10 @@ from mmrs.compat.configs import read_as_written
 from mmrs.errors import UserError
 from mmrs.paths import CONFIG_ROOT
 from mmrs.settings.checking import check_config
-from mmrs.settings.deriving import derived_settings
+from mmrs.settings.effects import refuse_unknown_options
 
 if TYPE_CHECKING:
     from mmengine import Config
-
-# What the runner reads, though no shipped config need set it.
-_OPTIONAL = (
-    "work_dir", "resume", "weights", "load_from", "launcher", "experiment_name", "log_level",
-    "augmentation", "custom_hooks", "visualizer", "auto_scale_lr", "sync_bn",
-    "find_unused_parameters", "boxes",
-)  # fmt: skip
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -70,16 +63,21 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> "
     Nothing is derived yet: a run does that when it is built, and `model_settings` for a bare model.
     """
     path, options = find_config(name), dict(options or {})
+    refuse_unknown_options(options)
     try:
         cfg = read_as_written(path)
-        unknown = {key.split(".")[0] for key in options} - {*cfg, *_OPTIONAL}
+        # An option replaces the fact, wherever the file states it.
+        for name in (key.removeprefix("detections.") for key in options if "detections." in key):
+            (cfg.model.get("test_cfg") or {}).pop(name, None)
         cfg.merge_from_dict(options)
     except Exception as error:  # A config is a program, and can raise anything.
         raise UserError(f"{path} does not load: {type(error).__name__}: {error}") from error
-    if unknown:
-        raise UserError(f"the config has no setting {min(unknown)!r}: give a setting's whole path")
+    cfg.merge_from_dict(
+        {
+            key.replace("model.test_cfg", "detections"): value
+            for key, value in options.items()
+            if key in ("model.test_cfg.score_thr", "model.test_cfg.max_per_img")
+        }
+    )
     check_config(cfg)
-    for key, (fact, value) in derived_settings(cfg).items():
-        if options.get(key, value) != value:
-            raise UserError(f"{key} follows from {fact}: set that instead")
     return cfg

@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import TYPE_CHECKING, Any
 
-from mmrs.settings.checking import flatten
 from mmrs.settings.deriving import model_settings
+from mmrs.settings.lineage import flatten
 
 if TYPE_CHECKING:
     from mmengine import Config
@@ -17,6 +17,7 @@ _INCIDENTAL = (
     "model.bbox_head.head_module.num_classes",
     "train_dataloader.num_workers", "train_cfg.val_interval", "val_dataloader", "test_dataloader",
     "speed.cache_gb", "speed.gpu_cache_gb",
+    "default_hooks.checkpoint.interval", "default_hooks.checkpoint.max_keep_ckpts",
     "default_hooks.logger", "log_level", "log_processor", "visualizer", "vis_backends",
 )  # fmt: skip
 

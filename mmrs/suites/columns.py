@@ -21,8 +21,10 @@ COSTS = {
     "parameters": Column("Parameters", 0),
     "gflops": Column("GFLOPs", 2),
     "fps": Column("FPS", 2),
+    "latency": Column("Latency (ms)", 1),
     "output": Column("Output", None),
 }
+LESS_IS_BETTER = ("params", "parameters", "gflops", "latency")
 NAMES = (*SCORES, PER_CLASS, *COSTS)
 
 

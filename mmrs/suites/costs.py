@@ -1,14 +1,20 @@
 """The parameter, FLOP and speed cells, measured once for all the rows that share a model."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from mmrs.engine.work_folder import LAST
 from mmrs.errors import UserError
 from mmrs.suites import frame_rate
 from mmrs.suites.complexity import Complexity, count
+from mmrs.suites.plan import Entry
 from mmrs.suites.suite import Row, Suite
+from mmrs.suites.views import load_backend, sample_inputs
+
+_IMAGES_TIMED = 10
 
 
 class Costs:
@@ -16,15 +22,16 @@ class Costs:
 
     def __init__(self, device: torch.device | None, say: Callable[[str], None]) -> None:
         self.device, self.say = device, say
-        self._counts: dict[tuple[str, int], Complexity] = {}
+        self._counts: dict[tuple[str, int, bool], Complexity] = {}
         self._speeds: dict[tuple[str, int], float] = {}
+        self._latencies: dict[Path, float] = {}
 
     def cells(
         self, suite: Suite, row: Row, model: Mapping[str, Any], img_scale: int
     ) -> dict[str, Any]:
-        counted, timed = (repr(model), suite.size), (repr(model), img_scale)
+        counted, timed = (repr(model), suite.size, suite.as_papers), (repr(model), img_scale)
         if counted not in self._counts:
-            self._counts[counted] = count(model, suite.size)
+            self._counts[counted] = count(model, suite.size, suite.as_papers)
         layer = self._counts[counted].modules.get(row.module)
         if layer is None:
             raise UserError(f"there is no module {row.module}; `mmrs info` lists the layers")
@@ -41,3 +48,15 @@ class Costs:
                 self._speeds[timed] = frame_rate.frames_per_second(model, img_scale, self.device)
             cells["fps"] = self._speeds[timed]
         return cells
+
+    def trained_cells(self, suite: Suite, row: Row, entry: Entry) -> dict[str, float]:
+        """NMS takes a time that depends on what is found, so this needs weights and test images."""
+        kept = [run for run in entry.runs if run.result and (run.folder / LAST).is_file()]
+        if not (self.device and "latency" in suite.columns and kept and entry.data) or row.module:
+            return {}
+        if entry.path not in self._latencies:
+            self.say(f"Timing {row.name} with NMS")
+            backend = load_backend(kept[0].folder / LAST, entry.cfg, str(self.device))
+            images = sample_inputs(entry.data.records("test")[:_IMAGES_TIMED], backend)
+            self._latencies[entry.path] = frame_rate.latency(backend, images)
+        return {"latency": self._latencies[entry.path]}

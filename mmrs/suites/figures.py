@@ -1,100 +1,89 @@
-"""The figures that go with a suite's table."""
+"""The figures that go with a suite's table: as PNG with the run's details, and as PDF without."""
 
 import shutil
-import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from mmengine import Config
 
-from mmrs.datasets import LabelledData
 from mmrs.engine.work_folder import LAST
 from mmrs.inference import Detector
-from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.models.card import USUAL_SCORE_THR
-from mmrs.models.checkpoints import load_exactly, read_checkpoint
-from mmrs.models.detector import build_detector
 from mmrs.plots.comparison import plot_side_by_side
 from mmrs.plots.curves import plot_runs
 from mmrs.plots.scores import plot_pr_curves
 from mmrs.plots.tradeoff import plot_tradeoff
-from mmrs.settings import model_settings
 from mmrs.suites.columns import column
 from mmrs.suites.plan import Entry, Run
-from mmrs.suites.results import RESULT
+from mmrs.suites.results import RESULT, starter_mark
 from mmrs.suites.suite import Suite
-from mmrs.suites.views import look, pick_views
+from mmrs.suites.views import load_backend, look, pick_views
 
 _PER_RUN = ("confusion", "pr_curves")
 _FIGURES = ("tradeoff", "training", "pr", "detections", "heat_maps", *(f"{n}-*" for n in _PER_RUN))
-
-
-class _Scored(NamedTuple):
-    run: Run
-    result: Mapping[str, Any]
-    cfg: Config
-    data: LabelledData
+_SUFFIXES = (".png", ".pdf")
 
 
 def draw_figures(
-    suite: Suite, report: Mapping[str, Any], entries: Mapping[Path, Entry], folder: Path
+    suite: Suite, report: Mapping[str, Any], entry_of: Mapping[str, Entry], folder: Path
 ) -> None:
-    """Draw what the results allow, each row from its first seed, in place of earlier figures."""
-    for earlier in [path for name in _FIGURES for path in folder.glob(f"{name}.png")]:
-        earlier.unlink()
-    labels = dict.fromkeys(
-        label for row in report["rows"] if row["runs"] for label in row["run"].split("; ")
-    )
-    caption = "Measured: " + "; ".join(labels)
-    _draw_tradeoff(report, textwrap.fill(caption, 75), folder)
-    firsts = {row.name: _first_scored(entries[row.config]) for row in suite.rows if row.config}
-    scored = {name: first for name, first in firsts.items() if first}
-    if not scored or not suite.needs_training:
-        return
-    if any(len(row["runs"]) > 1 for row in report["rows"]):
-        caption += ". The first seed is shown."
-    histories = {name: own.run.history() for name, own in scored.items()}
-    plot_runs(histories, folder / "training.png", caption)
-    curves = {name: own.result["pr_curve"] for name, own in scored.items()}
-    curves = {name: np.array(curve) for name, curve in curves.items() if curve}
-    plot_pr_curves(curves, folder / "pr.png", caption)
+    """Draw what the results allow, in place of earlier figures."""
+    for pattern in (name + suffix for name in _FIGURES for suffix in _SUFFIXES):
+        for earlier in folder.glob(pattern):
+            earlier.unlink()
+    rows = [row for row in report["rows"] if row["runs"]]
+    labels = dict.fromkeys(label for row in rows for label in row["run"].split("; "))
+    caption, names = "Measured: " + "; ".join(labels), {row["name"]: _shown(row) for row in rows}
+    _draw_tradeoff(report, caption, folder)
+    scored = {name: [run for run in entry_of[name].runs if run.result] for name in names}
+    histories = {
+        names[name]: [run.history() for run in runs]
+        for name, runs in scored.items()
+        if entry_of[name].cfg is not None
+    }
+    curves = {
+        names[name]: np.array(own)
+        for name, runs in scored.items()
+        if (own := [curve for run in runs if (curve := _result(run)["pr_curve"])])
+    }
+    several = any(len(runs) > 1 for runs in scored.values())
+    banded = caption + ". A band is one standard deviation over seeds." * several
+    for path, title in _both(folder / "training", banded) if histories else ():
+        plot_runs(histories, path, title)
+    for path, title in _both(folder / "pr", banded) if curves else ():
+        plot_pr_curves(curves, path, title)
 
-    compared = {name: scored[name] for name in suite.compare or list(scored)[:2] if name in scored}
-    for own in compared.values():
-        for figure in _PER_RUN:
-            if (drawn := own.run.folder / RESULT.with_name(f"{figure}.png")).is_file():
-                shutil.copyfile(drawn, folder / f"{figure}-{own.run.folder.parent.name}.png")
-    kept = {name: own for name, own in compared.items() if (own.run.folder / LAST).is_file()}
-    if len({own.result["run"]["data"]["fingerprint"] for own in kept.values()}) == 1:
-        _draw_views(kept, caption, folder)
+    firsts = {row.name: scored[row.name][0] for row in suite.compared if row.name in scored}
+    for run in firsts.values():
+        for figure, suffix in ((name, suffix) for name in _PER_RUN for suffix in _SUFFIXES):
+            if (drawn := run.folder / RESULT.with_name(figure + suffix)).is_file():
+                shutil.copyfile(drawn, folder / f"{figure}-{run.folder.parent.name}{suffix}")
+    kept = {n: run for n, run in firsts.items() if (run.folder / LAST).is_file()}
+    if len({_result(run)["run"]["data"]["fingerprint"] for run in kept.values()}) == 1:
+        compared = {names[name]: (entry_of[name], run) for name, run in kept.items()}
+        _draw_views(suite, compared, caption + ". The first seed is shown." * several, folder)
 
 
-def _first_scored(entry: Entry) -> _Scored | None:
-    for run in entry.runs:
-        if run.result and entry.cfg is not None and entry.data:
-            return _Scored(run, run.result, entry.cfg, entry.data)
-    return None
+def _result(run: Run) -> Mapping[str, Any]:
+    return run.result or {}
 
 
-def _load(scored: _Scored) -> TorchBackend:
-    """Built from the row's config, which may name the user's own modules."""
-    path = scored.run.folder / LAST
-    checkpoint = read_checkpoint(path)
-    model = build_detector(
-        model_settings(scored.cfg, len(scored.data.classes), checkpoint.card.imagery.channels)
-    )
-    load_exactly(model, checkpoint.state_dict, path)
-    return TorchBackend(model, checkpoint.card, "cpu")
+def _shown(row: Mapping[str, Any]) -> str:
+    """A row's name. With no title, only that can say how its model started."""
+    mark = starter_mark(row["runs"][0]["run"]) if row["runs"] else ""
+    return f"{row['name']} ({mark})" if mark else row["name"]
+
+
+def _both(stem: Path, caption: str) -> Iterator[tuple[Path, str]]:
+    return zip(map(stem.with_suffix, _SUFFIXES), (caption, ""), strict=True)
 
 
 def _draw_tradeoff(report: Mapping[str, Any], caption: str, folder: Path) -> None:
     key = "AP50" if "AP50" in report["columns"] else "AP"
-    panels = {}
-    for source, title in (("measured", caption), ("published", "Published")):
-        points = {
-            row["name"]: (
+    measured, published = (
+        {
+            _shown(row) if source == "measured" else row["name"]: (
                 float(row[source]["params"]),
                 float(row[source][key]),
                 row["deviation"].get(key, 0) if source == "measured" else 0,
@@ -102,27 +91,36 @@ def _draw_tradeoff(report: Mapping[str, Any], caption: str, folder: Path) -> Non
             for row in report["rows"]
             if "params" in row[source] and key in row[source]
         }
-        if points:
-            panels[title] = points
-    if panels:
-        plot_tradeoff(panels, folder / "tradeoff.png", column(key).heading)
+        for source in ("measured", "published")
+    )
+    for suffix, panels in (
+        (".png", {caption: measured, "Published": published}),
+        (".pdf", {"": measured}),
+    ):
+        if panels := {title: points for title, points in panels.items() if points}:
+            plot_tradeoff(panels, folder / f"tradeoff{suffix}", column(key).heading)
 
 
-def _draw_views(runs: Mapping[str, _Scored], caption: str, folder: Path) -> None:
-    models = {name: _load(scored) for name, scored in runs.items()}
-    data = next(iter(runs.values())).data
-    views = pick_views(data.records("test"), Detector(next(iter(models.values()))))
+def _draw_views(
+    suite: Suite, compared: Mapping[str, tuple[Entry, Run]], caption: str, folder: Path
+) -> None:
+    models = {n: load_backend(run.folder / LAST, e.cfg) for n, (e, run) in compared.items()}
+    data = next(entry.data for entry, _ in compared.values() if entry.data)
+    views = pick_views(data.records("test"), Detector(next(iter(models.values()))), suite.images)
     if not views:
         return
     truth = {"Labels": [view.draw(view.objects, data.classes) for view in views]}
-    detections, heat_maps = {}, {}
+    detections, heat_maps, thresholds = {}, {}, []
     for name, backend in models.items():
-        threshold = runs[name].result["scores"]["score_thr"] or USUAL_SCORE_THR
-        pictures = [look(backend, view, threshold) for view in views]
-        detections[f"{name}, score {threshold:.2f} or more"] = [drawn for drawn, _ in pictures]
+        best = _result(compared[name][1])["scores"]["score_thr"]
+        thresholds.append(suite.score_thr or best or USUAL_SCORE_THR)
+        pictures = [look(backend, view, thresholds[-1]) for view in views]
+        detections[name] = [drawn for drawn, _ in pictures]
         if heat := [heat for _, heat in pictures if heat is not None]:
             heat_maps[name] = heat
-    plot_side_by_side(truth | detections, folder / "detections.png", caption)
-    if heat_maps:
-        scale = "highest score before NMS"
-        plot_side_by_side(truth | heat_maps, folder / "heat_maps.png", caption, scale)
+    least = ", ".join(dict.fromkeys(f"{threshold:.2f}" for threshold in thresholds))
+    captions = list(suite.images.values())
+    for path, title in _both(folder / "detections", f"{caption}\nScores of at least {least}"):
+        plot_side_by_side(truth | detections, path, title, captions=captions)
+    for path, title in _both(folder / "heat_maps", caption) if heat_maps else ():
+        plot_side_by_side(truth | heat_maps, path, title, "highest score before NMS", captions)

@@ -14,8 +14,15 @@ from mmrs.engine.provenance import keep_precision
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.models.checkpoints import images_behind, read_checkpoint
-from mmrs.settings import config_fingerprint, load_config, run_options, training_settings
-from mmrs.suites.results import read_result
+from mmrs.settings import (
+    config_fingerprint,
+    load_config,
+    run_options,
+    starting_weights,
+    training_settings,
+)
+from mmrs.settings.deriving import check_class_count
+from mmrs.suites.results import is_finished, read_result
 from mmrs.suites.suite import Suite
 
 BACKBONE_WEIGHTS = "model.backbone.weights"
@@ -75,6 +82,7 @@ def make_plan(suites: Sequence[Suite], request: Request) -> dict[Path, Entry]:
             entry.cfg = load_config(path, options)
             if request.train and path in trained:
                 entry.data, fingerprint = datasets.read(entry.cfg)
+                check_class_count(entry.cfg, len(entry.data.classes))
                 entry.runs = [
                     _plan_run(path, options, seed, request.work_dir, fingerprint)
                     for seed in request.seeds
@@ -100,10 +108,10 @@ class _Datasets:
         self.known: dict[str, tuple[LabelledData, str] | str] = {}
 
     def read(self, cfg: Config) -> tuple[LabelledData, str]:
-        key = repr(cfg.data)
+        key = repr((cfg.data, starting_weights(cfg)))
         if key not in self.known:
             try:
-                data = read_data(cfg, images_behind(cfg.get("weights")))
+                data = read_data(cfg, images_behind(starting_weights(cfg)))
                 # Either refuses a dataset that has no such images.
                 data.records("train")
                 data.records("test")
@@ -126,7 +134,10 @@ def _plan_run(
     try:
         if (folder / METRICS).is_file():
             metrics = load_json(folder / METRICS)
-            recorded, finished = metrics["run"], len(metrics["history"]) >= metrics["run"]["epochs"]
+            recorded, finished = (
+                metrics["run"],
+                is_finished(metrics["run"], len(metrics["history"])),
+            )
         elif (folder / LAST).is_file():
             recorded, finished = read_checkpoint(folder / LAST).run, False
         else:

@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from mmengine import Config
@@ -11,7 +10,7 @@ from mmrs.datasets import LabelledData
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval
 from mmrs.models import starter
-from mmrs.settings import model_settings, training_settings
+from mmrs.settings import model_settings, starting_weights, training_settings
 from mmrs.suites import frame_rate
 from mmrs.suites.columns import CLASS_PREFIX, PER_CLASS, SCORES
 from mmrs.suites.costs import Costs
@@ -25,9 +24,8 @@ _NAMED = ("img_scale", "train_cfg.max_epochs", "randomness.seed")
 Result = Mapping[str, Any]
 
 
-def build_report(suite: Suite, entries: Mapping[Path, Entry], costs: Costs) -> dict[str, Any]:
-    """A cell that was not measured is absent from its row's `measured`."""
-    entry_of = {row.name: entries[row.config] for row in suite.rows if row.config}
+def build_report(suite: Suite, entry_of: Mapping[str, Entry], costs: Costs) -> dict[str, Any]:
+    """Entries are by row name. A cell that was not measured is absent from a row's `measured`."""
     results = {
         name: [run.result for run in entry.runs if run.result and suite.needs_training]
         for name, entry in entry_of.items()
@@ -43,16 +41,20 @@ def build_report(suite: Suite, entries: Mapping[Path, Entry], costs: Costs) -> d
             "run": "",
             **_accuracy(own, columns),
             "published": dict(row.published),
+            "stated": dict(row.stated),
+            "uses": list(row.uses),
             "baseline": row.baseline,
             "gain": _gain(own, results.get(row.baseline, [])),
             "notes": [row.note] if row.note else [],
             "problems": [],
             "runs": [{key: result[key] for key in ("run", "test", "scores")} for result in own],
         }
-        if row.name in entry_of:
+        if row.results:
+            _describe_files(cells, suite, entry_of[row.name])
+        elif row.config:
             _describe_model(cells, suite, row, entry_of[row.name], own, costs)
         rows.append(cells)
-    timed = [row["name"] for row in rows if "fps" in row["measured"]]
+    timed = [row["name"] for row in rows if {"fps", "latency"} & set(row["measured"])]
     conditions = None
     if timed and costs.device:
         sizes = {cfg.img_scale for name in timed if (cfg := entry_of[name].cfg)}
@@ -62,7 +64,9 @@ def build_report(suite: Suite, entries: Mapping[Path, Entry], costs: Costs) -> d
         "suite": suite.name,
         "title": suite.title,
         "columns": columns,
+        "modules": list(suite.modules),
         "gflops_input": suite.size,
+        "counts": "papers" if suite.as_papers else "all",
         "speed": conditions,
         "rows": rows,
         "notes": [*suite.notes, *_conventions(suite, rows, conditions)],
@@ -93,7 +97,14 @@ def _percentages(scores: Mapping[str, Any]) -> dict[str, float]:
 
 def _gain(after: Sequence[Result], before: Sequence[Result]) -> dict[str, dict[str, float]]:
     """Only runs that were scored on the same images, and under one protocol, can be paired."""
-    tests = {(r["run"]["data"]["fingerprint"], r["scores"]["protocol"]) for r in (*after, *before)}
+    tests = {
+        (
+            r["run"]["data"]["fingerprint"],
+            r["scores"]["protocol"],
+            r["scores"].get("boxes", "upright"),
+        )
+        for r in (*after, *before)
+    }
     if not after or not before or len(tests) > 1 or after[0]["scores"]["AP"] is None:
         return {}
     gains = {}
@@ -102,6 +113,15 @@ def _gain(after: Sequence[Result], before: Sequence[Result]) -> dict[str, dict[s
         low, high = paired_interval(*([r["resampled"][key] for r in s] for s in (after, before)))
         gains[key] = {"mean": 100 * (new - old), "low": 100 * low, "high": 100 * high}
     return gains
+
+
+def _describe_files(cells: dict[str, Any], suite: Suite, entry: Entry) -> None:
+    cells["problems"] = [entry.problem] if entry.problem else []
+    if entry.runs and entry.data:
+        files = "file" if len(entry.runs) == 1 else f"files of {len(entry.runs)} runs"
+        cells["run"] = f"{_data_label(entry.data, suite.full_data)}; another tool's results {files}"
+    elif entry.problem:
+        cells["run"] = "not measured"
 
 
 def _describe_model(
@@ -122,6 +142,7 @@ def _describe_model(
         try:
             model = model_settings(entry.cfg, classes)
             measured = costs.cells(suite, row, model, entry.cfg.img_scale)
+            measured |= costs.trained_cells(suite, row, entry)
             cells["measured"] |= {key: measured[key] for key in suite.columns if key in measured}
         except Exception as error:  # A user's model can raise anything, and the other rows go on.
             kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
@@ -136,6 +157,7 @@ def _describe_model(
                 *([f"{classes} classes"] if classes != entry.recipe.num_classes else []),
                 *["scored on training images"] * data.trains_on_scored("test"),
                 *_schedule_labels(entry.cfg, entry.recipe),
+                *_early_stops(results),
                 *labels,
                 *[f"from the {starter.NAME} starter"]
                 * any(r["run"].get("started_from") for r in results),
@@ -149,7 +171,7 @@ def _describe_model(
 
 
 def _start(cfg: Config, results: Sequence[Result]) -> str:
-    weights = cfg.get("weights") or cfg.get("load_from")
+    weights = starting_weights(cfg)
     if weights == starter.NAME or any(r["run"].get("started_from") for r in results):
         return f"{starter.NAME} starter"
     if str(weights).lower() != "none":
@@ -179,6 +201,11 @@ def _schedule_labels(cfg: Config, recipe: Config) -> list[str]:
     ]
 
 
+def _early_stops(results: Sequence[Result]) -> list[str]:
+    epochs = sorted({r["run"]["epoch"] for r in results if r["run"].get("stopped_early")})
+    return [f"stopped early, after epoch {' or '.join(map(str, epochs))}"] if epochs else []
+
+
 def _changed_settings(cfg: Config, recipe: Config) -> list[str]:
     now = training_settings(cfg)
     changed = differing(training_settings(recipe), now)
@@ -191,11 +218,11 @@ def _conventions(
     notes = []
     if runs := [run for row in rows for run in row["runs"]]:
         caps = " or ".join(dict.fromkeys(str(run["scores"]["max_dets"]) for run in runs))
-        devices = " and ".join(dict.fromkeys(run["run"]["hardware"]["device"] for run in runs))
+        trained = [run["run"]["hardware"]["device"] for run in runs if "hardware" in run["run"]]
         notes.append(
             f"Measured accuracy is the last epoch's, on the test images, with at most {caps} "
-            f"detections per image and class. Images are counted as training/test. "
-            f"Trained on {devices}."
+            f"detections per image and class. Images are counted as training/test."
+            + (f" Trained on {' and '.join(dict.fromkeys(trained))}." if trained else "")
         )
         if crowded := max(run["scores"]["images_over_cap"] for run in runs):
             notes.append(f"The labels of {crowded} test images exceed that cap.")
@@ -209,13 +236,18 @@ def _conventions(
             "one that spans 0 may be noise. The interval leaves out the spread between seeds."
         )
     if "gflops" in suite.columns:
-        notes.append(f"Measured FLOPs are 2 x convolution MACs at {suite.size} x {suite.size}.")
+        what = "2 x convolution MACs, as in the paper," if suite.as_papers else "torch's count"
+        notes.append(f"Measured FLOPs are {what} at {suite.size} x {suite.size}.")
     if {"params", "parameters"} & set(suite.columns):
-        notes.append("Measured parameters are the trainable ones, with RepVGG's branches merged.")
+        which = "the trainable ones, as in the paper" if suite.as_papers else "all, frozen or not"
+        notes.append(f"Measured parameters are {which}, with RepVGG's branches merged.")
+    if any(row["stated"] for row in rows):
+        notes.append("Stated costs are as the row's own tool counts them.")
     if timing:
         notes.append(
-            f"Measured FPS: {timing['device']}; {timing['precision']}; batch {timing['batch']}; "
+            f"Measured speed: {timing['device']}; {timing['precision']}; batch {timing['batch']}; "
             f"{' or '.join(map(str, timing['input']))} px, as in the row's config; "
-            "BatchNorm folded; the network alone, without decoding or NMS."
+            "BatchNorm folded. FPS is of the network alone, and latency includes decoding and NMS, "
+            "on test images at the model's own threshold."
         )
     return notes

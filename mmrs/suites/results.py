@@ -18,6 +18,7 @@ from mmrs.engine.ranks import usable_cores
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import draw_images, resampled_scores
+from mmrs.evaluation.matching import Matcher
 from mmrs.files import write_json
 from mmrs.loading.cache import GB, ram_budget
 from mmrs.models.checkpoints import read_checkpoint
@@ -58,12 +59,14 @@ def train_and_score(
     """Finish the run in the options' work folder, and score its last epoch on the test split."""
     cfg = load_config(config, {**options, "device": device, "resume": True})
     share.confine(cfg)
+    if cfg.get("load_from"):  # with `resume`, mmengine takes it for the run to continue
+        cfg.weights = cfg.pop("load_from")
     if train:
         engine.train(cfg)
     checkpoint = Path(cfg.work_dir, LAST)
     path = Path(cfg.work_dir, RESULT)
     run = read_checkpoint(checkpoint).run
-    if run["config_fingerprint"] != config_fingerprint(cfg) or run["epoch"] != run["epochs"]:
+    if run["config_fingerprint"] != config_fingerprint(cfg) or not is_finished(run, run["epoch"]):
         raise UserError(f"{checkpoint} is not the end of a run of this config")
     cfg.work_dir = str(path.parent)
     runner = run_test(cfg, checkpoint)
@@ -74,20 +77,35 @@ def train_and_score(
         raise UserError(f"the data has changed since {checkpoint} was trained")
 
     title = "{config} on {data[name]} at {img_scale} px, epoch {epoch}, seed {seed}".format(**run)
-    title += f", from the {run['started_from']} starter" if run.get("started_from") else ""
-    plot_scores(matcher, scores, path.parent, title)
-    curves = list(class_curves(matcher).values())
-    resampled = resampled_scores(matcher, draw_images(scores["images"]))
+    plot_scores(matcher, scores, path.parent, ", ".join(filter(None, [title, starter_mark(run)])))
+    plot_scores(matcher, scores, path.parent, starter_mark(run), suffix=".pdf")
     result = {
         "format_version": FORMAT_VERSION,
         "checkpoint_sha256": _digest(checkpoint),
         "run": run,
         "test": tested["test"],
+        **figures_of(matcher, scores),
+    }
+    write_json(path, result)
+
+
+def figures_of(matcher: Matcher, scores: Mapping[str, Any]) -> dict[str, Any]:
+    """What a table and its plots need of one scoring."""
+    curves = list(class_curves(matcher).values())
+    resampled = resampled_scores(matcher, draw_images(scores["images"]))
+    return {
         "scores": scores,
         "pr_curve": np.mean(curves, axis=0).tolist() if curves else None,
         "resampled": {key: values.tolist() for key, values in resampled.items()},
     }
-    write_json(path, result)
+
+
+def is_finished(run: Mapping[str, Any], epochs_done: int) -> bool:
+    return epochs_done >= run["epochs"] or bool(run.get("stopped_early"))
+
+
+def starter_mark(run: Mapping[str, Any]) -> str:
+    return f"from the {run['started_from']} starter" if run.get("started_from") else ""
 
 
 def read_result(folder: Path) -> dict[str, Any] | None:

@@ -10,11 +10,14 @@ from mmrs.files import write_json
 from mmrs.suites import results
 from mmrs.suites.costs import Costs
 from mmrs.suites.figures import draw_figures
+from mmrs.suites.foreign import score_files
+from mmrs.suites.paper import write_paper_table
 from mmrs.suites.plan import Entry, Request, Run, make_plan
 from mmrs.suites.pool import Task, run_tasks
 from mmrs.suites.report import build_report
 from mmrs.suites.suite import Suite
 from mmrs.suites.tables import write_tables
+from mmrs.suites.views import named_records
 
 # What every run imports, sooner or later.
 _SLOW_IMPORTS = (results.__name__, "torch._dynamo", "sklearn.cluster")
@@ -29,6 +32,10 @@ def run_suites(
     entries = make_plan(suites, request)
     for problem in dict.fromkeys(_problems(entries)):
         say(f"Left out: {problem}")
+    for suite in suites:  # now, and not after days of training
+        for row in suite.compared:
+            if row.config and (data := entries[row.config].data):
+                named_records(data.records("test"), suite.images)
     _complete_runs(entries, slots, say)
 
     # Timed last and one at a time, so that no training competes for the device.
@@ -38,10 +45,13 @@ def run_suites(
         # A table without accuracy never takes the place of one with it.
         partial_table = suite.needs_training and not request.train
         folder = request.work_dir / "tables" / (suite.name + "-no-train" * partial_table)
-        report = {**build_report(suite, entries, costs), "folder": str(folder)}
+        foreign = score_files(suite, entries, request)
+        entry_of = {row.name: entries[row.config] for row in suite.rows if row.config} | foreign
+        report = {**build_report(suite, entry_of, costs), "folder": str(folder)}
         write_json(folder / "report.json", report, indent=1)
         write_tables(report, folder)
-        draw_figures(suite, report, entries, folder)
+        write_paper_table(report, folder)
+        draw_figures(suite, report, entry_of, folder)
         reports.append(report)
     return reports
 

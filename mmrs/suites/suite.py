@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +11,15 @@ import yaml
 
 from mmrs.errors import UserError
 from mmrs.settings import find_config
-from mmrs.suites.columns import CLASS_PREFIX, FLOPS_SIZE, NAMES, PER_CLASS, SCORES
+from mmrs.suites.columns import CLASS_PREFIX, COSTS, FLOPS_SIZE, NAMES, PER_CLASS, SCORES
 
 SUITE_ROOT = Path(__file__).parent / "shipped"
-DEFAULT_COLUMNS = ("AP50", "AP", "params", "gflops", "fps")
+DEFAULT_COLUMNS = ("AP50", "AP", "params", "gflops", "fps", "latency")
 MAX_FILE_BYTES = 2**20
+_SUITE_KEYS = (
+    "title", "columns", "rows", "notes", "compare", "full_data", "size", "counts", "modules",
+    "figure",
+)  # fmt: skip
 
 
 class FullData(NamedTuple):
@@ -29,7 +33,7 @@ class FullData(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """A row without a config is only quoted. Published figures keep the digits as printed."""
+    """A row with neither config nor results is only quoted. Figures keep the digits as printed."""
 
     name: str
     config: Path | None
@@ -37,6 +41,9 @@ class Row:
     baseline: str = ""
     module: str = ""
     note: str = ""
+    results: tuple[Path, ...] = ()  # another tool's, a file for each seed
+    stated: Mapping[str, str] = field(default_factory=dict)  # its costs, as that tool counts them
+    uses: tuple[str, ...] = ()  # of the suite's modules
 
 
 @dataclass(frozen=True)
@@ -49,10 +56,20 @@ class Suite:
     compare: tuple[str, ...]
     full_data: FullData | None
     size: int
+    as_papers: bool = False  # whether costs are counted as the two papers count them
+    modules: tuple[str, ...] = ()  # that an ablation switches
+    images: Mapping[str, str] = field(default_factory=dict)  # to draw, with their captions
+    score_thr: float | None = None  # to draw them at
+
+    @property
+    def compared(self) -> list[Row]:
+        """The rows that are drawn side by side."""
+        rows = {row.name: row for row in self.rows if row.config}
+        return [rows[name] for name in self.compare or list(rows)[:2]]
 
     @property
     def needs_training(self) -> bool:
-        return any(key in SCORES or key == PER_CLASS for key in self.columns)
+        return any(key in (*SCORES, PER_CLASS, "latency") for key in self.columns)
 
 
 def shipped_suites() -> dict[str, Path]:
@@ -103,8 +120,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def _suite(content: Any, path: Path) -> Suite:
-    keys = ("title", "columns", "rows", "notes", "compare", "full_data", "size")
-    fields = _mapping(content, keys, "the suite")
+    fields = _mapping(content, _SUITE_KEYS, "the suite")
     columns = _texts(fields.get("columns", DEFAULT_COLUMNS), "columns")
     if unknown := [key for key in columns if key not in NAMES]:
         raise UserError(f"there is no column {unknown[0]!r}; choose from {', '.join(NAMES)}")
@@ -113,9 +129,19 @@ def _suite(content: Any, path: Path) -> Suite:
     rows = tuple(_row(row, n, columns, path.parent) for n, row in enumerate(fields["rows"], 1))
     _refuse_repeats([row.name for row in rows], "rows are named")
     compare = _texts(fields.get("compare", []), "compare")
-    for name in (*compare, *(row.baseline for row in rows if row.baseline)):
+    for name in compare:
         if name not in [row.name for row in rows if row.config]:
             raise UserError(f"{name!r} is not the name of a row that has a config")
+    for name in (row.baseline for row in rows if row.baseline):
+        if name not in [row.name for row in rows if row.config or row.results]:
+            raise UserError(f"{name!r} is not the name of a row that has a config or results")
+    used = tuple(dict.fromkeys(name for row in rows for name in row.uses))
+    modules = _texts(fields.get("modules", used), "modules")
+    if unknown := [name for name in used if name not in modules]:
+        raise UserError(f"a row uses {unknown[0]!r}, which modules does not list")
+    if (counts := fields.get("counts", "all")) not in ("all", "papers"):
+        raise UserError(f"counts is all or papers, not {counts!r}")
+    figure = _mapping(fields.get("figure", {}), ("images", "score"), "figure")
     return Suite(
         name=path.stem,
         title=_text(fields.get("title", path.stem), "title"),
@@ -125,30 +151,62 @@ def _suite(content: Any, path: Path) -> Suite:
         compare=compare,
         full_data=_full_data(fields["full_data"]) if "full_data" in fields else None,
         size=_count(fields.get("size", str(FLOPS_SIZE)), "size"),
+        as_papers=counts == "papers",
+        modules=modules,
+        images=_captions(figure.get("images", [])),
+        score_thr=_score(figure["score"]) if "score" in figure else None,
     )
+
+
+def _captions(images: Any) -> dict[str, str]:
+    if isinstance(images, dict):
+        return {name: _text(caption, f"the caption of {name}") for name, caption in images.items()}
+    return dict.fromkeys(_texts(images, "the figure's images"), "")
+
+
+def _score(value: Any) -> float:
+    if not re.fullmatch(r"0?\.[0-9]+", _text(value, "the figure's score")):
+        raise UserError(f"the figure's score must be between 0 and 1, not {value!r}")
+    return float(value)
 
 
 def _row(content: Any, number: int, columns: Collection[str], folder: Path) -> Row:
     where = f"row {number}"
     keys = ("name", "config", "baseline", "module", "note")
     content = {"config": content} if isinstance(content, str) else content
-    fields = _mapping(content, (*keys, "published"), where)
+    fields = _mapping(content, (*keys, "published", "results", "stated", "uses"), where)
     name, config, baseline, module, note = (
         _text(fields.get(key, ""), f"{key} in {where}") for key in keys
     )
+    files = fields.get("results", [])
+    files = _texts([files] if isinstance(files, str) else files, f"results in {where}")
+    if (files and config) or ("stated" in fields and not files):
+        raise UserError(f"{where} has either a config, or results with their stated costs")
     if not name and not config:
         raise UserError(f"{where} needs a config or a name")
     beside = folder / config.replace("\\", "/")
     path = find_config(beside if beside.is_file() else config).resolve() if config else None
     published = _published(fields.get("published", {}), columns, where)
-    return Row(name or beside.stem, path, published, baseline, module, note)
+    return Row(
+        name or beside.stem,
+        path,
+        published,
+        baseline,
+        module,
+        note,
+        results=tuple(folder / file.replace("\\", "/") for file in files),
+        stated=_published(fields.get("stated", {}), set(columns) & set(COSTS), where, "stated"),
+        uses=_texts(fields.get("uses", []), f"uses in {where}"),
+    )
 
 
-def _published(content: Any, columns: Collection[str], where: str) -> dict[str, str]:
+def _published(
+    content: Any, columns: Collection[str], where: str, key: str = "published"
+) -> dict[str, str]:
     known = [key for key in columns if key != PER_CLASS]
     if PER_CLASS in columns and isinstance(content, dict):
         known += [key for key in content if key.startswith(CLASS_PREFIX)]
-    fields = _mapping(content, known, f"published in {where}")
+    fields = _mapping(content, known, f"{key} in {where}")
     figures = {key: _text(value, f"{key} in {where}") for key, value in fields.items()}
     for key, figure in figures.items():
         if key != "output" and not re.fullmatch(r"[0-9]*\.?[0-9]+", figure):

@@ -33,7 +33,7 @@ _LATEX = {
 
 class _Field(NamedTuple):
     heading: str
-    source: str  # 'measured', 'published', or '' for what is no figure
+    source: str  # 'measured', 'published', 'stated', or '' for what is no figure
     cells: list[str]
 
 
@@ -62,7 +62,7 @@ def to_markdown(report: Report) -> str:
 
 def to_latex(report: Report) -> str:
     """One float, in which a table wider than the page continues in blocks below."""
-    (names, *fields), notes = _layout(report, _latex, lambda n: f"\\textsuperscript{{{n}}}")
+    (names, *fields), notes = _layout(report, latex_text, lambda n: f"\\textsuperscript{{{n}}}")
     blocks: list[list[list[_Field]]] = [[[names]]]
     for _, same_heading in groupby(fields, lambda field: field.heading):
         group = list(same_heading)
@@ -72,7 +72,7 @@ def to_latex(report: Report) -> str:
     lines = [
         r"% Needs \usepackage{graphicx}.",
         r"\begin{table*}",
-        f"\\caption{{{_latex(report['title'])}}}",
+        f"\\caption{{{latex_text(report['title'])}}}",
         r"\raggedright\scriptsize\setlength{\tabcolsep}{4pt}",
         *(line for block in blocks for line in _tabular(block)),
         *(f"{note}\\par" for note in notes),
@@ -116,8 +116,8 @@ def to_csv(report: Report) -> str:
         table[f"{heading} measured"] = [row["measured"].get(key) for row in rows]
         if any(key in row["deviation"] for row in rows):
             table[f"{heading} deviation"] = [row["deviation"].get(key) for row in rows]
-        if any(key in row["published"] for row in rows):
-            table[f"{heading} published"] = [row["published"].get(key) for row in rows]
+        for source in _quoted_sources(rows, key):
+            table[f"{heading} {source}"] = [row[source].get(key) for row in rows]
     if gains := _gain_keys(report):
         table["Gain over"] = [row["baseline"] if row["gain"] else "" for row in rows]
     for key in gains:
@@ -141,9 +141,9 @@ def _layout(
         fields.append(
             _Field(column(key).heading, "measured", [_measured(row, key) for row in rows])
         )
-        if any(key in row["published"] for row in rows):
-            cells = [row["published"].get(key, "") for row in rows]
-            fields.append(_Field(column(key).heading, "published", cells))
+        for source in _quoted_sources(rows, key):
+            cells = [row[source].get(key, "") for row in rows]
+            fields.append(_Field(column(key).heading, source, cells))
     fields.append(_Field("Gain over", "", [row["baseline"] if row["gain"] else "" for row in rows]))
     for key in _gain_keys(report):
         fields.append(_Field(f"{key} gain", "measured", [_gain(row, key) for row in rows]))
@@ -161,6 +161,10 @@ def _layout(
     ]
     notes = [f"{mark(number)} {escape(note)}".strip() for number, note in enumerate(footnotes, 1)]
     return [_Field("Model", "", names), *escaped], [*notes, *map(escape, report["notes"])]
+
+
+def _quoted_sources(rows: list[Mapping[str, Any]], key: str) -> list[str]:
+    return [name for name in ("published", "stated") if any(key in row[name] for row in rows)]
 
 
 def _gain_keys(report: Report) -> list[str]:
@@ -189,5 +193,5 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
 
 
-def _latex(text: str) -> str:
+def latex_text(text: str) -> str:
     return "".join(_LATEX.get(character, character) for character in _one_line(text))

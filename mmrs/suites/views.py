@@ -1,23 +1,30 @@
 """What trained models see in the same few test images: detections and heat maps."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmengine import Config
 
 from mmrs.datasets import Record
+from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, scaling, translation
 from mmrs.imagery import on_square, resize_long_side
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
+from mmrs.inference.detector import Job
+from mmrs.inference.prediction import Prediction
+from mmrs.models.checkpoints import load_model
 from mmrs.plots.comparison import overlay_heat
 from mmrs.plots.detections import draw_boxes
 
 SHOWN_SIDE = 672
-# Images are picked by their number of objects, never by how a model does on them.
+# Unless a suite names them, images are picked by their number of objects, never by a model's
+# results.
 CROWDING_QUANTILES = (0.5, 0.75, 0.95)
 
 
@@ -33,17 +40,64 @@ class View(NamedTuple):
         return draw_boxes(shown, objects.mapped(scaling(zoom, zoom)), classes)
 
 
-def pick_views(records: Sequence[Record], detector: Detector) -> list[View]:
+def load_backend(checkpoint: Path, cfg: Config, device: str = "cpu") -> TorchBackend:
+    """Built from the row's config, which may name the user's own modules."""
+    return TorchBackend(*load_model(checkpoint, cfg), device)
+
+
+def sample_inputs(records: Sequence[Record], backend: TorchBackend) -> list[np.ndarray]:
+    """What the network is given for each image, or for its middle tile."""
+    detector, inputs = Detector(backend), []
+    for record in records:
+        job = detector.prepare(record.path)
+        job.tiles = job.tiles[len(job.tiles) // 2 :][:1]
+        inputs += [_on_input(*tile, backend, job)[0] for tile in _run(detector, job)[1]]
+    return inputs
+
+
+def _run(detector: Detector, job: Job) -> tuple[Prediction, list[tuple[np.ndarray, np.ndarray]]]:
+    """The result, and each tile that was looked at, with its pixels."""
+    seen: list[Any] = []
+    with job.scene:
+        (found,) = detector.run([job], lambda *tile: seen.append(tile))
+    return found, [tile for tile in seen if tile[1] is not None]
+
+
+def _on_input(tile: np.ndarray, pixels: np.ndarray, backend: TorchBackend, job: Job) -> Any:
+    across, down = tile[2:] - tile[:2]
+    return on_square(pixels, backend.card.img_scale, across, down, centred=not job.zoom)
+
+
+def named_records(records: Sequence[Record], names: Collection[str]) -> list[Record]:
+    """A name is an image's path in its dataset, its file's name or its stem."""
+    picks = []
+    for name in names:
+        matches = [r for r in records if name in (r.name, Path(r.name).name, Path(r.name).stem)]
+        if len(matches) != 1:
+            examples = ", ".join(record.name for record in (matches or records)[:3])
+            raise UserError(
+                f"the figure's {name!r} names {len(matches)} test images, which are such as "
+                f"{examples}"
+            )
+        picks += matches
+    return picks
+
+
+def pick_views(
+    records: Sequence[Record], detector: Detector, names: Collection[str] = ()
+) -> list[View]:
     """Whole images or, where the detector would tile one, a tile around its first object."""
     ranked = sorted((r for r in records if len(r.boxes)), key=lambda r: (len(r.boxes), r.name))
-    picks = dict.fromkeys(ranked[int(q * len(ranked))] for q in CROWDING_QUANTILES if ranked)
+    picks = named_records(records, names) or list(
+        dict.fromkeys(ranked[int(q * len(ranked))] for q in CROWDING_QUANTILES if ranked)
+    )
     views = []
     for record in picks:
         job = detector.prepare(record.path)
-        tile = job.tiles[Boxes(job.tiles).overlap(record.counted.boxes[:1]).argmax()]
+        tile = job.tiles[Boxes(job.tiles).overlap(record.counted.boxes[:1]).sum(1).argmax()]
         x, y, right, bottom = tile.tolist()
         with job.scene:
-            image = job.scene.read((x, y, right - x, bottom - y))
+            image = job.scene.as_picture(job.scene.read((x, y, right - x, bottom - y)))
         views.append(
             View(record, tile, image, record.counted.moved(-x, -y).inside(right - x, bottom - y))
         )
@@ -57,10 +111,9 @@ def look(
     """Pictures of the detections and of the heat map, which mmdet's heads do not give."""
     card, (height, width) = backend.card, view.image.shape[:2]
     detector = Detector(backend, score_thr=card.test_cfg["score_thr"])
-    job, seen = detector.prepare(view.record.path), []
+    job = detector.prepare(view.record.path)
     job.tiles = job.tiles[Boxes(job.tiles).overlap(Boxes(view.tile))[:, 0] > 0]
-    with job.scene:
-        (found,) = detector.run([job], lambda *tile: seen.append(tile))
+    found, seen = _run(detector, job)
     x, y = view.tile[:2].tolist()
     shown = found.objects[found.scores >= score_thr].moved(-x, -y).inside(width, height)
     drawn = view.draw(shown, card.classes)
@@ -68,9 +121,8 @@ def look(
         return drawn, None
     picture = resize_long_side(view.image, SHOWN_SIDE)
     heat, zoom = np.zeros(picture.shape[:2], np.float32), len(picture) / height
-    for tile, pixels in (each for each in seen if each[1] is not None):
-        across, down = tile[2:] - tile[:2]
-        square, placed = on_square(pixels, card.img_scale, across, down, centred=not job.zoom)
+    for tile, pixels in seen:
+        square, placed = _on_input(tile, pixels, backend, job)
         _, (scores,) = backend.network(torch.from_numpy(square)[None])
         own = confidence_map(scores, backend.model.bbox_head.featmap_strides, len(square))
         matrix = (

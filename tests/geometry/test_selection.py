@@ -1,7 +1,10 @@
 """Selection of detections, against a plain greedy NMS."""
 
+import cv2
+import numpy as np
 import pytest
 import torch
+import torchvision
 from torchvision.ops import box_iou
 
 from mmrs.geometry import Boxes
@@ -53,3 +56,36 @@ def test_a_box_that_is_inside_out_is_no_detection():
     cfg = dict(multi_label=True, nms=None, score_thr=0, max_per_img=9)
     found = select(Boxes([[9, 0, 0, 9], [0, 0, 5, 5]]), torch.ones(2, 1).numpy(), cfg)
     assert found.boxes.values.tolist() == [[0, 0, 5, 5]]
+
+
+def crowd(seed, count=60):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 40, (count, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(10, 30, (count, 2))]).astype(np.float32)
+    return boxes, rng.uniform(0.01, 1, (count, 3)).astype(np.float32)
+
+
+def selected(boxes, scores, **nms):
+    settings = dict(score_thr=0.05, max_per_img=1000, nms_pre=1000, multi_label=False, nms=nms)
+    return select(Boxes(boxes), scores, settings)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_class_agnostic_nms_is_torchvisions_over_all_classes(seed):
+    boxes, scores = crowd(seed)
+    kept = torchvision.ops.nms(torch.from_numpy(boxes), torch.from_numpy(scores.max(1)), 0.4)
+    found = selected(boxes, scores, iou_threshold=0.4, class_agnostic=True)
+    np.testing.assert_array_equal(found.boxes.values, boxes[kept])
+    assert len(found) < len(selected(boxes, scores, iou_threshold=0.4))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("method", "code"), [("linear", 1), ("gaussian", 2)])
+def test_soft_nms_is_opencvs(method, code, seed):
+    boxes, scores = crowd(seed)
+    boxes, scores = boxes.round(), scores[:, :1]  # OpenCV's takes whole pixels
+    xywh = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(int).tolist()
+    lowered, kept = cv2.dnn.softNMSBoxes(xywh, scores[:, 0], 0.05, 0.41, 0, 0.7, code)
+    found = selected(boxes, scores, type="soft_nms", iou_threshold=0.41, method=method, sigma=0.7)
+    np.testing.assert_array_equal(found.boxes.values, boxes[kept])
+    np.testing.assert_allclose(found.scores, lowered, rtol=1e-4)

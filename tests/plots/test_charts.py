@@ -16,7 +16,7 @@ def test_curves_take_epochs_without_validation(tmp_path):
 
 def test_names_stay_text(tmp_path):
     history = [{"epoch": 1, "loss": 90.0}, {"epoch": 2, "loss": 1.0}]
-    plot_runs({NAME: history}, tmp_path / "runs.svg", NAME)
+    plot_runs({NAME: [history]}, tmp_path / "runs.svg", NAME)
     plot_tradeoff({NAME: {NAME: (1, 50, 2), "b": (30, 50, 0)}}, tmp_path / "sizes.svg", "AP")
     plot_pr_curves({NAME: np.linspace(1, 0, 101)}, tmp_path / "pr.svg")
     plot_confusion(np.array([[3, 1], [0, 0]]), [NAME], tmp_path / "confusion.svg")

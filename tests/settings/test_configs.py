@@ -41,8 +41,10 @@ def test_every_config_scores_as_its_dataset_does_and_opens_without_being_trusted
 
 
 def test_a_derived_setting_is_not_overridden_in_silence(tmp_path):
-    with pytest.raises(UserError, match="follows from num_classes"):
-        load_config("mhldet_simd", {"model.bbox_head.head_module.num_classes": 3})
+    in_the_head = {"model.bbox_head.head_module.num_classes": 3}
+    assert build_detector(model_settings(load_config("mhldet_simd", in_the_head))).num_classes == 3
+    with pytest.raises(UserError, match="one setting, and differ"):
+        load_config("mhldet_simd", in_the_head | {"num_classes": 4})
 
 
 def test_a_wrong_name_gets_suggestions():

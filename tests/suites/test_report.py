@@ -7,7 +7,7 @@ from mmrs.suites.plan import Request, Run, make_plan
 from mmrs.suites.report import build_report
 from mmrs.suites.suite import load_suites
 
-NO_COSTS = SimpleNamespace(device=None, cells=lambda *arguments: {})
+NO_COSTS = SimpleNamespace(device=None, cells=lambda *_: {}, trained_cells=lambda *_: {})
 
 
 def scored(seed, ap50, fingerprint):
@@ -30,7 +30,7 @@ def table3(train, test, fingerprint="same"):
     before, after = entries.values()
     before.data, before.runs = data, [scored(0, 0.1, "same"), scored(1, 0.3, "same")]
     after.data, after.runs = data, [scored(0, 0.4, fingerprint), scored(1, 0.5, fingerprint)]
-    return build_report(suite, entries, NO_COSTS)["rows"]
+    return build_report(suite, {r.name: entries[r.config] for r in suite.rows}, NO_COSTS)["rows"]
 
 
 def test_seeds_give_mean_deviation_and_gain():
@@ -60,6 +60,8 @@ def test_rows_say_how_they_start_and_survive_missing_data(tmp_path, options, sta
     (suite,) = load_suites([str(tmp_path / "s.yaml")])
     request = Request(tmp_path, data={"": str(tmp_path / "absent")}, options=options)
     entries = make_plan([suite], request)
-    fcos, yolo = build_report(suite, entries, NO_COSTS)["rows"]
+    fcos, yolo = build_report(suite, {r.name: entries[r.config] for r in suite.rows}, NO_COSTS)[
+        "rows"
+    ]
     assert (fcos["start"], yolo["start"], yolo["run"]) == (start, "scratch", "not measured")
     assert "absent" in yolo["problems"][0]

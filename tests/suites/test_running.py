@@ -62,14 +62,12 @@ def story(tmp_path_factory):
     for name, text in texts.items():
         (root / name).write_text(text)
     story = SimpleNamespace(root=root, steady=root / "work/yolov5_n_simd/seed0")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(root)
-        story.first_plan, story.dry_run_wrote = actions(root), (root / "work").exists()
-        story.interrupted = benchmark(root)
-        story.second_plan, story.steady_files = actions(root), files(story.steady)
-        (root / "power_cut").unlink()
-        story.finished = benchmark(root)
-        yield story
+    story.first_plan, story.dry_run_wrote = actions(root), (root / "work").exists()
+    story.interrupted = benchmark(root)
+    story.second_plan, story.steady_files = actions(root), files(story.steady)
+    (root / "power_cut").unlink()
+    story.finished = benchmark(root)
+    return story
 
 
 def test_a_dry_run_plans_and_writes_nothing(story):

@@ -13,7 +13,7 @@ NAME = r"=[a](b) | *c* _d_ e_f $g$ <i> 5% \input{x} & ~^#`"
 @pytest.fixture
 def report():
     blank = {"config": "", "start": "", "run": "", "baseline": "", "notes": []}
-    blank |= {"measured": {}, "deviation": {}, "published": {}, "gain": {}}
+    blank |= {"measured": {}, "deviation": {}, "published": {}, "stated": {}, "gain": {}}
     ours = {
         "name": NAME,
         "run": "4/2 images (subset)",

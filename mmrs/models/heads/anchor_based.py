@@ -6,7 +6,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmengine.dist import get_world_size
-from mmyolo.models.losses import bbox_overlaps
 from mmyolo.registry import MODELS
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -17,6 +16,7 @@ from mmrs.errors import UserError
 from ..assigners.anchor_matching import Matches, fits_anchor, match_anchors
 from ..assigners.simota import assign_simota
 from ..boxes import decode_anchor_boxes
+from ..losses import BoxLoss
 from .base import DenseHead, cell_corners, flatten_levels
 
 # Widths and heights in strides, for a model whose anchors have not been fitted yet.
@@ -33,6 +33,7 @@ class BatchedYOLOv5Head(DenseHead):
         obj_level_weights: The weight of each level's objectness loss.
         box_weight, cls_weight, obj_weight: As YOLOv5 states them, for 3 levels, 80 classes and
             640 x 640 pixels. The head scales them to its own levels, classes and input.
+        loss_bbox: By default CIoU. Objectness learns its kind of IoU, or CIoU if it has none.
     """
 
     anchors: Tensor
@@ -45,6 +46,7 @@ class BatchedYOLOv5Head(DenseHead):
         box_weight: float = 0.05,
         cls_weight: float = 0.5,
         obj_weight: float = 1.0,
+        loss_bbox: Mapping | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(head_module, **kwargs)
@@ -54,7 +56,8 @@ class BatchedYOLOv5Head(DenseHead):
                 f"but the head has {len(self.featmap_strides)} levels."
             )
         self.obj_level_weights = tuple(obj_level_weights)
-        self.box_weight, self.cls_weight, self.obj_weight = box_weight, cls_weight, obj_weight
+        self.loss_bbox = BoxLoss(loss_bbox, box_weight)
+        self.cls_weight, self.obj_weight = cls_weight, obj_weight
         strides = torch.tensor(self.featmap_strides)[:, None, None]
         self.register_buffer("anchors", torch.tensor(_UNFITTED_ANCHORS) * strides)
         self.fits_anchors = isinstance(anchors, str) and anchors == "fit"
@@ -115,7 +118,9 @@ class BatchedYOLOv5Head(DenseHead):
         stride = matches.stride[:, None]
         boxes = decode_anchor_boxes(matched[:, :4], 0, 1, matches.anchor / stride)
         wanted = objects[:, 2:] / stride - matches.cell.repeat(1, 2)
-        ciou = bbox_overlaps(boxes, wanted, iou_mode="ciou", bbox_format="xyxy")
+        ciou = self.loss_bbox.overlap(boxes, wanted)
+        is_iou = self.loss_bbox.other is None
+        box_errors = 1 - ciou if is_iou else self.loss_bbox(boxes * stride, wanted * stride)
 
         # Each level's loss is a mean over its own positives.
         positive = matches.positive.to(logits.dtype)
@@ -133,7 +138,7 @@ class BatchedYOLOv5Head(DenseHead):
             "loss_cls": (class_errors.mean(1) * share).sum()
             * (self.cls_weight * class_scale * scale),
             "loss_obj": objectness * (self.obj_weight * area_scale * scale),
-            "loss_bbox": ((1 - ciou) * share).sum() * (self.box_weight * scale),
+            "loss_bbox": (box_errors * share).sum() * (self.loss_bbox.weight * scale),
         }
 
     def _objectness_loss(

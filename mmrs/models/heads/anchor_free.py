@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,13 +14,17 @@ from mmyolo.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 
 from mmrs.devices import upload
+from mmrs.errors import UserError
 
 from ..assigners.candidates import points_inside, rows_by_image
 from ..assigners.points import BoundedTaskAlignedAssigner, count_missed_boxes
 from ..coders import UprightBoxCoder
+from ..losses import BoxLoss
 from .base import DenseHead, flatten_levels, point_priors
 
 STARTING_SCORE = 1e-3
+# The usual eps of 1e-9 would exceed the alignment of any box whose IoU is under 0.05.
+_ASSIGNMENT = {"topk": 10, "alpha": 0.5, "beta": 6, "eps": 1e-30}
 
 
 @MODELS.register_module()
@@ -61,6 +66,7 @@ class AnchorFreeHead(DenseHead):
             grown to this for assignment only, so that every object contains a point.
         box_weight: Of the box loss, against the class loss.
         box_coder: What a box is. By default it is upright.
+        loss_bbox: For upright boxes. By default CIoU.
     """
 
     def __init__(
@@ -69,18 +75,31 @@ class AnchorFreeHead(DenseHead):
         least_side: float = 2.0,
         box_weight: float = 5.0,
         box_coder: Mapping | None = None,
+        loss_bbox: Mapping | None = None,
         **kwargs: Any,
     ) -> None:
         coder = TASK_UTILS.build(box_coder) if box_coder else UprightBoxCoder()
         super().__init__({**head_module, "box_size": coder.size}, **kwargs)
         self.coder = coder
         self.least_pixels = least_side * min(self.featmap_strides)
-        self.box_weight = box_weight
-        # The usual eps of 1e-9 would exceed the alignment of any box whose IoU is under 0.05.
-        self.assigner = BoundedTaskAlignedAssigner(
-            topk=10, alpha=0.5, beta=6, eps=1e-30, coder=coder
-        )
+        if loss_bbox and coder.size != UprightBoxCoder.size:
+            raise UserError("loss_bbox is for upright boxes: rotated ones have their coder's loss")
+        self.loss_bbox = BoxLoss(loss_bbox, box_weight)
         self._priors: tuple[Any, Tensor] | None = None  # of the last training shape
+
+    @cached_property
+    def assigner(self) -> Any:
+        """`train_cfg.assigner` changes its settings. Only training builds it."""
+        settings = dict((self.train_cfg or {}).get("assigner") or {})
+        kind = settings.pop("type", BoundedTaskAlignedAssigner)
+        kind = TASK_UTILS.get(kind) if isinstance(kind, str) else kind
+        if not (kind and issubclass(kind, BoundedTaskAlignedAssigner)):
+            raise UserError(
+                "this head's train_cfg.assigner is BoundedTaskAlignedAssigner, with topk, alpha "
+                "and "
+                "beta, or a subclass of it"
+            )
+        return kind(**{**_ASSIGNMENT, **settings}, coder=self.coder)
 
     def count_unmatched(self, sizes: Tensor) -> int:
         return count_missed_boxes(sizes.clamp(min=self.least_pixels), self.featmap_strides)
@@ -125,11 +144,14 @@ class AnchorFreeHead(DenseHead):
         # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.
         class_error = F.softplus(logits).sum() - (quality * matched_logits).sum()
         box_errors = self.coder.loss(
-            box_logits.flatten(0, 1)[points], priors[points % len(priors)], wanted[objects]
+            box_logits.flatten(0, 1)[points],
+            priors[points % len(priors)],
+            wanted[objects],
+            self.loss_bbox,
         )
         # YOLO sums over images, whereas DistributedDataParallel averages over ranks.
         scale = len(boxes) * get_world_size() / reduce_mean(quality.sum()).clamp(min=1)
         return {
             "loss_cls": class_error * scale,
-            "loss_bbox": (box_errors * quality).sum() * (self.box_weight * scale),
+            "loss_bbox": (box_errors * quality).sum() * (self.loss_bbox.weight * scale),
         }

@@ -1,5 +1,6 @@
 """Runs the heads of mmyolo and mmdet behind the detector's interface."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from mmyolo.models import YOLOv5Head, YOLOv6Head, YOLOv8Head
 from torch import Tensor
 
 from mmrs.geometry import Objects
-from mmrs.geometry.selection import capped
+from mmrs.geometry.selection import capped, suppressed
 
 from ..assigners.points import count_missed_boxes
 from ..precision import map_tensors
@@ -77,13 +78,21 @@ def detect(
     head: Any, outputs: tuple, input_shape: Sequence[int], test_cfg: Mapping
 ) -> list[Objects]:
     """Detections of an mmdet head."""
-    nms_pre = max(test_cfg["nms_pre"], test_cfg["max_per_img"])
-    cfg = ConfigDict(test_cfg, nms_pre=nms_pre, max_per_img=2**31 - 1)
-    results = head.predict_by_feat(*outputs, batch_img_metas=_metas(input_shape), cfg=cfg)
+    cap, nms = test_cfg["max_per_img"], test_cfg.get("nms") or {}
+    cfg = copy.copy(test_cfg) if isinstance(test_cfg, ConfigDict) else ConfigDict(test_cfg)
+    cfg.update(nms_pre=max(test_cfg["nms_pre"], cap), max_per_img=2**31 - 1)
+    is_soft = nms.get("type") == "soft_nms"  # which only a compiled mmcv has
+    options = {"with_nms": False} if is_soft else {}
+    results = head.predict_by_feat(
+        *outputs, batch_img_metas=_metas(input_shape), cfg=cfg, **options
+    )
     # FCOS applies the threshold before it multiplies by centre-ness.
     results = [result[result.scores > cfg.score_thr].numpy() for result in results]
-    found = (Objects.of(each.bboxes, each.labels, each.scores) for each in results)
-    return [capped(each, test_cfg["max_per_img"]) for each in found]
+    found = [Objects.of(each.bboxes, each.labels, each.scores) for each in results]
+    if is_soft:
+        limits = (len(capped(each.best_first(), cap)) for each in found)
+        found = [suppressed(f, nms, n, cfg.score_thr) for f, n in zip(found, limits, strict=True)]
+    return [capped(each, cap) for each in found]
 
 
 def count_unmatched(head: Any, sizes: Tensor) -> int:

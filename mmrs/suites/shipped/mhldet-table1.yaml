@@ -1,5 +1,6 @@
 title: "MHLDet, Table 1: the layers, with 15 classes"
 columns: [output, parameters, gflops]
+counts: papers
 size: 1024
 rows:
   - name: 0 CBL

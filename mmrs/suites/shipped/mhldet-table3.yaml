@@ -1,6 +1,7 @@
 title: "MHLDet, Table 3: K-Means++ anchors on SIMD"
 full_data: {name: SIMD, format: simd, train: 4000, test: 1000}
 columns: [AP50, AP, params, gflops, fps]
+counts: papers
 compare: [YOLOv7-tiny (COCO anchors), YOLOv7-tiny (K-Means++)]
 notes:
   - >-

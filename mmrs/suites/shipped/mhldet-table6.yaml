@@ -1,6 +1,7 @@
 title: "MHLDet, Table 6: lightweight detectors on SIMD"
 full_data: {name: SIMD, format: simd, train: 4000, test: 1000}
 columns: [AP50, AP75, AP, APs, APm, APl, params, gflops, fps]
+counts: papers
 compare: [YOLOv7-tiny, MHLDet]
 notes:
   - >-

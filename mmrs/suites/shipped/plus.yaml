@@ -1,6 +1,6 @@
 title: "MHLDet+ and SCM-YOLO+, against their originals"
 full_data: {name: SIMD, format: simd, train: 4000, test: 1000}
-columns: [AP50, AP75, AP, precision, recall, params, gflops, fps]
+columns: [AP50, AP75, AP, precision, recall, params, gflops, fps, latency]
 compare: [MHLDet, MHLDet+]
 rows:
   - name: MHLDet

@@ -1,6 +1,6 @@
 title: "MHLDet, its base model, YOLOv8-N and MHLDet+"
 full_data: {name: SIMD, format: simd, train: 4000, test: 1000}
-columns: [AP50, AP75, AP, precision, recall, params, gflops, fps]
+columns: [AP50, AP75, AP, precision, recall, params, gflops, fps, latency]
 compare: [YOLOv7-tiny, MHLDet]
 rows:
   - name: YOLOv7-tiny

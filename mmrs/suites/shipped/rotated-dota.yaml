@@ -1,6 +1,6 @@
 title: "Rotated boxes on DOTA-v1.0"
 size: 1024
-columns: [AP50, AP75, AP, params, gflops, fps]
+columns: [AP50, AP75, AP, params, gflops, fps, latency]
 compare: [MHLDet+, SCM-YOLO+]
 rows:
   - name: RTMDet-R tiny

@@ -1,5 +1,5 @@
 title: "Rotated boxes on UCAS-AOD"
-columns: [AP50, AP75, AP, params, gflops, fps]
+columns: [AP50, AP75, AP, params, gflops, fps, latency]
 compare: [MHLDet+, SCM-YOLO+]
 rows:
   - name: S2ANet

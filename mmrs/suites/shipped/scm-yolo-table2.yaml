@@ -1,6 +1,7 @@
 title: "SCM-YOLO, Table 2: accuracy on AI-TOD"
 full_data: {name: AI-TOD, format: aitod, train: 19462, test: 8574}
 columns: [AP50, AP, recall, precision, params, gflops, fps]
+counts: papers
 compare: [YOLOv5-S, SCM-YOLO]
 notes:
   - >-

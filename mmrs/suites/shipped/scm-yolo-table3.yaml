@@ -1,5 +1,6 @@
 title: "SCM-YOLO, Table 3: cost and speed, with 8 classes"
 columns: [gflops, params, fps]
+counts: papers
 notes:
   - >-
     The published FPS come with no device, precision or batch size. Compare ratios between rows

@@ -1,6 +1,7 @@
 title: "SCM-YOLO, Table 4: accuracy on SIMD"
 full_data: {name: SIMD, format: simd, train: 4000, test: 1000}
 columns: [AP50, AP, recall, precision, params, gflops, fps]
+counts: papers
 compare: [YOLOv5-S, SCM-YOLO]
 rows:
   - name: YOLOv5-S

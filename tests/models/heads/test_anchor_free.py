@@ -47,7 +47,7 @@ def test_boxes_and_losses_are_those_of_upstreams_parts(random_targets):
         boxes[positive], assigned["assigned_bboxes"][positive], quality.sum(2, True)[positive]
     )
     class_loss = F.binary_cross_entropy_with_logits(logits, quality, reduction="sum")
-    expected = {"loss_cls": class_loss, "loss_bbox": box_loss * head.box_weight}
+    expected = {"loss_cls": class_loss, "loss_bbox": box_loss * head.loss_bbox.weight}
     expected = {name: 2 * loss / quality.sum() for name, loss in expected.items()}
     found = head.loss(outputs, targets)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)

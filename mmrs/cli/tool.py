@@ -1,0 +1,47 @@
+"""`mmrs tool`: start one of OpenMMLab's scripts, or your own, with mmrs imported."""
+
+import argparse
+import runpy
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mmrs.errors import UserError
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "tool",
+        help="run a script of mmdet's or mmyolo's",
+        description="Run a script with mmrs imported, so that it reads our configs and models.",
+    )
+    parser.add_argument("script", help="a file, or a name such as mmdet/analyze_logs")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to it")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    path = Path(args.script) if Path(args.script).is_file() else _upstream_script(args.script)
+    # As `python SCRIPT` would leave them.
+    sys.argv = [str(path), *args.arguments]
+    sys.path.insert(0, str(path.parent))
+    try:
+        runpy.run_path(str(path), run_name="__main__")
+    except ModuleNotFoundError as error:
+        raise UserError(f"{args.script} needs the package {error.name}") from error
+
+
+def _upstream_script(name: str) -> Path:
+    package, _, stem = name.removesuffix(".py").partition("/")
+    spec = find_spec(package) if package in ("mmdet", "mmyolo") else None
+    if not (spec and spec.origin):
+        raise UserError(f"{name} is neither a file nor a name such as mmdet/analyze_logs")
+    scripts = sorted(
+        Path(spec.origin).parent.glob(".mim/tools/**/*.py"), key=lambda p: len(p.parts)
+    )
+    for path in scripts:
+        if path.stem == Path(stem).name:
+            return path
+    names = ", ".join(sorted({path.stem for path in scripts}))
+    raise UserError(f"{package} has no script {stem!r}. It has {names}")

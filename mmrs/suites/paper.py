@@ -15,7 +15,7 @@ _COLUMN_CHARACTERS = 62  # that fit one of a page's two columns
 _ABSENT = "--"
 # What a run's label says of the suite's own history, which a paper's reader has not seen.
 _AGAINST_RECIPE = re.compile(r" \(not \d+\)$| of \d+(?= epochs)| \(shortened\)$")
-_ROUTINE = re.compile(r"\d+ classes|speed\..*")
+_ROUTINE = re.compile(r"\d+ class(es)?|speed\..*")
 
 
 def write_paper_table(report: Report, folder: Path) -> None:
@@ -66,7 +66,7 @@ def to_paper(report: Report) -> str:
             rf"\begin{{{kind}}}[t]",
             rf"\caption{{{latex_text(report['title'])}}}",
             rf"\label{{tab:{label}}}",
-            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            r"\smallskip\centering\small\setlength{\tabcolsep}{4pt}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'c' * len(report['modules'])}{'r' * len(keys)}}}",
             r"\toprule",
@@ -87,6 +87,7 @@ def _conditions(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     labels = []
     for row in rows:
         own = [_AGAINST_RECIPE.sub("", label) for label in row["run"].split("; ") if label]
+        own = ["1 epoch" if label == "1 epochs" else label for label in own]
         own = [label for label in own if not _ROUTINE.fullmatch(label)]
         if row["start"] in ("ImageNet", "pretrained", "checkpoint"):
             own.append("starts from pretrained weights")

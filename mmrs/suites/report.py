@@ -154,7 +154,11 @@ def _describe_model(
             seeds = [result["run"]["seed"] for result in results]
             labels = [
                 _data_label(data, suite.full_data),
-                *([f"{classes} classes"] if classes != entry.recipe.num_classes else []),
+                *(
+                    [f"{classes} class{'es' * (classes > 1)}"]
+                    if classes != entry.recipe.num_classes
+                    else []
+                ),
                 *["scored on training images"] * data.trains_on_scored("test"),
                 *_schedule_labels(entry.cfg, entry.recipe),
                 *_early_stops(results),
@@ -197,7 +201,9 @@ def _schedule_labels(cfg: Config, recipe: Config) -> list[str]:
     size, epochs, full = cfg.img_scale, cfg.train_cfg.max_epochs, recipe.train_cfg.max_epochs
     return [
         f"{size} px" + (f" (not {recipe.img_scale})" if size != recipe.img_scale else ""),
-        f"{epochs} of {full} epochs (shortened)" if epochs < full else f"{epochs} epochs",
+        f"{epochs} of {full} epochs (shortened)"
+        if epochs < full
+        else f"{epochs} epoch{'s' * (epochs > 1)}",
     ]
 
 

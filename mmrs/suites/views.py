@@ -23,6 +23,7 @@ from mmrs.plots.comparison import overlay_heat
 from mmrs.plots.detections import draw_boxes
 
 SHOWN_SIDE = 672
+_LARGEST_WHOLE = 2 * SHOWN_SIDE
 # Unless a suite names them, images are picked by their number of objects, never by a model's
 # results.
 CROWDING_QUANTILES = (0.5, 0.75, 0.95)
@@ -86,7 +87,7 @@ def named_records(records: Sequence[Record], names: Collection[str]) -> list[Rec
 def pick_views(
     records: Sequence[Record], detector: Detector, names: Collection[str] = ()
 ) -> list[View]:
-    """Whole images or, where the detector would tile one, a tile around its first object."""
+    """Whole images or, of a large scene, a tile around its first object."""
     ranked = sorted((r for r in records if len(r.boxes)), key=lambda r: (len(r.boxes), r.name))
     picks = named_records(records, names) or list(
         dict.fromkeys(ranked[int(q * len(ranked))] for q in CROWDING_QUANTILES if ranked)
@@ -95,6 +96,8 @@ def pick_views(
     for record in picks:
         job = detector.prepare(record.path)
         tile = job.tiles[Boxes(job.tiles).overlap(record.counted.boxes[:1]).sum(1).argmax()]
+        if max(record.width, record.height) <= _LARGEST_WHOLE:
+            tile = np.array([0, 0, record.width, record.height])
         x, y, right, bottom = tile.tolist()
         with job.scene:
             image = job.scene.as_picture(job.scene.read((x, y, right - x, bottom - y)))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turn a finished run of configs/plus/overhead.py into the starter model that mmrs ships.
+"""Turn a finished run of configs/plus/overhead_distilled.py into the starter model that mmrs ships.
 
 Usage: pack_starter.py RUN/last.pth SIMD_FOLDER
 """
@@ -18,18 +18,23 @@ from mmrs.evaluation.thresholds import counting_thresholds
 from mmrs.imagery import Imagery
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.models import starter
-from mmrs.models.checkpoints import Checkpoint, load_model, read_checkpoint
+from mmrs.models import build_detector, starter
+from mmrs.models.checkpoints import Checkpoint, describe_model, read_checkpoint
+from mmrs.settings import load_config, model_settings
 
 # The network takes any size, and a large tile overlaps its neighbours by a large object.
 INPUT = 1024
+SIZES = (256, 512, 768, 1024)
 CAR_METRES = 4.5
 COARSEST = 5  # times the images' own resolution: a quarter of their size, and a scale of 0.8
 
-run, data = read_checkpoint(sys.argv[1]).run, read_dataset(sys.argv[2])
-model, card = load_model(sys.argv[1])
+trained, data = read_checkpoint(sys.argv[1]), read_dataset(sys.argv[2])
+# Plain MHLDet+, without the parts that only its training had.
+settings = model_settings(load_config("overhead"))
+model, card = build_detector(settings).eval(), replace(trained.card, model=describe_model(settings))
 # Kernels only: a variance can be too large or too small for half precision.
-weights = {n: t.half() if t.ndim == 4 else t for n, t in model.state_dict().items()}
+weights = {name: trained.state_dict[name] for name in model.state_dict()}
+weights = {name: t.half() if t.ndim == 4 else t for name, t in weights.items()}
 model.load_state_dict(weights)
 
 
@@ -48,18 +53,23 @@ def matched(records, size):
 # A car that lies along an axis has a box about twice as long as it is wide.
 cars = np.vstack([r.counted.boxes.sides[r.labels == 0] for r in data.records("train")])
 gsd = round(CAR_METRES / float(np.median(cars.max(1)[cars.max(1) > 1.9 * cars.min(1)])), 2)
-thresholds = counting_thresholds(matched(data.splits["val"], INPUT // 2))
+# Finer scenes are resampled to the scale at which it does best on the validation list.
+validated = {size: matched(data.splits["val"], size) for size in SIZES[1:]}
+best = max(validated, key=lambda size: summarise(validated[size])["AP"])
+thresholds = counting_thresholds(validated[best])
 card = replace(card, thresholds=[thresholds[name] for name in card.classes])
-tta_factor = tta_factor_of(resizing(INPUT // 2), data.splits["val"], None, 8)
-scores = {size: summarise(matched(data.records("test"), size)) for size in (256, 512, 768, 1024)}
+tta_factor = tta_factor_of(resizing(best), data.splits["val"], None, 8)
+scores = {size: summarise(matched(data.records("test"), size)) for size in SIZES}
 figures = (f"{100 * s['AP50']:.1f} / {100 * s['AP']:.1f} at {size}" for size, s in scores.items())
 card = replace(
     card,
     img_scale=INPUT,
     mode="crop",
-    imagery=Imagery(gsd=gsd, coarsest_gsd=COARSEST * gsd),
+    imagery=Imagery(gsd=round(gsd * INPUT / best, 2), coarsest_gsd=COARSEST * gsd),
     object_side=float(
         np.median(np.concatenate([r.counted.boxes.areas for r in data.records("train")])) ** 0.5
+        * best
+        / INPUT
     ),
     tta_factor=tta_factor,
     started_from=starter.NAME,
@@ -68,6 +78,6 @@ card = replace(
         "Limits": starter.LIMITS,
     },
 )
-run = {**run, "started_from": starter.NAME}
+run = {**trained.run, "started_from": starter.NAME}
 Checkpoint(card, weights, run, trained_on=data.trained_on()).save(starter.FILE)
 print(f"{starter.FILE}: {starter.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")

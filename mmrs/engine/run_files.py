@@ -55,7 +55,7 @@ class RunFilesHook(Hook):
     def __post_init__(self) -> None:
         if not self.by_epoch or self.rule != "greater":
             raise UserError("checkpoints are saved by epoch, and the best has the greater score")
-        if self.save_best not in _BEST_BY:
+        if self.save_best not in list(_BEST_BY):
             raise UserError(f"save_best is AP, AP50 or AP75, not {self.save_best!r}")
         if self.max_keep_ckpts > 0 and self.interval < 1:
             self.interval = 1

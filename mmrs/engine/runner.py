@@ -49,6 +49,7 @@ from mmrs.models.rehearsal import rehearse
 from mmrs.models.starter import origin_note
 from mmrs.settings import check_config, config_name, model_settings, starting_weights
 from mmrs.settings.deriving import check_class_count
+from mmrs.settings.effects import refuse_idle_settings
 
 _RUNNERS_MADE = itertools.count()
 
@@ -102,16 +103,20 @@ class Runner(mmengine.runner.Runner):
         if tested:
             card, zooms, lines = tested, None, follow_labels(cfg, data)
         else:
-            check_class_count(cfg, len(data.classes))
+            if not resumed:
+                check_class_count(cfg, len(data.classes))
             start = read_weights(weights)[1] if weights else None
             card, zooms, lines = follow_data(cfg, data, start, resumed.card if resumed else None)
         provenance["started_from"] = card.started_from
+        if not resumed:
+            refuse_idle_settings(cfg, card.boxes)
         cfg.model = model_settings(cfg, channels=card.imagery.channels)
         # mmengine prints the config several times, and yapf takes a second for each.
         object.__setattr__(cfg, "_format_python_code", False)
 
         with naming_bad_settings(), naming_memory_settings("what else is using the device"):
-            rehearse(cfg.model, torch.device(cfg.device))
+            if describe_model(cfg.model) != card.model:  # as it is in a stored run
+                rehearse(cfg.model, torch.device(cfg.device))
             runner = super().from_cfg(cfg)
         runner.data, runner.provenance = data, provenance
         runner.trained_before = trained_before

@@ -52,7 +52,8 @@ def check_config(cfg: "Config") -> None:
             "SCM-YOLO+, such as mhldet_plus_simd."
         )
     _check_values(flatten(cfg.to_dict()))
-    refuse_idle_settings(cfg)
+    if not cfg.get("resume"):  # the runner asks, unless the run has begun and must keep them
+        refuse_idle_settings(cfg)
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
 
 

@@ -69,8 +69,8 @@ Flat = Mapping[str, Any]
 _SCHEDULE, _NMS = "default_hooks.param_scheduler.", "model.test_cfg.nms."
 
 
-def _is_rotated(flat: Flat) -> bool:
-    return flat.get("boxes") == "rotated"
+def _boxes_are(kind: str) -> Callable[[Flat], bool]:
+    return lambda flat: flat.get("boxes") == kind
 
 
 def _mixes(flat: Flat) -> bool:
@@ -79,8 +79,12 @@ def _mixes(flat: Flat) -> bool:
 
 # Settings that others make idle: their names, when, and what to say.
 _IDLE: tuple[tuple[tuple[str, ...], Callable[[Flat], Any], str], ...] = (
-    ((f"{_NMS}iou_threshold",), _is_rotated, "on rotated boxes: set rotated_iou_threshold"),
-    ((f"{_NMS}rotated_iou_threshold",), lambda f: not _is_rotated(f), "on upright boxes"),
+    (
+        (f"{_NMS}iou_threshold",),
+        _boxes_are("rotated"),
+        "on rotated boxes: set rotated_iou_threshold",
+    ),
+    ((f"{_NMS}rotated_iou_threshold",), _boxes_are("upright"), "on upright boxes"),
     (
         ("model.test_cfg.nms_pre",),
         lambda f: f.get("model.test_cfg.nms", ...) is None,
@@ -150,8 +154,9 @@ _IDLE: tuple[tuple[tuple[str, ...], Callable[[Flat], Any], str], ...] = (
 )
 
 
-def refuse_idle_settings(cfg: "Config") -> None:
-    flat = flatten(cfg.to_dict())
+def refuse_idle_settings(cfg: "Config", boxes: str | None = None) -> None:
+    """`boxes` is their kind, once the labels or a checkpoint have settled it."""
+    flat = flatten(cfg.to_dict()) | ({"boxes": boxes} if boxes else {})
     _refuse_idle_variables(cfg)
     for section, known in _SECTIONS.items():
         refuse_unknown(cfg.get(section) or {}, known, section)

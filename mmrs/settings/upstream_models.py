@@ -70,6 +70,8 @@ def _preprocessor(stock: Mapping[str, Any]) -> Mapping[str, Any]:
         "bgr": not stock.get("bgr_to_rgb"),
     }
     for augment in stock.get("batch_augments") or ():
+        if bare_type(augment) == "BatchFixedSizePad":
+            continue
         if "random_size_range" not in augment:
             raise UserError(
                 f"of batch_augments only random resizing works, not {bare_type(augment)}"

@@ -293,3 +293,14 @@ def test_the_shipped_rtmdet_computes_what_mmyolos_does():
     assert [m.eps for m in ours.modules() if hasattr(m, "eps")] == [
         m.eps for m in theirs.modules() if hasattr(m, "eps")
     ]
+
+
+def test_each_kind_of_box_takes_only_its_own_nms_threshold(train, harbours, tmp_path, capsys):
+    rotated = ["--data", harbours, "--boxes", "rotated", "--epochs", 1]
+    assert train(base="tiny_plus.py", flags=rotated) == 0
+    words = ["test", str(tmp_path / "run/last.pth"), "--cfg-options"]
+    assert main([*words, "model.test_cfg.nms.rotated_iou_threshold=0.1"]) == 0
+    assert main([*words, "model.test_cfg.nms.iou_threshold=0.1"]) == 1
+    assert train(settings={"model.test_cfg.nms.rotated_iou_threshold": 0.1}, folder="b") == 1
+    printed = capsys.readouterr().err
+    assert "no effect on rotated boxes" in printed and "no effect on upright boxes" in printed

@@ -80,4 +80,12 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> "
         }
     )
     check_config(cfg)
+    if options.get("resume") and "load_from" not in options:
+        start_from_load_from(cfg)
     return cfg
+
+
+def start_from_load_from(cfg: "Config") -> None:
+    """Beside `resume`, mmengine would take a config's starting weights for a run to continue."""
+    if cfg.get("load_from") and not cfg.get("weights"):
+        cfg.weights = cfg.pop("load_from")

@@ -17,7 +17,7 @@ from mmrs.suites.costs import Costs
 from mmrs.suites.plan import Entry, differing
 from mmrs.suites.suite import FullData, Row, Suite
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Settings that a run's label gives in words of their own.
 _NAMED = ("img_scale", "train_cfg.max_epochs", "randomness.seed")
 

@@ -24,8 +24,9 @@ from mmrs.loading.cache import GB, ram_budget
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.plots.scores import class_curves, plot_scores
 from mmrs.settings import config_fingerprint, load_config
+from mmrs.settings.loading import start_from_load_from
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Apart from the run's `test` folder, which `mmrs test` may fill from any checkpoint and size.
 RESULT = Path("benchmark", "result.json")
 
@@ -57,10 +58,10 @@ def train_and_score(
     config: Path, options: Mapping[str, Any], train: bool, share: MachineShare, device: str
 ) -> None:
     """Finish the run in the options' work folder, and score its last epoch on the test split."""
-    cfg = load_config(config, {**options, "device": device, "resume": True})
+    cfg = load_config(config, {**options, "device": device})
+    cfg.resume = True
+    start_from_load_from(cfg)
     share.confine(cfg)
-    if cfg.get("load_from"):  # with `resume`, mmengine takes it for the run to continue
-        cfg.weights = cfg.pop("load_from")
     if train:
         engine.train(cfg)
     checkpoint = Path(cfg.work_dir, LAST)
@@ -113,7 +114,7 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     if not (folder / RESULT).is_file():
         return None
     result = load_json(folder / RESULT)
-    if not isinstance(result, dict) or result.get("format_version") != FORMAT_VERSION:
+    if not isinstance(result, dict) or result.get("format_version") not in (1, FORMAT_VERSION):
         return None
     replaced = (folder / LAST).is_file() and _digest(folder / LAST) != result["checkpoint_sha256"]
     return None if replaced else result

@@ -2,6 +2,7 @@
 
 import json
 from importlib.resources import files
+from pathlib import Path
 from urllib.error import URLError
 
 import numpy as np
@@ -304,3 +305,20 @@ def test_each_kind_of_box_takes_only_its_own_nms_threshold(train, harbours, tmp_
     assert train(settings={"model.test_cfg.nms.rotated_iou_threshold": 0.1}, folder="b") == 1
     printed = capsys.readouterr().err
     assert "no effect on rotated boxes" in printed and "no effect on upright boxes" in printed
+
+
+def test_a_requeued_job_starts_from_its_configs_load_from(train, finished, tmp_path):
+    line = f"load_from = {str(finished / 'last.pth')!r}"
+    for epochs in (1, 2):
+        assert train(line, flags=["--resume", "--epochs", epochs, "--seed", 5]) == 0
+        assert len(metrics(tmp_path / "run")["history"]) == epochs
+
+
+def test_the_docs_example_is_a_stock_rtmdet(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/openmmlab.md").read_text()
+    (tmp_path / "mine.py").write_text(page.split("# my_rtmdet.py")[1].split("```")[0])
+    pasted, shipped = (
+        build_detector(model_settings(load_config(name))).state_dict()
+        for name in (tmp_path / "mine.py", "rtmdet_tiny_simd")
+    )
+    assert {n: t.shape for n, t in pasted.items()} == {n: t.shape for n, t in shipped.items()}

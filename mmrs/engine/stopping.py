@@ -9,7 +9,12 @@ from typing import Any
 
 from mmrs.errors import UserError
 
-_BAD_SETTING = ("unexpected keyword argument", "required positional argument", " registry. ")
+_BAD_SETTING = (
+    "unexpected keyword argument",
+    "required positional argument",
+    " registry. ",
+    "takes no arguments",
+)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from mmrs.devices import upload
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, scaling, translation
 from mmrs.geometry.selection import select
+from mmrs.settings.upstream_models import ONE_STAGE_ONLY
 
 from . import assigners, backbones, layers, necks  # noqa: F401  (registers them)
 from .heads import DenseHead, upstream
@@ -181,5 +182,19 @@ def _instances(found: Objects, width: int, height: int, device: torch.device) ->
 
 def build_detector(model_cfg: Mapping) -> OneStageDetector:
     """Build a config's `model`. Nothing is read or downloaded until its `init_weights()`."""
+    require_one_stage(model_cfg)
     with DefaultScope.overwrite_default_scope("mmyolo"):
         return MODELS.build(dict(model_cfg))
+
+
+def require_one_stage(model_cfg: Mapping) -> None:
+    if (kind := class_of(model_cfg)) and not issubclass(kind, OneStageDetector):
+        raise UserError(f"{kind.__name__} is not supported. {ONE_STAGE_ONLY}")
+
+
+def class_of(part: Mapping) -> Any:
+    """What a part's type names in mmyolo or else in mmdet, or None."""
+    if not isinstance(kind := part.get("type"), str):
+        return kind
+    with DefaultScope.overwrite_default_scope("mmyolo"):
+        return MODELS.get(kind) or MODELS.get(f"mmdet.{kind}")

@@ -6,15 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from mmengine import ConfigDict, DefaultScope
-from mmyolo.registry import MODELS
+from mmengine import ConfigDict
 
 from mmrs.errors import UserError
 from mmrs.geometry.selection import NMS_SETTINGS
 from mmrs.settings.effects import refuse_unknown
 from mmrs.settings.upstream_models import ONE_STAGE_ONLY
 
-from .detector import OneStageDetector, build_detector
+from .detector import OneStageDetector, build_detector, class_of, require_one_stage
 from .heads import DenseHead
 
 _SIDE = 128
@@ -25,9 +24,8 @@ _CUSTOMARY = {"allowed_border": -1, "pos_weight": -1, "debug": False, "yolox_sty
 
 def rehearse(model_cfg: Mapping[str, Any], device: torch.device) -> None:
     """Watch which of `train_cfg` and `test_cfg` a step and a prediction read."""
-    kind, head = (_class_of(part) for part in (model_cfg, model_cfg["bbox_head"]))
-    if kind and not issubclass(kind, OneStageDetector):
-        raise UserError(f"{kind.__name__} is not supported. {ONE_STAGE_ONLY}")
+    require_one_stage(model_cfg)
+    head = class_of(model_cfg["bbox_head"])
     test_cfg, is_ours = model_cfg["test_cfg"], head and issubclass(head, DenseHead)
     check_nms(test_cfg.get("nms"))
     read: dict[str, set[str]] = {"train_cfg": set(), "test_cfg": set(_ANY_HEAD)}
@@ -43,14 +41,6 @@ def rehearse(model_cfg: Mapping[str, Any], device: torch.device) -> None:
             if name not in names and _CUSTOMARY.get(name, ...) != value:
                 head_name = model_cfg["bbox_head"]["type"]
                 raise UserError(f"model.{section}.{name} has no effect on {head_name}")
-
-
-def _class_of(part: Mapping[str, Any]) -> Any:
-    kind = part.get("type")
-    if not isinstance(kind, str):
-        return kind
-    with DefaultScope.overwrite_default_scope("mmyolo"):
-        return MODELS.get(kind) or MODELS.get(f"mmdet.{kind}")
 
 
 def check_nms(nms: Mapping[str, Any] | None) -> None:

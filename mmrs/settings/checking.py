@@ -10,7 +10,7 @@ from mmrs.errors import UserError
 from mmrs.settings.deriving import adopt_repeated_facts
 from mmrs.settings.effects import refuse_idle_settings
 from mmrs.settings.lineage import flatten, own_settings
-from mmrs.settings.upstream_hooks import adopt_hooks
+from mmrs.settings.upstream_hooks import adopt_hooks, adopt_loops
 from mmrs.settings.upstream_models import adopt_model
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def check_config(cfg: "Config") -> None:
         )
     own = own_settings(cfg)
     adopt_model(cfg)
+    adopt_loops(cfg)
     adopt_hooks(cfg, own)
     adopt_repeated_facts(cfg, own)
     if isinstance(cfg.img_scale, list | tuple) and len(set(cfg.img_scale)) == 1:

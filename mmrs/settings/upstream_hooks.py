@@ -1,4 +1,4 @@
-"""OpenMMLab's hooks and schedulers, as the settings of ours that do their work."""
+"""OpenMMLab's loops, hooks and schedulers, as the settings of ours that do their work."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,30 @@ if TYPE_CHECKING:
     from mmengine import Config
 
 _EMA = ("type", "ema_type", "momentum", "gamma", "update_buffers", "strict_load", "priority")
+_OURS = {
+    ("train_cfg", "EpochBasedTrainLoop"): "DetectionTrainLoop",
+    ("val_cfg", "ValLoop"): "DetectionValLoop",
+    ("test_cfg", "TestLoop"): "DetectionTestLoop",
+    ("optim_wrapper", "OptimWrapper"): "SummingOptimWrapper",
+}
 
 
 def bare_type(part: Any) -> str:
     """A part's type, without its scope."""
     kind = part.get("type", "") if isinstance(part, Mapping) else ""
     return getattr(kind, "__name__", str(kind)).rpartition(".")[2]
+
+
+def adopt_loops(cfg: "Config") -> None:
+    if bare_type(cfg.get("train_cfg")) == "IterBasedTrainLoop":
+        raise UserError("mmrs trains by epoch: set train_cfg.max_epochs")
+    if bare_type(cfg.get("optim_wrapper")) == "AmpOptimWrapper":
+        cfg.optim_wrapper.type, cfg.speed.amp = "OptimWrapper", cfg.optim_wrapper.pop("dtype", True)
+        if cfg.optim_wrapper.get("loss_scale") == "dynamic":  # as ours is
+            del cfg.optim_wrapper["loss_scale"]
+    for (section, theirs), ours in _OURS.items():
+        if cfg.get(section) is not None and bare_type(cfg[section]) in (theirs, ""):
+            cfg[section]["type"] = ours
 
 
 def adopt_hooks(cfg: "Config", own: Mapping[str, Any]) -> None:

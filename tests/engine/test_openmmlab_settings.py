@@ -322,3 +322,16 @@ def test_the_docs_example_is_a_stock_rtmdet(tmp_path):
         for name in (tmp_path / "mine.py", "rtmdet_tiny_simd")
     )
     assert {n: t.shape for n, t in pasted.items()} == {n: t.shape for n, t in shipped.items()}
+
+
+def test_a_pasted_schedule_trains(train, tmp_path):
+    pasted = [
+        "train_cfg = dict(_delete_=True, type='EpochBasedTrainLoop', max_epochs=2, val_interval=2)",
+        "val_cfg, test_cfg = dict(type='ValLoop'), dict(type='TestLoop')",
+        "optim_wrapper = dict(_delete_=True, type='OptimWrapper', optimizer=dict(type='AdamW', "
+        "lr=0.004, weight_decay=0.05), paramwise_cfg=dict(norm_decay_mult=0, "
+        "bypass_duplicate=True))",
+        "param_scheduler = [dict(type='CosineAnnealingLR', T_max=2, convert_to_iter_based=True)]",
+    ]
+    assert train(*pasted) == 0
+    assert ["AP" in row for row in metrics(tmp_path / "run")["history"]] == [False, True]

@@ -112,7 +112,9 @@ def test_rotated_boxes_train_in_mixed_precision_with_one_sync(
     assert 0 < read_json(tmp_path / "metrics.json")["history"][0]["loss"] < np.inf
 
 
-@pytest.mark.parametrize("config", ["yolox_s", "yolov8_n", "picodet_m", "tood_r50_scratch"])
+@pytest.mark.parametrize(
+    "config", ["yolox_s", "yolov8_n", "picodet_m", "tood_r50_scratch", "rtmdet_tiny"]
+)
 def test_the_other_heads_train_in_mixed_precision(on_standin, tmp_path, config):
     data = generate_scenes(tmp_path / "data", 2, 1, 0, size=64)
     words = ("--data", data, "--work-dir", tmp_path / "run", "--imgsz", 64, "--epochs", 1)

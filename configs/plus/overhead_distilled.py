@@ -9,6 +9,6 @@ model = dict(
     distilling_weight=10.0,
     data_preprocessor=dict(type="DegradingPreprocessor"),
 )
-train_cfg = dict(max_epochs=38, val_interval=38)
+train_cfg = dict(max_epochs=33, val_interval=33)
 randomness = dict(seed=1)
 default_hooks = dict(param_scheduler=dict(every_step=True))

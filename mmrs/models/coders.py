@@ -108,7 +108,9 @@ class RotatedBoxCoder(UprightBoxCoder):
         share = share.minimum(own).clamp(max=1)  # rounding, in a box far larger than the other
         return share / (1 + own - share)
 
-    def loss(self, logits: Tensor, priors: Tensor, wanted: Tensor, chosen: BoxLoss) -> Tensor:
+    def loss(
+        self, logits: Tensor, priors: Tensor, wanted: Tensor, chosen: BoxLoss | None = None
+    ) -> Tensor:
         """Distance-IoU, and the distance of the turning numbers from the object's own."""
         predicted = self.decode(logits, priors)
         reach = (wanted[:, 2:4].square().sum(1) + predicted[:, 2:4].detach().square().sum(1)) / 2

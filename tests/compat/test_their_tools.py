@@ -59,7 +59,8 @@ def test_inference_detector(config, run, image, expected, fixtures):
 
 
 @pytest.mark.parametrize(
-    "nms", [{"iou_threshold": 0.01}, {"type": "soft_nms"}, {"class_agnostic": True}]
+    "nms",
+    [{"iou_threshold": 0.01}, {"type": "soft_nms", "method": "gaussian"}, {"class_agnostic": True}],
 )
 def test_init_detectors_options_take_effect(nms, run, image, fixtures):
     options = {"model.test_cfg.score_thr": 0.002, "model.test_cfg.nms": nms}

@@ -78,6 +78,8 @@ card = replace(
         "Limits": starter.LIMITS,
     },
 )
-run = {**trained.run, "started_from": starter.NAME}
+# Without the paths of the machine that trained it.
+run = {**trained.run, "started_from": starter.NAME, "options": {}}
+run["settings"] = {key: value for key, value in run["settings"].items() if key != "weights"}
 Checkpoint(card, weights, run, trained_on=data.trained_on()).save(starter.FILE)
 print(f"{starter.FILE}: {starter.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")

@@ -113,10 +113,19 @@ class _Seams:
         self.whole_elsewhere = np.zeros(len(found), bool)
 
         members = np.split(np.arange(len(found)), np.cumsum(counts)[:-1])
-        links = [np.empty((3, 0))]
+        nearby = defaultdict(list)
         for a, b in _touching_pairs(tiles, tile_size):
-            if counts[a] or counts[b]:
-                links += self._compare(a, b, members[a], members[b])
+            nearby[a].append(members[b])
+            nearby[b].append(members[a])
+        reaching = {
+            (owner, tile): part
+            for tile, others in nearby.items()
+            for owner, part in self._seen_from(tile, np.concatenate(others))
+        }
+        links = [np.empty((3, 0))]
+        for a, b in sorted(reaching):
+            if a < b and (b, a) in reaching:
+                links += self._compare(*reaching[a, b], *reaching[b, a])
         sources, targets, preference = np.hstack(links)
         order = np.lexsort((-preference, sources))
         self.partners = targets[order].astype(np.int64)
@@ -128,28 +137,31 @@ class _Seams:
         gaps = (self.found.boxes[indices].envelopes - self.edges[tile]) * [1, 1, -1, -1]
         return (gaps / self.margins[indices]).min(axis=1)
 
-    def _compare(self, a: int, b: int, in_a: np.ndarray, in_b: np.ndarray) -> list[np.ndarray]:
+    def _compare(
+        self, in_a: np.ndarray, cut_a: Boxes, in_b: np.ndarray, cut_b: Boxes
+    ) -> list[np.ndarray]:
         """Links both ways between the boxes of two tiles, as rows of source, target, preference."""
-        in_a, in_b = self._seen_from(b, in_a), self._seen_from(a, in_b)
-        if not len(in_a) or not len(in_b):
-            return []
-        labels, scores = self.found.labels, self.found.scores
-        boxes = self.found.boxes
-        iou = boxes[in_a].clipped(*self.tiles[b]).overlap(boxes[in_b].clipped(*self.tiles[a]))
+        labels, scores, iou = self.found.labels, self.found.scores, cut_a.overlap(cut_b)
         same_class = labels[in_a, None] == labels[in_b]
-        pairs = np.nonzero(iou >= np.where(same_class, same_class_iou(boxes), OTHER_CLASS_IOU))
+        pairs = np.nonzero(iou >= np.where(same_class, same_class_iou(cut_a), OTHER_CLASS_IOU))
         i, j, iou = in_a[pairs[0]], in_b[pairs[1]], iou[pairs]
         # The same class first, then an identical box, then a confident box that fits well.
         tier = 4.0 * same_class[pairs] + 2.0 * (iou > 1 - 1e-6)
-        return [np.stack([i, j, tier + iou * scores[j]]), np.stack([j, i, tier + iou * scores[i]])]
+        return [np.array([i, j, tier + iou * scores[j]]), np.array([j, i, tier + iou * scores[i]])]
 
-    def _seen_from(self, tile: int, indices: np.ndarray) -> np.ndarray:
-        """Those of another tile's boxes that reach into `tile`."""
-        if len(indices):
-            indices = indices[self.found.boxes[indices].clipped(*self.tiles[tile]).has_area]
-        if len(indices):
-            self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
-        return indices
+    def _seen_from(
+        self, tile: int, indices: np.ndarray
+    ) -> Iterator[tuple[int, tuple[np.ndarray, Boxes]]]:
+        """Each other tile whose boxes reach into `tile`, with their indices and parts in it."""
+        cut = self.found.boxes[indices].clipped(*self.tiles[tile])
+        if not (reaches := cut.has_area).any():
+            return
+        indices, cut = indices[reaches], cut[reaches]
+        self.whole_elsewhere[indices] |= self._clearance(indices, tile) > 1
+        owners = self.tile_of[indices]
+        for owner in set(owners.tolist()):
+            is_own = owners == owner
+            yield owner, (indices[is_own], cut[is_own])
 
     def linked_to(self, chosen: np.ndarray) -> np.ndarray:
         """A mask of boxes, grown by their partners and by theirs."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -53,18 +53,13 @@ def draw_boxes(
     captions = np.zeros((0, 4))
     for index in dict.fromkeys([*keys, *order[:MAX_CAPTIONS].tolist()]):
         score = "" if confidence[index] == 1 else f" {confidence[index]:.2f}"
-        font, text = _lettering(" ".join(classes[indices[index]].split()) + score, scale)
-        places = _caption_places(
-            outlines[index], font.getlength(text) + 2, font.size + 3, picture.size
-        )
+        caption = _caption(classes[indices[index]] + score, scale, tuple(colours[indices[index]]))
+        places = _caption_places(outlines[index].tolist(), *caption.size, picture.size)
         free = [place for place in places if not _overlaps(place, captions)]
         clear = [place for place in free if not _overlaps(place, outlines)]
         if clear or index in keys:
-            left, top, right, bottom = place = (clear or free or places)[0]
-            colour = colours[indices[index]]
-            pen.rectangle([left, top, right - 1, bottom - 1], fill=colour)
-            ink = "black" if np.dot(colour, (0.299, 0.587, 0.114)) > 125 else "white"
-            pen.text((left + 1, top), text, fill=ink, font=font)
+            place = (clear or free or places)[0]
+            picture.paste(caption, (place[0], place[1]))
             captions = np.vstack([captions, place])
     return np.array(picture)
 
@@ -108,6 +103,15 @@ def save_sheet(images: Sequence[np.ndarray], path: str | Path, columns: int | No
         )
 
 
+@lru_cache(maxsize=1024)
+def _caption(words: str, scale: int, colour: tuple[int, ...]) -> Image.Image:
+    font, text = _lettering(" ".join(words.split()), scale)
+    caption = Image.new("RGB", (int(font.getlength(text)) + 2, int(font.size) + 3), colour)
+    ink = "black" if np.dot(colour, (0.299, 0.587, 0.114)) > 125 else "white"
+    ImageDraw.Draw(caption).text((1, 0), text, fill=ink, font=font)
+    return caption
+
+
 def _lettering(text: str, scale: float) -> tuple[ImageFont.FreeTypeFont, str]:
     path, text = legible(text)
     least = 9 if text.isascii() else 12  # px, for characters of many strokes
@@ -120,14 +124,14 @@ def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
 
 
 def _caption_places(
-    outline: np.ndarray, width: float, height: float, bounds: tuple[int, int]
-) -> list[list[float]]:
+    outline: list[int], width: int, height: int, bounds: tuple[int, int]
+) -> list[list[int]]:
     """Above the box and below it, moved to lie inside the image."""
     left = max(0, min(outline[0], bounds[0] - width))
     tops = (max(0, min(top, bounds[1] - height)) for top in (outline[1] - height, outline[3] + 1))
     return [[left, top, left + width, top + height] for top in tops]
 
 
-def _overlaps(place: list[float], others: np.ndarray) -> bool:
+def _overlaps(place: list[int], others: np.ndarray) -> bool:
     (x1, y1, x2, y2), (left, top, right, bottom) = others.T, place
     return bool(((x1 < right) & (y1 < bottom) & (x2 > left) & (y2 > top)).any())

@@ -39,35 +39,23 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[str, Any], str]:
-    from mmrs.datasets import DataError, coco_labels
-    from mmrs.datasets.reading import survey_dataset
-    from mmrs.datasets.rotation import rotated
-    from mmrs.datasets.splits.lone_scene import cut_lone_scene, in_whole_scene, is_lone_scene
-    from mmrs.evaluation.columns import file_names, has_turned_boxes
+    from mmrs.datasets import read_dataset
+    from mmrs.evaluation.results_files import labels_for
 
-    whole, problems = survey_dataset(args.labels, args.format, **label_options(args))
-    if problems:
-        raise DataError(whole.root, problems)
-    data = cut_lone_scene(whole) if is_lone_scene(whole) else whole
-    records = data.records(args.split or "test")
-    # `mmrs test` gives results in a strip's own pixels, and `predict` in the whole scene's.
-    names = file_names(predictions)
-    if strips := [record for record in records if record.cut_from]:
-        if names and not names & {Path(record.name).name for record in strips}:
-            scenes = {record.path: record for record in whole.splits["train"]}
-            records = [in_whole_scene(r, scenes[r.cut_from]) if r.cut_from else r for r in records]
-        print(f"Only a strip is scored: {', '.join(r.name for r in strips[:3])}", file=sys.stderr)
-    if has_turned_boxes(predictions):
-        records = list(map(rotated, records))
-    return coco_labels(records, data.classes, data.category_ids), data.protocol
+    data, split = (
+        read_dataset(args.labels, args.format, **label_options(args)),
+        args.split or "test",
+    )
+    if strips := [record.name for record in data.records(split) if record.cut_from]:
+        print(f"Only a strip is scored: {', '.join(strips[:3])}", file=sys.stderr)
+    return labels_for(predictions, data, split), data.protocol
 
 
 def run(args: argparse.Namespace) -> None:
     from mmrs.datasets.formats.text import load_json
     from mmrs.evaluation import format_scores
-    from mmrs.evaluation.conventions import check_box_convention
-    from mmrs.evaluation.matching import Matcher
     from mmrs.evaluation.metric import summarise
+    from mmrs.evaluation.results_files import match_results
 
     predictions = load_json(args.predictions)
     if args.labels.is_dir():
@@ -77,8 +65,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"{flag} needs a dataset folder, and {args.labels} is not one.")
     else:
         labels, protocol = load_json(args.labels), "auto"
-    matcher = Matcher(labels, predictions, args.protocol or protocol)
-    check_box_convention(matcher.labels, matcher.detections)
+    matcher = match_results(labels, predictions, args.protocol or protocol)
     scores = summarise(matcher)
     if args.plots:
         from mmrs.plots.scores import plot_scores

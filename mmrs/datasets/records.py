@@ -40,8 +40,8 @@ class Record:
     areas: np.ndarray | None = None
     # Shared by georeferenced images that overlap on the ground.
     ground: str | None = None
-    # The scene, where `path` is a window onto it.
-    cut_from: Path | None = None
+    # The scene as it was read, where `path` is a window onto it.
+    cut_from: "Record | None" = None
     window: tuple[int, int, int, int] | None = None  # x, y, width and height in that scene
     # These three have a row for each of `objects`, and are None where none would be of use.
     # (N, 4, 2), unclipped: a rotated label's corners, or the least rectangle around a polygon.
@@ -142,7 +142,7 @@ class LabelledData:
         """Digests of the training images, by which a later run keeps them out of validation."""
         records = (record for name in self.roles.train for record in self.splits.get(name, ()))
         return sorted(
-            {content_digest(r.cut_from or r.path) + window_mark(r.window) for r in records}
+            {content_digest((r.cut_from or r).path) + window_mark(r.window) for r in records}
         )
 
     def fingerprint(self) -> str:
@@ -151,7 +151,7 @@ class LabelledData:
         for split, records in sorted(self.splits.items()):
             for r in records:
                 digest.update(json.dumps([split, r.name, r.width, r.height, len(r.boxes)]).encode())
-                digest.update(sample_of(r.cut_from or r.path))
+                digest.update(sample_of((r.cut_from or r).path))
                 for part in (r.counted, r.objects[r.objects.ignored]):
                     digest.update(part.boxes.values.tobytes() + part.labels.tobytes())
         return digest.hexdigest()[:16]

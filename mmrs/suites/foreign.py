@@ -4,14 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmrs.datasets import LabelledData, coco_labels, read_dataset
+from mmrs.datasets import LabelledData, read_dataset
 from mmrs.datasets.formats.text import load_json
-from mmrs.datasets.rotation import rotated
 from mmrs.errors import UserError
-from mmrs.evaluation.columns import has_turned_boxes
-from mmrs.evaluation.conventions import check_box_convention
-from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
+from mmrs.evaluation.results_files import labels_for, match_results
 from mmrs.suites.plan import Entry, Request, Run
 from mmrs.suites.results import figures_of
 from mmrs.suites.suite import Row, Suite
@@ -52,13 +49,9 @@ def _data_for(
 
 
 def _score(path: Path, data: LabelledData, protocol: str) -> dict[str, Any]:
-    predictions, records = load_json(path), data.records("test")
+    predictions = load_json(path)
     try:
-        if has_turned_boxes(predictions):
-            records = list(map(rotated, records))
-        labels = coco_labels(records, data.classes, data.category_ids)
-        matcher = Matcher(labels, predictions, protocol)
-        check_box_convention(matcher.labels, matcher.detections)
+        matcher = match_results(labels_for(predictions, data, "test"), predictions, protocol)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     return {

@@ -80,7 +80,13 @@ def test_a_lone_scenes_predictions_are_scored_on_its_held_out_strip(tmp_path, ca
         found = [{**entry, "bbox": [x, 5, 20, 20]} for x in lefts]
         (tmp_path / "found.json").write_text(json.dumps(found))
         assert main(["eval", str(root), str(tmp_path / "found.json"), "--json"]) == 0
-        return json.loads(capsys.readouterr().out)["AP"]
+        scored = json.loads(capsys.readouterr().out)["AP"]
+        table = ["benchmark", tmp_path / "suite.yaml", "--data", root, "--work-dir", tmp_path / "w"]
+        assert main([*map(str, table), "--json"]) == 0
+        (row,) = json.loads(capsys.readouterr().out)[0]["rows"]
+        assert row["measured"]["AP"] == pytest.approx(100 * scored)
+        return scored
 
+    (tmp_path / "suite.yaml").write_text("columns: [AP]\nrows: [{name: A, results: found.json}]")
     # The first 16 are trained on, and a false alarm among them is not scored either.
     assert [ap(starts), ap([50, *starts[16:]]), ap(starts[:16])] == pytest.approx([1, 1, 0])

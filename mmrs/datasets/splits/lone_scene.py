@@ -132,14 +132,16 @@ def _part(record: Record, window: Window) -> Record:
         objects=replace(moved, boxes=clipped, ignored=moved.ignored | ~is_own),
         areas=None,
         corners=None if record.corners is None else record.corners - [x, y],
-        cut_from=record.path,
+        cut_from=record,
         window=window,
     ).with_rows(clipped.has_area)
 
 
-def in_whole_scene(part: Record, whole: Record) -> Record:
-    """`whole`, in which only the objects of `part` count, and all the other ground is ignored."""
-    x, y, width, height = part.window or (0, 0, whole.width, whole.height)
+def in_whole_scene(part: Record) -> Record:
+    """The scene of a part, in which only its objects count, and all the other ground is ignored."""
+    if not (part.cut_from and part.window):
+        return part
+    whole, (x, y, width, height) = part.cut_from, part.window
     centres = whole.objects.boxes.centres
     is_own = ((centres >= [x, y]) & (centres < [x + width, y + height])).all(1)
     right, bottom = whole.width, whole.height

@@ -1,0 +1,29 @@
+"""Matching a results file, from any tool, to labels."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmrs.datasets import LabelledData, coco_labels
+from mmrs.datasets.rotation import rotated
+from mmrs.datasets.splits.lone_scene import in_whole_scene
+from mmrs.evaluation.columns import Results, file_names, has_turned_boxes
+from mmrs.evaluation.conventions import check_box_convention
+from mmrs.evaluation.matching import Matcher
+
+
+def labels_for(results: Results, data: LabelledData, split: str) -> dict[str, Any]:
+    """A split's labels, with the kind of box and the pixels that the results are in."""
+    records, names = data.records(split), file_names(results)
+    # `mmrs test` gives results in a strip's own pixels, and `predict` in the whole scene's.
+    if names and not names & {Path(record.name).name for record in records if record.cut_from}:
+        records = list(map(in_whole_scene, records))
+    if has_turned_boxes(results):
+        records = list(map(rotated, records))
+    return coco_labels(records, data.classes, data.category_ids)
+
+
+def match_results(labels: Mapping[str, Any], results: Results, protocol: str) -> Matcher:
+    matcher = Matcher(labels, results, protocol)
+    check_box_convention(matcher.labels, matcher.detections)
+    return matcher

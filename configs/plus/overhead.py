@@ -4,6 +4,7 @@ _base_ = "mhldet_plus_simd.py"
 
 # Validation only watches the run, and the test list plays no part in it.
 data = dict(roles=dict(train=("train", "val"), val=("val",)))
+model = dict(test_cfg=dict(nms=dict(vote_iou=0.65)))
 img_scale = 320
 train_cfg = dict(max_epochs=40, val_interval=40)
 train_dataloader = dict(batch_size=16)

@@ -13,8 +13,9 @@ ALWAYS_KEPT = 0.25
 # Rotated boxes of neighbours hardly overlap, and two views of a thin object may overlap little.
 ROTATED_IOU = 0.3
 OTHER_CLASS_IOU = 0.7  # from which boxes of two classes show one object
-_OF_ANY_NMS = ("type", "iou_threshold", "rotated_iou_threshold", "class_agnostic")
+_OF_ANY_NMS = ("type", "iou_threshold", "rotated_iou_threshold", "class_agnostic", "vote_iou")
 NMS_SETTINGS = {"nms": _OF_ANY_NMS, "soft_nms": (*_OF_ANY_NMS, "method", "sigma", "min_score")}
+_MOST_VOTERS = 1000  # the best candidates, since every pair is compared
 _MOST_SURE = 30_000  # a broken model is sure of everything, and NMS is quadratic
 
 
@@ -45,21 +46,24 @@ def select(boxes: Boxes, scores: np.ndarray, test_cfg: Mapping) -> Objects:
 def suppressed(found: Objects, nms: Mapping, limit: int, score_thr: float) -> Objects:
     """What NMS leaves of boxes sorted best first; `limit` are enough.
 
-    `nms` has mmcv's settings, as `NMS_SETTINGS` lists them, and with mmcv's defaults.
+    `nms` has mmcv's settings, as `NMS_SETTINGS` lists them, and with mmcv's defaults. `vote_iou`
+    turns on box voting.
     """
     iou = nms.get("iou_threshold", 0.3)
     if found.boxes.is_rotated:
         iou = nms.get("rotated_iou_threshold", ROTATED_IOU)
     groups = np.zeros_like(found.labels) if nms.get("class_agnostic") else found.labels
-    if nms.get("type") != "soft_nms":
-        return found[_survivors(found.boxes, groups, iou, limit)]
 
     def decay(overlaps: np.ndarray) -> np.ndarray:
         if nms.get("method") == "gaussian":
             return np.exp(-(overlaps**2) / nms.get("sigma", 0.5))
         return np.where(overlaps >= iou, 1 - overlaps, 1)
 
-    return _softened(found, groups, decay, limit, max(nms.get("min_score", 1e-3), score_thr))
+    if nms.get("type") == "soft_nms":
+        kept = _softened(found, groups, decay, limit, max(nms.get("min_score", 1e-3), score_thr))
+    else:
+        kept = found[_survivors(found.boxes, groups, iou, limit)]
+    return _voted(kept, found[:_MOST_VOTERS], nms["vote_iou"]) if nms.get("vote_iou") else kept
 
 
 def capped(found: Objects, cap: int) -> Objects:
@@ -89,6 +93,18 @@ def _survivors(boxes: Boxes, groups: np.ndarray, iou: float, limit: int) -> np.n
         if len(kept) >= limit or prefix >= len(boxes):
             return kept
         prefix *= 4
+
+
+def _voted(kept: Objects, voters: Objects, iou: float) -> Objects:
+    """Box voting (Gidaris and Komodakis, 2015): a box is the mean, by score, of those like it."""
+    leaders = kept[: int((kept.scores >= voters.scores[-1]).sum())][: len(voters)]
+    with np.errstate(invalid="ignore"):  # two boxes may have no area
+        agree = leaders.boxes.overlap(voters.boxes) > iou
+    agree &= leaders.labels[:, None] == voters.labels
+    values, weights = kept.boxes.values.copy(), voters.scores.astype(np.float64)
+    for row in np.flatnonzero(agree.sum(1) > 1).tolist():
+        (values[row],) = voters.boxes[agree[row]].fused(weights[agree[row]]).values
+    return kept.with_boxes(Boxes.of(values))
 
 
 def _softened(

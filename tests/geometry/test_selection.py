@@ -89,3 +89,28 @@ def test_soft_nms_is_opencvs(method, code, seed):
     found = selected(boxes, scores, type="soft_nms", iou_threshold=0.41, method=method, sigma=0.7)
     np.testing.assert_array_equal(found.boxes.values, boxes[kept])
     np.testing.assert_allclose(found.scores, lowered, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_voted_box_is_the_mean_by_score_of_its_classs_close_candidates(seed):
+    torch.manual_seed(seed)
+    places = torch.rand(8, 2).repeat(12, 1) * 100
+    boxes = torch.cat([places, places + 30], 1).double() + torch.randn(96, 4) * 3
+    scores, nms = torch.rand(96, 2), {"iou_threshold": 0.5}
+    cfg = dict(multi_label=True, nms=nms, nms_pre=999, score_thr=0.3, max_per_img=300)
+    voting = {**cfg, "nms": {**nms, "vote_iou": 0.7}}
+    found = select(Boxes(boxes.numpy()), scores.numpy(), voting)
+    overlaps, expected = box_iou(boxes, boxes), []
+    for _, box, label in (kept := greedy(boxes, scores, cfg)):
+        weights = scores[:, label].double() * (scores[:, label] > 0.3) * (overlaps[box] > 0.7)
+        expected.append((weights @ boxes / weights.sum()).tolist())
+    np.testing.assert_allclose(found.boxes.values, expected)
+    np.testing.assert_allclose(found.scores, [score for score, *_ in kept])
+
+
+def test_rotated_boxes_vote_whatever_corner_they_start_from():
+    diamond = np.array([[0, 20], [20, 0], [30, 10], [10, 30]], float)
+    views = np.stack([diamond, np.roll(diamond + 1, 1, axis=0)]).reshape(2, 8)
+    cfg = dict(nms={"vote_iou": 0.65}, nms_pre=9, score_thr=0.1, max_per_img=9)
+    found = select(Boxes.of(views), np.array([[0.75], [0.25]]), cfg)
+    np.testing.assert_allclose(found.boxes.corners, [diamond + 0.25])

@@ -81,17 +81,18 @@ def detect(
     cap, nms = test_cfg["max_per_img"], test_cfg.get("nms") or {}
     cfg = copy.copy(test_cfg) if isinstance(test_cfg, ConfigDict) else ConfigDict(test_cfg)
     cfg.update(nms_pre=max(test_cfg["nms_pre"], cap), max_per_img=2**31 - 1)
-    is_soft = nms.get("type") == "soft_nms"  # which only a compiled mmcv has
-    options = {"with_nms": False} if is_soft else {}
+    # Only a compiled mmcv has soft NMS, and none has voting.
+    is_ours = nms.get("type") == "soft_nms" or "vote_iou" in nms
+    options = {"with_nms": False} if is_ours else {}
     results = head.predict_by_feat(
         *outputs, batch_img_metas=_metas(input_shape), cfg=cfg, **options
     )
     # FCOS applies the threshold before it multiplies by centre-ness.
     results = [result[result.scores > cfg.score_thr].numpy() for result in results]
     found = [Objects.of(each.bboxes, each.labels, each.scores) for each in results]
-    if is_soft:
-        limits = (len(capped(each.best_first(), cap)) for each in found)
-        found = [suppressed(f, nms, n, cfg.score_thr) for f, n in zip(found, limits, strict=True)]
+    if is_ours:
+        ranked = (each.best_first() for each in found)
+        found = [suppressed(f, nms, len(capped(f, cap)), cfg.score_thr) if f else f for f in ranked]
     return [capped(each, cap) for each in found]
 
 

@@ -1,6 +1,6 @@
 """Training with no config on 3,000 samples at 256 px, from the starter or from scratch.
 
-Usage: transfer.py ucas|airbus|ssdd DATASET WORK_DIR overhead|none
+Usage: transfer.py ucas|airbus|ssdd DATASET WORK_DIR overhead|none SEED
 
 Boxes are upright. The last epoch is scored on images that played no part in the run.
 """
@@ -20,7 +20,7 @@ from mmrs.files import write_json
 SAMPLES = 3000
 
 kind, source, work, start = sys.argv[1], sys.argv[2], Path(sys.argv[3]), sys.argv[4]
-data = read_dataset(source)
+data, seed = read_dataset(source), int(sys.argv[5])
 trained, scored = data.records("train"), data.records("test")
 if kind == "airbus":
     scenes = sorted({*trained, *scored}, key=lambda record: record.name)
@@ -38,11 +38,12 @@ for split, records in (("train", trained), ("val", scored)):
 commands.CPU = commands.CPU._replace(samples=(SAMPLES, SAMPLES))
 run = mmrs.train(
     data=work / kind / "data",
-    work_dir=work / kind / start,
+    work_dir=work / kind / f"{start}_{seed}",
+    seed=seed,
     weights=start,
     imgsz=256,
     device="cpu",
     cfg_options={"speed.amp": "bfloat16", "train_cfg.val_interval": 1000},
 )
 figures = ", ".join(f"{key} {100 * run.scores[key]:.1f}" for key in ("AP50", "AP"))
-print(f"{kind} from {start}: {figures} on {run.scores['labels']} objects")
+print(f"{kind} from {start}, seed {seed}: {figures} on {run.scores['labels']} objects")

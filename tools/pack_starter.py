@@ -7,6 +7,7 @@ Usage: pack_starter.py RUN/last.pth SIMD_FOLDER
 import sys
 from dataclasses import replace
 
+import cv2
 import numpy as np
 
 from mmrs.datasets import coco_labels, read_dataset
@@ -14,8 +15,9 @@ from mmrs.engine.calibration import tta_factor_of
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
-from mmrs.evaluation.thresholds import counting_thresholds
-from mmrs.imagery import Imagery
+from mmrs.evaluation.thresholds import cut_after
+from mmrs.geometry.selection import one_class_each
+from mmrs.imagery import PAD_VALUE, Imagery, on_square, read_image, resize_long_side
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.models import build_detector, starter
@@ -24,7 +26,7 @@ from mmrs.settings import load_config, model_settings
 
 # The network takes any size, and a large tile overlaps its neighbours by a large object.
 INPUT = 1024
-SIZES = (256, 512, 768, 1024)
+SIZES = (256, 384, 512, 768, 1024)
 CAR_METRES = 4.5
 COARSEST = 5  # times the images' own resolution: a quarter of their size, and a scale of 0.8
 
@@ -43,23 +45,39 @@ def resizing(size):
     return TorchBackend(model, whole)
 
 
-def matched(records, size):
+def scored(records, size):
     detector = Detector(resizing(size), mode="resize", score_thr=0.001)
     found = {record.image_id: pack(detector(record.path).objects) for record in records}
     labels = coco_labels(records, data.classes, data.category_ids)
-    return Matcher(labels, PackedResults(found, data.category_ids), data.protocol)
+    return summarise(Matcher(labels, PackedResults(found, data.category_ids), data.protocol))
+
+
+def counting_threshold(records, size):
+    """The score at which as many objects are found as were labelled, once the images are turned.
+
+    They were trained on, and score too high at the angles that training showed. One threshold
+    serves all classes, since other imagery has another mix of them.
+    """
+    side = size * 5 // 4  # the diagonal of a 4:3 image
+    detector = Detector(resizing(side), mode="resize", score_thr=0.05)
+    rng, scores = np.random.default_rng(0), []
+    for record in records:
+        square, _ = on_square(resize_long_side(read_image(record.path), size), side, size, size)
+        turn = cv2.getRotationMatrix2D((side / 2, side / 2), rng.uniform(15, 75), 1)
+        found = detector(cv2.warpAffine(square, turn, (side, side), borderValue=[PAD_VALUE] * 3))
+        scores.append(found.scores[one_class_each(found.objects)])
+    return cut_after(np.concatenate(scores), sum(len(record.boxes) for record in records))
 
 
 # A car that lies along an axis has a box about twice as long as it is wide.
 cars = np.vstack([r.counted.boxes.sides[r.labels == 0] for r in data.records("train")])
 gsd = round(CAR_METRES / float(np.median(cars.max(1)[cars.max(1) > 1.9 * cars.min(1)])), 2)
 # Finer scenes are resampled to the scale at which it does best on the validation list.
-validated = {size: matched(data.splits["val"], size) for size in SIZES[1:]}
-best = max(validated, key=lambda size: summarise(validated[size])["AP"])
-thresholds = counting_thresholds(validated[best])
-card = replace(card, thresholds=[thresholds[name] for name in card.classes])
+best = max((512, 768, 1024), key=lambda size: scored(data.splits["val"], size)["AP"])
+threshold = counting_threshold(data.records("train"), best)
+card = replace(card, thresholds=[threshold] * len(card.classes))
 tta_factor = tta_factor_of(resizing(best), data.splits["val"], None, 8)
-scores = {size: summarise(matched(data.records("test"), size)) for size in SIZES}
+scores = {size: scored(data.records("test"), size) for size in SIZES}
 figures = (f"{100 * s['AP50']:.1f} / {100 * s['AP']:.1f} at {size}" for size, s in scores.items())
 card = replace(
     card,

@@ -11,8 +11,8 @@ TERMS = (
 LIMITS = (
     "It learned from 449 colour images of airports, harbours and streets. Vehicles, aircraft and "
     "boats of 6 to 200 px are found far better than their kinds are told apart. In satellite "
-    "scenes of 0.5 m it finds most aircraft, but few cars. Its ground resolution is estimated from "
-    "the length of cars."
+    "scenes of 0.5 m it finds most aircraft, but few cars. On other aerial images it may miss half "
+    "the cars. Its ground resolution is estimated from the length of cars."
 )
 
 

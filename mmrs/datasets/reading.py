@@ -19,7 +19,7 @@ from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
 from mmrs.datasets.renaming import unite_classes
 from mmrs.datasets.sources import Source, by_split, corrections_beside, read_source
-from mmrs.datasets.splits.holding_out import chosen_roles, hold_out, usual_roles
+from mmrs.datasets.splits.holding_out import LEAST_HELD_OUT, chosen_roles, hold_out, usual_roles
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.splits.sameness import Sameness
 from mmrs.errors import UserError
@@ -201,6 +201,13 @@ def _hold_out_each(
         part["train"] = [record for record in part["train"] if record not in leaking]
     pools = [part["train"] for part in unsplit]
     can_cut = [source.labels.format for source in sources] == ["vector"]
+    images = {d.image for source in sources for d in source.labels.drafts if d.is_corrected}
+    if corrected := {record for pool in pools for record in pool if record.path in images}:
+        # Corrections are made to be learned, and their boxes flatter the model that drew them.
+        trial = Report(report.root)
+        others, _ = hold_out(pools, sameness, barred | corrected, bool(stated), can_cut, trial)
+        if stated or len(others) >= LEAST_HELD_OUT * sum(map(len, pools)):
+            barred |= corrected
     held, left_out = hold_out(pools, sameness, barred, bool(stated), can_cut, report)
     for part in unsplit:
         part["val"] = [record for record in part["train"] if record in held]

@@ -246,3 +246,24 @@ def test_crops_of_unreviewed_ground_are_not_drawn_as_background(write_scene, tmp
     write_layer(tmp_path / "done.gpkg", [[0, 0, 100, 304]], reviewed="yes")
     views = TrainingViews(survey_dataset(tmp_path)[0], 64, [(1.0, 1.0)])
     assert views.empty and max(view.window[0] for view in views.empty) < 100
+
+
+@pytest.mark.parametrize("labelled", [1, 0])
+@pytest.mark.parametrize("names", ["abcd", "dabc", "cdab", "bcda"])
+def test_corrections_are_trained_on_if_other_images_can_validate(
+    make_detector, write_scene, tmp_path, names, labelled
+):
+    scenes = [write_scene(f"in/{name}.tif") for name in names]
+    for number, scene in enumerate(scenes):
+        with rasterio.open(scene, "r+") as file:
+            file.transform = Affine.translation(5000 * number, 0) @ GRID
+            noise = np.random.default_rng(number).integers(1, 60, (3, 19, 25), np.uint8)
+            file.write(np.maximum(file.read(), noise.repeat(16, 1).repeat(16, 2)))
+    if labelled:
+        write_layer(tmp_path / "in/labels.gpkg", [FIRST, THIRD], **{"class": "car"})
+    out = predict_files(make_detector(), scenes[labelled:], tmp_path / "in/found.gpkg").out
+    correct(out, delete=[8])
+    data, problems = survey_dataset(tmp_path / "in")
+    (held,) = data.splits["val"]
+    assert not problems and len(data.splits["train"]) == 3
+    assert held.path == scenes[0] or not labelled

@@ -18,7 +18,7 @@ from mmrs.datasets.splits.scenes import (
 )
 from mmrs.errors import UserError
 
-HELD_OUT = 0.2
+HELD_OUT, LEAST_HELD_OUT = 0.2, 0.1
 FEWEST_FOLDERS = 3
 
 Groups = list[list[Record]]
@@ -167,7 +167,7 @@ def _take(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record
     held: set[Record] = set()
     in_order = [pair for pair in zip(groups, labels, strict=True) if is_free(pair[0])]
     by_size = sorted(in_order, key=lambda pair: len(pair[0]))
-    for candidates, enough, most in ((in_order, HELD_OUT, 0.3), (by_size, HELD_OUT / 2, 0.5)):
+    for candidates, enough, most in ((in_order, HELD_OUT, 0.3), (by_size, LEAST_HELD_OUT, 0.5)):
         for group, own in candidates:
             if len(held) >= enough * total:
                 return held
@@ -175,7 +175,7 @@ def _take(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record
             if fits and (held or len(own)) and (groups_left_with[own] > 1).all():
                 groups_left_with[own] -= 1
                 held.update(group)
-    return held if len(held) >= HELD_OUT / 2 * total else set()
+    return held if len(held) >= LEAST_HELD_OUT * total else set()
 
 
 def _smallest_labelled(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record]:

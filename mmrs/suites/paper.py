@@ -13,9 +13,6 @@ Row = Mapping[str, Any]
 
 _COLUMN_CHARACTERS = 62  # that fit one of a page's two columns
 _ABSENT = "--"
-# What a run's label says of the suite's own history, which a paper's reader has not seen.
-_AGAINST_RECIPE = re.compile(r" \(not \d+\)$| of \d+(?= epochs)| \(shortened\)$")
-_ROUTINE = re.compile(r"\d+ class(es)?|speed\..*")
 
 
 def write_paper_table(report: Report, folder: Path) -> None:
@@ -86,9 +83,7 @@ def _conditions(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """The labels that all trained rows have, and each row's others."""
     labels = []
     for row in rows:
-        own = [_AGAINST_RECIPE.sub("", label) for label in row["run"].split("; ") if label]
-        own = ["1 epoch" if label == "1 epochs" else label for label in own]
-        own = [label for label in own if not _ROUTINE.fullmatch(label)]
+        own = list(row["conditions"])
         if row["start"] in ("ImageNet", "pretrained", "checkpoint"):
             own.append("starts from pretrained weights")
         labels.append(own)
@@ -101,8 +96,7 @@ def _conditions(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 def _method(
     report: Report, rows: Sequence[Row], keys: Sequence[str], shared: list[str]
 ) -> list[str]:
-    conditions = "; ".join(shared).replace(" images", " training/test images", 1)
-    parts = [f"Measured on {conditions}."] if shared else []
+    parts = [f"Measured on {'; '.join(shared)}."] if shared else []
     if any(row["deviation"] for row in rows):
         parts.append("Mean ± standard deviation over seeds.")
     if "gflops" in keys:

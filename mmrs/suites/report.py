@@ -6,22 +6,23 @@ from typing import Any
 
 from mmengine import Config
 
-from mmrs.datasets import LabelledData
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval
 from mmrs.models import starter
-from mmrs.settings import model_settings, starting_weights, training_settings
+from mmrs.settings import model_settings, starting_weights
 from mmrs.suites import frame_rate
 from mmrs.suites.columns import CLASS_PREFIX, PER_CLASS, SCORES
 from mmrs.suites.costs import Costs
-from mmrs.suites.plan import Entry, differing
-from mmrs.suites.suite import FullData, Row, Suite
+from mmrs.suites.labels import Label, Result, alike, data_label, run_labels
+from mmrs.suites.plan import Entry
+from mmrs.suites.suite import Row, Suite
 
 FORMAT_VERSION = 2
-# Settings that a run's label gives in words of their own.
-_NAMED = ("img_scale", "train_cfg.max_epochs", "randomness.seed")
 
-Result = Mapping[str, Any]
+
+def _label_row(cells: dict[str, Any], labels: Sequence[Label]) -> None:
+    cells["run"] = "; ".join(label.in_report for label in labels)
+    cells["conditions"] = [label.in_paper for label in labels if label.in_paper]
 
 
 def build_report(suite: Suite, entry_of: Mapping[str, Entry], costs: Costs) -> dict[str, Any]:
@@ -39,6 +40,7 @@ def build_report(suite: Suite, entry_of: Mapping[str, Entry], costs: Costs) -> d
             "config": row.config.stem if row.config else "",
             "start": "",
             "run": "",
+            "conditions": [],
             **_accuracy(own, columns),
             "published": dict(row.published),
             "stated": dict(row.stated),
@@ -119,9 +121,10 @@ def _describe_files(cells: dict[str, Any], suite: Suite, entry: Entry) -> None:
     cells["problems"] = [entry.problem] if entry.problem else []
     if entry.runs and entry.data:
         files = "file" if len(entry.runs) == 1 else f"files of {len(entry.runs)} runs"
-        cells["run"] = f"{_data_label(entry.data, suite.full_data)}; another tool's results {files}"
+        source = f"another tool's results {files}"
+        _label_row(cells, [data_label(entry.data, suite.full_data), *alike(source)])
     elif entry.problem:
-        cells["run"] = "not measured"
+        _label_row(cells, alike("not measured"))
 
 
 def _describe_model(
@@ -133,6 +136,7 @@ def _describe_model(
     costs: Costs,
 ) -> None:
     """Fill in the row's costs, how its weights start, and what was run."""
+    labels: list[Label] = []
     if suite.needs_training or entry.cfg is None:
         problems = [entry.problem, *(run.problem for run in entry.runs)]
         cells["problems"] = [problem for problem in problems if problem]
@@ -149,29 +153,10 @@ def _describe_model(
             cells["problems"].append(f"{kind}{error}")
         if suite.needs_training:
             cells["start"] = _start(entry.cfg, results)
-        labels = _changed_settings(entry.cfg, entry.recipe)
-        if data:
-            seeds = [result["run"]["seed"] for result in results]
-            labels = [
-                _data_label(data, suite.full_data),
-                *(
-                    [f"{classes} class{'es' * (classes > 1)}"]
-                    if classes != entry.recipe.num_classes
-                    else []
-                ),
-                *["scored on training images"] * data.trains_on_scored("test"),
-                *_schedule_labels(entry.cfg, entry.recipe),
-                *_early_stops(results),
-                *labels,
-                *[f"from the {starter.NAME} starter"]
-                * any(r["run"].get("started_from") for r in results),
-                f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}",
-            ]
-        cells["run"] = "; ".join(labels)
+        labels = run_labels(entry.cfg, entry.recipe, data, suite.full_data, results)
     if cells["problems"]:
-        cells["run"] = "; ".join(
-            filter(None, [cells["run"], "incomplete" if results else "not measured"])
-        )
+        labels += alike("incomplete" if results else "not measured")
+    _label_row(cells, labels)
 
 
 def _start(cfg: Config, results: Sequence[Result]) -> str:
@@ -184,38 +169,6 @@ def _start(cfg: Config, results: Sequence[Result]) -> str:
     if str(backbone.get("weights")).lower() != "none":
         return "ImageNet"
     return "pretrained" if "Pretrained" in str(backbone.get("init_cfg")) else "scratch"
-
-
-def _data_label(data: LabelledData, full: FullData | None) -> str:
-    train, test = (len(data.records(role)) for role in ("train", "test"))
-    label = f"{data.name}, {train}/{test} images"
-    if full is None or (data.format, train, test) == (full.format, full.train, full.test):
-        return label
-    if data.format != full.format:
-        return f"{label} (not {full.name})"
-    subset = train + test < full.train + full.test
-    return f"{label} (subset)" if subset else f"{label} (not the paper's split)"
-
-
-def _schedule_labels(cfg: Config, recipe: Config) -> list[str]:
-    size, epochs, full = cfg.img_scale, cfg.train_cfg.max_epochs, recipe.train_cfg.max_epochs
-    return [
-        f"{size} px" + (f" (not {recipe.img_scale})" if size != recipe.img_scale else ""),
-        f"{epochs} of {full} epochs (shortened)"
-        if epochs < full
-        else f"{epochs} epoch{'s' * (epochs > 1)}",
-    ]
-
-
-def _early_stops(results: Sequence[Result]) -> list[str]:
-    epochs = sorted({r["run"]["epoch"] for r in results if r["run"].get("stopped_early")})
-    return [f"stopped early, after epoch {' or '.join(map(str, epochs))}"] if epochs else []
-
-
-def _changed_settings(cfg: Config, recipe: Config) -> list[str]:
-    now = training_settings(cfg)
-    changed = differing(training_settings(recipe), now)
-    return [f"{key}={now.get(key)}" for key in changed if key not in _NAMED]
 
 
 def _conventions(

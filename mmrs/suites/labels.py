@@ -1,0 +1,86 @@
+"""What a table says of how each row was run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mmengine import Config
+
+from mmrs.datasets import LabelledData
+from mmrs.models import starter
+from mmrs.settings import training_settings
+from mmrs.suites.plan import differing
+from mmrs.suites.suite import FullData
+
+# Settings that a run's label gives in words of their own.
+_NAMED = ("img_scale", "train_cfg.max_epochs", "randomness.seed")
+
+Result = Mapping[str, Any]
+
+
+class Label(NamedTuple):
+    """One fact of a run."""
+
+    in_report: str  # which also says how it departs from the recipe
+    in_paper: str  # for a reader who has not seen the recipe; empty if it is routine
+
+
+def alike(*texts: str) -> list[Label]:
+    return [Label(text, text) for text in texts]
+
+
+def run_labels(
+    cfg: Config,
+    recipe: Config,
+    data: LabelledData | None,
+    full: FullData | None,
+    results: Sequence[Result],
+) -> list[Label]:
+    """With no `data`, nothing was trained, and only the changed settings are named."""
+    if data is None:
+        return _changed_settings(cfg, recipe)
+    classes, seeds = len(data.classes), [result["run"]["seed"] for result in results]
+    is_descended = any(result["run"].get("started_from") for result in results)
+    return [
+        data_label(data, full),
+        *[Label(f"{classes} class{'es' * (classes > 1)}", "")] * (classes != recipe.num_classes),
+        *alike("scored on training images") * data.trains_on_scored("test"),
+        *_schedule_labels(cfg, recipe),
+        *alike(*_early_stops(results)),
+        *_changed_settings(cfg, recipe),
+        *alike(f"from the {starter.NAME} starter") * is_descended,
+        *alike(f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"),
+    ]
+
+
+def data_label(data: LabelledData, full: FullData | None) -> Label:
+    train, test = (len(data.records(role)) for role in ("train", "test"))
+    if full is None or (data.format, train, test) == (full.format, full.train, full.test):
+        remark = ""
+    elif data.format != full.format:
+        remark = f" (not {full.name})"
+    else:
+        is_subset = train + test < full.train + full.test
+        remark = " (subset)" if is_subset else " (not the paper's split)"
+    counts = f"{data.name}, {train}/{test}"
+    return Label(f"{counts} images{remark}", f"{counts} training/test images{remark}")
+
+
+def _schedule_labels(cfg: Config, recipe: Config) -> list[Label]:
+    epochs, full = cfg.train_cfg.max_epochs, recipe.train_cfg.max_epochs
+    size, length = f"{cfg.img_scale} px", f"{epochs} epoch{'s' * (epochs > 1)}"
+    return [
+        Label(size + f" (not {recipe.img_scale})" * (cfg.img_scale != recipe.img_scale), size),
+        Label(f"{epochs} of {full} epochs (shortened)" if epochs < full else length, length),
+    ]
+
+
+def _early_stops(results: Sequence[Result]) -> list[str]:
+    epochs = sorted({r["run"]["epoch"] for r in results if r["run"].get("stopped_early")})
+    return [f"stopped early, after epoch {' or '.join(map(str, epochs))}"] if epochs else []
+
+
+def _changed_settings(cfg: Config, recipe: Config) -> list[Label]:
+    now = training_settings(cfg)
+    changed = differing(training_settings(recipe), now)
+    texts = {key: f"{key}={now.get(key)}" for key in changed if key not in _NAMED}
+    return [Label(text, "" if key.startswith("speed.") else text) for key, text in texts.items()]

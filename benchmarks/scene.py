@@ -2,6 +2,7 @@
 
     python benchmarks/scene.py train AIRBUS_FOLDER work_dirs/airbus
     python benchmarks/scene.py compare work_dirs/airbus
+    python benchmarks/scene.py starter AIRBUS_FOLDER work_dirs/starter
 
 AIRBUS_FOLDER holds scenes of the Airbus aircraft sample and their COCO annotations.json. The last
 two scenes by name are only ever scored. SAHI is a peer, not a dependency: put it on PYTHONPATH.
@@ -27,10 +28,12 @@ from mmrs.geometry import Objects
 from mmrs.imagery import letterbox, read_image, resize
 from mmrs.inference import Detector, predict_files
 from mmrs.inference.onnx_export import export_onnx
+from mmrs.models import starter
 from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import load_model
 
 SHRINK = 4  # aircraft are then about 28 px, and a CPU learns them in minutes
+NATIVE_GSD = 0.5
 SCORING_THR = 0.001
 # Fixed before the first run, and never tuned.
 CONFIG = """
@@ -141,7 +144,7 @@ def compare_speed(scene: Path, models: dict[str, Path], rounds: int, with_sahi: 
         sahi = sahi_predictor(models["mmrs .pth"], USUAL_SCORE_THR)
         contenders["SAHI"] = lambda: write_json(work / "sahi.json", sahi(scene))
     for name, model in models.items():
-        detector = Detector(model, score_thr=USUAL_SCORE_THR)
+        detector = Detector(model, score_thr=USUAL_SCORE_THR if with_sahi else None)
         job = detector.prepare(scene)
         with job.scene:
             tiles = np.stack([job.scene.read((x, y, r - x, b - y)) for x, y, r, b in job.tiles])
@@ -170,30 +173,44 @@ def _run_bare(detector: Detector, tiles: np.ndarray) -> None:
 def _write_mosaic(work: Path) -> Path:
     scenes = [read_image(path) for path in sorted(work.glob("data/*/*.png"))]
     pixels = np.vstack([np.hstack(scenes[:4]), np.hstack(scenes[4:8])])
-    profile = {"crs": "EPSG:32631", "transform": Affine(2, 0, 500_000, 0, -2, 5_000_000)}
+    return _write_scene(work / "mosaic.tif", pixels, NATIVE_GSD * SHRINK)
+
+
+def _write_scene(path: Path, pixels: np.ndarray, gsd: float) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    profile = {"crs": "EPSG:32631", "transform": Affine(gsd, 0, 500_000, 0, -gsd, 5_000_000)}
     profile |= {"height": pixels.shape[0], "width": pixels.shape[1], "count": 3, "dtype": "uint8"}
-    with rasterio.open(work / "mosaic.tif", "w", tiled=True, compress="deflate", **profile) as file:
+    with rasterio.open(path, "w", tiled=True, compress="deflate", **profile) as file:
         file.write(pixels.transpose(2, 0, 1))
-    return work / "mosaic.tif"
+    return path
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(dest="command", required=True)
-    training, comparing = commands.add_parser("train"), commands.add_parser("compare")
-    training.add_argument("airbus", type=Path)
-    comparing.add_argument("--rounds", type=int, default=3)
+    training, comparing, shipped = map(commands.add_parser, ("train", "compare", "starter"))
     comparing.add_argument("--no-sahi", action="store_true", help="time only mmrs")
-    for command in (training, comparing):
+    for command in (training, shipped):
+        command.add_argument("airbus", type=Path)
+    for command in (comparing, shipped):
+        command.add_argument("--rounds", type=int, default=3)
+    for command in (training, comparing, shipped):
         command.add_argument("work", type=Path)
     args = parser.parse_args()
     if args.command == "train":
         train(args.airbus, args.work)
-    models = {"mmrs .pth": args.work / "run/last.pth", "mmrs .onnx": args.work / "model.onnx"}
-    export_onnx(*load_model(models["mmrs .pth"]), models["mmrs .onnx"])
-    if not args.no_sahi:
+    if args.command == "starter":
+        pixels = read_image(min(args.airbus.glob("*.jpg")))
+        scene = _write_scene(args.work / "scene.tif", pixels, NATIVE_GSD)
+        checkpoint, with_sahi = starter.FILE, False
+    else:
+        scene = _write_mosaic(args.work)
+        checkpoint, with_sahi = args.work / "run/last.pth", not args.no_sahi
+    models = {"mmrs .pth": checkpoint, "mmrs .onnx": args.work / "model.onnx"}
+    export_onnx(*load_model(checkpoint), models["mmrs .onnx"])
+    if with_sahi:
         compare_accuracy(args.work, models)
-    compare_speed(_write_mosaic(args.work), models, args.rounds, not args.no_sahi)
+    compare_speed(scene, models, args.rounds, with_sahi)
 
 
 if __name__ == "__main__":

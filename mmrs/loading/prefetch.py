@@ -34,8 +34,9 @@ def prefetched(
 def read_ahead(items: Iterable[Result]) -> Generator[Result, None, None]:
     """Yield the items, none of which is None, while a thread prepares the next one."""
     iterator = iter(items)
+    item = next(iterator, None)  # here, since a new thread must load PROJ's database again
     with ThreadPoolExecutor(1) as reader:
-        pending = reader.submit(next, iterator, None)
-        while (item := pending.result()) is not None:
+        while item is not None:
             pending = reader.submit(next, iterator, None)
             yield item
+            item = pending.result()

@@ -50,17 +50,19 @@ def draw_boxes(
             pen.polygon(rings[index].tolist(), **style)
 
     keys = order[np.sort(np.unique(indices[order], return_index=True)[1])].tolist()
-    captions = np.zeros((0, 4))
+    on_captions, on_boxes = np.zeros((2, *image.shape[:2]), bool)
+    for left, top, right, bottom in outlines.clip(min=0).tolist():
+        on_boxes[top:bottom, left:right] = True
     for index in dict.fromkeys([*keys, *order[:MAX_CAPTIONS].tolist()]):
         score = "" if confidence[index] == 1 else f" {confidence[index]:.2f}"
         caption = _caption(classes[indices[index]] + score, scale, tuple(colours[indices[index]]))
         places = _caption_places(outlines[index].tolist(), *caption.size, picture.size)
-        free = [place for place in places if not _overlaps(place, captions)]
-        clear = [place for place in free if not _overlaps(place, outlines)]
+        free = [place for place in places if not on_captions[place].any()]
+        clear = [place for place in free if not on_boxes[place].any()]
         if clear or index in keys:
-            place = (clear or free or places)[0]
-            picture.paste(caption, (place[0], place[1]))
-            captions = np.vstack([captions, place])
+            rows, columns = (clear or free or places)[0]
+            picture.paste(caption, (columns.start, rows.start))
+            on_captions[rows, columns] = True
     return np.array(picture)
 
 
@@ -125,13 +127,8 @@ def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
 
 def _caption_places(
     outline: list[int], width: int, height: int, bounds: tuple[int, int]
-) -> list[list[int]]:
-    """Above the box and below it, moved to lie inside the image."""
+) -> list[tuple[slice, slice]]:
+    """Rows and columns above the box and below it, moved to lie inside the image."""
     left = max(0, min(outline[0], bounds[0] - width))
     tops = (max(0, min(top, bounds[1] - height)) for top in (outline[1] - height, outline[3] + 1))
-    return [[left, top, left + width, top + height] for top in tops]
-
-
-def _overlaps(place: list[int], others: np.ndarray) -> bool:
-    (x1, y1, x2, y2), (left, top, right, bottom) = others.T, place
-    return bool(((x1 < right) & (y1 < bottom) & (x2 > left) & (y2 > top)).any())
+    return [(slice(top, top + height), slice(left, left + width)) for top in tops]

@@ -37,6 +37,8 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     if has_counts and scores["AP50"] is not None:
         if scores["counted_at"] == "model":
             lines.append("Counts: at the model's own threshold, as `mmrs predict` makes them.")
+        else:
+            lines.append("Counts: at the same score as precision and recall.")
         causes = sorted(scores["lost_AP50"].items(), key=lambda item: -item[1])
         lost = ", ".join(f"{cause.replace('_', ' ')} {share:.3f}" for cause, share in causes)
         lines.append(f"AP50 lost to: {lost}.")

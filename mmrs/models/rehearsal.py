@@ -49,6 +49,8 @@ def check_nms(nms: Mapping[str, Any] | None) -> None:
     if (kind := nms.get("type", "nms")) not in NMS_SETTINGS:
         raise UserError(f"model.test_cfg.nms.type is nms or soft_nms, not {kind!r}")
     refuse_unknown(nms, NMS_SETTINGS[kind], "model.test_cfg.nms")
+    if not 0 <= (vote_iou := nms.get("vote_iou") or 0) < 1:
+        raise UserError(f"model.test_cfg.nms.vote_iou is from 0 to under 1, not {vote_iou}")
     if (method := nms.get("method", "linear")) not in ("linear", "gaussian"):
         raise UserError(f"model.test_cfg.nms.method is linear or gaussian, not {method!r}")
     if method == "linear" and nms.get("sigma", 0.5) != 0.5:

@@ -37,6 +37,12 @@ def test_the_starter_finds_real_aircraft_that_it_has_never_seen(shared_data):
     assert (record.counted.boxes.overlap(aircraft.boxes) > 0.5).any(1).mean() > 0.5
 
 
+def test_the_starters_threshold_counts_images_that_it_was_not_trained_on(shared_data):
+    records = read_dataset(shared_data / "simd_sample").records("test")[::3]
+    found = mmrs.Detector("overhead", image_gsd=0.1)([record.path for record in records])
+    assert sum(map(len, found)) == pytest.approx(sum(len(r.boxes) for r in records), rel=0.15)
+
+
 def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     trained = mmrs.train(data=scenes, epochs=4, imgsz=96)

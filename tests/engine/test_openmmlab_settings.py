@@ -53,6 +53,7 @@ def weights(path):
         ("widen_factor = 0.5", "nothing reads the config's 'widen_factor'"),
         ("model = dict(test_cfg=dict(nms=dict(type='made_up')))", "nms or soft_nms"),
         ("model = dict(test_cfg=dict(nms=dict(iou_thr=0.1)))", "no model.test_cfg.nms.iou_thr"),
+        ("model = dict(test_cfg=dict(nms=dict(vote_iou=65)))", "from 0 to under 1"),
         ("model = dict(test_cfg=dict(conf_thr=0.1))", "conf_thr has no effect"),
         ("model = dict(train_cfg=dict(assigner=dict(type='MadeUp')))", "assigner has no effect"),
         ("model = dict(bbox_head=dict(head_module=dict(num_classes=7)))", "the data has 3"),

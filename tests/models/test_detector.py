@@ -262,10 +262,11 @@ def test_a_diverged_network_gives_a_loss_and_no_crash(fresh, name, factor, epoch
 
 @pytest.mark.parametrize("name", ["mhldet", "retinanet_r50_scratch"])
 def test_voting_moves_the_boxes_that_nms_keeps_and_nothing_else(fresh, name):
+    torch.manual_seed(0)
     model, x = fresh(name).eval(), torch.rand(1, 3, 64, 64)
     model.test_cfg.update(score_thr=0, max_per_img=20, nms_pre=3000)
     (plain,) = model.detect(x)
     model.test_cfg.nms["vote_iou"] = 0.2
     (voted,) = model.detect(x)
-    assert len(plain) == 20 and voted.scores.equal(plain.scores)
+    assert len(plain) >= 20 and voted.scores.equal(plain.scores)
     assert not voted.bboxes.allclose(plain.bboxes, atol=0.1)

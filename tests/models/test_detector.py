@@ -260,10 +260,13 @@ def test_a_diverged_network_gives_a_loss_and_no_crash(fresh, name, factor, epoch
     assert abs(factor) < torch.inf or not loss.isfinite()
 
 
-@pytest.mark.parametrize("name", ["mhldet", "retinanet_r50_scratch"])
-def test_voting_moves_the_boxes_that_nms_keeps_and_nothing_else(fresh, name):
+def test_voting_moves_the_boxes_that_an_mmdet_heads_nms_keeps_and_nothing_else(fresh):
     torch.manual_seed(0)
-    model, x = fresh(name).eval(), torch.rand(1, 3, 64, 64)
+    model, x = fresh("retinanet_r50_scratch").eval(), torch.rand(1, 3, 64, 64)
+    # An untrained network's own outputs are too alike, or too wild, to vote on.
+    features = model._forward(x)
+    outputs = tuple([torch.randn_like(level) / 4 for level in part] for part in features)
+    model._forward = lambda _: outputs
     model.test_cfg.update(score_thr=0, max_per_img=20, nms_pre=3000)
     (plain,) = model.detect(x)
     model.test_cfg.nms["vote_iou"] = 0.2

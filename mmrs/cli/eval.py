@@ -42,10 +42,8 @@ def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[
     from mmrs.datasets import read_dataset
     from mmrs.evaluation.results_files import labels_for
 
-    data, split = (
-        read_dataset(args.labels, args.format, **label_options(args)),
-        args.split or "test",
-    )
+    data = read_dataset(args.labels, args.format, **label_options(args))
+    split = args.split or "test"
     if strips := [record.name for record in data.records(split) if record.cut_from]:
         print(f"Only a strip is scored: {', '.join(strips[:3])}", file=sys.stderr)
     return labels_for(predictions, data, split), data.protocol

@@ -11,6 +11,7 @@ from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.packed import PackedResults, pack
 from mmrs.evaluation.thresholds import counting_thresholds, cut_after
 from mmrs.geometry import Boxes
+from mmrs.geometry.selection import one_class_each
 from mmrs.inference import Detector
 from mmrs.inference.backends import Backend
 from mmrs.inference.backends.pytorch import TorchBackend
@@ -94,7 +95,8 @@ def tta_factor_of(
         job.tiles = job.tiles[np.sort(np.argsort(-objects_in)[: int(tiles) + 1])]
         with job.scene:
             count += len(plain.run([job])[0])
-            (found,) = augmented.run([job])
+            found = augmented.run([job])[0].objects
+        found = found[one_class_each(found)]
         ratios.append(found.scores / plain.thresholds[found.labels])
         if (tiles := tiles - len(job.tiles)) <= 0:
             break

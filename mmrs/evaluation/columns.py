@@ -21,7 +21,8 @@ from mmrs.datasets.formats.text import to_name
 from mmrs.datasets.problems import BadLabel, refusing
 from mmrs.datasets.records import Id
 from mmrs.errors import UserError
-from mmrs.geometry import Boxes, RotatedBoxes
+from mmrs.geometry import Boxes, Objects, RotatedBoxes
+from mmrs.geometry.selection import one_class_each
 
 Entries = Sequence[Mapping[str, Any]]
 Results = Entries | Mapping[str, Any]
@@ -66,6 +67,10 @@ class Found(NamedTuple):
             if self.boxes.shape[1] > 4
             else self.boxes[:, 2] * self.boxes[:, 3]
         )
+
+    def likeliest(self) -> np.ndarray:
+        """Indices that keep each object under one class, as a model's own thresholds do."""
+        return one_class_each(Objects.of(as_boxes(self.boxes), self.label, self.score))
 
     def take(self, rows: np.ndarray) -> "Found":
         return Found._make(column[rows] for column in self)

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmrs.evaluation.columns import Found, Labels, as_boxes
+from mmrs.evaluation.columns import Found, Labels
 from mmrs.evaluation.matching import Matcher, interpolated
 from mmrs.evaluation.protocols import IOU_THRESHOLDS
 from mmrs.evaluation.verdicts import overlapping_pairs, targets
-from mmrs.geometry import Objects
-from mmrs.geometry.selection import one_class_each
 
 # In the order in which they are put right.
 RIGHT, POOR_BOX, WRONG_CLASS, BACKGROUND, ON_A_CROWD = range(5)
@@ -66,9 +64,10 @@ class Breakdown:
         self._repeats = np.zeros(len(truth.classes), np.int64)
         for found, _, kind, target in outcomes(matcher):
             if counting is not None:
-                sure = found.take((found.score >= counting[found.label]) & (kind != ON_A_CROWD))
-                once = one_class_each(Objects.of(as_boxes(sure.boxes), sure.label, sure.score))
-                np.add.at(self._repeats, np.delete(sure.label, once), 1)
+                sure = found.take((found.score >= counting.min()) & (kind != ON_A_CROWD))
+                is_repeat = sure.score >= counting[sure.label]
+                is_repeat[sure.likeliest()] = False
+                np.add.at(self._repeats, sure.label[is_repeat], 1)
             is_found[target[kind == RIGHT]] = True
             score, label, code = found.score, found.label, kind.copy()
             for step in (POOR_BOX, WRONG_CLASS):

@@ -1,5 +1,6 @@
 """Each class's detections, ranked and judged. Images are matched a few at a time."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -79,6 +80,20 @@ class Matcher:
         self.labels = truth
         self._areas = [(low**2, high**2) for low, high in (ANY_SIZE, *self.protocol.sizes.values())]
         self._objects = rows_by_image(truth.image, len(truth.images))
+
+    def as_counted(self) -> "Matcher":
+        """With each object under only its likeliest class."""
+        if len(self.labels.classes) == 1:
+            return self
+
+        def of_image(index: int) -> Found:
+            found = self.detections.of_image(index)
+            return found.take(found.likeliest())
+
+        counted = copy.copy(self)
+        counted.detections = self.detections._replace(of_image=of_image)
+        vars(counted).pop("_rankings", None)
+        return counted
 
     def precision(self) -> np.ndarray:
         """Interpolated precision as (IoU, recall, class, size), NaN where there is no label.

@@ -16,7 +16,7 @@ def counting_thresholds(matcher: Matcher) -> dict[str, float] | None:
     As many objects are then found as were labelled, so counts are unbiased. A class with few
     labels takes the threshold that does this for all classes together.
     """
-    matches = matcher.matches(AT_50)
+    matches = matcher.as_counted().matches(AT_50)
     if (pooled := _balance(list(matches.values()))) is None:
         return None
     own = {name: _balance([m]) for name, m in matches.items() if m.objects.sum() >= ENOUGH_LABELS}

@@ -258,10 +258,10 @@ class Detector:
             if self.tta
             else self.backend(images, least)
         )
-        found = [
-            each[each.scores > self.thresholds.astype(np.float32)[each.labels]] for each in found
-        ]
-        return [each[one_class_each(each)] for each in found] if self._is_counting else found
+        if self._is_counting:  # first, as it was when the thresholds were chosen
+            found = [each[one_class_each(each)] for each in found]
+        thresholds = self.thresholds.astype(np.float32)
+        return [each[each.scores > thresholds[each.labels]] for each in found]
 
 
 def _as_array(image: Any) -> np.ndarray:

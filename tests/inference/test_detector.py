@@ -140,3 +140,6 @@ def test_at_its_own_thresholds_a_model_reports_an_object_under_one_class(make_de
     backend.card = replace(backend.card, thresholds=[0.5, 0.005])
     assert Detector(backend)(pixels[:64, :64]).names == ["car"]
     assert Detector(backend, score_thr=0.005)(pixels[:64, :64]).names == ["car", "bus"]
+    # A doubtful car does not become a bus because buses have a lower threshold.
+    backend.card = replace(backend.card, thresholds=[1.0, 0.005])
+    assert Detector(backend)(pixels[:64, :64]).names == []

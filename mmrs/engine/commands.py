@@ -1,7 +1,7 @@
 """From a command's options to its config, with what a run's checkpoints add to them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,7 @@ def train_with(name: str | Path | None, options: Mapping[str, Any]) -> Runner:
     """Train a config. With none, fine-tune the starter by a plan that follows from the data."""
     cfg, data, options = _training_config(name, dict(options))
     if root := options.get("data.root"):
-        paths = [os.path.abspath(each) for each in ([root] if isinstance(root, str) else root)]
-        options["data.root"] = paths[0] if isinstance(root, str) else paths
+        options["data.root"] = _absolute(root)
     cfg.options = [(key, plain(value)) for key, value in _repeatable(options).items()]
     runner = Runner.from_cfg(cfg, data)
     batch, views = cfg.train_dataloader.batch_size, len(runner.loaders.views)
@@ -67,7 +66,9 @@ def _training_config(
 
     if "data.root" not in options:
         raise UserError("give the dataset with --data, or a config")
-    name = _own_config(read_checkpoint(weights).run) if weights and is_inherited else OWN_DATA
+    name = OWN_DATA
+    if weights and is_inherited:
+        name, options = _config_to_fine_tune(plain(read_checkpoint(weights).run), options)
     data = read_data(load_config(name, options), images_behind(weights))
     means = CPU if choose_device(cfg.device).type == "cpu" else GPU
     if "boxes" not in options and can_rotate(load_config(name)) and are_rotated(data):
@@ -90,9 +91,7 @@ def testing_config(name: str | None, checkpoint: str, options: Mapping[str, Any]
     _, card = load_model(checkpoint)  # which builds only what is safe to
     began = {} if is_starter else _started_with(plain(read_checkpoint(checkpoint).run))
     root = options.get("data.root")
-    if root is None or began.get("data.root") == (
-        os.path.abspath(root) if isinstance(root, str) else root
-    ):
+    if root is None or began.get("data.root") == _absolute(root):
         # The run's own data is read as the run read it. The card has the rest.
         from_card = [f"data.{key}" for key in ABOUT_PIXELS if key != "image_gsd"]
         options = {
@@ -126,6 +125,23 @@ def _own_config(run: Mapping[str, Any]) -> str:
     if name not in shipped_configs():
         raise UserError(f"that model was trained with a config of its own, {name}: give it too")
     return str(name)
+
+
+def _config_to_fine_tune(
+    run: Mapping[str, Any], options: dict[str, Any]
+) -> tuple[str, dict[str, Any]]:
+    """A run's config gives the network and recipe. How it read its data suits only that data."""
+    name = _own_config(run)
+    if name in starter.CONFIGS:  # whose scales and teacher are for making a starter
+        return OWN_DATA, options
+    own_root = _started_with(run).get("data.root", load_config(name).data.root)
+    if _absolute(options["data.root"]) == _absolute(own_root):
+        return name, options
+    return name, {"data.mode": "auto", "data.roles": None, "data.split": None} | options
+
+
+def _absolute(root: str | Sequence[str]) -> str | list[str]:
+    return os.path.abspath(root) if isinstance(root, str) else [os.path.abspath(r) for r in root]
 
 
 def _is_shipped(cfg: Config) -> bool:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 NAME = "overhead"
 FILE = Path(__file__).with_name("overhead.pth")
+CONFIGS = ("overhead", "overhead_distilled")
 TERMS = (
     "It was trained on a sample of SIMD (Haroon, Shahzad and Fraz, 2020), whose Google Earth "
     "imagery has no stated licence, so it and the models made from it are for research use."

@@ -14,10 +14,12 @@ import torch
 import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
+from mmrs.engine.commands import _training_config
 from mmrs.engine.planning import CPU, GPU, plan_length, plan_scale
 from mmrs.geometry import Boxes, Objects
 from mmrs.models import starter
 from mmrs.models.checkpoints import read_checkpoint
+from mmrs.settings import run_options
 
 
 def test_the_starter_is_small_and_states_its_terms(capsys):
@@ -121,3 +123,16 @@ def test_a_terminal_gets_a_bar_in_place_of_mmengines_lines(fixtures, scenes, tmp
     assert process.wait() == 0
     assert b"Epoch 5/5" in shown and b"mmengine" not in shown and b"Epoch(train)" not in shown
     assert "Epoch(train)" in next(tmp_path.glob("*/*.log")).read_text()
+
+
+@pytest.mark.parametrize(
+    "config", ["mhldet_plus_rotated_ssdd", "mhldet_plus_rotated_ucas_aod", "overhead_distilled"]
+)
+def test_weights_do_not_bring_their_own_datasets_splits_and_mode(config, harbours, tmp_path):
+    start = read_checkpoint(starter.FILE)
+    start = replace(start, card=replace(start.card, about={}), run={**start.run, "config": config})
+    start.save(tmp_path / "start.pth")
+    options = run_options(harbours, work_dir=tmp_path) | {"weights": str(tmp_path / "start.pth")}
+    cfg, data, _ = _training_config(None, options)
+    assert (len(data.records("train")), len(data.records("val"))) == (24, 6)
+    assert (cfg.data.mode, cfg.model.type) == ("auto", "OneStageDetector")

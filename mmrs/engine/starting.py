@@ -9,6 +9,7 @@ import numpy as np
 
 from mmrs.datasets.anchors import fit_anchors
 from mmrs.engine.following import input_sides
+from mmrs.engine.probing import fit_class_rows
 from mmrs.engine.provenance import continued
 from mmrs.engine.work_folder import BEST, LAST
 from mmrs.errors import UserError
@@ -22,6 +23,7 @@ from mmrs.models.checkpoints import (
     read_weights,
 )
 from mmrs.models.detector import build_detector
+from mmrs.models.heads import AnchorFreeHead
 from mmrs.models.transfer import for_bands, for_boxes, for_classes, load_matching
 from mmrs.settings import model_settings
 
@@ -52,6 +54,10 @@ def fine_tune(runner: Any, path: str) -> None:
         runner.logger.info(f"Classes that the starting weights know: {', '.join(shared) or 'none'}")
     layers = dict.fromkeys(name.rpartition(".")[0] for name in load_matching(model, weights, path))
     runner.logger.info(f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}")
+    known = start.classes if start else card.classes
+    new = [label for label, name in enumerate(card.classes) if name not in known]
+    if new and isinstance(model.bbox_head, AnchorFreeHead):
+        fit_class_rows(model, runner.train_dataloader, new)
 
 
 def fit_to_labels(runner: Any) -> None:

@@ -159,7 +159,24 @@ def test_fine_tuning_keeps_the_scale_and_the_shared_classes(resized, train, tmp_
     assert after.object_side == pytest.approx(before.object_side, rel=0.25)
     name = "bbox_head.head_module.class_preds.0.weight"
     old, new = (read_checkpoint(each).state_dict[name] for each in (path, tuned))
-    torch.testing.assert_close(new, torch.stack([old[2], old[1], old.mean(0), old.mean(0)]))
+    torch.testing.assert_close(new[:2], old[[2, 1]])
+
+
+def test_new_classes_are_found_before_any_other_layer_moves(resized, train, tmp_path):
+    path, names = resized[0], [f"new {name}" for name in CLASSES]
+    data = write_data(tmp_path / "data", ground, (24, 16), [*names, "absent"])
+    tuned, _ = train(data, "--weights", path, "--cfg-options", "optim_wrapper.optimizer.lr=0.0")
+    # Under new names these are the old classes, so the old rows show what can be reached.
+    old, new = (
+        json.loads(each.with_name("metrics.json").read_text())["last"] for each in (path, tuned)
+    )
+    assert old["AP50"] > 0.5 and new["AP50"] > 0.9 * old["AP50"]
+    old, new = (read_checkpoint(each).state_dict for each in (path, tuned))
+    kernels = [name for name, tensor in new.items() if tensor.ndim == 4 and "class_" not in name]
+    assert all(torch.equal(old[name], new[name]) for name in kernels)
+    # A class that the first batches lack must stay within reach of the training.
+    biases = [name for name in new if name.endswith("bias") and "class_" in name]
+    assert all(new[name][-1] > old[name].mean() - 3 for name in biases)
 
 
 def test_anchor_based_heads_keep_each_anchors_rows(train, fixtures, tmp_path):

@@ -1,0 +1,58 @@
+"""Fitting new classes' rows of the head to the starting weights' features, before training.
+
+A new row misses every object. Left to training, that error would first pull on all the layers
+beneath it, and spoil what they had learned (Kumar et al., 2022).
+"""
+
+import copy
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmrs.loading.training import Batch, TrainLoader
+from mmrs.models.preprocessor import target_rows
+
+# The features of this many batches take about as much memory as one training step does.
+MOST_BATCHES, IMAGES = 32, 128
+STEPS, RATE = 400, 0.05
+# Towards the starting rows. Adam would drive a class or level with no object down without end.
+PULL = 1e-3
+
+
+def fit_class_rows(detector: Any, loader: TrainLoader, labels: Sequence[int]) -> None:
+    """Change only these classes' rows of an `AnchorFreeHead`."""
+    model = copy.deepcopy(detector).train().requires_grad_(False)
+    count = min(max(IMAGES // loader.batch_size, 1), MOST_BATCHES)
+    with closing(_batches(loader)) as batches:
+        seen = [_features_and_targets(model, batch) for batch in islice(batches, count)]
+
+    head = model.bbox_head
+    rows = list(head.head_module.class_preds.requires_grad_().parameters())
+    first = [tensor.detach().clone() for tensor in rows]
+    optimizer = torch.optim.Adam(rows, betas=(0.9, 0.95))
+    for step, (features, targets) in zip(range(STEPS), cycle(seen)):
+        optimizer.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+        error = head.loss(head(features), targets)["loss_cls"] / loader.batch_size
+        drift = sum((now - then).square().sum() for now, then in zip(rows, first, strict=True))
+        optimizer.zero_grad()
+        (error + PULL / 2 * drift).backward()
+        optimizer.step()
+
+    own = detector.bbox_head.head_module.class_preds.parameters()
+    for tensor, fitted in zip(own, rows, strict=True):
+        tensor.data[labels] = fitted.data[labels]
+
+
+def _batches(loader: TrainLoader) -> Generator[Batch, None, None]:
+    for epoch in range(loader.max_epochs):
+        yield from replace(loader, epoch=epoch)
+
+
+def _features_and_targets(model: Any, batch: Batch) -> tuple[Sequence[Tensor], Tensor]:
+    batch = model.data_preprocessor(batch, training=True)
+    return model.extract_feat(batch["inputs"]), target_rows(batch["data_samples"])

@@ -137,14 +137,16 @@ def compare_accuracy(work: Path, models: dict[str, Path]) -> None:
             print(f"  above {threshold:<6} {name:<11} {figures}")
 
 
-def compare_speed(scene: Path, models: dict[str, Path], rounds: int, with_sahi: bool) -> None:
+def compare_speed(
+    scene: Path, models: dict[str, Path], rounds: int, score_thr: float | None, with_sahi: bool
+) -> None:
     work = scene.parent
     contenders: dict[str, Callable] = {}
     if with_sahi:
         sahi = sahi_predictor(models["mmrs .pth"], USUAL_SCORE_THR)
         contenders["SAHI"] = lambda: write_json(work / "sahi.json", sahi(scene))
     for name, model in models.items():
-        detector = Detector(model, score_thr=USUAL_SCORE_THR if with_sahi else None)
+        detector = Detector(model, score_thr=score_thr)
         job = detector.prepare(scene)
         with job.scene:
             tiles = np.stack([job.scene.read((x, y, r - x, b - y)) for x, y, r, b in job.tiles])
@@ -202,15 +204,16 @@ def main() -> None:
     if args.command == "starter":
         pixels = read_image(min(args.airbus.glob("*.jpg")))
         scene = _write_scene(args.work / "scene.tif", pixels, NATIVE_GSD)
-        checkpoint, with_sahi = starter.FILE, False
+        checkpoint, score_thr, with_sahi = starter.FILE, None, False
     else:
         scene = _write_mosaic(args.work)
         checkpoint, with_sahi = args.work / "run/last.pth", not args.no_sahi
+        score_thr = USUAL_SCORE_THR
     models = {"mmrs .pth": checkpoint, "mmrs .onnx": args.work / "model.onnx"}
     export_onnx(*load_model(checkpoint), models["mmrs .onnx"])
     if with_sahi:
         compare_accuracy(args.work, models)
-    compare_speed(scene, models, args.rounds, with_sahi)
+    compare_speed(scene, models, args.rounds, score_thr, with_sahi)
 
 
 if __name__ == "__main__":

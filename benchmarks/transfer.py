@@ -1,8 +1,9 @@
-"""Training with no config on 3,000 samples at 256 px, from the starter or from scratch.
+"""Training with no config on 3,000 samples, from the starter or from scratch.
 
 Usage: transfer.py ucas|airbus|ssdd DATASET WORK_DIR overhead|none SEED
 
-Boxes are upright. The last epoch is scored on images that played no part in the run.
+The run plans its own input size and scale. Boxes are upright. The last epoch is scored on images
+that played no part in the run.
 """
 
 import shutil
@@ -41,7 +42,6 @@ run = mmrs.train(
     work_dir=work / kind / f"{start}_{seed}",
     seed=seed,
     weights=start,
-    imgsz=256,
     device="cpu",
     cfg_options={"speed.amp": "bfloat16", "train_cfg.val_interval": 1000},
 )

@@ -23,6 +23,8 @@ ENOUGH_IMAGES, ENOUGH_LABELS = 8, 200
 # Tiles to look at, as shares of the images trained on. Each costs about 3% of the training.
 _SHARE_FOR_THRESHOLDS, _SHARE_FOR_TTA = 0.1, 0.01
 _MOST_TILES_FOR_TTA = 400
+# A factor from a tile or two may miscount by half, so a short run spends up to this share on more.
+_SHARE_FOR_TTA_IF_SHORT = 1 / 6
 
 
 def with_thresholds(card: ModelCard, matcher: Matcher) -> ModelCard:
@@ -47,6 +49,7 @@ def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
         )
         backend.card = card = with_thresholds(card, _matched(records, detector))
     tiles = min(images_seen * _SHARE_FOR_TTA, _MOST_TILES_FOR_TTA)
+    tiles = max(tiles, min(images_seen * _SHARE_FOR_TTA_IF_SHORT, ENOUGH_IMAGES))
     factor = tta_factor_of(backend, records, image_gsd, tiles)
     return replace(checkpoint, card=replace(card, tta_factor=factor))
 

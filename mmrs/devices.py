@@ -5,7 +5,9 @@ import shutil
 import subprocess
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -90,12 +92,12 @@ def _driver_version() -> int | None:
 
 def _unusable(cause: str) -> UnusableGpu:
     driver = _driver_version()
-    # CUDA 11 runs on drivers from 450 and CUDA 12 from 525. Builds for 12.6 lack only the newest
-    # cards, which need 12.8 and driver 570, and those for 12.8 lack the oldest.
+    # CUDA 11 runs on drivers from 450, CUDA 12 from 525 and CUDA 13 from 580. Builds for 12.6 lack
+    # only the newest cards, and those for 13.0 lack the oldest.
     build = "cu118" if driver and driver < 525 else "cu126"
     advice = f"pip install --force-reinstall torch torchvision --index-url {_WHEELS}/{build}"
     if driver is None or driver >= 570:
-        advice += " (cu128 for a Blackwell or RTX 50 card)"
+        advice += " (cu130 for a Blackwell or RTX 50 card, with driver 580 or later)"
     gpu = f"this machine's GPU (driver {driver})" if driver else "this machine's GPU"
     cause = cause.strip().splitlines()[0].partition(". ")[0].rstrip(".")
     return UnusableGpu(
@@ -111,14 +113,31 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+@cache
+def side_stream(device: torch.device) -> torch.cuda.Stream:
+    """The one stream beside the default. Torch reuses freed memory only within its stream."""
+    return torch.cuda.Stream(device)
+
+
 @contextmanager
 def exact_convolutions() -> Iterator[None]:
     """cuDNN rounds to TF32 by default, and differently for each batch size."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
+    with ExitStack() as restoring:
+        for holder, name, exact in _precision_flags():
+            if (chosen := getattr(holder, name)) != exact:
+                restoring.callback(setattr, holder, name, chosen)
+                setattr(holder, name, exact)
         yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+
+
+def _precision_flags() -> list[tuple[object, str, object]]:
+    """Broadest first: a flag that then still differs was set by name, and is restored as such."""
+    backends: Any = torch.backends
+    if not hasattr(backends, "fp32_precision"):  # before torch 2.9
+        return [(backends.cudnn, "allow_tf32", False), (backends.cuda.matmul, "allow_tf32", False)]
+    cudnn, onednn = backends.cudnn, backends.mkldnn
+    holders = backends, cudnn, cudnn.conv, backends.cuda.matmul, onednn.conv, onednn.matmul
+    return [(holder, "fp32_precision", "ieee") for holder in holders]
 
 
 @contextmanager

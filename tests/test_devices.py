@@ -4,13 +4,16 @@ import os
 import subprocess
 import sys
 import warnings
+from operator import attrgetter
 
 import onnxruntime
 import pytest
 import torch
+from mmengine import MMLogger
 
 from mmrs.cli import main
-from mmrs.devices import choose_device
+from mmrs.devices import choose_device, exact_convolutions
+from mmrs.engine.speed import amp_dtype
 from mmrs.errors import UserError
 from mmrs.models import OneStageDetector
 
@@ -123,3 +126,40 @@ def test_idle_threads_spin_briefly_unless_the_user_chose_otherwise(chosen, spins
     command = [sys.executable, "-c", "import mmrs, torch"]
     report = subprocess.run(command, env=env | chosen, capture_output=True, text=True).stderr
     assert f"GOMP_SPINCOUNT = '{spins}'" in report
+
+
+def test_a_rank_with_no_gpu_of_its_own_can_log(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    MMLogger("second rank", log_file=str(tmp_path / "run.log")).info("started")
+    assert "started" in (tmp_path / "run.log").read_text()
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+@pytest.mark.parametrize("holder", ["backends", "backends.cudnn", "backends.cuda.matmul"])
+@pytest.mark.parametrize("chosen", ["tf32", "ieee"])
+def test_scoring_is_exact_whatever_precision_the_user_chose(holder, chosen):
+    flags = [torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.cuda.matmul]
+
+    def precisions():
+        return [flag.fp32_precision for flag in flags]
+
+    defaults, holder = precisions(), attrgetter(holder)(torch)
+    holder.fp32_precision = chosen
+    try:
+        before = precisions()
+        with exact_convolutions():
+            assert precisions() == ["ieee"] * 3
+        assert precisions() == before
+    finally:
+        holder.fp32_precision = "none"
+    assert precisions() == defaults
+
+
+@pytest.mark.parametrize(("is_native", "dtype"), [(True, "bfloat16"), (False, None)])
+def test_a_cpu_trains_in_bfloat16_only_where_that_is_native(is_native, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_native)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    assert amp_dtype("auto", torch.device("cpu"), print) == dtype
+    assert amp_dtype(False, torch.device("cpu"), print) is None

@@ -91,3 +91,19 @@ def test_a_layer_reads_as_labels(stored, tmp_path):
         for label in record.counted.labels
     ]
     assert len(labels) == count == 13
+
+
+def test_a_run_keeps_its_recipe_through_every_resume_and_a_table_says_so(
+    stored, generated, fixtures, tmp_path, capsys
+):
+    folder = shutil.copytree(stored / "yolo", tmp_path / "tiny" / "seed0")
+    (suite := tmp_path / "suite.yaml").write_text(f"{{rows: [{fixtures}/tiny.py], columns: [AP]}}")
+    run("benchmark", suite, "--data", generated, "--work-dir", tmp_path, "--json")
+    assert "an earlier release's recipe" in json.loads(capsys.readouterr().out)[0]["rows"][0]["run"]
+
+    where = ("--data", generated, "--work-dir", folder)
+    run("train", fixtures / "tiny.py", *where, "--resume", "--epochs", 4)
+    record = read_json(folder / "metrics.json")["run"]
+    assert record["changes"] == ["after epoch 3, train_cfg.max_epochs was 3 and is now 4"]
+    assert record["settings"]["model.test_cfg.nms.iou_threshold"] == 0.65
+    assert record["optimizer"] == {"steps": 160, "images_per_step": 4}

@@ -6,7 +6,7 @@ randomness = dict(seed=0)
 device = "auto"
 
 speed = dict(
-    amp="auto",  # mixed precision on a GPU; assignment, loss and decoding stay in fp32
+    amp="auto",  # mixed precision where it is native; assignment, loss and decoding stay in fp32
     channels_last=True,
     fused_optimizer="auto",  # on where the optimiser has a fused form
     compile=False,  # True, or a torch.compile mode: "reduce-overhead" adds CUDA graphs

@@ -1,5 +1,5 @@
 _base_ = [
     "../_base_/models/spd_yolo.py",
     "../_base_/datasets/aitod.py",
-    "../_base_/recipes/yolov5.py",
+    "../_base_/recipes/spd_yolo.py",
 ]

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -25,7 +26,8 @@ def add_parser(subparsers: Any) -> None:
         "suites",
         nargs="+",
         metavar="SUITE",
-        help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; plus; a YAML file",
+        help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; plus; sample; "
+        "a YAML file",
     )
     parser.add_argument(
         "--data",
@@ -51,11 +53,29 @@ def add_parser(subparsers: Any) -> None:
         help="a run at a time on each, such as cuda:0 cuda:2 (default: every GPU, else the CPU)",
     )
     add_cfg_options(parser)
-    parser.add_argument("--dry-run", action="store_true", help="say what would be done")
     parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="say what would be done, with each run's steps, time and memory",
+    )
+    parts = parser.add_mutually_exclusive_group()
+    parts.add_argument(
+        "--slurm",
+        nargs="?",
+        const="",
+        metavar="OPTIONS",
+        help="queue the runs as one array job, as in --slurm='--partition=gpu --time=2-0'",
+    )
+    parts.add_argument("--task", type=int, metavar="N", help="do only the Nth run, counted from 0")
+    parts.add_argument(
+        "--collect", action="store_true", help="write the tables from finished runs; train nothing"
+    )
+    parts.add_argument(
         "--no-train", action="store_true", help="only parameters, FLOPs and speed; needs no data"
     )
-    parser.add_argument("--no-speed", action="store_true", help="leave FPS and latency empty")
+    parser.add_argument(
+        "--no-speed", action="store_true", help="leave FPS and latency empty, and time no dry run"
+    )
     parser.add_argument("--json", action="store_true", help="print the reports as JSON")
     parser.set_defaults(run=run)
 
@@ -66,8 +86,10 @@ def run(args: argparse.Namespace) -> int:
     suites, data = load_suites(args.suites), _data_paths(args.data)
     with redirect_stdout(sys.stderr):
         from mmrs.settings import run_options
-        from mmrs.suites.plan import Request, make_plan
-        from mmrs.suites.running import run_suites
+        from mmrs.suites import cluster
+        from mmrs.suites.estimates import describe_plan
+        from mmrs.suites.plan import Request, make_plan, trained_variants
+        from mmrs.suites.running import device_slots, run_suites
 
         options = run_options(epochs=args.epochs, imgsz=args.imgsz, batch=args.batch)
         request = Request(
@@ -77,15 +99,47 @@ def run(args: argparse.Namespace) -> int:
             options=options | parse_cfg_options(args),
             train=not args.no_train,
             speed=not args.no_speed,
+            collect=args.collect,
         )
-        if args.dry_run:
-            steps = _steps(make_plan(suites, request))
-        else:
-            reports = run_suites(suites, request, args.device, print)
     if args.dry_run:
+        with redirect_stdout(sys.stderr):
+            entries = make_plan(suites, request)
+            steps = describe_plan(entries, device_slots(args.device)[0], request.speed, print)
         print(json.dumps(steps, indent=2) if args.json else _describe(steps, request.work_dir))
+        trained = [entries[variant] for variant in trained_variants(suites) if request.train]
+        if trained and not any(entry.data for entry in trained):
+            raise UserError("no row has its data: give it with --data")
+        return int(any(step["action"] == "fail" for step in steps))
+    if args.task is not None:
+        cluster.run_task(suites, request, args.task, args.device, print)
         return 0
+    if args.slurm is not None:
+        words, on_gpu = _as_words(args, request.work_dir), args.device != ["cpu"]
+        problems = cluster.submit(suites, request, words, _split(args.slurm), on_gpu, print)
+        for problem in problems:
+            print(f"mmrs: error: left out: {problem}", file=sys.stderr)
+        return int(bool(problems))
+    with redirect_stdout(sys.stderr):
+        reports = run_suites(suites, request, args.device, print)
     return _print_reports(reports, args.json)
+
+
+def _as_words(args: argparse.Namespace, work_dir: Path) -> list[str]:
+    """The arguments that decide the runs, for another command to repeat."""
+    words = [*args.suites, f"--work-dir={work_dir}", *(f"--data={each}" for each in args.data)]
+    words.append(f"--seeds={','.join(str(seed) for group in args.seeds for seed in group)}")
+    for name in ("epochs", "imgsz", "batch"):
+        if (value := getattr(args, name)) is not None:
+            words.append(f"--{name}={value}")
+    words += [f"--cfg-options={option}" for option in args.cfg_options]
+    return [*words, "--device", *args.device] if args.device else words
+
+
+def _split(options: str) -> list[str]:
+    try:
+        return shlex.split(options)
+    except ValueError as error:
+        raise UserError(f"--slurm's options cannot be read: {error}") from error
 
 
 def _seeds(text: str) -> list[int]:
@@ -113,20 +167,33 @@ def _default_work_dir(args: argparse.Namespace, data: dict[str, str]) -> Path:
     return Path("work_dirs", "-".join(["benchmark", *parts]))
 
 
-def _steps(entries: dict[Path, Any]) -> list[dict[str, str]]:
-    steps = []
-    for entry in entries.values():
-        steps += [{"run": r.name, "action": r.action, "problem": r.problem} for r in entry.runs]
-        if not entry.runs:
-            action = "skip" if entry.problem else "measure"
-            steps.append({"run": entry.path.stem, "action": action, "problem": entry.problem})
-    return steps
+def _describe(steps: list[dict[str, Any]], work_dir: Path) -> str:
+    width = max((len(step["run"]) for step in steps), default=0)
+    lines = [f"In {work_dir}:"]
+    lines += [f"  {s['action']:8}{s['run']:{width}}  {_cost(s)}".rstrip() for s in steps]
+    if timed := [step for step in steps if "hours" in step]:
+        total = _duration(sum(step["hours"] for step in timed))
+        lines.append(
+            f"About {total} in all on {timed[0]['device']}, from a few steps of each. Validation "
+            "and the image cache come besides."
+        )
+    problems = dict.fromkeys((s["action"], s["problem"]) for s in steps if s["problem"])
+    lead = {"skip": "Skipped because", "fail": "A trial failed"}
+    return "\n".join([*lines, *(f"{lead[action]}: {problem}" for action, problem in problems)])
 
 
-def _describe(steps: list[dict[str, str]], work_dir: Path) -> str:
-    lines = [f"In {work_dir}:", *(f"  {step['action']:8}{step['run']}" for step in steps)]
-    problems = dict.fromkeys(step["problem"] for step in steps if step["problem"])
-    return "\n".join([*lines, *(f"Skipped because: {problem}" for problem in problems)])
+def _cost(step: dict[str, Any]) -> str:
+    parts = []
+    if "steps" in step:
+        reduced = " (not {reduced_from})" if "reduced_from" in step else ""
+        parts.append(("{steps:,} steps of {images_per_step} images" + reduced).format(**step))
+    if "hours" in step:
+        parts += [_duration(step["hours"]), f"{step['memory_gb']:.1f} GiB"]
+    return ", ".join(parts)
+
+
+def _duration(hours: float) -> str:
+    return f"{hours:.1f} hours" if hours > 1.5 else f"{max(60 * hours, 1):.0f} min"
 
 
 def _print_reports(reports: list[dict[str, Any]], as_json: bool) -> int:

@@ -18,10 +18,9 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 
 
 def parse_cfg_options(args: argparse.Namespace) -> dict[str, Any]:
-    from mmengine import DictAction
+    from mmrs.settings.loading import parse_value
 
     if malformed := [option for option in args.cfg_options if "=" not in option]:
         raise UserError(f"--cfg-options takes KEY=VALUE, not {malformed[0]!r}")
-    parsed = argparse.Namespace()
-    DictAction([], "options")(None, parsed, args.cfg_options)
-    return parsed.options
+    pairs = (option.split("=", 1) for option in args.cfg_options)
+    return {key: parse_value(value) for key, value in pairs}

@@ -40,7 +40,9 @@ def add_parser(subparsers: Any) -> None:
         help="continue from a last.pth; without a path, from the work folder's, if there is one",
     )
     parser.add_argument(
-        "--amp", action=argparse.BooleanOptionalAction, help="mixed precision (default: on a GPU)"
+        "--amp",
+        action=argparse.BooleanOptionalAction,
+        help="mixed precision (default: on a GPU, and on a CPU with native bfloat16)",
     )
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the starting weights, or else the images")

@@ -9,6 +9,8 @@ from typing import Any
 
 from mmrs.compat import (
     configs,
+    logger,
+    mmcv_builds,
     mmdet_apis,
     opencv,
     ops,
@@ -17,7 +19,7 @@ from mmrs.compat import (
     unpickling,
     yapf_grammar,
 )
-from mmrs.compat.import_hooks import when_imported
+from mmrs.compat.import_hooks import around_import, when_imported
 
 # Warnings about upstream's own code, on which a user cannot act.
 _NOISE = (
@@ -42,6 +44,9 @@ def install(models: str, on_reading: Callable[[Any], None], open_ours: mmdet_api
     threads.spin_briefly()
     opencv.explain_missing_libraries()
     when_imported("yapf_third_party._ylib2to3.pgen2.driver", yapf_grammar.skip_cache)
+    for name in ("mmdet", "mmyolo"):
+        around_import(name, mmcv_builds.requiring_mmcv_2_0)
+    when_imported("mmengine.logging.logger", logger.name_by_local_rank)
     when_imported("mmcv", ops.supply_extension)
     when_imported("mmcv.ops", ops.replace_differentiable_ops)
     when_imported("mmengine.config.config", partial(configs.patch_config, on_reading=on_reading))

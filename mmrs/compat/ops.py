@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from mmrs.compat.mmcv_builds import EXTENSION, has_own_extension
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-EXTENSION = "mmcv._ext"
 _FAR_OUTSIDE = 2.0**15
 
 
@@ -83,7 +83,7 @@ def sigmoid_focal_loss(
 
 
 def supply_extension(_: ModuleType) -> None:
-    if find_spec(EXTENSION) is None:
+    if not has_own_extension():
         extension = _Extension(EXTENSION)
         extension.__spec__ = ModuleSpec(EXTENSION, loader=None)
         sys.modules[EXTENSION] = extension

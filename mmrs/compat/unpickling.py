@@ -1,17 +1,22 @@
 """Opening checkpoints, OpenMMLab's included, without running code from them."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
+from zipfile import is_zipfile
 
 
 class Inert:
-    """Takes the place of a pickled class or function: it accepts anything and does nothing."""
+    """Takes the place of a pickled class or function: it only keeps the state that it is given."""
+
+    state: Any = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
     def __setstate__(self, state: Any) -> None:
-        pass
+        self.state = state
 
 
 # What mmengine pickles beside the weights: its log history, and NumPy values.
@@ -33,11 +38,28 @@ _UPSTREAM_GLOBALS = (
 
 
 def load_tensors(path: str | Path, map_location: Any = "cpu") -> Any:
-    """`torch.load` for tensors and plain data. Upstream's other objects come back inert."""
+    """`torch.load` for tensors and plain data. Upstream's other objects come back inert.
+
+    So does every object of an official YOLOv5 or YOLOv7 checkpoint, which pickles a whole network.
+    """
+    import torch
+
+    try:
+        return _load(path, map_location, _UPSTREAM_GLOBALS)
+    except UnpicklingError:
+        names = (
+            torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
+        )
+        if not any(name.startswith("models.yolo.") for name in names):
+            raise
+        return _load(path, map_location, names)
+
+
+def _load(path: str | Path, map_location: Any, inert: Iterable[str]) -> Any:
     import torch
 
     # torch keeps one name per object, so each global needs a class of its own.
-    stand_ins: list[Any] = [(type("Inert", (Inert,), {}), name) for name in _UPSTREAM_GLOBALS]
+    stand_ins: list[Any] = [(type("Inert", (Inert,), {}), name) for name in inert]
     with torch.serialization.safe_globals(stand_ins):
         return torch.load(path, map_location=map_location, weights_only=True)
 

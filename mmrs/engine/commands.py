@@ -11,6 +11,7 @@ from mmrs.datasets import LabelledData
 from mmrs.datasets.rotation import are_rotated
 from mmrs.devices import choose_device
 from mmrs.engine.following import follow_data
+from mmrs.engine.memory import largest_batch
 from mmrs.engine.planning import CPU, GPU, plan_length, plan_scale
 from mmrs.engine.run_data import ABOUT_PIXELS, read_data
 from mmrs.engine.runner import Runner
@@ -19,9 +20,10 @@ from mmrs.errors import UserError
 from mmrs.loading.sources import TrainingViews
 from mmrs.models import starter
 from mmrs.models.checkpoints import images_behind, load_model, plain, read_checkpoint, read_weights
-from mmrs.settings import load_config, shipped_configs, starting_weights
+from mmrs.settings import load_config, model_settings, shipped_configs, starting_weights
 from mmrs.settings.checking import can_rotate
 from mmrs.settings.lineage import flatten, mark_derived
+from mmrs.settings.recording import is_numeric
 
 OWN_DATA = "own_data"
 # What the flags could set in a run of format 1, which recorded its settings and not its options.
@@ -70,13 +72,18 @@ def _training_config(
     if weights and is_inherited:
         name, options = _config_to_fine_tune(plain(read_checkpoint(weights).run), options)
     data = read_data(load_config(name, options), images_behind(weights))
-    means = CPU if choose_device(cfg.device).type == "cpu" else GPU
+    device = choose_device(cfg.device)
+    means = CPU if device.type == "cpu" else GPU
     if "boxes" not in options and can_rotate(load_config(name)) and are_rotated(data):
         options["boxes"] = "rotated"
     if not is_inherited:
         options = plan_scale(data, means, options) | options
     cfg = load_config(name, options)
     views = TrainingViews(data, cfg.img_scale, follow_data(cfg, data, start).zooms)
+    if device.type == "cuda":
+        model = model_settings(cfg, len(data.classes))
+        fitting = largest_batch(model, cfg.img_scale, bool(cfg.speed.amp), device)
+        means = means._replace(batch=min(means.batch, fitting))
     options = plan_length(views, means, options) | options
     return load_config(name, options), data, options
 
@@ -159,14 +166,8 @@ def _started_with(run: Mapping[str, Any]) -> dict[str, Any]:
 
 def _repeatable(options: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are safe to take from a checkpoint. Other text could name code to be run."""
-
-    def is_number(value: Any) -> bool:
-        if isinstance(value, list | tuple):
-            return all(map(is_number, value))
-        return value is None or isinstance(value, int | float)
-
     return {
         key: value
         for key, value in options.items()
-        if key != "resume" and (key.startswith(("data.", "speed.", "boxes")) or is_number(value))
+        if key != "resume" and (key.startswith(("data.", "speed.", "boxes")) or is_numeric(value))
     }

@@ -1,5 +1,7 @@
 """Losses for the log, read from the device only when a line is about to be printed."""
 
+from collections.abc import Mapping
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -9,6 +11,20 @@ from mmengine.registry import HOOKS
 from torch import Tensor
 
 from mmrs.errors import UserError
+from mmrs.settings.upstream_hooks import bare_type
+
+_PACKAGES = {
+    f"{name}VisBackend": name.lower()
+    for name in ("Tensorboard", "Wandb", "MLflow", "ClearML", "Neptune", "DVCLive", "Aim")
+}
+
+
+def require_log_packages(visualizer: Any) -> None:
+    """mmengine imports a back end's package only once the run has begun."""
+    backends = visualizer.get("vis_backends") if isinstance(visualizer, Mapping) else None
+    for kind in map(bare_type, backends or ()):
+        if (package := _PACKAGES.get(kind)) and not find_spec(package):
+            raise UserError(f"{kind} needs a package that is not installed: pip install {package}")
 
 
 @HOOKS.register_module()

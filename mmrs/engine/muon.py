@@ -20,8 +20,9 @@ STEP_RMS = 0.2
 class ConvMuon(torch.optim.AdamW):
     """Steps each 2D convolution's kernel along its orthogonalised Nesterov momentum.
 
-    Every other tensor takes AdamW's step. torch's own Muon takes only matrices, and computes in
-    bfloat16, which most CPUs emulate.
+    Every other tensor takes AdamW's step. torch's own Muon takes only matrices, and always
+    computes in bfloat16, which many CPUs emulate. Here the runner sets `bfloat16` along with the
+    network's precision.
     """
 
     def __init__(
@@ -31,10 +32,12 @@ class ConvMuon(torch.optim.AdamW):
         weight_decay: float,
         momentum: float = 0.95,
         fused: bool = False,
+        bfloat16: bool = False,
     ) -> None:
         super().__init__(params, lr=lr, weight_decay=weight_decay, foreach=not fused, fused=fused)
         # Fused AdamW unscales gradients itself, but the kernels need the loss scaler to do that.
         self._step_supports_amp_scaling = False
+        self.dtype = torch.bfloat16 if bfloat16 else None
         self.defaults["momentum"] = momentum
         for group in self.param_groups:
             group.setdefault("momentum", momentum)
@@ -77,7 +80,8 @@ class ConvMuon(torch.optim.AdamW):
             torch.stack([ahead[index].permute(0, 2, 3, 1) for index in alike])
             for alike in by_shape.values()
         ]
-        results = orthogonalised([stack.flatten(2) for stack in stacks], pad=kernels[0].is_cuda)
+        matrices = [stack.flatten(2) for stack in stacks]
+        results = orthogonalised(matrices, kernels[0].is_cuda, self.dtype)
         steps = [
             step
             for result, stack in zip(results, stacks, strict=True)
@@ -88,7 +92,9 @@ class ConvMuon(torch.optim.AdamW):
         torch._foreach_add_(in_order, steps, alpha=-group["lr"] * STEP_RMS)
 
 
-def orthogonalised(stacks: Sequence[Tensor], pad: bool = False) -> list[Tensor]:
+def orthogonalised(
+    stacks: Sequence[Tensor], pad: bool = False, dtype: torch.dtype | None = None
+) -> list[Tensor]:
     """Each (N, rows, columns) with all singular values about equal, and entries of about unit RMS.
 
     A matrix with a whole number of blocks of rows is orthogonalised block by block. With `pad`,
@@ -103,7 +109,7 @@ def orthogonalised(stacks: Sequence[Tensor], pad: bool = False) -> list[Tensor]:
         by_size[size].append((source, target))
     for pairs in by_size.values():
         sources, targets = zip(*pairs, strict=True)
-        blocks = _newton_schulz(_joined(sources)).split([len(source) for source in sources])
+        blocks = _newton_schulz(_joined(sources), dtype).split([len(each) for each in sources])
         for block, target in zip(blocks, targets, strict=True):
             rows, columns = target.shape[1:]
             torch.mul(block[:, :rows, :columns], columns**0.5, out=target)
@@ -132,8 +138,8 @@ def _joined(stacks: Sequence[Tensor]) -> Tensor:
     return joined
 
 
-def _newton_schulz(x: Tensor) -> Tensor:
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+def _newton_schulz(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype or x.dtype)
     a, b, c = NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
 from mmengine.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, OPTIMIZERS
 from torch import Tensor, nn
 
+from mmrs.engine.accumulation import Accumulation
 from mmrs.errors import UserError
 from mmrs.settings.effects import refuse_unknown
 
@@ -91,6 +92,9 @@ class SummingOptimWrapper(OptimWrapper):
 
     Args:
         nominal_batch: Accumulate to about this many images a step. None steps on every batch.
+            Weight decay is scaled so that each image brings the same, whatever a step holds.
+        ramp: The code base whose accumulation to follow, as in `Accumulation`.
+        least_steps: Accumulate less where the run would have fewer optimiser steps than this.
         total_batch: Images in one batch over all ranks; the runner fills it in.
         amp_dtype: What to autocast to, or None for fp32; the runner fills it in.
     """
@@ -99,16 +103,16 @@ class SummingOptimWrapper(OptimWrapper):
         self,
         optimizer: torch.optim.Optimizer,
         nominal_batch: int | None = None,
+        ramp: str | None = None,
+        least_steps: int | None = None,
         total_batch: int = 1,
         amp_dtype: str | None = None,
         clip_grad: dict | None = None,
     ) -> None:
         super().__init__(optimizer, clip_grad=clip_grad)
         self.base_param_settings = None
-        self.batches_per_step = max(round((nominal_batch or 1) / total_batch), 1)
-        if nominal_batch:
-            for group in optimizer.param_groups:
-                group["weight_decay"] *= self.batches_per_step * total_batch / nominal_batch
+        self.nominal_batch, self.total_batch = nominal_batch, total_batch
+        self.ramp, self.least_steps = ramp, least_steps
         self.amp_dtype = amp_dtype and getattr(torch, amp_dtype)
         self.device_type = optimizer.param_groups[0]["params"][0].device.type
         self.scaler = torch.amp.GradScaler(self.device_type, enabled=amp_dtype == "float16")
@@ -118,21 +122,35 @@ class SummingOptimWrapper(OptimWrapper):
             for tensor in (p for group in optimizer.param_groups for p in group["params"]):
                 optimizer.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
 
-    def start_batch(self, index: int, batches_in_epoch: int) -> None:
-        """The last batch of an epoch always steps, so no gradient crosses a checkpoint."""
-        self.step_is_due = (index + 1) % self.batches_per_step == 0 or index + 1 == batches_in_epoch
+    def plan(self, batches: int, epochs: int, warmup: float = 0) -> None:
+        """Call once, with the batches in an epoch and in warm-up."""
+        target = (self.nominal_batch or 1) / self.total_batch
+        nominal = Accumulation(batches, epochs, target, self.ramp, warmup)
+        self.accumulation = nominal.with_at_least(self.least_steps or 0)
+        images = self.accumulation.batches_per_step * self.total_batch
+        self.summary = {"steps": self.accumulation.steps, "images_per_step": images}
+        if self.accumulation != nominal:
+            self.summary["reduced_from"] = nominal.batches_per_step * self.total_batch
+        if self.nominal_batch:
+            for group in self.optimizer.param_groups:
+                group["weight_decay"] *= images / self.nominal_batch
+
+    def start_batch(self, epoch: int, index: int) -> None:
+        if index == 0:  # so no gradient crosses a checkpoint
+            self.zero_grad()
+        self.step_is_due = bool(self.accumulation.is_due[epoch, index])
 
     def should_update(self) -> bool:
         return self.step_is_due
 
     should_sync = should_update
 
+    def casting(self) -> AbstractContextManager:
+        return torch.autocast(self.device_type, self.amp_dtype) if self.amp_dtype else nullcontext()
+
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        casting = (
-            torch.autocast(self.device_type, self.amp_dtype) if self.amp_dtype else nullcontext()
-        )
-        with super().optim_context(model), casting:
+        with super().optim_context(model), self.casting():
             yield
 
     def backward(self, loss: Tensor, **kwargs: Any) -> None:

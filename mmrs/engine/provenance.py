@@ -1,6 +1,7 @@
 """The record of how a result was made."""
 
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from mmengine.dist import get_world_size
 
 import mmrs
 from mmrs.datasets import LabelledData
+from mmrs.engine.resuming import RECIPE_VERSION, recipe_version
 from mmrs.errors import UserError
 from mmrs.settings import config_fingerprint, config_name, training_settings
+from mmrs.settings.recording import differing
 
 # What a run may change when it resumes: to go on for longer, or to get past a crash.
 _MAY_CHANGE = (
@@ -34,6 +37,7 @@ def describe_run(cfg: Config, data: LabelledData, device: torch.device) -> dict[
     return {
         "config": config_name(cfg),
         "config_fingerprint": config_fingerprint(cfg),
+        "recipe_version": RECIPE_VERSION,
         "seed": cfg.randomness.seed,
         "epochs": cfg.train_cfg.max_epochs,
         "img_scale": cfg.img_scale,
@@ -68,9 +72,11 @@ def device_name(device: torch.device) -> str:
     return f"CPU: {names[0] if names else platform.machine()}"
 
 
-def keep_precision(cfg: Config, started: dict[str, Any]) -> dict[str, Any]:
-    """The option by which a run goes on in the precision that it began in, unless told another."""
-    return {"speed.amp": started["settings"]["speed.amp"]} if cfg.speed.amp == "auto" else {}
+def changes_since(run: Mapping[str, Any], cfg: Config) -> list[str]:
+    """Why a recorded run is not one of this config."""
+    before, now = run["settings"], training_settings(cfg)
+    changes = [f"{key} was {before.get(key)}, not {now.get(key)}" for key in differing(before, now)]
+    return changes or ([] if run["config_fingerprint"] else ["its settings changed on the way"])
 
 
 def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -78,8 +84,8 @@ def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[
     before, after = ({**r["settings"], "ranks": r["hardware"]["ranks"]} for r in (earlier, now))
     changed = {
         key: f"{key} was {before.get(key)} and is now {after.get(key)}"
-        for key in sorted({*before, *after})
-        if before.get(key) != after.get(key) and key != "weights"
+        for key in sorted(differing(before, after))
+        if key != "weights"
     }
     if earlier["data"]["fingerprint"] != now["data"]["fingerprint"]:
         changed = {"data": "the images or labels have changed", **changed}
@@ -97,6 +103,7 @@ def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[
     return {
         **now,
         "config_fingerprint": fingerprint,
+        "recipe_version": recipe_version(earlier),
         "changes": changes,
         "settings": now["settings"] | kept,
     }

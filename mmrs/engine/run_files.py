@@ -23,7 +23,7 @@ from mmrs.models.starter import origin_note
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
 
-METRICS_VERSION = 2
+METRICS_VERSION = 3
 IMAGES_IN_PICTURE = 16
 SECONDS_BETWEEN_PLOTS = 60
 _BEST_BY: dict[str | None, str] = {

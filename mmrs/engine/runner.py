@@ -25,11 +25,13 @@ from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed, starting
 from mmrs.engine.following import follow_data, follow_labels
 from mmrs.engine.loaders import Loaders
+from mmrs.engine.logs import require_log_packages
 from mmrs.engine.metric import DetectionEvaluator
 from mmrs.engine.optimizer import check_paramwise
 from mmrs.engine.progress import quieten, showing_progress
-from mmrs.engine.provenance import describe_run, keep_precision
+from mmrs.engine.provenance import describe_run
 from mmrs.engine.ranks import start_device
+from mmrs.engine.resuming import began_in_fp32, options_to_continue
 from mmrs.engine.run_data import read_data
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
@@ -65,6 +67,7 @@ class Runner(mmengine.runner.Runner):
     history: list[dict[str, Any]]  # one row an epoch
     scored: dict[str, Any]  # the full scores of the last and best validations
     epoch_losses: dict[str, float]
+    keeps_fp32: bool
 
     @classmethod
     def from_cfg(
@@ -73,13 +76,14 @@ class Runner(mmengine.runner.Runner):
         """With the card of a model that is only `tested`, nothing follows from training images."""
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         check_config(cfg)
+        require_log_packages(cfg.get("visualizer"))
         dist_cfg = cfg.env_cfg.get("dist_cfg", {})
         cfg.device = str(start_device(cfg.device, cfg.get("launcher", "none"), dist_cfg))
         if get_world_size() == 1:
             cfg.launcher = "none"
         resumed = None if tested else _from_first_rank(lambda: _resumed(cfg))
         if resumed:
-            cfg.merge_from_dict(keep_precision(cfg, resumed.run))
+            cfg.merge_from_dict(options_to_continue(cfg, resumed.run))
         options = cfg.pop("options", [])
         if cfg.randomness.seed is None:
             cfg.randomness.seed = _from_first_rank(lambda: random.SystemRandom().randrange(2**31))
@@ -120,6 +124,7 @@ class Runner(mmengine.runner.Runner):
             runner = super().from_cfg(cfg)
         runner.data, runner.provenance = data, provenance
         runner.trained_before = trained_before
+        runner.keeps_fp32 = bool(resumed and began_in_fp32(cfg, resumed.run))
         runner.card, runner.zooms = replace(card, model=describe_model(cfg.model)), zooms
         runner.history, runner.scored = [], {}
         runner.logger.handlers[0].setLevel(
@@ -157,6 +162,7 @@ class Runner(mmengine.runner.Runner):
                 speed.compile_network(
                     self.detector, self.cfg.speed.compile, self.device, self.logger.info
                 )
+            stack.enter_context(speed.keeping_freed_memory(self.device))
             stack.enter_context(showing_progress(self))
             return super().train()
 
@@ -238,7 +244,10 @@ class Runner(mmengine.runner.Runner):
             optimizer.update(
                 speed.fused_option(self.cfg.speed.fused_optimizer, optimizer["type"], log)
             )
-            dtype = speed.amp_dtype(self.cfg.speed.amp, self.device, log)
+            amp = False if self.keeps_fp32 else self.cfg.speed.amp
+            dtype = speed.amp_dtype(amp, self.device, log)
+            if optimizer["type"] == "ConvMuon":
+                optimizer.setdefault("bfloat16", dtype == "bfloat16")
             if dtype:
                 log(f"Mixed precision: {dtype}")
             self.provenance["hardware"]["precision"] = dtype or "float32"

@@ -9,9 +9,6 @@ from mmengine.registry import HOOKS
 
 from mmrs.errors import UserError
 
-# On a few images, some epochs are too few steps to warm up in.
-LEAST_WARMUP_STEPS = 100
-
 
 @HOOKS.register_module()
 @dataclass(eq=False)
@@ -19,6 +16,7 @@ class ScheduleHook(Hook):
     """Warm-up, then a decay. It keeps no state, so resuming is exact.
 
     Milestones and the decay's ends are shares of the run. Warm-up takes at most a third of it.
+    A step here is an optimiser step or, where accumulation has a ramp, a batch.
     """
 
     priority = "HIGHEST"
@@ -31,6 +29,7 @@ class ScheduleHook(Hook):
     every_step: bool = False  # or the decay changes once an epoch, as in the YOLO recipes
     warmup_epochs: float = 3
     warmup_steps: int | None = None  # replaces warmup_epochs
+    least_warmup_steps: int | None = None  # by default 100, and never over a tenth of the run
     warmup_power: float = 1
     warmup_momentum: float | None = None
     warmup_bias_lr: float | None = None
@@ -48,15 +47,17 @@ class ScheduleHook(Hook):
         left = 1 - done if self.shape == "linear" else (1 + math.cos(math.pi * done)) / 2
         return self.final_factor + (1 - self.final_factor) * left
 
-    def warmth(self, step: int, steps_per_epoch: int, max_epochs: int) -> float:
-        """From 0 at the first optimiser step to 1 at the end of warm-up."""
+    def warmup_length(self, steps_per_epoch: int, max_epochs: int) -> float:
         total = steps_per_epoch * max_epochs
         length = (
             self.warmup_epochs * steps_per_epoch if self.warmup_steps is None else self.warmup_steps
         )
-        if not length:
-            return 1.0
-        length = min(max(length, min(LEAST_WARMUP_STEPS, total / 10)), total // 3)
+        least = min(self.least_warmup_steps or 100, total / 10)
+        return min(max(length, least), total // 3) if length else 0
+
+    def warmth(self, step: int, steps_per_epoch: int, max_epochs: int) -> float:
+        """From 0 at the first step to 1 at the end of warm-up."""
+        length = self.warmup_length(steps_per_epoch, max_epochs)
         return min(step / length, 1) ** self.warmup_power if length else 1.0
 
     def before_train(self, runner: Any) -> None:
@@ -64,8 +65,10 @@ class ScheduleHook(Hook):
 
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
         wrapper = runner.optim_wrapper
-        per_epoch = math.ceil(len(runner.train_dataloader) / wrapper.batches_per_step)
-        step = runner.epoch * per_epoch + batch_idx // wrapper.batches_per_step
+        plan = wrapper.accumulation
+        batches_per_step = 1 if plan.ramp else plan.batches_per_step
+        per_epoch = math.ceil(plan.batches / batches_per_step)
+        step = runner.epoch * per_epoch + batch_idx // batches_per_step
         warmth = self.warmth(step, per_epoch, runner.max_epochs)
         epochs = step / per_epoch if self.every_step else runner.epoch
         decay = self.decay(epochs / runner.max_epochs)

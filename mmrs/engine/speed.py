@@ -1,6 +1,9 @@
 """What a config's `speed` settings mean on the device at hand."""
 
-from collections.abc import Callable
+import ctypes
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,19 +13,44 @@ from mmrs.errors import UserError
 from mmrs.models.preprocessor import MultiScalePreprocessor
 
 Log = Callable[[str], None]
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of glibc's malloc.h
 
 
 def amp_dtype(amp: bool | str, device: torch.device, log: Log) -> str | None:
-    """auto and True take the best that a GPU has. A dtype's name holds on any device."""
+    """auto and True take the best that the device has. A dtype's name holds on any device."""
     if amp not in ("auto", False, True, "float16", "bfloat16"):
         raise UserError(f"speed.amp is auto, True, False, float16 or bfloat16, not {amp!r}")
     if amp not in ("auto", True):
         return str(amp) if amp else None
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    if cpu_has_bfloat16():
+        return "bfloat16"
     if amp is True:
-        log("Mixed precision needs a GPU: training in fp32")
+        log("Mixed precision needs a GPU, or a CPU with native bfloat16: training in fp32")
     return None
+
+
+def cpu_has_bfloat16() -> bool:
+    """oneDNN also says yes where it would emulate the type, which is slower than fp32."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+@contextmanager
+def keeping_freed_memory(device: torch.device) -> Iterator[None]:
+    """glibc gives large blocks back to the system, so each step would fault its pages in again."""
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+        libc.malloc_trim(0)
 
 
 def fused_option(fused: bool | str, optimizer: str, log: Log) -> dict[str, bool]:

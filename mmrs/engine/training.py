@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import product
 from typing import Any
@@ -19,6 +19,8 @@ from mmrs.engine import calibration, statistics
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.logs import diverged
 from mmrs.engine.metric import headline, with_mmdet_names
+from mmrs.engine.schedule import ScheduleHook
+from mmrs.errors import UserError
 from mmrs.loading.training import Batch
 
 VALIDATIONS_PER_RUN = 30
@@ -26,7 +28,13 @@ VALIDATIONS_PER_RUN = 30
 
 @LOOPS.register_module()
 class DetectionTrainLoop(EpochBasedTrainLoop):
-    """After each epoch, scores the averaged weights and calls the hooks' `after_epoch_scored`."""
+    """After each epoch, scores the averaged weights and calls the hooks' `after_epoch_scored`.
+
+    Args:
+        ema: The settings of `WeightAverage`, or None to keep none.
+        batch_norm: Saved weights get BatchNorm statistics that are "recomputed" for them, or in a
+            long run "averaged" along with them.
+    """
 
     def __init__(
         self,
@@ -35,12 +43,15 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         max_epochs: int,
         val_interval: int | str = "auto",
         ema: dict[str, Any] | None = None,
+        batch_norm: str | None = None,
         **kwargs: Any,
     ) -> None:
+        if batch_norm not in (None, "recomputed", "averaged"):
+            raise UserError(f"train_cfg.batch_norm is recomputed or averaged, not {batch_norm!r}")
         if val_interval == "auto":
             val_interval = max(max_epochs // VALIDATIONS_PER_RUN, 1)
         super().__init__(runner, dataloader, max_epochs, val_interval=val_interval, **kwargs)
-        self.ema = ema
+        self.ema, self.batch_norm = ema, batch_norm
         self.average: WeightAverage | None = None
         self._last_batches: list[Tensor] = []
 
@@ -48,6 +59,20 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         """Call once the model has its starting weights."""
         self._epoch, self._iter = epoch, epoch * len(self.dataloader)
         self.average = WeightAverage(self.runner.detector, **self.ema) if self.ema else None
+        self._plan_steps()
+
+    def _plan_steps(self) -> None:
+        runner, length = self.runner, (len(self.dataloader), self._max_epochs)
+        schedules = [hook for hook in runner.hooks if isinstance(hook, ScheduleHook)]
+        wrapper = runner.optim_wrapper
+        wrapper.plan(*length, schedules[0].warmup_length(*length) if schedules else 0)
+        runner.provenance["optimizer"] = summary = wrapper.summary
+        line = "Optimiser: {steps:,} steps of {images_per_step} images"
+        if "reduced_from" in summary:
+            line += ". The recipe's {reduced_from} would leave this short run too few steps"
+        runner.logger.info(line.format(**summary))
+        is_averaged = self.average and self.batch_norm == "averaged"
+        self._recomputes_statistics = not (is_averaged and wrapper.accumulation.is_long)
 
     def replay_history(self) -> None:
         """Bring upstream's schedulers and early stopping to where a resumed run left them."""
@@ -92,10 +117,11 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
 
     def run_iter(self, idx: int, data_batch: Batch) -> None:
         wrapper = self.runner.optim_wrapper
-        wrapper.start_batch(idx, len(self.dataloader))
+        wrapper.start_batch(self._epoch, idx)
         super().run_iter(idx, data_batch)
         batches, pixels = len(self.dataloader), data_batch["inputs"]
-        if batches - idx <= statistics.batches_to_replay(batches, pixels):
+        is_replayed = batches - idx <= statistics.batches_to_replay(batches, pixels)
+        if is_replayed and self._recomputes_statistics:
             self._last_batches.append(pixels)
         if self.average and wrapper.step_is_due:
             self.average.update()
@@ -106,27 +132,37 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
             raise diverged(self.runner, f"{broken[0]} is no longer finite")
         return weights
 
+    def _batches_to_replay(self) -> Iterable[Tensor]:
+        """The pixels that BatchNorm's statistics are recomputed from, if any."""
+        batches, self._last_batches = self._last_batches, []
+        if batches and self._is_last_epoch() and self.runner.optim_wrapper.accumulation.is_long:
+            return statistics.final_batches(self.dataloader)
+        if self._validation_is_due():
+            return batches
+        # On little data, a full replay would be a fifth of the run.
+        return batches[-max(len(self.dataloader) // 10, 2) :]
+
     @contextmanager
     def _scoring_weights(self) -> Iterator[None]:
-        batches, self._last_batches = self._last_batches, []
-        if (
-            not self._validation_is_due()
-        ):  # on little data, a full replay would be a fifth of the run
-            batches = batches[-max(len(self.dataloader) // 10, 2) :]
+        runner = self.runner
+        # In fp32 the replay would be a tenth of a CPU's run.
+        casting = runner.optim_wrapper.casting if runner.device.type == "cpu" else nullcontext
         with (
             self.average.applied() if self.average else nullcontext(),
-            statistics.fresh_statistics(self.runner.detector, batches),
+            statistics.fresh_statistics(runner.detector, self._batches_to_replay(), casting),
         ):
             # Each rank has its own BatchNorm statistics, and the checkpoint holds the first's.
-            for buffer in self.runner.detector.buffers():
+            for buffer in runner.detector.buffers():
                 broadcast(buffer)
             yield
 
     def _validation_is_due(self) -> bool:
         self._decide_current_val_interval()
         is_due = self._epoch >= self.val_begin and self._epoch % self.val_interval == 0
-        is_last = self._epoch == self._max_epochs or self.stop_training
-        return self.runner.val_loop is not None and (is_due or is_last)
+        return self.runner.val_loop is not None and (is_due or self._is_last_epoch())
+
+    def _is_last_epoch(self) -> bool:
+        return self._epoch == self._max_epochs or self.stop_training
 
     def _validate(self) -> dict[str, Any]:
         runner = self.runner

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import stdtrit
 
 from mmrs.evaluation.matching import ClassMatches, Matcher
 from mmrs.evaluation.protocols import IOU_THRESHOLDS
@@ -37,6 +38,22 @@ def paired_interval(
     """The 95% interval of a gain in the mean over seeds, from (seeds, resamples) scores."""
     low, high = np.percentile(np.mean(after, axis=0) - np.mean(before, axis=0), [2.5, 97.5])
     return float(low), float(high)
+
+
+def widened_for_seeds(
+    interval: tuple[float, float], after: Sequence[float], before: Sequence[float]
+) -> tuple[float, float]:
+    """A gain's interval over test images, made to cover training's own luck too.
+
+    `after` and `before` are each seed's score. Resampling so few would understate their spread, so
+    it is Student's interval with a pooled variance, added in quadrature.
+    """
+    if not (freedom := len(after) + len(before) - 2):
+        return interval
+    variance = sum(np.var(side) * len(side) for side in (after, before)) / freedom
+    margin = stdtrit(freedom, 0.975) * np.sqrt(variance * (1 / len(after) + 1 / len(before)))
+    gain, (low, high) = np.mean(after) - np.mean(before), interval
+    return float(gain - np.hypot(gain - low, margin)), float(gain + np.hypot(high - gain, margin))
 
 
 def _mean_ap(

@@ -49,13 +49,15 @@ class PerImageLoader(TrainLoader):
 
     def batches(self) -> Iterator[Batch]:
         is_early = self.progress < self.augmentation.get("mosaic_until", 1.0)
-        yield from DataLoader(
+        # Arrays come through a pipe. Tensors would need /dev/shm, of which Docker has 64 MB.
+        loader = DataLoader(
             _Epoch(self, self.early if is_early else self.late),
             batch_sampler=self.places(),
             num_workers=self.num_workers,
-            collate_fn=_collate,
+            collate_fn=list,
             generator=torch.Generator(),
         )
+        yield from map(_collate, loader)
 
 
 class _Epoch(Dataset):

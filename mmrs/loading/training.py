@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmrs.devices import upload
+from mmrs.devices import side_stream, upload
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.loading.cache import GB, ImageCache
@@ -144,7 +144,7 @@ def uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
         with torch.cuda.device(device):  # a new thread would open the first GPU
             return {**batch, "inputs": batch["inputs"].pin_memory()}
 
-    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    copying, computing = side_stream(device), torch.cuda.current_stream(device)
     with closing(read_ahead(map(pinned, batches))) as ready:
         for batch in ready:
             with torch.cuda.stream(copying):

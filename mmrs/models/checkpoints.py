@@ -1,6 +1,6 @@
 """The checkpoint format: tensors and plain data, which open without running any code.
 
-format_version   2, or 1 with a shorter card
+format_version   3. Format 2 has a shorter `run`, and format 1 a shorter card too
 card             a ModelCard
 state_dict       the weights to predict with: the moving average, if the run keeps one
 run              how the weights were made, as in metrics.json
@@ -28,12 +28,13 @@ from mmrs.files import replacing
 from mmrs.geometry.selection import NMS_SETTINGS
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, build_detector
+from mmrs.models.official import official_weights
 from mmrs.models.rehearsal import check_nms
 from mmrs.models.starter import located
 from mmrs.settings import flatten, load_config, model_settings
 from mmrs.settings.lineage import is_standalone, own_settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MMDET_BACKBONES = ("csp", "darknet", "efficientnet", "mobilenet", "pvt", "regnet", "res", "swin")
 _MMDET_NECKS = ("bfp", "channel_mapper", "csp", "ct_resnet", "dilated", "fpn", "pafpn", "yolo")
@@ -275,6 +276,10 @@ def _network(model: dict[str, Any]) -> dict[str, Any]:
 def read_weights(path: str | Path) -> tuple[dict[str, Tensor], ModelCard | None]:
     """The tensors of a checkpoint of any origin, and its card if it is one of ours."""
     content = _open(path)
-    weights = _tensors(path, content.get("state_dict", content))
+    try:
+        official = official_weights(content)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    weights = _tensors(path, official or content.get("state_dict", content))
     card = _as_checkpoint(path, content).card if "card" in content else None
     return {name.removeprefix("module."): tensor for name, tensor in weights.items()}, card

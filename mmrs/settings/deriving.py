@@ -37,6 +37,8 @@ def model_settings(cfg: "Config", classes: int | None = None, channels: int = 3)
     model.test_cfg = {**(model.get("test_cfg") or {}), **cfg.detections}
     if cfg.get("boxes") == "rotated" and "box_coder" not in head:
         head.box_coder = {"type": "RotatedBoxCoder"}
+    # A recipe cannot set these in the model, since mmengine forbids two bases to share a key.
+    head.update(cfg.get("loss_weights") or {})
     if "mosaic_until" in head:
         head.mosaic_until = (cfg.get("augmentation") or {}).get("mosaic_until", 1.0)
     if channels != 3:
@@ -62,6 +64,9 @@ def adopt_repeated_facts(cfg: "Config", own: Mapping[str, Any]) -> None:
             cfg.merge_from_dict({fact: value})
     for name in cfg.detections:
         (cfg.model.get("test_cfg") or {}).pop(name, None)
+    for name in cfg.get("loss_weights") or {}:
+        if (key := f"model.bbox_head.{name}") in stated and stated[key] != cfg.loss_weights[name]:
+            raise UserError(f"{key} follows from the recipe's loss_weights.{name}: set that")
     until = flat.get("augmentation.mosaic_until", 1.0)
     if stated.get("model.bbox_head.mosaic_until") not in (None, until):
         raise UserError("the head's mosaic_until follows from augmentation.mosaic_until: set that")

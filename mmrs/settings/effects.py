@@ -18,10 +18,10 @@ TOP_LEVEL = (
     "activation_checkpointing", "augmentation", "auto_scale_lr", "boxes", "crop_zoom",
     "custom_hooks", "custom_imports", "data", "default_hooks", "default_scope", "detections",
     "device", "env_cfg", "experiment_name", "find_unused_parameters", "img_scale", "launcher",
-    "load_from", "log_level", "log_processor", "model", "num_classes", "optim_wrapper", "options",
-    "param_scheduler", "randomness", "resume", "runner_type", "speed", "sync_bn", "test_cfg",
-    "test_dataloader", "test_evaluator", "train_cfg", "train_dataloader", "val_cfg",
-    "val_dataloader", "val_evaluator", "visualizer", "weights", "work_dir",
+    "load_from", "log_level", "log_processor", "loss_weights", "model", "num_classes",
+    "optim_wrapper", "options", "param_scheduler", "randomness", "resume", "runner_type", "speed",
+    "sync_bn", "test_cfg", "test_dataloader", "test_evaluator", "train_cfg", "train_dataloader",
+    "val_cfg", "val_dataloader", "val_evaluator", "visualizer", "weights", "work_dir",
 )  # fmt: skip
 
 # Names that OpenMMLab's and Ultralytics' users reach for, with ours.
@@ -55,6 +55,7 @@ _EQUIVALENTS = {
 }
 _SECTIONS = {
     "detections": ("score_thr", "max_per_img"),
+    "loss_weights": ("box_weight", "cls_weight", "obj_weight"),
     "speed": (
         "amp", "channels_last", "fused_optimizer", "compile", "cache_gb", "gpu_cache_gb",
         "renderer",

@@ -57,6 +57,16 @@ def run_options(
     return {key: value for key, value in options.items() if value is not None}
 
 
+def parse_value(text: str) -> Any:
+    """A setting's value, as `--cfg-options` reads it."""
+    from mmengine import DictAction
+
+    try:
+        return DictAction._parse_iterable(text)
+    except AssertionError:
+        raise UserError(f"the brackets of {text!r} do not match") from None
+
+
 def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> "Config":
     """Load a config by path or stem, and apply dotted `options` as `--cfg-options` does.
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mmrs.settings.deriving import model_settings
@@ -35,3 +36,15 @@ def training_settings(cfg: "Config") -> dict[str, Any]:
 def config_fingerprint(cfg: "Config") -> str:
     text = json.dumps(training_settings(cfg), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The keys of two runs' settings that differ. One that is None counts as absent."""
+    return [key for key in {**before, **after} if before.get(key) != after.get(key)]
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether a setting holds no text, and so is safe to take from a checkpoint."""
+    if isinstance(value, list | tuple):
+        return all(map(is_numeric, value))
+    return value is None or isinstance(value, int | float)

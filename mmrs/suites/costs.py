@@ -54,9 +54,9 @@ class Costs:
         kept = [run for run in entry.runs if run.result and (run.folder / LAST).is_file()]
         if not (self.device and "latency" in suite.columns and kept and entry.data) or row.module:
             return {}
-        if entry.path not in self._latencies:
+        if (folder := kept[0].folder) not in self._latencies:
             self.say(f"Timing {row.name} with NMS")
-            backend = load_backend(kept[0].folder / LAST, entry.cfg, str(self.device))
+            backend = load_backend(folder / LAST, entry.cfg, str(self.device))
             images = sample_inputs(entry.data.records("test")[:_IMAGES_TIMED], backend)
-            self._latencies[entry.path] = frame_rate.latency(backend, images)
-        return {"latency": self._latencies[entry.path]}
+            self._latencies[folder] = frame_rate.latency(backend, images)
+        return {"latency": self._latencies[folder]}

@@ -11,10 +11,12 @@ from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.results_files import labels_for, match_results
 from mmrs.suites.plan import Entry, Request, Run
 from mmrs.suites.results import figures_of
-from mmrs.suites.suite import Row, Suite
+from mmrs.suites.suite import Row, Suite, Variant
 
 
-def score_files(suite: Suite, entries: Mapping[Path, Entry], request: Request) -> dict[str, Entry]:
+def score_files(
+    suite: Suite, entries: Mapping[Variant, Entry], request: Request
+) -> dict[str, Entry]:
     """An entry for each such row, by its name, with a run for each file."""
     scored = {}
     for row in (row for row in suite.rows if row.results):
@@ -33,7 +35,7 @@ def score_files(suite: Suite, entries: Mapping[Path, Entry], request: Request) -
 
 
 def _data_for(
-    row: Row, suite: Suite, entries: Mapping[Path, Entry], request: Request
+    row: Row, suite: Suite, entries: Mapping[Variant, Entry], request: Request
 ) -> tuple[LabelledData, str]:
     """That of its baseline or of the first row with a config, and that row's protocol."""
     for other in sorted(suite.rows, key=lambda other: other.name != row.baseline):

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
+from mmrs.engine.resuming import recipe_options
 from mmrs.models import starter
 from mmrs.settings import training_settings
-from mmrs.suites.plan import differing
+from mmrs.settings.recording import differing
 from mmrs.suites.suite import FullData
 
 # Settings that a run's label gives in words of their own.
@@ -45,7 +46,7 @@ def run_labels(
         *[Label(f"{classes} class{'es' * (classes > 1)}", "")] * (classes != recipe.num_classes),
         *alike("scored on training images") * data.trains_on_scored("test"),
         *_schedule_labels(cfg, recipe),
-        *alike(*_early_stops(results)),
+        *alike(*_early_stops(results), *_reduced_steps(results), *_earlier_recipe(cfg, results)),
         *_changed_settings(cfg, recipe),
         *alike(f"from the {starter.NAME} starter") * is_descended,
         *alike(f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"),
@@ -77,6 +78,19 @@ def _schedule_labels(cfg: Config, recipe: Config) -> list[Label]:
 def _early_stops(results: Sequence[Result]) -> list[str]:
     epochs = sorted({r["run"]["epoch"] for r in results if r["run"].get("stopped_early")})
     return [f"stopped early, after epoch {' or '.join(map(str, epochs))}"] if epochs else []
+
+
+def _reduced_steps(results: Sequence[Result]) -> list[str]:
+    plans = [result["run"].get("optimizer", {}) for result in results]
+    text = "{images_per_step} images a step (not {reduced_from})"
+    return list(dict.fromkeys(text.format(**plan) for plan in plans if "reduced_from" in plan))
+
+
+def _earlier_recipe(cfg: Config, results: Sequence[Result]) -> list[str]:
+    runs = [result["run"] for result in results if "settings" in result["run"]]
+    seeds = [str(run["seed"]) for run in runs if recipe_options(cfg, run)]
+    which = "" if len(seeds) == len(runs) else f" for seed {', '.join(seeds)}"
+    return [f"an earlier release's recipe{which}"] if seeds else []
 
 
 def _changed_settings(cfg: Config, recipe: Config) -> list[Label]:

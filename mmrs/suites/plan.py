@@ -10,20 +10,15 @@ from mmengine import Config
 from mmrs.datasets import LabelledData
 from mmrs.datasets.formats.text import load_json
 from mmrs.engine import read_data
-from mmrs.engine.provenance import keep_precision
+from mmrs.engine.provenance import changes_since
+from mmrs.engine.resuming import options_to_continue
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.models.checkpoints import images_behind, read_checkpoint
-from mmrs.settings import (
-    config_fingerprint,
-    load_config,
-    run_options,
-    starting_weights,
-    training_settings,
-)
+from mmrs.settings import load_config, run_options, starting_weights
 from mmrs.settings.deriving import check_class_count
 from mmrs.suites.results import is_finished, read_result
-from mmrs.suites.suite import Suite
+from mmrs.suites.suite import Suite, Variant
 
 BACKBONE_WEIGHTS = "model.backbone.weights"
 
@@ -38,6 +33,7 @@ class Request:
     options: Mapping[str, Any] = field(default_factory=dict)
     train: bool = True
     speed: bool = True
+    collect: bool = False  # whether to take only the runs that are finished and scored
 
 
 @dataclass
@@ -52,6 +48,10 @@ class Run:
     problem: str = ""
     result: dict[str, Any] | None = None
 
+    @property
+    def is_pending(self) -> bool:
+        return self.action in ("train", "resume", "test")
+
     def history(self) -> list[dict[str, Any]]:
         path = self.folder / METRICS
         return load_json(path)["history"] if path.is_file() else []
@@ -59,7 +59,7 @@ class Run:
 
 @dataclass
 class Entry:
-    """One config, whatever rows share it. `recipe` is the config as written, `cfg` as it is run."""
+    """One variant, whatever rows share it. `recipe` is its config as written, `cfg` as run."""
 
     path: Path
     recipe: Config | None = None
@@ -69,22 +69,28 @@ class Entry:
     problem: str = ""
 
 
-def make_plan(suites: Sequence[Suite], request: Request) -> dict[Path, Entry]:
+def trained_variants(suites: Sequence[Suite]) -> list[Variant]:
+    rows = (row for suite in suites if suite.needs_training for row in suite.rows)
+    return list(dict.fromkeys(row.config for row in rows if row.config))
+
+
+def make_plan(
+    suites: Sequence[Suite], request: Request, only: Variant | None = None
+) -> dict[Variant, Entry]:
     """Reads only. A config or dataset that does not load is its own rows' problem."""
-    trained = {row.config for suite in suites if suite.needs_training for row in suite.rows}
-    paths = dict.fromkeys(row.config for suite in suites for row in suite.rows if row.config)
-    datasets = _Datasets()
-    entries = {path: Entry(path) for path in paths}
-    for path, entry in entries.items():
+    trained, datasets = trained_variants(suites), _Datasets()
+    variants = [only] if only else [r.config for suite in suites for r in suite.rows if r.config]
+    entries = {variant: Entry(variant.path) for variant in variants}
+    for variant, entry in entries.items():
         try:
-            entry.recipe = load_config(path)
-            options = _options(entry.recipe, request)
-            entry.cfg = load_config(path, options)
-            if request.train and path in trained:
+            entry.recipe = load_config(variant.path)
+            options = _options(entry.recipe, variant, request)
+            entry.cfg = load_config(variant.path, options)
+            if request.train and variant in trained:
                 entry.data, fingerprint = datasets.read(entry.cfg)
                 check_class_count(entry.cfg, len(entry.data.classes))
                 entry.runs = [
-                    _plan_run(path, options, seed, request.work_dir, fingerprint)
+                    _plan_run(variant, options, seed, request.work_dir, fingerprint)
                     for seed in request.seeds
                 ]
         except UserError as error:
@@ -92,13 +98,13 @@ def make_plan(suites: Sequence[Suite], request: Request) -> dict[Path, Entry]:
     return entries
 
 
-def _options(recipe: Config, request: Request) -> dict[str, Any]:
+def _options(recipe: Config, variant: Variant, request: Request) -> dict[str, Any]:
     root = request.data.get(recipe.data.get("format", ""), request.data.get(""))
     options = {**run_options(data=root), **request.options}
     # So that one option serves a table in which only some rows start from ImageNet weights.
     if "weights" not in recipe.model.backbone:
         options.pop(BACKBONE_WEIGHTS, None)
-    return options
+    return {**variant.options, **options}
 
 
 class _Datasets:
@@ -125,12 +131,12 @@ class _Datasets:
 
 
 def _plan_run(
-    path: Path, options: Mapping[str, Any], seed: int, work_dir: Path, data_fingerprint: str
+    variant: Variant, options: Mapping[str, Any], seed: int, work_dir: Path, data_fingerprint: str
 ) -> Run:
-    name = f"{path.stem}/seed{seed}"
+    name = f"{variant.name}/seed{seed}"
     folder = work_dir / name
     run = Run(name, seed, folder, {**options, **run_options(seed=seed, work_dir=folder)})
-    cfg = load_config(path, run.options)
+    cfg = load_config(variant.path, run.options)
     try:
         if (folder / METRICS).is_file():
             metrics = load_json(folder / METRICS)
@@ -142,7 +148,7 @@ def _plan_run(
             recorded, finished = read_checkpoint(folder / LAST).run, False
         else:
             return run
-        run.options |= keep_precision(cfg, recorded)
+        run.options |= options_to_continue(cfg, recorded)
         cfg.merge_from_dict(run.options)
         if changes := _changes(recorded, cfg, data_fingerprint):
             raise UserError(
@@ -162,16 +168,7 @@ def _plan_run(
 
 
 def _changes(recorded: Mapping[str, Any], cfg: Config, data_fingerprint: str) -> list[str]:
-    changes = []
+    changes = changes_since(recorded, cfg)
     if recorded["data"]["fingerprint"] != data_fingerprint:
-        changes.append("its images or labels were different")
-    if recorded["config_fingerprint"] != config_fingerprint(cfg):
-        before, now = recorded["settings"], training_settings(cfg)
-        changes += [
-            f"{key} was {before.get(key)}, not {now.get(key)}" for key in differing(before, now)
-        ] or ["its settings changed on the way"]
+        changes.insert(0, "its images or labels were different")
     return changes
-
-
-def differing(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    return [key for key in {**before, **after} if before.get(key) != after.get(key)]

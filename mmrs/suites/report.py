@@ -7,7 +7,7 @@ from typing import Any
 from mmengine import Config
 
 from mmrs.errors import UserError
-from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval
+from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval, widened_for_seeds
 from mmrs.models import starter
 from mmrs.settings import model_settings, starting_weights
 from mmrs.suites import frame_rate
@@ -17,7 +17,7 @@ from mmrs.suites.labels import Label, Result, alike, data_label, run_labels
 from mmrs.suites.plan import Entry
 from mmrs.suites.suite import Row, Suite
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _label_row(cells: dict[str, Any], labels: Sequence[Label]) -> None:
@@ -37,7 +37,7 @@ def build_report(suite: Suite, entry_of: Mapping[str, Entry], costs: Costs) -> d
         own = results.get(row.name, [])
         cells: dict[str, Any] = {
             "name": row.name,
-            "config": row.config.stem if row.config else "",
+            "config": row.config.name if row.config else "",
             "start": "",
             "run": "",
             "conditions": [],
@@ -111,9 +111,11 @@ def _gain(after: Sequence[Result], before: Sequence[Result]) -> dict[str, dict[s
         return {}
     gains = {}
     for key in ("AP50", "AP"):
-        new, old = (statistics.mean(r["scores"][key] for r in side) for side in (after, before))
-        low, high = paired_interval(*([r["resampled"][key] for r in s] for s in (after, before)))
-        gains[key] = {"mean": 100 * (new - old), "low": 100 * low, "high": 100 * high}
+        new, old = ([r["scores"][key] for r in side] for side in (after, before))
+        by_images = paired_interval(*([r["resampled"][key] for r in s] for s in (after, before)))
+        low, high = widened_for_seeds(by_images, new, old)
+        mean = statistics.mean(new) - statistics.mean(old)
+        gains[key] = {"mean": 100 * mean, "low": 100 * low, "high": 100 * high}
     return gains
 
 
@@ -189,10 +191,17 @@ def _conventions(
             notes.append("Measured precision and recall are at IoU 0.5 and the best F1.")
     if any(row["deviation"] for row in rows):
         notes.append("Several seeds give the mean ± the sample standard deviation.")
-    if any(row["gain"] for row in rows):
+    if gaining := [row for row in rows if row["gain"]]:
+        seeds = {row["name"]: len(row["runs"]) for row in rows}
+        lone = [row["name"] for row in gaining if seeds[row["name"]] + seeds[row["baseline"]] < 3]
+        if len(lone) == len(gaining):
+            cover = "With one seed, it leaves out the spread between seeds."
+        else:
+            cover = "It also covers the spread between seeds"
+            cover += f", except for {', '.join(lone)}, with one seed." if lone else "."
         notes.append(
             f"A gain has its 95% interval from {RESAMPLES} paired resamples of the test images; "
-            "one that spans 0 may be noise. The interval leaves out the spread between seeds."
+            f"one that spans 0 may be noise. {cover}"
         )
     if "gflops" in suite.columns:
         what = "2 x convolution MACs, as in the paper," if suite.as_papers else "torch's count"

@@ -14,6 +14,7 @@ from mmengine import Config
 from mmrs import engine
 from mmrs.datasets.formats.text import load_json
 from mmrs.engine.api import run_test
+from mmrs.engine.provenance import changes_since
 from mmrs.engine.ranks import usable_cores
 from mmrs.engine.work_folder import LAST, METRICS
 from mmrs.errors import UserError
@@ -23,10 +24,10 @@ from mmrs.files import write_json
 from mmrs.loading.cache import GB, ram_budget
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.plots.scores import class_curves, plot_scores
-from mmrs.settings import config_fingerprint, load_config
+from mmrs.settings import load_config
 from mmrs.settings.loading import start_from_load_from
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Apart from the run's `test` folder, which `mmrs test` may fill from any checkpoint and size.
 RESULT = Path("benchmark", "result.json")
 
@@ -67,7 +68,7 @@ def train_and_score(
     checkpoint = Path(cfg.work_dir, LAST)
     path = Path(cfg.work_dir, RESULT)
     run = read_checkpoint(checkpoint).run
-    if run["config_fingerprint"] != config_fingerprint(cfg) or not is_finished(run, run["epoch"]):
+    if changes_since(run, cfg) or not is_finished(run, run["epoch"]):
         raise UserError(f"{checkpoint} is not the end of a run of this config")
     cfg.work_dir = str(path.parent)
     runner = run_test(cfg, checkpoint)
@@ -114,7 +115,7 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     if not (folder / RESULT).is_file():
         return None
     result = load_json(folder / RESULT)
-    if not isinstance(result, dict) or result.get("format_version") not in (1, FORMAT_VERSION):
+    if not isinstance(result, dict) or result.get("format_version") not in (1, 2, FORMAT_VERSION):
         return None
     replaced = (folder / LAST).is_file() and _digest(folder / LAST) != result["checkpoint_sha256"]
     return None if replaced else result

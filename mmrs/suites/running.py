@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from mmrs.devices import choose_device, named_devices
@@ -15,28 +14,31 @@ from mmrs.suites.paper import write_paper_table
 from mmrs.suites.plan import Entry, Request, Run, make_plan
 from mmrs.suites.pool import Task, run_tasks
 from mmrs.suites.report import build_report
-from mmrs.suites.suite import Suite
+from mmrs.suites.suite import Suite, Variant
 from mmrs.suites.tables import write_tables
 from mmrs.suites.views import named_records
 
 # What every run imports, sooner or later.
-_SLOW_IMPORTS = (results.__name__, "torch._dynamo", "sklearn.cluster")
+SLOW_IMPORTS = (results.__name__, "torch._dynamo", "sklearn.cluster")
 
 
 def run_suites(
     suites: Sequence[Suite], request: Request, devices: Sequence[str], say: Callable[[str], None]
 ) -> list[dict[str, Any]]:
     """Each suite's report. With no `devices`, rows are spread over all visible GPUs."""
-    # Only named, since opening a GPU here would take memory from the runs on it.
-    slots = [str(device) for name in devices or ["auto"] for device in named_devices(name)]
+    slots = device_slots(devices)
     entries = make_plan(suites, request)
-    for problem in dict.fromkeys(_problems(entries)):
+    for problem in problems_of(entries):
         say(f"Left out: {problem}")
     for suite in suites:  # now, and not after days of training
         for row in suite.compared:
             if row.config and (data := entries[row.config].data):
                 named_records(data.records("test"), suite.images)
-    _complete_runs(entries, slots, say)
+    if request.collect:
+        for run in (run for entry in entries.values() for run in entry.runs if run.is_pending):
+            run.problem = f"{run.name} is not finished and scored"
+    else:
+        complete_runs(entries, slots, say)
 
     # Timed last and one at a time, so that no training competes for the device.
     costs = Costs(choose_device(slots[0]) if request.speed else None, say)
@@ -56,20 +58,22 @@ def run_suites(
     return reports
 
 
-def _problems(entries: Mapping[Path, Entry]) -> list[str]:
+def device_slots(devices: Sequence[str]) -> list[str]:
+    """Only named, since opening a GPU here would take memory from the runs on it."""
+    return [str(device) for name in devices or ["auto"] for device in named_devices(name)]
+
+
+def problems_of(entries: Mapping[Variant, Entry]) -> list[str]:
     problems = [entry.problem for entry in entries.values()]
     problems += [run.problem for entry in entries.values() for run in entry.runs]
-    return [problem for problem in problems if problem]
+    return list(dict.fromkeys(filter(None, problems)))
 
 
-def _complete_runs(
-    entries: Mapping[Path, Entry], devices: Sequence[str], say: Callable[[str], None]
+def complete_runs(
+    entries: Mapping[Variant, Entry], devices: Sequence[str], say: Callable[[str], None]
 ) -> None:
     pending = [
-        (entry.path, run)
-        for entry in entries.values()
-        for run in entry.runs
-        if run.action in ("train", "resume", "test")
+        (entry.path, run) for entry in entries.values() for run in entry.runs if run.is_pending
     ]
     share = results.MachineShare.one_of(min(len(devices), len(pending)) or 1)
     tasks = [
@@ -81,7 +85,7 @@ def _complete_runs(
         )
         for path, run in pending
     ]
-    failures = run_tasks(tasks, devices, say, _SLOW_IMPORTS)
+    failures = run_tasks(tasks, devices, say, SLOW_IMPORTS)
     for task, (_, run) in zip(tasks, pending, strict=True):
         if run.name in failures:
             run.problem = f"{failures[run.name]} (see {task.log})"

@@ -1,5 +1,7 @@
 """Reading suites: YAML files that list a table's rows, its columns and the published figures."""
 
+import hashlib
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +12,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from mmrs.errors import UserError
-from mmrs.settings import find_config
+from mmrs.settings import find_config, flatten
+from mmrs.settings.loading import parse_value
 from mmrs.suites.columns import CLASS_PREFIX, COSTS, FLOPS_SIZE, NAMES, PER_CLASS, SCORES
 
 SUITE_ROOT = Path(__file__).parent / "shipped"
@@ -32,11 +35,29 @@ class FullData(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Variant:
+    """A config with a row's own options. Rows that have equal ones share their runs."""
+
+    path: Path
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def name(self) -> str:
+        """Of its runs' folder: readable, and distinct for any other options."""
+        if not self.options:
+            return self.path.stem
+        ordered = sorted(self.options.items())
+        words = "-".join(f"{key.rpartition('.')[2]}={value}" for key, value in ordered)
+        digest = hashlib.sha256(json.dumps(ordered).encode()).hexdigest()[:6]
+        return f"{self.path.stem}-{re.sub(r'[^A-Za-z0-9=.-]+', '_', words)[:40]}-{digest}"
+
+
+@dataclass(frozen=True)
 class Row:
     """A row with neither config nor results is only quoted. Figures keep the digits as printed."""
 
     name: str
-    config: Path | None
+    config: Variant | None
     published: Mapping[str, str]
     baseline: str = ""
     module: str = ""
@@ -92,7 +113,7 @@ def load_suites(names: Sequence[str]) -> list[Suite]:
     suites = [load_suite(path) for path in dict.fromkeys(paths)]
     # Both name folders in the work folder.
     _refuse_repeats([suite.name for suite in suites], "suite files are named")
-    configs = {row.config for suite in suites for row in suite.rows if row.config}
+    configs = {row.config.path for suite in suites for row in suite.rows if row.config}
     _refuse_repeats([config.stem for config in configs], "config files are named")
     return suites
 
@@ -174,7 +195,7 @@ def _row(content: Any, number: int, columns: Collection[str], folder: Path) -> R
     where = f"row {number}"
     keys = ("name", "config", "baseline", "module", "note")
     content = {"config": content} if isinstance(content, str) else content
-    fields = _mapping(content, (*keys, "published", "results", "stated", "uses"), where)
+    fields = _mapping(content, (*keys, "published", "results", "stated", "uses", "options"), where)
     name, config, baseline, module, note = (
         _text(fields.get(key, ""), f"{key} in {where}") for key in keys
     )
@@ -186,10 +207,13 @@ def _row(content: Any, number: int, columns: Collection[str], folder: Path) -> R
         raise UserError(f"{where} needs a config or a name")
     beside = folder / config.replace("\\", "/")
     path = find_config(beside if beside.is_file() else config).resolve() if config else None
+    if "options" in fields and not path:
+        raise UserError(f"{where} has options, and no config for them to change")
+    options = _options(fields.get("options", {}), f"options in {where}", folder)
     published = _published(fields.get("published", {}), columns, where)
     return Row(
         name or beside.stem,
-        path,
+        Variant(path, options) if path else None,
         published,
         baseline,
         module,
@@ -198,6 +222,29 @@ def _row(content: Any, number: int, columns: Collection[str], folder: Path) -> R
         stated=_published(fields.get("stated", {}), set(columns) & set(COSTS), where, "stated"),
         uses=_texts(fields.get("uses", []), f"uses in {where}"),
     )
+
+
+def _options(content: Any, where: str, folder: Path) -> dict[str, Any]:
+    if not isinstance(content, dict):
+        raise UserError(f"{where} must be a mapping, such as {{train_cfg.max_epochs: 100}}")
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: typed(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [typed(item) for item in value]
+        return None if value in ("", "~", "null") else parse_value(value)
+
+    texts = flatten(content)
+    if taken := [key for key in ("work_dir", "randomness.seed", "device") if key in texts]:
+        raise UserError(f"{where} cannot set {taken[0]}, which the command's flags choose")
+    options = {key: typed(value) for key, value in texts.items()}
+    for key in ("data.root", "weights"):
+        if isinstance(text := texts.get(key), str) and text:
+            beside = folder / text.replace("\\", "/")
+            if key == "data.root" or beside.is_file():
+                options[key] = str(beside)
+    return ({"data.format": "auto"} if "data.root" in options else {}) | options
 
 
 def _published(

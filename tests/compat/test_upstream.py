@@ -82,3 +82,21 @@ def test_a_first_start_writes_no_cache_that_another_rank_could_read_half_of(tmp_
     result = python("import mmrs, yapf; print(yapf.yapf_api.FormatCode('a=1')[0])", tmp_path)
     assert result.stdout.strip() == "a = 1", result.stderr
     assert not list(tmp_path.rglob("*.pickle"))
+
+
+@pytest.mark.parametrize(("compiled", "is_used"), [("2.2.0", False), ("2.0.1", True)])
+def test_compiled_operators_are_used_only_with_their_own_release(compiled, is_used, tmp_path):
+    (tmp_path / "mmcv").mkdir()
+    (tmp_path / "mmcv" / "__init__.py").write_text("__version__ = '2.0.1'")
+    (tmp_path / "mmcv" / "_ext.py").write_text("nms = 'compiled'")
+    (record := tmp_path / f"mmcv-{compiled}.dist-info").mkdir()
+    (record / "METADATA").write_text(f"Name: mmcv\nVersion: {compiled}")
+    result = python("import mmrs; from mmcv._ext import nms; print(nms == 'compiled')", tmp_path)
+    assert result.stdout.strip() == str(is_used), result.stderr
+
+
+def test_a_later_mmcv_names_the_fix(tmp_path):
+    (tmp_path / "mmcv").mkdir()
+    (tmp_path / "mmcv" / "__init__.py").write_text("__version__ = '2.2.0'")
+    result = python("import mmrs, mmyolo", tmp_path)
+    assert "pip install mmcv-lite==2.0.1" in result.stderr.splitlines()[-1]

@@ -1,6 +1,7 @@
 """Settings in the forms that users of mmdet and mmyolo write."""
 
 import json
+import sys
 from importlib.resources import files
 from pathlib import Path
 from urllib.error import URLError
@@ -336,3 +337,20 @@ def test_a_pasted_schedule_trains(train, tmp_path):
     ]
     assert train(*pasted) == 0
     assert ["AP" in row for row in metrics(tmp_path / "run")["history"]] == [False, True]
+
+
+def test_tensorboard_gets_the_scores_and_a_missing_one_is_named(
+    child_config, scenes, tmp_path, monkeypatch, capsys
+):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    config = child_config("visualizer = dict(vis_backends=[dict(type='TensorboardVisBackend')])")
+    words = ["train", config, "--data", scenes, "--epochs", 1, "--work-dir", tmp_path / "run"]
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "tensorboard", None)
+        assert main([str(word) for word in words]) == 1
+    assert "pip install tensorboard" in capsys.readouterr().err
+
+    assert main([str(word) for word in words]) == 0
+    (events,) = (tmp_path / "run").rglob("events.out.*")
+    assert {"loss", "AP50"} <= set(EventAccumulator(str(events)).Reload().Tags()["scalars"])

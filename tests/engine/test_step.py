@@ -12,6 +12,7 @@ from mmengine.optim import build_optim_wrapper
 from mmyolo.models.layers import ExpMomentumEMA
 from torch import nn
 
+from mmrs.engine.accumulation import Accumulation
 from mmrs.engine.averaging import WeightAverage
 from mmrs.engine.schedule import ScheduleHook
 from mmrs.models import build_detector
@@ -42,9 +43,10 @@ def test_every_tensor_is_in_one_group_and_only_kernels_decay(name):
 def test_accumulated_batches_equal_one_large_batch_and_an_epoch_flushes_its_rest():
     accumulating, plain = small_network().eval(), small_network().eval()
     images = torch.randn(6, 2, 4, 4)
-    wrapper = wrapper_for(accumulating, nominal_batch=4, total_batch=2)
+    wrapper = wrapper_for(accumulating, nominal_batch=4, total_batch=2, ramp=None, least_steps=0)
+    wrapper.plan(batches=3, epochs=1)
     for index, batch in enumerate(images.split(2)):
-        wrapper.start_batch(index, 3)
+        wrapper.start_batch(0, index)
         wrapper.update_params(accumulating(batch).square().sum())
     wrapper = wrapper_for(plain, total_batch=4)
     for batch in images.split(4):
@@ -91,7 +93,8 @@ def rates(hook, epochs, batches, batches_per_step=1):
         {"lr": 0.01, "momentum": 0.937, "holds_biases": True},
     ]
     wrapper = SimpleNamespace(
-        optimizer=SimpleNamespace(param_groups=groups), batches_per_step=batches_per_step
+        optimizer=SimpleNamespace(param_groups=groups),
+        accumulation=Accumulation(batches, epochs, batches_per_step),
     )
     runner = SimpleNamespace(
         optim_wrapper=wrapper, train_dataloader=range(batches), max_epochs=epochs

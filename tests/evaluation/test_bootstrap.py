@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 
 from mmrs.evaluation import score
-from mmrs.evaluation.bootstrap import draw_images, paired_interval, resampled_scores
+from mmrs.evaluation.bootstrap import (
+    draw_images,
+    paired_interval,
+    resampled_scores,
+    widened_for_seeds,
+)
 from mmrs.evaluation.matching import Matcher
 
 
@@ -49,3 +54,18 @@ def test_the_interval_separates_a_real_gain_from_noise(scene):
     assert paired_interval(good, poor)[0] > 0
     low, high = paired_interval(good, as_good)
     assert low < 0 < high
+
+
+@pytest.mark.parametrize("seeds", [(2, 2), (3, 3), (3, 1)])
+def test_with_several_seeds_the_interval_holds_the_true_gain(seeds):
+    rng, held, held_by_images_alone = np.random.default_rng(0), [], []
+    for _ in range(1000):
+        luck_of_images = rng.normal(0, 0.5)
+        after = 3 + luck_of_images + rng.normal(0, 1.5, seeds[0])
+        before = rng.normal(0, 1.5, seeds[1])
+        by_images = after.mean() - before.mean() + np.array([-1.96, 1.96]) * 0.5
+        low, high = widened_for_seeds(by_images, after, before)
+        held.append(low < 3 < high)
+        held_by_images_alone.append(by_images[0] < 3 < by_images[1])
+    assert np.mean(held_by_images_alone) < 0.7
+    assert 0.93 < np.mean(held) < 0.99

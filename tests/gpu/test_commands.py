@@ -66,7 +66,7 @@ def test_with_the_speed_ups_off_it_trains_as_the_cpu_does(train, tmp_path, confi
     seen = train(tmp_path / "cuda", *off, config=config)
     assert dtypes(seen.trained_in) == {torch.float32}
     assert not any(name.startswith("_fused") for name in seen.operations)
-    train(tmp_path / "cpu", "--device", "cpu", config=config)
+    train(tmp_path / "cpu", "--device", "cpu", "--no-amp", config=config)
     ours, theirs = (read_checkpoint(tmp_path / each / "last.pth") for each in ("cuda", "cpu"))
     losses = [each.training["history"][0]["loss"] for each in (ours, theirs)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
@@ -179,3 +179,18 @@ def test_a_benchmark_trains_and_times_on_the_gpu(standin_environment, fixtures, 
     assert "Stand-in" in printed
     run = read_json(tmp_path / "tiny_plus" / "seed0" / "metrics.json")["run"]
     assert run["hardware"]["precision"] == "bfloat16"
+
+
+def test_epochs_share_one_stream(train, tmp_path):
+    assert train(tmp_path, epochs=3).streams_made <= 1
+
+
+def test_with_no_config_the_batch_fits_the_card(on_standin, tmp_path):
+    data = generate_scenes(tmp_path / "generated", 24, 1, 0, size=96)
+    narrow = [f"model.{part}.widen_factor=0.125" for part in ("backbone", "neck")]
+    narrow.append("model.bbox_head.head_module.in_channels=[8,8,16,32]")
+    words = ["--data", data, "--weights", "none", "--epochs", 1, "--imgsz", 256, "--cfg-options"]
+    for memory_gb, batch in ((80, 6), (1.51, 2)):
+        folder = tmp_path / str(batch)
+        on_standin("train", "--work-dir", folder, *words, *narrow, memory_gb=memory_gb)
+        assert read_json(folder / "metrics.json")["run"]["batch_size"] == batch

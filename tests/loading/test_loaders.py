@@ -2,6 +2,7 @@ import pickle
 import sys
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mmengine import Config, DefaultScope
+from torch.utils.data import DataLoader
 
 from mmrs.datasets import read_dataset
 from mmrs.geometry import Objects
@@ -193,3 +195,13 @@ def test_empty_crops_are_a_quarter_of_an_epoch_and_change(data):
     )
     assert len(first) / len(views) == pytest.approx(0.25, abs=0.05)
     assert first != second
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forked workers inherit the patch")
+def test_workers_need_no_shared_memory(data, monkeypatch):
+    def full(*args):
+        raise RuntimeError("no space left in /dev/shm")
+
+    monkeypatch.setattr("mmrs.loading.per_image.DataLoader", partial(DataLoader, timeout=60))
+    monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", full)
+    assert_equal(loader(data, PER_IMAGE, num_workers=1), loader(data, PER_IMAGE))

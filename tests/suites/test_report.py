@@ -2,6 +2,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from scipy.stats import ttest_ind
 
 from mmrs.suites.plan import Request, Run, make_plan
 from mmrs.suites.report import build_report
@@ -37,7 +38,8 @@ def test_seeds_give_mean_deviation_and_gain():
     before, after = table3(4000, 1000)
     assert before["measured"] == pytest.approx({"AP50": 20, "AP": 10})
     assert before["deviation"]["AP50"] == pytest.approx(200**0.5)
-    assert after["gain"]["AP50"] == pytest.approx({"mean": 25, "low": 25, "high": 25})
+    low, high = ttest_ind([40, 50], [10, 30]).confidence_interval()
+    assert after["gain"]["AP50"] == pytest.approx({"mean": 25, "low": low, "high": high})
     assert after["run"] == "Data, 4000/1000 images; 1024 px; 300 epochs; seeds 0, 1"
 
 

@@ -47,7 +47,7 @@ def benchmark(root, *flags):
 
 
 def actions(root, *flags):
-    return [step["action"] for step in benchmark(root, "--dry-run", *flags)[1]]
+    return [step["action"] for step in benchmark(root, "--dry-run", "--no-speed", *flags)[1]]
 
 
 def files(folder):
@@ -102,7 +102,7 @@ def test_a_result_says_how_it_was_made(story):
     steady = story.finished[1][0]["rows"][1]
     assert steady["run"] == (
         "scenes, 4/2 images (not SIMD); 3 classes; 64 px (not 1024); 2 of 300 epochs (shortened); "
-        "seed 0"
+        "4 images a step (not 64); seed 0"
     )
     run = steady["runs"][0]["run"]
     assert (run["config"], run["seed"], run["epoch"]) == ("yolov5_n_simd", 0, 2)

@@ -36,8 +36,8 @@ def test_a_users_suite_as_windows_saves_it(tmp_path):
     (tmp_path / "mine.yaml").write_bytes(text.encode("utf-8-sig"))
     (suite,) = load_suites([str(tmp_path / "mine.yaml")])
     shipped, mine = suite.rows
-    assert (shipped.name, shipped.config) == ("mhldet_simd", shipped_configs()["mhldet_simd"])
-    assert (mine.name, mine.config) == ("Моя", tmp_path / "my configs" / "mine.py")
+    assert (shipped.name, shipped.config.path) == ("mhldet_simd", shipped_configs()["mhldet_simd"])
+    assert (mine.name, mine.config.path) == ("Моя", tmp_path / "my configs" / "mine.py")
     assert mine.published == {"AP50": "60.680"}
 
 
@@ -55,6 +55,9 @@ def test_a_users_suite_as_windows_saves_it(tmp_path):
         ("rows: [{name: a, published: {AP: '82,3'}}]", "such as 82.3, not '82,3'"),
         ("rows: [{name: a, published: {AP: 82,3}}]", "has the key '3'"),
         ("rows: [{name: [a]}]", "name in row 1 must be one value"),
+        ("rows: [{name: a, options: {img_scale: 64}}]", "no config for them to change"),
+        ("rows: [{config: mhldet_simd, options: [a]}]", "options in row 1 must be a mapping"),
+        ("rows: [{config: mhldet_simd, options: {work_dir: a}}]", "cannot set work_dir"),
         ("rows: [mhldet_simd]\nsize: big", "size must be a whole number"),
         ("rows: [mhldet_simd]\nrows: [scm_yolo_simd]", "'rows' is given twice"),
     ],
@@ -70,3 +73,23 @@ def test_two_configs_cannot_share_a_run_folder(tmp_path):
     (tmp_path / "s.yaml").write_text("rows: [mhldet_simd, {name: mine, config: mhldet_simd.py}]")
     with pytest.raises(UserError, match="two config files are named 'mhldet_simd'"):
         load_suites([str(tmp_path / "s.yaml")])
+
+
+def test_rows_share_runs_only_where_their_options_are_equal(tmp_path):
+    (tmp_path / "s.yaml").write_text(
+        """
+rows:
+  - {name: a, config: mhldet_simd}
+  - {name: b, config: mhldet_simd, options: {optim_wrapper.optimizer.lr: 1e-3, speed.amp: false}}
+  - {name: c, config: mhldet_simd, options: {speed: {amp: False}, optim_wrapper.optimizer.lr: .001}}
+  - {name: d, config: mhldet_simd, options: {augmentation.scale: [0.5, 2], train_cfg.ema: null}}
+  - {name: e, config: mhldet_simd, options: {data.root: ../x/../ships}}
+"""
+    )
+    a, b, c, d, e = (row.config for row in load_suites([str(tmp_path / "s.yaml")])[0].rows)
+    assert b == c
+    assert b.options == {"optim_wrapper.optimizer.lr": 0.001, "speed.amp": False}
+    assert d.options == {"augmentation.scale": [0.5, 2], "train_cfg.ema": None}
+    assert e.options == {"data.root": str(tmp_path / "../x/../ships"), "data.format": "auto"}
+    assert len({a, b, c, d, e}) == len({each.name for each in (a, b, c, d, e)}) == 4
+    assert (a.name, "/" in e.name) == ("mhldet_simd", False)

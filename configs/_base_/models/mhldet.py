@@ -1,6 +1,7 @@
 # MHLDet. With its four switches off, it is YOLOv7-tiny.
 model = dict(
     type="OneStageDetector",
+    init_cfg=dict(type="TorchDefault"),
     data_preprocessor=dict(type="BatchPreprocessor", mean=[0, 0, 0], std=[255, 255, 255]),
     backbone=dict(type="MHLDetBackbone", simam=True, vnfe=True),
     neck=dict(type="MHLDetNeck", sppe=True, cacl=True),

@@ -2,6 +2,7 @@
 _base_ = "mhldet.py"
 
 model = dict(
+    init_cfg=None,  # mmcv's larger filters, for which Muon's learning rate was chosen
     backbone=dict(out_indices=(1, 2, 3, 4)),
     neck=dict(type="MHLDetPlusNeck"),
     bbox_head=dict(

@@ -1,6 +1,7 @@
 # PP-PicoDet-M with LCNet. Its training sizes, 352 to 480 around 416, are shares here.
 model = dict(
     type="OneStageDetector",
+    init_cfg=dict(type="Kaiming", layer="Conv2d", mode="fan_in"),
     data_preprocessor=dict(
         type="MultiScalePreprocessor",
         mean=[123.675, 116.28, 103.53],

@@ -11,5 +11,5 @@ model = dict(
         ),
         anchors="fit",
     ),
-    test_cfg=dict(multi_label=True, nms_pre=30000, nms=dict(type="nms", iou_threshold=0.65)),
+    test_cfg=dict(multi_label=True, nms_pre=30000, nms=dict(type="nms", iou_threshold=0.6)),
 )

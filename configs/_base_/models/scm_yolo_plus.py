@@ -8,5 +8,6 @@ model = dict(
         head_module=dict(
             type="AnchorFreeHeadModule", in_channels=[96, 192, 384], featmap_strides=[4, 8, 16]
         ),
-    )
+    ),
+    test_cfg=dict(nms=dict(iou_threshold=0.65)),
 )

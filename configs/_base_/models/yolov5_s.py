@@ -16,5 +16,5 @@ model = dict(
         head_module=dict(type="YOLOv5HeadModule", in_channels=[256, 512, 1024], widen_factor=0.5),
         anchors="fit",
     ),
-    test_cfg=dict(multi_label=True, nms_pre=30000, nms=dict(type="nms", iou_threshold=0.65)),
+    test_cfg=dict(multi_label=True, nms_pre=30000, nms=dict(type="nms", iou_threshold=0.6)),
 )

@@ -1,6 +1,7 @@
 # mmyolo's YOLOv6-S (v3.0), with the memory-bounded assigners.
 model = dict(
     type="OneStageDetector",
+    init_cfg=dict(type="TorchDefault"),
     data_preprocessor=dict(type="BatchPreprocessor", mean=[0, 0, 0], std=[255, 255, 255]),
     backbone=dict(
         type="ChannelsLastEfficientRep",

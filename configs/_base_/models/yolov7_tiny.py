@@ -1,6 +1,7 @@
 # mmyolo's YOLOv7-tiny, with the batched head.
 model = dict(
     type="OneStageDetector",
+    init_cfg=dict(type="TorchDefault"),
     data_preprocessor=dict(type="BatchPreprocessor", mean=[0, 0, 0], std=[255, 255, 255]),
     backbone=dict(
         type="YOLOv7Backbone", arch="Tiny", act_cfg=dict(type="LeakyReLU", negative_slope=0.1)

@@ -1,6 +1,7 @@
 # mmyolo's YOLOv8-S, with the memory-bounded assigner.
 model = dict(
     type="OneStageDetector",
+    init_cfg=dict(type="TorchDefault"),
     data_preprocessor=dict(type="BatchPreprocessor", mean=[0, 0, 0], std=[255, 255, 255]),
     backbone=dict(type="YOLOv8CSPDarknet", deepen_factor=0.33, widen_factor=0.5),
     neck=dict(

@@ -1,7 +1,7 @@
 # PP-PicoDet-M's recipe, for 300 epochs from scratch: its pretrained backbone is not available.
-_base_ = "yolov5.py"
+_base_ = "yolo_sgd.py"
 
-train_cfg = dict(ema=dict(momentum=2e-4))
+train_cfg = dict(ema=dict(momentum=2e-4), batch_norm="averaged")
 optim_wrapper = dict(optimizer=dict(lr=0.24, momentum=0.9, weight_decay=4e-5, nesterov=False))
 auto_scale_lr = dict(enable=True, base_batch_size=192)
 default_hooks = dict(

@@ -1,5 +1,6 @@
 # RTMDet-tiny's recipe: AdamW, whose rate holds for half of the run and then falls to 5%. The last
-# 20 of 300 epochs have no mosaic. Its rate for a batch of 256 is scaled to 4 by the square root.
+# 20 of 300 epochs have no mosaic. Its rate and decay for a batch of 256 are each scaled to 4 by the
+# square root, so that an image brings the same decay.
 _base_ = "../runtime.py"
 
 train_cfg = dict(
@@ -7,11 +8,12 @@ train_cfg = dict(
     max_epochs=300,
     val_interval="auto",
     ema=dict(momentum=2e-4, ramp_steps=2000),
+    batch_norm="averaged",
 )
 optim_wrapper = dict(
     type="SummingOptimWrapper",
     constructor="DecayGroupsConstructor",
-    optimizer=dict(type="AdamW", lr=0.004 * (4 / 256) ** 0.5, weight_decay=0.05),
+    optimizer=dict(type="AdamW", lr=0.004 / 8, weight_decay=0.05 / 8),
 )
 default_hooks = dict(
     param_scheduler=dict(

@@ -1,3 +1,3 @@
 _base_ = "yolov6_s.py"
 
-default_hooks = dict(param_scheduler=dict(final_factor=0.02))
+optim_wrapper = dict(optimizer=dict(lr=0.02))

@@ -1,6 +1,7 @@
 # YOLOX-S's recipe. Its rotation, shear and mixup exist only as per-image transforms.
-_base_ = "yolov5.py"
+_base_ = "yolo_sgd.py"
 
+train_cfg = dict(ema=dict(momentum=2e-4), batch_norm="averaged")
 optim_wrapper = dict(optimizer=dict(lr=0.01, momentum=0.9))
 auto_scale_lr = dict(enable=True, base_batch_size=64)
 default_hooks = dict(

@@ -7,7 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmrs.devices import choose_device, exact_convolutions, naming_memory_settings, upload
+from mmrs.devices import (
+    choose_device,
+    exact_convolutions,
+    naming_memory_settings,
+    side_stream,
+    upload,
+)
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
 from mmrs.inference.backends.base import Backend
@@ -83,7 +89,7 @@ class _CudaGraph:
     def __init__(self, network: nn.Module, pixels: Tensor) -> None:
         self.pixels = pixels.clone()
         with torch.cuda.device(pixels.device):
-            stream = torch.cuda.Stream()
+            stream = side_stream(pixels.device)
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 for _ in range(_WARM_UP_RUNS):

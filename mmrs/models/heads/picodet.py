@@ -7,7 +7,7 @@ import torch
 from mmdet.models.losses.gfocal_loss import distribution_focal_loss
 from mmdet.structures.bbox import bbox2distance, distance2bbox
 from mmdet.utils import reduce_mean
-from mmengine.model import BaseModule, bias_init_with_prob, normal_init
+from mmengine.model import BaseModule, ModuleList, bias_init_with_prob, normal_init
 from mmyolo.models.losses import bbox_overlaps
 from mmyolo.models.utils import gt_instances_preprocess
 from mmyolo.registry import MODELS
@@ -37,6 +37,13 @@ class _Level(nn.Module):
             conv_block(1, 1, norm_cfg=STYLE["norm_cfg"], act_cfg=None),
         )
 
+    def init_weights(self) -> None:
+        for layer in (*self.tower.modules(), self.gated_conv.conv, self.reg_pred):
+            if isinstance(layer, nn.Conv2d):
+                normal_init(layer, std=0.01)
+        normal_init(self.gate, std=0.001)
+        normal_init(self.cls_pred, std=0.01, bias=bias_init_with_prob(0.01))
+
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x = self.tower(x)
         gated = self.gated_conv(x * self.gate(x.mean((2, 3), keepdim=True)).sigmoid())
@@ -50,13 +57,7 @@ class PicoDetHeadModule(BaseModule):
     def __init__(self, num_classes: int, in_channels: int, featmap_strides: Sequence[int]) -> None:
         super().__init__()
         self.num_classes, self.featmap_strides = num_classes, featmap_strides
-        self.levels = nn.ModuleList(_Level(in_channels, num_classes) for _ in featmap_strides)
-
-    def init_weights(self) -> None:
-        for level in self.levels:
-            normal_init(level.gate, std=0.001)
-            normal_init(level.cls_pred, std=0.01, bias=bias_init_with_prob(0.01))
-            normal_init(level.reg_pred, std=0.01)
+        self.levels = ModuleList(_Level(in_channels, num_classes) for _ in featmap_strides)
 
     def forward(self, features: Sequence[Tensor]) -> tuple[tuple[Tensor, ...], ...]:
         outputs = [level(x) for level, x in zip(self.levels, features, strict=True)]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mmcv.cnn import ConvModule
+from mmengine.registry import WEIGHT_INITIALIZERS
 from torch import nn
 
 NORM = {"type": "BN", "momentum": 0.03, "eps": 0.001}
@@ -46,3 +47,11 @@ def reset_convolutions(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.reset_parameters()
+
+
+@WEIGHT_INITIALIZERS.register_module(name="TorchDefault")
+class TorchDefaultInit:
+    """`reset_convolutions` as a model's `init_cfg`. Its parts' own rules are applied afterwards."""
+
+    def __call__(self, network: nn.Module) -> None:
+        reset_convolutions(network)

@@ -5,6 +5,7 @@ import io
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from unittest import mock
 
 import standin_gpu
@@ -27,6 +28,7 @@ class Observed:
     trained_in: set = field(default_factory=set)
     scored_in: set = field(default_factory=set)
     captured: int = 0
+    streams_made: int = 0
     # Launches and syncs, from each backward pass to the next.
     spans: list = field(default_factory=lambda: [[0, 0]])
 
@@ -41,13 +43,13 @@ class Observed:
         self.captured += standin_gpu.recording is not None
         if name == "convolution":
             kinds = self.trained_in if torch.is_grad_enabled() else self.scored_in
-            kinds.add((result.dtype, torch.backends.cudnn.allow_tf32))
+            kinds.add((result.dtype, torch.backends.cudnn.conv.fp32_precision == "tf32"))
         if not (op.is_view or name in NO_KERNEL or torch.Tag.inplace_view in op.tags):
             self.spans[-1][0] += sum(args[-1]) if name == "convolution_backward" else 1
         self.spans[-1][1] += bool(waits)
 
 
-def run_command(words, has_bfloat16=True):
+def run_command(words, has_bfloat16=True, memory_gb=80):
     seen, printed, backward = Observed(), io.StringIO(), torch.Tensor.backward
 
     def counted(*args, **kwargs):
@@ -57,7 +59,14 @@ def run_command(words, has_bfloat16=True):
     def is_bf16_supported(including_emulation=True):
         return has_bfloat16 or including_emulation
 
+    def stream(device=None):
+        seen.streams_made += 1
+        return torch.cuda.current_stream()
+
+    card = SimpleNamespace(total_memory=memory_gb * 2**30)
     with (
+        mock.patch.object(torch.cuda, "Stream", stream),
+        mock.patch.object(torch.cuda, "get_device_properties", return_value=card),
         mock.patch.object(standin_gpu, "observers", [seen.note]),
         mock.patch.object(torch.Tensor, "backward", counted),
         mock.patch.object(torch.cuda, "is_bf16_supported", is_bf16_supported),

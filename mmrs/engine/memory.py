@@ -1,0 +1,37 @@
+"""How large a batch a GPU's memory holds."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from mmrs.models.detector import build_detector
+
+_PROBED_SIDE = 128
+# Beside the activations, a step holds gradients, cuDNN's workspace and the allocator's slack.
+_PEAK_PER_ACTIVATION = 1.5
+_FIXED_BYTES = 1.5 * 2**30  # the CUDA context, weights, optimiser state and replayed batches
+
+
+def activation_bytes(model_cfg: Mapping, side: int, half: bool) -> float:
+    """What the network keeps of one image for its backward pass, from a small one on the CPU."""
+    with torch.random.fork_rng([]):
+        model = build_detector(model_cfg).train()
+    weights = {tensor.data_ptr() for tensor in model.state_dict().values()}
+    sizes: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in weights:
+            sizes[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(torch.zeros(1, model.input_channels, _PROBED_SIDE, _PROBED_SIDE), mode="tensor")
+    return sum(sizes.values()) * (side / _PROBED_SIDE) ** 2 / (2 if half else 1)
+
+
+def largest_batch(model_cfg: Mapping, side: int, half: bool, device: torch.device) -> int:
+    """By the card's whole memory, on which all ranks and a resumed run agree."""
+    room = torch.cuda.get_device_properties(device).total_memory - _FIXED_BYTES
+    return int(room / (_PEAK_PER_ACTIVATION * activation_bytes(model_cfg, side, half)))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mmrs.geometry.affine import map_points
+from mmrs.geometry.suppression import survivors
 
 
 class Boxes:
@@ -122,8 +122,7 @@ class Boxes:
 
     def suppress(self, iou: float) -> np.ndarray:
         """Indices of the boxes that no earlier survivor overlaps by more than `iou`."""
-        ranks = np.arange(len(self), 0, -1, dtype=np.float32)
-        return np.asarray(cv2.dnn.NMSBoxes(self.xywh, ranks, 0, iou), np.int64)
+        return survivors(self.values, iou)
 
     def fused(self, weights: np.ndarray) -> "Boxes":
         """One box, the weighted mean of several views of an object."""

@@ -22,6 +22,8 @@ for each in mhldet_simd:--amp mhldet_plus_simd:--amp mhldet_plus_simd:--no-amp s
     check "${each%:*}" "${each#*:}" >"$out/${each/:/}.log" 2>&1 &
     checks[$each]=$!
 done
+timeout 230 "$python" "$here/gpu_memory.py" ${IMGSZ:-} >"$out/memory.log" 2>&1 &
+checks[flat memory]=$!
 for each in "${!checks[@]}"; do
     wait "${checks[$each]}" && echo "passed: $each" || { echo "FAILED: $each"; status=1; }
 done

@@ -3,7 +3,8 @@
     python benchmarks/training_speed.py DATASET --ultralytics OTHER_ENV/bin/python
 
 Each contender has a process of its own. Its first epoch, which fills caches and compiles, is not
-counted, and nor is validation. On a GPU all of them use mixed precision.
+counted, and nor is validation. On a GPU all of them use mixed precision. On a CPU each has its
+defaults, and one thread is timed by CPU time, which other work on the machine disturbs less.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import numpy as np
 import torch
 
 from mmrs.engine import Runner, read_data
+from mmrs.engine.speed import cpu_has_bfloat16, keeping_freed_memory
 from mmrs.models import build_detector
 from mmrs.settings import load_config, model_settings, run_options
 
@@ -29,9 +31,12 @@ import mmengine
 from stock_mmyolo import stock_config
 
 ON_GPU = torch.cuda.is_available()
+clock = time.perf_counter if ON_GPU or torch.get_num_threads() > 1 else time.process_time
+PEERS = {"Ultralytics YOLOv8n": "yolov8n.yaml", "Ultralytics YOLO26n": "yolo26n.yaml"}
 TUNED = {"speed.gpu_cache_gb": 2}
 VARIANTS = {
     "mmrs": {},
+    "mmrs in fp32": {"speed.amp": False},
     "mmrs, with a GPU cache": TUNED,
     "mmrs, and compiled": TUNED | {"speed.compile": True},
     "mmrs, and CUDA graphs": TUNED | {"speed.compile": "reduce-overhead"},
@@ -41,7 +46,7 @@ VARIANTS = {
 def now():
     if ON_GPU:
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return clock()
 
 
 class Stopwatch(mmengine.hooks.Hook):
@@ -53,11 +58,11 @@ class Stopwatch(mmengine.hooks.Hook):
         self.started = self.idle_since = now()
 
     def before_train_iter(self, runner, batch_idx, data_batch=None):
-        self.waiting += time.perf_counter() - self.idle_since
+        self.waiting += clock() - self.idle_since
         self.images += len(data_batch["inputs"])
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
-        self.idle_since = time.perf_counter()
+        self.idle_since = clock()
 
     def after_train_epoch(self, runner):
         self.seconds += now() - self.started
@@ -97,37 +102,40 @@ def run_bare(cfg):
     for step in range(-5, steps):
         if step == 0:
             started = now()
-        with torch.autocast(device, enabled=ON_GPU):
+        with torch.autocast(device, enabled=ON_GPU or cpu_has_bfloat16()):
             outputs = torch.utils._pytree.tree_leaves(model(images, mode="tensor"))
         sum(output.float().mean() for output in outputs).backward()
         model.zero_grad()
     return {"speed": steps * batch / (now() - started)}
 
 
-def run_ultralytics(cfg, python):
+def run_ultralytics(cfg, python, network):
     folder, data = Path(cfg.work_dir), read_data(cfg)
     for number, record in enumerate(data.records("train")):
-        centres = (record.boxes[:, :2] + record.boxes[:, 2:]) / 2
-        boxes = np.hstack([centres, record.counted.boxes.sides]) / (
-            [record.width, record.height] * 2
-        )
+        objects, size = record.counted, [record.width, record.height]
+        boxes = np.hstack([objects.boxes.centres / size, objects.boxes.sides / size])
         (folder / f"{number}{record.path.suffix}").symlink_to(record.path)
-        np.savetxt(folder / f"{number}.txt", np.column_stack([record.labels, boxes]), "%g")
+        np.savetxt(folder / f"{number}.txt", np.column_stack([objects.labels, boxes]), "%g")
     description = {"path": str(folder), "train": ".", "val": ".", "names": data.classes}
     (folder / "data.yaml").write_text(json.dumps(description))
     sizes = (cfg.img_scale, cfg.train_dataloader.batch_size, cfg.train_cfg.max_epochs)
     script = Path(__file__).with_name("ultralytics_peer.py")
     offline = {**os.environ, "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(folder)}
-    return last_json([python, script, folder, *sizes], cwd=folder, env=offline)
+    return last_json([python, script, folder, network, *sizes], cwd=folder, env=offline)
 
 
 def measure(contender, name, options, ultralytics):
     with tempfile.TemporaryDirectory() as folder:
         cfg = load_config(name, options | {"work_dir": folder})
-        if contender == "Ultralytics YOLOv8n":
-            return run_ultralytics(cfg, ultralytics)
-        runs = {"bare network": run_bare, "stock mmyolo": run_stock}
-        result = runs[contender](cfg) if contender in runs else run_mmrs(cfg, VARIANTS[contender])
+        if contender in PEERS:
+            return run_ultralytics(cfg, ultralytics, PEERS[contender])
+        if contender == "bare network":
+            with keeping_freed_memory(torch.device("cuda" if ON_GPU else "cpu")):
+                result = run_bare(cfg)
+        elif contender == "stock mmyolo":
+            result = run_stock(cfg)
+        else:
+            result = run_mmrs(cfg, VARIANTS[contender])
     peak_ram = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {**result, "peak": torch.cuda.max_memory_reserved() if ON_GPU else peak_ram}
 
@@ -167,7 +175,7 @@ def report(title, results):
         if "waiting" in result:
             line += f"{result['waiting']:5.0%} waiting for data"
         for other, theirs in results.items():
-            if name in VARIANTS and other not in VARIANTS and "speed" in theirs:
+            if name in VARIANTS and other != name and "speed" in theirs:
                 line += f", {result['speed'] / theirs['speed']:.2f}x {other}"
         print(line, flush=True)
 
@@ -176,7 +184,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--ultralytics", metavar="PYTHON", help="of an environment that has it")
-    models = ["mhldet_simd", "yolov7_tiny_simd", "scm_yolo_aitod"]
+    models = ["mhldet_simd", "mhldet_plus_simd", "yolov7_tiny_simd", "scm_yolo_aitod"]
     parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--imgsz", type=int, help="default: each config's own")
     parser.add_argument("--epochs", type=int, default=3)
@@ -188,7 +196,7 @@ def main():
     variants = [n for n, o in VARIANTS.items() if not (args.no_compile and "speed.compile" in o)]
 
     for name in args.models:
-        contenders = ["bare network", *(variants if ON_GPU else ["mmrs"])]
+        contenders = ["bare network", *(variants if ON_GPU else ["mmrs", "mmrs in fp32"])]
         options = run_options(os.path.abspath(args.data), args.epochs, args.imgsz)
         with tempfile.TemporaryDirectory() as folder:
             if name == "scm_yolo_aitod":
@@ -196,8 +204,10 @@ def main():
                     Path(folder), args.crowded[0], args.imgsz or 800, args.crowded[1]
                 )
                 options["data.root"] = folder
-            else:
-                contenders += ["stock mmyolo", *["Ultralytics YOLOv8n"] * bool(args.ultralytics)]
+            elif name != "mhldet_plus_simd":
+                contenders.append("stock mmyolo")
+            if args.ultralytics and name != "scm_yolo_aitod":
+                contenders += PEERS
             jobs = {c: json.dumps([c, name, options, args.ultralytics]) for c in contenders}
             results = {
                 c: last_json([sys.executable, __file__, "--job", job]) for c, job in jobs.items()

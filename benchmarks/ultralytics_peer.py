@@ -1,4 +1,4 @@
-"""Times Ultralytics' YOLOv8n for training_speed.py, which runs this in Ultralytics' environment."""
+"""Times an Ultralytics model for training_speed.py, which runs this in Ultralytics' Python."""
 
 import json
 import os
@@ -9,14 +9,15 @@ import time
 import torch
 from ultralytics import YOLO
 
-folder, (size, batch, epochs) = sys.argv[1], map(int, sys.argv[2:])
+(folder, network), (size, batch, epochs) = sys.argv[1:3], map(int, sys.argv[3:])
+is_one_thread = os.environ.get("OMP_NUM_THREADS") == "1" and not torch.cuda.is_available()
 starts, spans = [], []
 
 
 def now():
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return time.process_time() if is_one_thread else time.perf_counter()
 
 
 def end_epoch(trainer):
@@ -29,7 +30,7 @@ def end_epoch(trainer):
         os._exit(0)  # before its final validation
 
 
-model = YOLO("yolov8n.yaml")
+model = YOLO(network)
 model.add_callback("on_train_epoch_start", lambda trainer: starts.append(now()))
 model.add_callback("on_train_epoch_end", end_epoch)
 model.train(
@@ -37,7 +38,6 @@ model.train(
     project=folder,
     imgsz=size,
     batch=batch,
-    nbs=batch,
     epochs=epochs,
     cache="ram",
     close_mosaic=0,

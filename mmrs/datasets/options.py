@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mmrs.errors import UserError
 
@@ -29,6 +30,8 @@ class Options:
     all_dates: bool = False
     # Of a raster whose labels leave most of it untouched: 'all', or only around the 'labels'.
     reviewed: str | None = None
+    # For each of several datasets, by the end of its path, the fields of `SourceOptions`.
+    sources: Mapping[str, Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.lists not in LISTS:
@@ -40,7 +43,11 @@ class Options:
 
     @property
     def new_names(self) -> dict[str, str | None]:
-        try:
-            return dict(self.rename or {})
-        except (TypeError, ValueError):
-            raise UserError("data.rename must map each old class name to its new one.") from None
+        return as_new_names(self.rename, "data.rename")
+
+
+def as_new_names(rename: Any, setting: str) -> dict[str, str | None]:
+    try:
+        return dict(rename or {})
+    except (TypeError, ValueError):
+        raise UserError(f"{setting} must map each old class name to its new one.") from None

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from mmrs.datasets.checks.looking import Depth, Look, look_at
 from mmrs.datasets.checks.validation import make_records
 from mmrs.datasets.discovery.recognition import PAPERS
-from mmrs.datasets.options import Options
+from mmrs.datasets.joining import apply_source_options, options_by_path
+from mmrs.datasets.options import Options, as_new_names
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
 from mmrs.datasets.renaming import unite_classes
@@ -82,13 +83,19 @@ def survey(
     paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
     if not paths:
         raise UserError("No dataset was given.")
+    own_options = options_by_path(paths, options.sources)
     with _collection_paused():
         sources = [read_source(each, format, options) for each in paths]
         roots = tuple(source.folder.root for source in sources)
-        if format is None:
-            sources += filter(None, [corrections_beside(source, options) for source in sources])
+        options_of = list(zip(sources, own_options, strict=True))
+        for source, own in options_of[:] if format is None else ():
+            if corrections := corrections_beside(source, options):
+                sources.append(corrections)
+                options_of.append((corrections, replace(own, rename=None)))
     report = Report.joined([source.report for source in sources])
     if not report.problems:  # Else some classes may be unread.
+        for source, own in options_of:
+            unite_classes([source.labels], as_new_names(own.rename, f"{own.setting}.rename"))
         unite_classes([source.labels for source in sources], options.new_names)
     elif len(sources) > 1:
         unite_classes([source.labels for source in sources], {})
@@ -99,6 +106,8 @@ def survey(
         sources = [source for source in sources if source.labels.drafts] or sources[:1]
         drafts = [draft for source in sources for draft in source.labels.drafts]
         settle_part_labelled(drafts, options.reviewed, report)
+    for source, own in options_of if not report.problems else ():
+        apply_source_options(source.labels, own, report)
 
     first = sources[0].labels
     is_paper = len(sources) == 1 and first.format in PAPERS

@@ -22,6 +22,14 @@ DIGESTED_WHOLE = 2**24  # bytes
 Id = int | str
 
 
+class Sampling(NamedTuple):
+    """How often training draws on a source's images, and at which multiples of the run's scale."""
+
+    source: str = ""
+    weight: float = 1.0
+    scale: tuple[float, float] = (1.0, 1.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Record:
     """One image and its objects.
@@ -51,6 +59,9 @@ class Record:
     any_class: np.ndarray | None = None
     # Whether an EXIF tag turns the stored pixels.
     is_turned: bool = False
+    # Names of classes that nobody looked for in this image, and so are not background in it.
+    unlabelled: frozenset[str] = frozenset()
+    sampling: Sampling = Sampling()  # noqa: RUF009
 
     def with_rows(self, rows: np.ndarray) -> "Record":
         """With the objects that a mask or indices select."""

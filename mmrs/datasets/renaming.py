@@ -12,7 +12,10 @@ OTHERS = "*"
 
 
 def unite_classes(sources: Sequence[Labels], rename: Mapping[str, str | None]) -> None:
-    """Give every source the same classes, under their new names, in the order of first mention."""
+    """Give every source the same classes, under their new names, in the order of first mention.
+
+    A class that a source did not have is unlabelled in its images.
+    """
     with refusing("data.rename"):
         new_of = {
             to_name(old): None if new in (None, "") else to_name(new) for old, new in rename.items()
@@ -34,6 +37,20 @@ def unite_classes(sources: Sequence[Labels], rename: Mapping[str, str | None]) -
     for labels in sources:
         names = [new_names[name] for name in labels.classes]
         renumber(labels.drafts, names, classes)
+        _mark_unlabelled(labels, new_names, classes)
         own_ids = zip(reversed(names), reversed(labels.category_ids), strict=False)
         ids = {name: id_ for name, id_ in own_ids if name} if len(sources) == 1 else {}
         labels.classes, labels.category_ids = classes, complete_ids(classes, ids)
+
+
+def _mark_unlabelled(
+    labels: Labels, new_names: Mapping[str, str | None], classes: Sequence[str]
+) -> None:
+    """A source of no class is all background, and a model's predictions are of all its classes."""
+    renamed = {
+        old: frozenset(classes) - {new_names[name] for name in labels.classes if name not in old}
+        for old in {draft.unlabelled for draft in labels.drafts}
+    }
+    for draft in labels.drafts:
+        is_complete = draft.is_predicted or not labels.classes
+        draft.unlabelled = frozenset() if is_complete else renamed[draft.unlabelled]

@@ -41,6 +41,8 @@ def train_with(name: str | Path | None, options: Mapping[str, Any]) -> Runner:
     runner.logger.info(
         f"Length: {cfg.train_cfg.max_epochs} epochs of {views:,} samples, at batch {batch}"
     )
+    for source, samples in runner.loaders.views.samples_by_source.items():
+        runner.logger.info(f"Of an epoch's samples, {source} gives {samples:,}")
     runner.train()
     return runner
 

@@ -1,5 +1,6 @@
 """What follows from a run's data: its card, and the settings that depend on it."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -92,7 +93,10 @@ def input_sides(data: LabelledData, img_scale: int, zooms: list[Pair] | None) ->
     """The (N, 2) widths and heights of the training boxes as the network sees them."""
     records = data.records("train")
     scales: list = zooms or [img_scale / max(record.width, record.height) for record in records]
-    sides = [r.counted.boxes.sides * scale for r, scale in zip(records, scales, strict=True)]
+    sides = [
+        record.counted.boxes.sides * scale * math.sqrt(math.prod(record.sampling.scale))
+        for record, scale in zip(records, scales, strict=True)
+    ]
     if not sum(map(len, sides)):
         raise UserError(f"the training images of {data.root} have no boxes")
     return np.concatenate(sides).clip(max=img_scale)

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from mmrs.loading.training import Batch, TrainLoader
-from mmrs.models.preprocessor import target_rows
 
 # The features of this many batches take about as much memory as one training step does.
 MOST_BATCHES, IMAGES = 32, 128
@@ -29,15 +28,15 @@ def fit_class_rows(detector: Any, loader: TrainLoader, labels: Sequence[int]) ->
     model = copy.deepcopy(detector).train().requires_grad_(False)
     count = min(max(IMAGES // loader.batch_size, 1), MOST_BATCHES)
     with closing(_batches(loader)) as batches:
-        seen = [_features_and_targets(model, batch) for batch in islice(batches, count)]
+        seen = [_features_of(model, batch) for batch in islice(batches, count)]
 
     head = model.bbox_head
     rows = list(head.head_module.class_preds.requires_grad_().parameters())
     first = [tensor.detach().clone() for tensor in rows]
     optimizer = torch.optim.Adam(rows, betas=(0.9, 0.95))
-    for step, (features, targets) in zip(range(STEPS), cycle(seen)):
+    for step, (features, blank, labels) in zip(range(STEPS), cycle(seen)):
         optimizer.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
-        error = head.loss(head(features), targets)["loss_cls"] / loader.batch_size
+        error = model.head_loss(head(features), blank, labels)["loss_cls"] / loader.batch_size
         drift = sum((now - then).square().sum() for now, then in zip(rows, first, strict=True))
         optimizer.zero_grad()
         (error + PULL / 2 * drift).backward()
@@ -53,6 +52,8 @@ def _batches(loader: TrainLoader) -> Generator[Batch, None, None]:
         yield from replace(loader, epoch=epoch)
 
 
-def _features_and_targets(model: Any, batch: Batch) -> tuple[Sequence[Tensor], Tensor]:
+def _features_of(model: Any, batch: Batch) -> tuple[Sequence[Tensor], Tensor, Any]:
+    """With a stand-in for the inputs, which has only their shape and device, and the labels."""
     batch = model.data_preprocessor(batch, training=True)
-    return model.extract_feat(batch["inputs"]), target_rows(batch["data_samples"])
+    inputs = batch["inputs"]
+    return model.extract_feat(inputs), inputs.new_zeros(()).expand_as(inputs), batch["data_samples"]

@@ -43,6 +43,7 @@ class Labels:
     crowd: np.ndarray  # not counted, and any number of detections may lie on it
     region: np.ndarray  # overlap with it is the share of a detection that it covers
     difficult: np.ndarray
+    unlabelled: Mapping[int, list[int]]  # by image: classes whose detections are not judged there
 
     @property
     def is_rotated(self) -> bool:
@@ -125,6 +126,11 @@ def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
     if rotated and _any_turned(corners := _label_corners(annotations, boxes)):
         boxes, area = corners.values, corners.areas
     crowd = np.array([annotation.ignored for annotation in annotations], bool)
+    unlabelled = {}
+    for index, id_ in enumerate(ids):
+        if names := images[id_].unlabelled:
+            boxed = {categories[each.category].name for each in images[id_].annotations}
+            unlabelled[index] = [classes.index(name) for name in names - boxed]
     return Labels(
         images=[images[id_].entry for id_ in ids],
         classes=classes,
@@ -137,6 +143,7 @@ def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
         crowd=crowd,
         region=crowd,
         difficult=np.array([annotation.difficult for annotation in annotations], bool),
+        unlabelled=unlabelled,
     )
 
 

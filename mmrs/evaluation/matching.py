@@ -175,9 +175,12 @@ class Matcher:
         return {label: _ranked(parts.pop(label)) for label in labelled}
 
     def by_image(self) -> Iterator[tuple[Found, np.ndarray]]:
-        """Each image's detections under the cap, and its rows of the labels."""
+        """Each image's detections that can be judged, under the cap, and its rows of the labels."""
         for index, objects in enumerate(self._objects):
-            yield _capped(self.detections.of_image(index), self.protocol.max_dets), objects
+            found = self.detections.of_image(index)
+            if unlabelled := self.labels.unlabelled.get(index):
+                found = found.take(~np.isin(found.label, unlabelled))
+            yield _capped(found, self.protocol.max_dets), objects
 
     def _chunks(self) -> Iterator[dict[int, Found]]:
         """Consecutive images, each with its detections under the cap."""

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import letterbox
-from mmrs.loading.sources import View
+from mmrs.loading.sources import View, by_unlabelled
 from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
 
 # Images arrive loaded and leave unpacked, so that a pipeline copied from upstream works as it is.
@@ -49,29 +49,33 @@ class PerImageLoader(TrainLoader):
 
     def batches(self) -> Iterator[Batch]:
         is_early = self.progress < self.augmentation.get("mosaic_until", 1.0)
+        epoch, batches = _Epoch(self, self.early if is_early else self.late), self.places()
         # Arrays come through a pipe. Tensors would need /dev/shm, of which Docker has 64 MB.
         loader = DataLoader(
-            _Epoch(self, self.early if is_early else self.late),
-            batch_sampler=self.places(),
+            epoch,
+            batch_sampler=batches,
             num_workers=self.num_workers,
             collate_fn=list,
             generator=torch.Generator(),
         )
-        yield from map(_collate, loader)
+        for samples, places in zip(loader, batches, strict=True):
+            yield self.with_unlabelled(_collate(samples), epoch.views, places)
 
 
-class _Epoch(Dataset):
-    """One epoch, with the part of mmengine's dataset interface that Mosaic and MixUp use."""
+@dataclass
+class _Partners:
+    """Some views, with the part of mmengine's dataset interface that Mosaic and MixUp use."""
 
-    def __init__(self, loader: TrainLoader, pipeline: Compose) -> None:
-        self.loader, self.pipeline = loader, pipeline
-        self.views: list[View] = loader.epoch_views()
+    loader: TrainLoader
+    views: list[View]
 
     def __len__(self) -> int:
         return len(self.views)
 
     def get_data_info(self, index: int) -> dict[str, Any]:
-        view = self.views[index]
+        return self.info_of(self.views[index])
+
+    def info_of(self, view: View) -> dict[str, Any]:
         image = self.loader.cache.pixels(view)[..., ::-1].copy()
         objects = view.objects.inside(*view.size)
         return {
@@ -83,13 +87,22 @@ class _Epoch(Dataset):
             "gt_ignore_flags": objects.ignored,
         }
 
+
+class _Epoch(Dataset):
+    def __init__(self, loader: TrainLoader, pipeline: Compose) -> None:
+        self.loader, self.pipeline, self.views = loader, pipeline, loader.epoch_views()
+        self.partners = {key: _Partners(loader, v) for key, v in by_unlabelled(self.views).items()}
+
     def __getitem__(self, place: int) -> Sample:
         seed = int(self.loader.rng(place).integers(2**32))
         np.random.seed(seed)
         random.seed(seed)
-        info = self.get_data_info(place % len(self))
+        view = self.views[place % len(self.views)]
+        partners = self.partners[view.record.unlabelled]
         # A filter returns None for an image that has lost all its boxes.
-        result = self.pipeline({**info, "dataset": self}) or self.get_data_info(place % len(self))
+        result = self.pipeline({**partners.info_of(view), "dataset": partners}) or partners.info_of(
+            view
+        )
         pixels = np.ascontiguousarray(result["img"][..., ::-1].clip(0, 255), np.uint8)
         image, placement = letterbox(pixels, self.loader.img_scale)
         objects = Objects.of(

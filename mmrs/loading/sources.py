@@ -1,6 +1,7 @@
 """The images that training draws on: whole ones resized, or crops of them."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -9,6 +10,7 @@ import cv2
 import numpy as np
 
 from mmrs.datasets import LabelledData, Record
+from mmrs.datasets.records import Sampling
 from mmrs.geometry import Boxes, Objects, scaling
 from mmrs.geometry.tiles import plan_tiles, zoomed_size
 from mmrs.imagery import PAD_VALUE, Window, resized_size
@@ -79,11 +81,46 @@ def without_ignored(view: View, pixels: np.ndarray) -> np.ndarray:
     return np.where(is_hidden[..., None], np.uint8(PAD_VALUE), pixels)
 
 
+class _Pool:
+    """The views of some records at one scale.
+
+    Most crops of a scene are empty. A pass has every crop with an object, and a fresh draw of the
+    others, up to a quarter of the whole.
+    """
+
+    def __init__(self, views: Iterable[View]) -> None:
+        self.always: list[View] = []
+        self.empty: list[View] = []
+        for view in views:
+            if len(view.objects) or view.window is None:
+                self.always.append(view)
+            elif not view.hidden or view.hidden.areas.max() < MOSTLY_HIDDEN * np.prod(view.size):
+                self.empty.append(view)
+        wanted = np.ceil(max(len(self.always), 1) * EMPTY_SHARE / (1 - EMPTY_SHARE))
+        self.empty_per_pass = min(len(self.empty), int(wanted))
+
+    def __len__(self) -> int:
+        return len(self.always) + self.empty_per_pass
+
+    def draw(self, count: int, rng: np.random.Generator) -> list[View]:
+        """Whole passes, and a random part of one more."""
+        drawn = rng.choice(len(self.empty), self.empty_per_pass, replace=False)
+        views = self.always + [self.empty[index] for index in drawn]
+        passes, rest = divmod(count, len(views))
+        part = rng.choice(len(views), rest, replace=False) if rest else ()
+        return views * passes + [views[index] for index in part]
+
+
+def scale_steps(least: float, most: float) -> np.ndarray:
+    """From one scale to the other, in equal ratios of half an octave at most."""
+    return np.geomspace(least, most, math.ceil(2 * math.log2(most / least) - 1e-9) + 1)
+
+
 class TrainingViews:
     """What each epoch trains on.
 
-    Most crops of a scene are empty. An epoch has every crop with an object, and a fresh draw of the
-    others, up to a quarter of the whole.
+    A source with a range of scales gives equally many samples at each. In all it gives its weight
+    times as many as it has at the middle one.
     """
 
     def __init__(
@@ -98,28 +135,45 @@ class TrainingViews:
         """
         records = data.records("train")
         self.metainfo = {"classes": data.classes}
-        self.always = [
-            resized_view(record, round(img_scale * size))
-            for record in records
-            for size in sizes
-            if zooms is None
-        ]
-        self.empty: list[View] = []
-        for record, zoom in zip(records, zooms or (), strict=False):
-            for view in crop_views(record, img_scale, zoom):
-                if len(view.objects):
-                    self.always.append(view)
-                elif not view.hidden or view.hidden.areas.max() < MOSTLY_HIDDEN * np.prod(
-                    view.size
-                ):
-                    self.empty.append(view)
-        wanted = np.ceil(max(len(self.always), 1) * EMPTY_SHARE / (1 - EMPTY_SHARE))
-        self.empty_per_epoch = min(len(self.empty), int(wanted))
+        self.is_partly_labelled = any(record.unlabelled for record in records)
+
+        def views_of(index: int, scale: float) -> Iterable[View]:
+            if zooms is None:
+                sides = (max(round(img_scale * size * scale), 1) for size in sizes)
+                return [resized_view(records[index], side) for side in sides]
+            x, y = zooms[index]
+            return crop_views(records[index], img_scale, (x * scale, y * scale))
+
+        members: dict[Sampling, list[int]] = {}
+        for index, record in enumerate(records):
+            members.setdefault(record.sampling, []).append(index)
+        self._counts: list[tuple[_Pool, int]] = []
+        self.samples_by_source: dict[str, int] = {}  # in an epoch, of those that have a sampling
+        for (source, weight, scales), indices in members.items():
+            pools = [
+                pool
+                for scale in scale_steps(*scales).tolist()
+                if (pool := _Pool(view for index in indices for view in views_of(index, scale)))
+            ]
+            if pools:
+                count = math.ceil(weight * np.median(list(map(len, pools))) / len(pools) - 1e-9)
+                self._counts += [(pool, max(count, 1)) for pool in pools]
+                if source:
+                    self.samples_by_source[source] = max(count, 1) * len(pools)
+        self.always = [view for pool, _ in self._counts for view in pool.always]
+        self.empty = [view for pool, _ in self._counts for view in pool.empty]
 
     def __len__(self) -> int:
-        return len(self.always) + self.empty_per_epoch
+        return sum(count for _, count in self._counts)
 
     def shuffled(self, rng: np.random.Generator) -> list[View]:
-        drawn = rng.choice(len(self.empty), self.empty_per_epoch, replace=False)
-        views = self.always + [self.empty[index] for index in drawn]
+        views = [view for pool, count in self._counts for view in pool.draw(count, rng)]
         return [views[index] for index in rng.permutation(len(views))]
+
+
+def by_unlabelled(views: Iterable[View]) -> dict[frozenset[str], list[View]]:
+    """The views that may share a mosaic or a mixup: those that label the same classes."""
+    groups: dict[frozenset[str], list[View]] = {}
+    for view in views:
+        groups.setdefault(view.record.unlabelled, []).append(view)
+    return groups

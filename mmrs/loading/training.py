@@ -18,7 +18,7 @@ from mmrs.loading.plans import Augmentation, Plan, plan_sample
 from mmrs.loading.prefetch import prefetched, read_ahead
 from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
-from mmrs.loading.sources import TrainingViews, View
+from mmrs.loading.sources import TrainingViews, View, by_unlabelled
 
 Batch = dict[str, Any]
 
@@ -65,6 +65,14 @@ class TrainLoader:
         places = np.arange(len(self) * self.world_size * self.batch_size)
         return places.reshape(len(self), self.world_size, -1)[:, self.rank].tolist()
 
+    def with_unlabelled(self, batch: Batch, views: Sequence[View], places: Sequence[int]) -> Batch:
+        """The batch, with a (B, classes) mask of those that each image does not label, if any."""
+        if self.dataset.is_partly_labelled:
+            names = (views[place % len(views)].record.unlabelled for place in places)
+            mask = [[name in own for name in self.dataset.metainfo["classes"]] for own in names]
+            batch["data_samples"]["unlabelled"] = torch.tensor(mask)
+        return batch
+
     def rng(self, place: int) -> np.random.Generator:
         # NumPy pads a seed with zeros, so place 0 would repeat the stream of the shuffle.
         return np.random.default_rng([self.seed, self.epoch, place + 1])
@@ -95,11 +103,13 @@ class PlannedLoader(TrainLoader):
         return self.batches() if self.renderer == "torch" else super().__iter__()
 
     def batches(self) -> Iterator[Batch]:
-        views = self.epoch_views()
+        views, batches = self.epoch_views(), self.places()
+        partners = by_unlabelled(views)
 
         def prepare(place: int) -> tuple[Plan, Any]:
             view, rng = views[place % len(views)], self.rng(place)
-            plan = plan_sample(view, views, self.img_scale, self.settings, self.progress, rng)
+            pool = partners[view.record.unlabelled]
+            plan = plan_sample(view, pool, self.img_scale, self.settings, self.progress, rng)
             if self.renderer == "opencv":
                 return plan, render(
                     plan, self.cache.pixels, self.img_scale, self.cache.imagery.channels
@@ -109,13 +119,15 @@ class PlannedLoader(TrainLoader):
             ]
             return plan, {v: self.cache.pixels(v) for v in sources if v.key not in self._on_device}
 
-        for samples in prefetched(prepare, self.places(), self.num_workers):
+        prepared = prefetched(prepare, batches, self.num_workers)
+        for samples, places in zip(prepared, batches, strict=True):
             plans, pixels = zip(*samples, strict=True)
             if self.renderer == "opencv":
                 inputs = stack_images(pixels)
             else:
                 inputs = self._render_on_device(plans, {k: v for p in pixels for k, v in p.items()})
-            yield as_batch(inputs, [plan.objects for plan in plans])
+            batch = as_batch(inputs, [plan.objects for plan in plans])
+            yield self.with_unlabelled(batch, views, places)
 
     def _render_on_device(self, plans: Sequence[Plan], decoded: dict[View, np.ndarray]) -> Tensor:
         def pixels_of(view: View) -> Tensor:

@@ -22,6 +22,7 @@ from mmrs.settings.upstream_models import ONE_STAGE_ONLY
 
 from . import assigners, backbones, layers, necks  # noqa: F401  (registers them)
 from .heads import DenseHead, upstream
+from .partial_labels import spare_unlabelled
 from .precision import full_precision, widen
 from .preprocessor import target_rows
 from .stems import widen_stem
@@ -61,7 +62,8 @@ class OneStageDetector(SingleStageDetector):
         """Losses of a batch whose labels are `{'bboxes_labels': (N, 6)}` or mmdet's samples.
 
         A row of `bboxes_labels` is image, class, and then x1, y1, x2, y2 or a rotated box's four
-        corners. Rows are sorted by image.
+        corners. Rows are sorted by image. Beside it, `unlabelled` may be a (B, classes) mask of
+        the classes that are not background in each image.
         """
         self._check_size(batch_inputs)
         return self.head_loss(self._forward(batch_inputs), batch_inputs, batch_data_samples)
@@ -69,6 +71,9 @@ class OneStageDetector(SingleStageDetector):
     def head_loss(self, outputs: Any, batch_inputs: Tensor, samples: Mapping | list) -> dict:
         with full_precision(batch_inputs.device):
             outputs, targets = widen(outputs), widen(target_rows(samples))
+            if isinstance(samples, Mapping) and "unlabelled" in samples:
+                masks = samples["unlabelled"], batch_inputs.shape[2:]
+                outputs = spare_unlabelled(self.bbox_head, outputs, targets.cpu(), *masks)
             if isinstance(self.bbox_head, DenseHead):
                 return self.bbox_head.loss(outputs, targets)
             targets = upload(targets, batch_inputs.device)

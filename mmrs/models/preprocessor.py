@@ -114,7 +114,8 @@ class MultiScalePreprocessor(SteppedPreprocessor):
         boxes = Boxes.of(rows[:, 2:].cpu().numpy()).mapped(scaling(size / side, size / side))
         rows = torch.cat([rows[:, :2], rows.new_tensor(boxes.values)], 1)
         inputs = F.interpolate(data["inputs"], size=(size, size), mode="bilinear")
-        return {"inputs": inputs, "data_samples": {"bboxes_labels": rows}}
+        others = data["data_samples"] if isinstance(data["data_samples"], Mapping) else {}
+        return {"inputs": inputs, "data_samples": {**others, "bboxes_labels": rows}}
 
 
 def target_rows(samples: Mapping | Sequence) -> Tensor:

@@ -202,6 +202,7 @@ def test_workers_need_no_shared_memory(data, monkeypatch):
     def full(*args):
         raise RuntimeError("no space left in /dev/shm")
 
+    expected = list(loader(data, PER_IMAGE))
     monkeypatch.setattr("mmrs.loading.per_image.DataLoader", partial(DataLoader, timeout=60))
     monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", full)
-    assert_equal(loader(data, PER_IMAGE, num_workers=1), loader(data, PER_IMAGE))
+    assert_equal(loader(data, PER_IMAGE, num_workers=1), expected)

@@ -167,6 +167,8 @@ def _make_record(
         difficult=difficult[kept] if difficult.any() else None,
         any_class=any_class[kept] if any_class.any() else None,
         is_turned=look.is_turned,
+        unlabelled=draft.unlabelled,
+        sampling=draft.sampling,
     )
 
 

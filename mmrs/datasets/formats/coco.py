@@ -136,7 +136,7 @@ def _read_images(
         return Box(x, y, x + width, y + height, label, a.ignored, a.area, a.difficult, outline)
 
     split, paths = split_of_file(file, folder), set()
-    for number, image_id, entry, annotations in images:
+    for number, image_id, entry, annotations, unlabelled in images:
         try:
             rows = parse_boxes(
                 [(a.number, a) for a in annotations], box, file, report, "annotation"
@@ -148,6 +148,16 @@ def _read_images(
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
             size = stated_size(entry.get("width"), entry.get("height"))
-            yield Draft(image, file, *rows, "annotation", False, size, split, image_id)
+            yield Draft(
+                image,
+                file,
+                *rows,
+                "annotation",
+                False,
+                size,
+                split,
+                image_id,
+                unlabelled=unlabelled,
+            )
         except BadLabel as bad:
             report.problem(file, bad.cause, bad.detail, f"image {number}")

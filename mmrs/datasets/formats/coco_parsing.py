@@ -15,6 +15,7 @@ Entry = dict[str, Any]
 
 # Keys that change what an annotation's bbox means. Few files have any.
 RARE_KEYS = {"attributes", "bbox_mode", "difficult", *TURNING_KEYS, *IGNORING_KEYS} - {"iscrowd"}
+UNLABELLED_KEY = "not_exhaustive_category_ids"  # of an image, as in LVIS
 XYWH_MODE = 1  # detectron2's BoxMode.XYWH_ABS
 
 
@@ -40,6 +41,7 @@ class Image(NamedTuple):
     id: Id  # as the file spells it
     entry: Entry
     annotations: list[Annotation]
+    unlabelled: frozenset[str]  # classes that were not looked for, unless it has a box of one
 
 
 class Coco(NamedTuple):
@@ -59,7 +61,9 @@ def parse_coco(content: Any, complain: Callable[[BadLabel], None]) -> Coco:
             if (key := canonical_id(entry.get("id"))) in images:
                 raise BadLabel("Two images have the same id", quoted(entry["id"]))
             _refuse_stray_boxes(entry)
-            images[key] = Image(number, _own_id(entry["id"]), entry, [])
+            images[key] = Image(
+                number, _own_id(entry["id"]), entry, [], _unlabelled(entry, categories)
+            )
         except BadLabel as bad:
             complain(BadLabel(bad.cause, bad.detail, f"image {number}"))
     for number, entry in enumerate(section({"annotations": [], **content}, "annotations"), 1):
@@ -70,6 +74,13 @@ def parse_coco(content: Any, complain: Callable[[BadLabel], None]) -> Coco:
         except BadLabel as bad:
             complain(BadLabel(bad.cause, bad.detail, f"annotation {number}"))
     return Coco(images, categories)
+
+
+def _unlabelled(entry: Entry, categories: dict[Id, Category]) -> frozenset[str]:
+    ids = entry.get(UNLABELLED_KEY) or []
+    if not isinstance(ids, list) or any(canonical_id(each) not in categories for each in ids):
+        raise BadLabel(f"An image's {UNLABELLED_KEY} is not a list of categories", quoted(ids))
+    return frozenset(categories[canonical_id(each)].name for each in ids)
 
 
 def _refuse_stray_boxes(entry: Entry) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmrs.datasets.formats.coco_parsing import UNLABELLED_KEY
 from mmrs.datasets.records import Id, Record
 from mmrs.geometry import Objects
 
@@ -27,7 +28,12 @@ def coco_labels(
         known = {"area": r.areas, "difficult": r.difficult}
         columns = {key: each.tolist() for key, each in known.items() if each is not None}
         images.append(CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, columns))
-    return coco_file(images, classes, category_ids)
+    content = coco_file(images, classes, category_ids)
+    for entry, record in zip(content["images"], records, strict=True):
+        if record.unlabelled:
+            unlabelled = (c for c in content["categories"] if c["name"] in record.unlabelled)
+            entry[UNLABELLED_KEY] = [category["id"] for category in unlabelled]
+    return content
 
 
 def coco_file(

@@ -11,7 +11,7 @@ from mmrs.datasets import limits
 from mmrs.datasets.formats.shapes import ANY_CLASS, DROPPED, Box
 from mmrs.datasets.formats.text import natural_order, to_flag, to_number
 from mmrs.datasets.problems import BadLabel, Report, quoted
-from mmrs.datasets.records import Id, Record
+from mmrs.datasets.records import Id, Record, Sampling
 
 Item = TypeVar("Item")
 
@@ -57,6 +57,9 @@ class Draft:
     # Whether the labels began as `mmrs predict`'s, and whether someone has since changed them.
     is_predicted: bool = False
     is_corrected: bool = False
+    # As in a `Record`.
+    unlabelled: frozenset[str] = frozenset()
+    sampling: Sampling = Sampling()  # noqa: RUF009
 
     def place(self, row: int) -> str:
         return f"{self.unit} {int(self.table[row, PLACE])}"

@@ -164,6 +164,7 @@ def in_whole_scene(part: Record) -> Record:
         bottom,
         objects,
         any_class=np.concatenate([any_class, rest.ignored]),
+        unlabelled=whole.unlabelled,
     )
 
 

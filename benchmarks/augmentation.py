@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mmrs.engine import read_data
-from mmrs.engine.loaders import Loaders
+from mmrs.engine.loops.loaders import Loaders
 from mmrs.settings import load_config, run_options
 
 # isort: split

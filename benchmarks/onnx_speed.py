@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from mmrs.inference.backends.onnx_runtime import OnnxBackend
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.inference.onnx_export import export_onnx, sample_images
+from mmrs.inference.export.onnx_export import export_onnx, sample_images
 from mmrs.models import build_detector
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import plain

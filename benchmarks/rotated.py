@@ -21,7 +21,7 @@ from interleaving import median_seconds
 from scene_scale import LAYOUTS, TILE, write_scene
 
 from mmrs.datasets import read_dataset
-from mmrs.datasets.formats.shapes import centred, turned
+from mmrs.datasets.parsing.shapes import centred, turned
 from mmrs.datasets.rotation import rotated
 from mmrs.engine import Runner
 from mmrs.geometry import Boxes, RotatedBoxes

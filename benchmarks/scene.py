@@ -27,8 +27,8 @@ from mmrs.files import write_json
 from mmrs.geometry import Objects
 from mmrs.imagery import letterbox, read_image, resize
 from mmrs.inference import Detector, predict_files
-from mmrs.inference.onnx_export import export_onnx
-from mmrs.models import starter
+from mmrs.inference.export.onnx_export import export_onnx
+from mmrs.models import zoo
 from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import load_model
 
@@ -204,7 +204,7 @@ def main() -> None:
     if args.command == "starter":
         pixels = read_image(min(args.airbus.glob("*.jpg")))
         scene = _write_scene(args.work / "scene.tif", pixels, NATIVE_GSD)
-        checkpoint, score_thr, with_sahi = starter.FILE, None, False
+        checkpoint, score_thr, with_sahi = zoo.FILE, None, False
     else:
         scene = _write_mosaic(args.work)
         checkpoint, with_sahi = args.work / "run/last.pth", not args.no_sahi

@@ -40,7 +40,7 @@ def scenes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def harbours(tmp_path_factory):
     """Generated bars at every angle, in DOTA's format."""
-    from mmrs.datasets.formats.shapes import centred, turned
+    from mmrs.datasets.parsing.shapes import centred, turned
 
     root, rng = tmp_path_factory.mktemp("harbours"), np.random.default_rng(0)
     for split, count in (("train", 24), ("val", 6)):

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from mmrs.datasets import coco_labels, read_dataset
-from mmrs.engine.calibration import tta_factor_of
+from mmrs.engine.loops.calibration import tta_factor_of
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
@@ -20,7 +20,7 @@ from mmrs.geometry.selection import one_class_each
 from mmrs.imagery import PAD_VALUE, Imagery, on_square, read_image, resize_long_side
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.models import build_detector, starter
+from mmrs.models import build_detector, zoo
 from mmrs.models.checkpoints import Checkpoint, describe_model, read_checkpoint
 from mmrs.settings import load_config, model_settings
 
@@ -90,14 +90,14 @@ card = replace(
         / INPUT
     ),
     tta_factor=tta_factor,
-    started_from=starter.NAME,
+    started_from=zoo.NAME,
     about={
         "Scores": f"AP50 / AP on the test list of {data.name}, by input size: {', '.join(figures)}",
-        "Limits": starter.LIMITS,
+        "Limits": zoo.LIMITS,
     },
 )
 # Without the paths of the machine that trained it.
-run = {**trained.run, "started_from": starter.NAME, "options": {}}
+run = {**trained.run, "started_from": zoo.NAME, "options": {}}
 run["settings"] = {key: value for key, value in run["settings"].items() if key != "weights"}
-Checkpoint(card, weights, run, trained_on=data.trained_on()).save(starter.FILE)
-print(f"{starter.FILE}: {starter.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")
+Checkpoint(card, weights, run, trained_on=data.trained_on()).save(zoo.FILE)
+print(f"{zoo.FILE}: {zoo.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")

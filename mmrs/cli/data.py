@@ -15,7 +15,7 @@ from mmrs.errors import UserError
 
 if TYPE_CHECKING:
     from mmrs.datasets import LabelledData
-    from mmrs.datasets.checks.looking import Depth
+    from mmrs.datasets.checks.image_scan import Depth
     from mmrs.datasets.reading import Survey
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
@@ -88,7 +88,7 @@ def _survey(args: argparse.Namespace, depth: "Depth") -> "Survey":
 
 def _read_sound(args: argparse.Namespace) -> "LabelledData":
     from mmrs.datasets import DataError
-    from mmrs.datasets.checks.looking import Depth
+    from mmrs.datasets.checks.image_scan import Depth
 
     data, problems, *_ = _survey(args, Depth())
     if problems:
@@ -127,7 +127,7 @@ def run_check(args: argparse.Namespace) -> None:
     from mmrs.datasets import DataError
     from mmrs.datasets.checks import inspection
     from mmrs.datasets.checks.findings import format_findings
-    from mmrs.datasets.checks.looking import Depth
+    from mmrs.datasets.checks.image_scan import Depth
 
     console = Console(stderr=True)
     progress = partial(

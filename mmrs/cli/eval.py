@@ -50,7 +50,7 @@ def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.datasets.formats.text import load_json
+    from mmrs.datasets.parsing.text import load_json
     from mmrs.evaluation import format_scores
     from mmrs.evaluation.metric import summarise
     from mmrs.evaluation.results_files import match_results

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"{args.out}: the output must be a file whose name ends in .onnx.")
     check_not_an_input(args.out, [args.checkpoint])
 
-    from mmrs.inference.onnx_export import export_onnx
+    from mmrs.inference.export.onnx_export import export_onnx
     from mmrs.models.checkpoints import load_model
 
     model, card = load_model(args.checkpoint, args.config)

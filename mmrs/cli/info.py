@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
-from mmrs.models.starter import located
+from mmrs.models.zoo import located
 from mmrs.suites.columns import FLOPS_SIZE
 
 _TRAINED_MODELS = (b"PK", b"\x80", b"\x08")  # how a zip file, a pickle and ONNX begin

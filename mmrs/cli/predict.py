@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
 
 if TYPE_CHECKING:
-    from mmrs.inference.jobs import Summary
+    from mmrs.inference.job.files import Summary
 
 
 def add_parser(subparsers: Any) -> None:
@@ -58,10 +58,10 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mmrs.inference import Detector, predict_files
-    from mmrs.inference.jobs import Outputs
-    from mmrs.inference.progress import ProgressBar
+    from mmrs.inference.job.files import Outputs
+    from mmrs.inference.job.progress import ProgressBar
     from mmrs.models.card_text import describe_thresholds
-    from mmrs.models.starter import origin_note
+    from mmrs.models.zoo import origin_note
 
     inputs = [args.model, args.config, args.aoi, *args.inputs]
     Outputs(args.out, args.counts, None, args.overwrite).check(inputs, bool(args.aoi))
@@ -98,7 +98,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _summary(report: "Summary", tta: bool) -> dict[str, Any]:
-    from mmrs.inference.counts import count_rows
+    from mmrs.inference.outputs.counts import count_rows
 
     return {
         "out": str(report.out),
@@ -114,7 +114,7 @@ def _summary(report: "Summary", tta: bool) -> dict[str, Any]:
 
 
 def _describe(report: "Summary", args: argparse.Namespace) -> str:
-    from mmrs.inference.counts import format_counts
+    from mmrs.inference.outputs.counts import format_counts
 
     lines = [format_counts(report.tallies, report.classes), ""] if report.tallies else []
     if report.counts is None:

@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> None:
         from mmengine.dist import is_main_process
 
         from mmrs.engine import test
-        from mmrs.engine.commands import testing_config
-        from mmrs.engine.ranks import leave_ranks
+        from mmrs.engine.distributed import leave_ranks
+        from mmrs.engine.plan.run import testing_config
         from mmrs.evaluation import format_scores
 
         cfg = testing_config(args.config, args.checkpoint, options)

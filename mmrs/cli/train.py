@@ -61,8 +61,8 @@ def run(args: argparse.Namespace) -> None:
         if args.config:
             load_config(args.config, options)  # a mistake is found before the slow imports
 
-        from mmrs.engine.commands import train_with
-        from mmrs.engine.ranks import leave_ranks
+        from mmrs.engine.distributed import leave_ranks
+        from mmrs.engine.plan.run import train_with
         from mmrs.evaluation import format_scores
         from mmrs.models.card_text import describe_thresholds
 

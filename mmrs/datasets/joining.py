@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from mmrs.datasets.formats.drafts import LABEL, Labels
-from mmrs.datasets.formats.text import to_name
+from mmrs.datasets.parsing.raw_labels import LABEL, Labels
+from mmrs.datasets.parsing.text import to_name
 from mmrs.datasets.problems import Report, printable, quoted, refusing
 from mmrs.datasets.records import Sampling
 from mmrs.errors import UserError

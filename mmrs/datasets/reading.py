@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmrs.datasets.checks.looking import Depth, Look, look_at
+from mmrs.datasets.checks.image_scan import Depth, Look, look_at
 from mmrs.datasets.checks.validation import make_records
-from mmrs.datasets.discovery.recognition import PAPERS
+from mmrs.datasets.formats.recognition import PAPERS
 from mmrs.datasets.joining import apply_source_options, options_by_path
 from mmrs.datasets.options import Options, as_new_names
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
@@ -21,8 +21,8 @@ from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_d
 from mmrs.datasets.renaming import unite_classes
 from mmrs.datasets.sources import Source, by_split, corrections_beside, read_source
 from mmrs.datasets.splits.holding_out import LEAST_HELD_OUT, chosen_roles, hold_out, usual_roles
+from mmrs.datasets.splits.leakage import Sameness
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
-from mmrs.datasets.splits.sameness import Sameness
 from mmrs.errors import UserError
 
 Paths = str | Path | Sequence[str | Path]

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from mmrs.datasets.formats.drafts import Labels, renumber
-from mmrs.datasets.formats.text import to_name
+from mmrs.datasets.parsing.raw_labels import Labels, renumber
+from mmrs.datasets.parsing.text import to_name
 from mmrs.datasets.problems import quoted, refusing
 from mmrs.datasets.records import complete_ids
 from mmrs.errors import UserError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.drafts import Draft
+from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record, content_digest
 from mmrs.geometry import Boxes, Objects
@@ -26,7 +26,7 @@ _FEWEST_OBJECTS_ACROSS, _LARGEST_CHIP, _FEWEST_CHIPS = 20, 1024, 10
 _STEPS_PER_AREA, _MOST_STEPS = 32, 192
 
 
-def with_corrections(older: Draft, corrected: Draft) -> Draft:
+def with_corrections(older: RawLabels, corrected: RawLabels) -> RawLabels:
     """The corrections on the ground that was reviewed, and the older labels on the rest."""
     table, ground = older.table.copy(), corrected.reviewed
     scale = np.array(corrected.stated_size if older.fractions else (1, 1))
@@ -59,7 +59,7 @@ def _centred_in(ground: Any, table: np.ndarray) -> np.ndarray:
     return shapely.intersects_xy(ground, *Boxes(table[:, :4]).centres.T)
 
 
-def apply_corrections(sources: Sequence[list[Draft]], report: Report) -> None:
+def apply_corrections(sources: Sequence[list[RawLabels]], report: Report) -> None:
     """Move each corrected image's boxes into another source's draft of it, or of a copy of it."""
     by_size = defaultdict(list)
     for drafts in sources:
@@ -88,7 +88,7 @@ def _is_same_file(a: Path, b: Path) -> bool:
     return a == b or content_digest(a) == content_digest(b)
 
 
-def settle_part_labelled(drafts: Sequence[Draft], answer: str | None, report: Report) -> None:
+def settle_part_labelled(drafts: Sequence[RawLabels], answer: str | None, report: Report) -> None:
     """Ask about each raster whose labels span under half of it, or do as `answer` says."""
     on_map = [draft for draft in drafts if draft.on_map and draft.stated_size]
     chips = sum(max(draft.stated_size or ()) <= _LARGEST_CHIP for draft in on_map)

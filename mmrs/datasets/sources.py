@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, Folder
-from mmrs.datasets.discovery.recognition import has_gis_libraries, read_labels
-from mmrs.datasets.formats.drafts import MISSING_IMAGE, UNPAIRED, Draft, Labels
+from mmrs.datasets.formats.recognition import has_gis_libraries, read_labels
 from mmrs.datasets.options import Options
+from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, UNPAIRED, Labels, RawLabels
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import SPLITS, Record
 
@@ -69,7 +69,9 @@ def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
         report.problems += [p._replace(cause=f"{MISSING_IMAGE}; {advice}") for p in missing]
 
 
-def _one_split_each(drafts: list[Draft], root_split: str | None, report: Report) -> list[Draft]:
+def _one_split_each(
+    drafts: list[RawLabels], root_split: str | None, report: Report
+) -> list[RawLabels]:
     """Put every image in exactly one of train, val and test. Held-out splits win."""
     images_in = defaultdict(set)
     for draft in drafts:
@@ -87,7 +89,7 @@ def _one_split_each(drafts: list[Draft], root_split: str | None, report: Report)
     unsplit = "test" if not has_splits and root_split in ("val", "test") else "train"
 
     precedence = ["test", "val", "train", "trainval", None]
-    kept: dict[Path, Draft] = {}
+    kept: dict[Path, RawLabels] = {}
     for draft in sorted(drafts, key=lambda draft: precedence.index(draft.split)):
         first = kept.setdefault(draft.image, draft)
         if first is draft:
@@ -103,7 +105,7 @@ def _one_split_each(drafts: list[Draft], root_split: str | None, report: Report)
     return [d if d.split in SPLITS else replace(d, split=unsplit) for d in kept.values()]
 
 
-def by_split(records: dict[Draft, Record], report: Report) -> dict[str, list[Record]]:
+def by_split(records: dict[RawLabels, Record], report: Report) -> dict[str, list[Record]]:
     """Each split's records in name order, with ids that are unique within it."""
     splits = {}
     next_id = 1

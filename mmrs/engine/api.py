@@ -8,15 +8,15 @@ import numpy as np
 from mmengine import Config
 from mmengine.dist import is_main_process
 
-from mmrs.engine.run_data import read_data
-from mmrs.engine.run_files import METRICS_VERSION
+from mmrs.engine.plan.data import read_data
+from mmrs.engine.records.run_files import METRICS_VERSION
+from mmrs.engine.records.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.engine.runner import Runner
-from mmrs.engine.work_folder import METRICS, TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.errors import UserError
 from mmrs.evaluation.matching import Matcher
 from mmrs.files import write_json
-from mmrs.inference.mistakes import check_folder, draw_mistakes
-from mmrs.inference.receipts import is_ours, replacing_ours
+from mmrs.inference.outputs.mistakes import check_folder, draw_mistakes
+from mmrs.inference.outputs.overwrite import is_ours, replacing_ours
 from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.models.checkpoints import read_checkpoint
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmrs.engine.commands import train_with
-from mmrs.engine.work_folder import BEST, LAST
+from mmrs.engine.plan.run import train_with
+from mmrs.engine.records.work_folder import BEST, LAST
 from mmrs.settings import run_options
 
 

@@ -22,19 +22,26 @@ from mmrs.datasets import LabelledData
 from mmrs.datasets.mode import PAPER_FORMATS
 from mmrs.datasets.rotation import check_rotated_labels, with_rotated_boxes
 from mmrs.devices import naming_memory_settings
-from mmrs.engine import speed, starting
-from mmrs.engine.following import follow_data, follow_labels
-from mmrs.engine.loaders import Loaders
-from mmrs.engine.logs import require_log_packages
-from mmrs.engine.metric import DetectionEvaluator
-from mmrs.engine.optimizer import check_paramwise
-from mmrs.engine.progress import quieten, showing_progress
-from mmrs.engine.provenance import describe_run
-from mmrs.engine.ranks import start_device
-from mmrs.engine.resuming import began_in_fp32, options_to_continue
-from mmrs.engine.run_data import read_data
+from mmrs.engine import speed
+from mmrs.engine.distributed import start_device
+from mmrs.engine.loops.loaders import Loaders
+from mmrs.engine.loops.metric import DetectionEvaluator
+from mmrs.engine.loops.weights import (
+    fine_tune,
+    fit_to_labels,
+    from_scratch,
+    load_for_scoring,
+    resume_from,
+)
+from mmrs.engine.optim.wrapper import check_paramwise
+from mmrs.engine.plan.card import follow_data, follow_labels
+from mmrs.engine.plan.data import read_data
+from mmrs.engine.plan.stored import began_in_fp32, options_to_continue
+from mmrs.engine.records.logs import require_log_packages
+from mmrs.engine.records.progress import quieten, showing_progress
+from mmrs.engine.records.provenance import describe_run
+from mmrs.engine.records.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
-from mmrs.engine.work_folder import LAST, TEST, TEST_TTA, checkpoint_to_resume, locked
 from mmrs.errors import UserError
 from mmrs.imagery.description import Pair
 from mmrs.models.card import ModelCard
@@ -47,11 +54,11 @@ from mmrs.models.checkpoints import (
     read_checkpoint,
     read_weights,
 )
-from mmrs.models.rehearsal import rehearse
-from mmrs.models.starter import origin_note
+from mmrs.models.dry_run import rehearse
+from mmrs.models.zoo import origin_note
 from mmrs.settings import check_config, config_name, model_settings, starting_weights
 from mmrs.settings.deriving import check_class_count
-from mmrs.settings.effects import refuse_idle_settings
+from mmrs.settings.unused import refuse_idle_settings
 
 _RUNNERS_MADE = itertools.count()
 
@@ -180,7 +187,7 @@ class Runner(mmengine.runner.Runner):
         path = Path(self.work_dir, LAST) if self.history else self._load_from
         if path is None:
             raise UserError("there are no weights to score: set load_from to a checkpoint")
-        self.card = starting.load_for_scoring(self, path)
+        self.card = load_for_scoring(self, path)
         self._has_loaded = True
 
     def _init_model_weights(self) -> None:
@@ -191,10 +198,10 @@ class Runner(mmengine.runner.Runner):
             if self.cfg.get("weights") and self._load_from:
                 raise UserError("load_from and --weights both name starting weights: keep one")
             if weights := starting_weights(self.cfg):
-                starting.fine_tune(self, weights)
+                fine_tune(self, weights)
             else:
-                starting.from_scratch(self.detector)
-            starting.fit_to_labels(self)
+                from_scratch(self.detector)
+            fit_to_labels(self)
             for tensor in self.detector.state_dict().values():
                 broadcast(tensor)
             self.train_loop.start_at(0)
@@ -206,7 +213,7 @@ class Runner(mmengine.runner.Runner):
         self._has_loaded = True
 
     def resume(self, filename: str | Path, *args: Any, **kwargs: Any) -> None:
-        starting.resume_from(self, Path(filename))
+        resume_from(self, Path(filename))
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         self.device = torch.device(self.cfg.device)

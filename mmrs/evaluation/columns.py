@@ -16,8 +16,8 @@ from mmrs.datasets.formats.coco_parsing import (
     parse_coco,
     section,
 )
-from mmrs.datasets.formats.shapes import corners_of
-from mmrs.datasets.formats.text import to_name
+from mmrs.datasets.parsing.shapes import corners_of
+from mmrs.datasets.parsing.text import to_name
 from mmrs.datasets.problems import BadLabel, refusing
 from mmrs.datasets.records import Id
 from mmrs.errors import UserError

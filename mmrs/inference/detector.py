@@ -23,8 +23,8 @@ from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
 from mmrs.inference.inputs import file_state, source_name
 from mmrs.inference.prediction import Prediction
-from mmrs.inference.symmetries import detect_in_symmetries
-from mmrs.inference.tiling import OnTile, View, blank_cells, sweep, view_tiles
+from mmrs.inference.tiling import OnTile, TileView, blank_cells, sweep, view_tiles
+from mmrs.inference.tta import detect_in_symmetries
 from mmrs.models.card import MODES
 
 Image = str | Path | np.ndarray
@@ -34,7 +34,7 @@ _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
 
 
 @dataclass(eq=False)
-class Job:
+class PreparedImage:
     """An opened image, and how the model will look at it."""
 
     scene: Scene
@@ -146,7 +146,7 @@ class Detector:
         image: Image,
         resized: Callable[[], np.ndarray] | None = None,
         holes: dict[Window, str] | None = None,
-    ) -> Job:
+    ) -> PreparedImage:
         """All that precedes the network, so another thread may do it. Close the job's scene.
 
         `resized` gives the whole image at the input's scale, from a caller that has it cached.
@@ -169,13 +169,13 @@ class Detector:
             on_error.pop_all()
         return job
 
-    def _plan(self, scene: Scene) -> Job:
+    def _plan(self, scene: Scene) -> PreparedImage:
         size = scene.width, scene.height
         framing = choose_framing(scene, self.card, self.mode, self.gsd, self.image_gsd)
         tiles = np.array([[0, 0, *size]])
         if framing.zoom:
             tiles = plan_tiles(size, self.card.img_scale, self.overlap, framing.zoom)
-        job = Job(scene, tiles, framing.zoom, [framing.note] if framing.note else [])
+        job = PreparedImage(scene, tiles, framing.zoom, [framing.note] if framing.note else [])
         if self.aoi:
             job.area = self.aoi.in_pixels(scene.georeference, scene.name)
             job.tiles = tiles[job.area.touches_tiles(tiles)]
@@ -191,7 +191,7 @@ class Detector:
             job.notes.append(f"values {scene.stretch}")
         return job
 
-    def run(self, jobs: Sequence[Job], on_tile: OnTile | None = None) -> list[Prediction]:
+    def run(self, jobs: Sequence[PreparedImage], on_tile: OnTile | None = None) -> list[Prediction]:
         """Each job's result. Images that are seen whole share one batch."""
         size = self.card.img_scale
         placed = {
@@ -230,8 +230,8 @@ class Detector:
         return results
 
     def view(
-        self, job: Job, tiles: np.ndarray, on_tile: OnTile | None = None
-    ) -> Generator[list[View], None, None]:
+        self, job: PreparedImage, tiles: np.ndarray, on_tile: OnTile | None = None
+    ) -> Generator[list[TileView], None, None]:
         """Some of a job's tiles, a batch at a time, before any merging."""
         scene, size = job.scene, self.card.img_scale
         if job.zoom:
@@ -242,7 +242,7 @@ class Detector:
             if on_tile:
                 on_tile(tiles[0], job.whole)
             square, placed = on_square(job.whole, size, scene.width, scene.height)
-            yield [View(tiles[0], placed.restore(self._detect(square[None])[0]), job.blank)]
+            yield [TileView(tiles[0], placed.restore(self._detect(square[None])[0]), job.blank)]
 
     @property
     def settings(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmrs.datasets.formats.predicted import PREVIEW_SUFFIX
+from mmrs.datasets.parsing.predicted import PREVIEW_SUFFIX
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery import IMAGE_SUFFIXES

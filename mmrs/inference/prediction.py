@@ -103,7 +103,7 @@ class Prediction:
 
     def plot(self, path: str | Path | None = None, size: int = 1024) -> Image.Image:
         """The image, `size` px on its long side, with the boxes. It is saved if `path` is given."""
-        from mmrs.inference.preview import read_overview
+        from mmrs.inference.outputs.preview import read_overview
         from mmrs.plots.detections import save_sheet
 
         if self.reopen is None:

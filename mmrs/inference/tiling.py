@@ -22,7 +22,7 @@ DetectBatch = Callable[[np.ndarray], list[Objects]]
 OnTile = Callable[[np.ndarray, np.ndarray | None], None]
 
 
-class View(NamedTuple):
+class TileView(NamedTuple):
     """What the model made of one tile."""
 
     box: np.ndarray  # xyxy
@@ -54,7 +54,7 @@ def view_tiles(
     zoom: tuple[float, float],
     batch_size: int,
     on_tile: OnTile | None = None,
-) -> Generator[list[View], None, None]:
+) -> Generator[list[TileView], None, None]:
     """Each batch of tiles, with the empty ones that lie among them. A thread reads ahead."""
 
     def read_batches() -> Iterator[tuple]:
@@ -78,7 +78,7 @@ def view_tiles(
         for listed, inputs in batches:
             found = iter(() if inputs is None else detect_batch(inputs))
             yield [
-                View(box, placed and placed.restore(next(found)).moved(*box[:2]), blank)
+                TileView(box, placed and placed.restore(next(found)).moved(*box[:2]), blank)
                 for box, placed, blank in listed
             ]
 

@@ -11,7 +11,7 @@ import psutil
 
 from mmrs.imagery import MAX_PIXELS, Imagery, Window, read_input, resize
 from mmrs.loading.shared_block import SharedBlock
-from mmrs.loading.sources import View, without_ignored
+from mmrs.loading.sources import TrainingView, without_ignored
 
 GB = 2**30
 FREE_MEMORY_SHARE = 0.4
@@ -25,7 +25,7 @@ class ImageCache:
     """
 
     def __init__(
-        self, views: Iterable[View] = (), budget: float = 0, imagery: Imagery | None = None
+        self, views: Iterable[TrainingView] = (), budget: float = 0, imagery: Imagery | None = None
     ) -> None:
         self.imagery, self.size = imagery or Imagery(), 0
         self._places: dict[Hashable, int] = {}
@@ -43,11 +43,11 @@ class ImageCache:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_decoding": {}}
 
-    def pixels(self, view: View) -> np.ndarray:
+    def pixels(self, view: TrainingView) -> np.ndarray:
         """What training sees of a view. The caller must not change it."""
         return without_ignored(view, self.decoded(view))
 
-    def decoded(self, view: View) -> np.ndarray:
+    def decoded(self, view: TrainingView) -> np.ndarray:
         for key, shape in self._ways_to_keep(view):
             if key not in self._places or self.block.bytes is None:
                 continue
@@ -64,14 +64,16 @@ class ImageCache:
             return pixels
         return self._decode(view, view.window, *view.size)
 
-    def _ways_to_keep(self, view: View) -> Iterator[tuple[Hashable, tuple[int, int, int]]]:
+    def _ways_to_keep(self, view: TrainingView) -> Iterator[tuple[Hashable, tuple[int, int, int]]]:
         """Keys and shapes. A JPEG is decoded from the top for any crop, so the whole is best."""
         record, bands = view.record, self.imagery.channels
         if view.window and record.width * record.height <= MAX_PIXELS:
             yield record.path, (record.height, record.width, bands)
         yield view.key, (view.size[1], view.size[0], bands)
 
-    def _decode(self, view: View, window: Window | None, width: int, height: int) -> np.ndarray:
+    def _decode(
+        self, view: TrainingView, window: Window | None, width: int, height: int
+    ) -> np.ndarray:
         return resize(read_input(view.record.path, window, self.imagery), width, height)
 
 

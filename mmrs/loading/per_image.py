@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import letterbox
-from mmrs.loading.sources import View, by_unlabelled
+from mmrs.loading.sources import TrainingView, by_unlabelled
 from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
 
 # Images arrive loaded and leave unpacked, so that a pipeline copied from upstream works as it is.
@@ -67,7 +67,7 @@ class _Partners:
     """Some views, with the part of mmengine's dataset interface that Mosaic and MixUp use."""
 
     loader: TrainLoader
-    views: list[View]
+    views: list[TrainingView]
 
     def __len__(self) -> int:
         return len(self.views)
@@ -75,7 +75,7 @@ class _Partners:
     def get_data_info(self, index: int) -> dict[str, Any]:
         return self.info_of(self.views[index])
 
-    def info_of(self, view: View) -> dict[str, Any]:
+    def info_of(self, view: TrainingView) -> dict[str, Any]:
         image = self.loader.cache.pixels(view)[..., ::-1].copy()
         objects = view.objects.inside(*view.size)
         return {

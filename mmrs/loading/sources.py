@@ -22,7 +22,7 @@ MOSTLY_HIDDEN = 0.75  # such a crop would take the place of one that shows real 
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class TrainingView:
     """A record's image or its `window`, resized to `size`, with the objects in those pixels."""
 
     record: Record
@@ -36,13 +36,13 @@ class View:
         return self.record.path, self.size, self.window
 
 
-def resized_view(record: Record, img_scale: int) -> View:
+def resized_view(record: Record, img_scale: int) -> TrainingView:
     width, height = resized_size(record.width, record.height, img_scale)
     objects = record.objects.mapped(scaling(width / record.width, height / record.height))
     return _view(record, (width, height), objects, ~objects.ignored)
 
 
-def crop_views(record: Record, img_scale: int, zoom: Pair = (1.0, 1.0)) -> Iterator[View]:
+def crop_views(record: Record, img_scale: int, zoom: Pair = (1.0, 1.0)) -> Iterator[TrainingView]:
     """Overlapping crops that cover the image. Their boxes are not yet clipped to them."""
     tiles = plan_tiles((record.width, record.height), img_scale, zoom=zoom).tolist()
     for (y, bottom), row in groupby(tiles, lambda tile: tile[1::2]):
@@ -61,13 +61,13 @@ def _view(
     objects: Objects,
     is_kept: np.ndarray,
     window: Window | None = None,
-) -> View:
+) -> TrainingView:
     hidden = objects[objects.ignored].inside(*size).boxes if objects.ignored.any() else None
     kept = objects[is_kept]
-    return View(record, size, kept.with_boxes(kept.boxes.squared()), window, hidden)
+    return TrainingView(record, size, kept.with_boxes(kept.boxes.squared()), window, hidden)
 
 
-def without_ignored(view: View, pixels: np.ndarray) -> np.ndarray:
+def without_ignored(view: TrainingView, pixels: np.ndarray) -> np.ndarray:
     """Ignored regions made grey, but for labelled objects in them.
 
     They are then neither objects nor background to any head, whatever its assigner.
@@ -88,9 +88,9 @@ class _Pool:
     others, up to a quarter of the whole.
     """
 
-    def __init__(self, views: Iterable[View]) -> None:
-        self.always: list[View] = []
-        self.empty: list[View] = []
+    def __init__(self, views: Iterable[TrainingView]) -> None:
+        self.always: list[TrainingView] = []
+        self.empty: list[TrainingView] = []
         for view in views:
             if len(view.objects) or view.window is None:
                 self.always.append(view)
@@ -102,7 +102,7 @@ class _Pool:
     def __len__(self) -> int:
         return len(self.always) + self.empty_per_pass
 
-    def draw(self, count: int, rng: np.random.Generator) -> list[View]:
+    def draw(self, count: int, rng: np.random.Generator) -> list[TrainingView]:
         """Whole passes, and a random part of one more."""
         drawn = rng.choice(len(self.empty), self.empty_per_pass, replace=False)
         views = self.always + [self.empty[index] for index in drawn]
@@ -137,7 +137,7 @@ class TrainingViews:
         self.metainfo = {"classes": data.classes}
         self.is_partly_labelled = any(record.unlabelled for record in records)
 
-        def views_of(index: int, scale: float) -> Iterable[View]:
+        def views_of(index: int, scale: float) -> Iterable[TrainingView]:
             if zooms is None:
                 sides = (max(round(img_scale * size * scale), 1) for size in sizes)
                 return [resized_view(records[index], side) for side in sides]
@@ -166,14 +166,14 @@ class TrainingViews:
     def __len__(self) -> int:
         return sum(count for _, count in self._counts)
 
-    def shuffled(self, rng: np.random.Generator) -> list[View]:
+    def shuffled(self, rng: np.random.Generator) -> list[TrainingView]:
         views = [view for pool, count in self._counts for view in pool.draw(count, rng)]
         return [views[index] for index in rng.permutation(len(views))]
 
 
-def by_unlabelled(views: Iterable[View]) -> dict[frozenset[str], list[View]]:
+def by_unlabelled(views: Iterable[TrainingView]) -> dict[frozenset[str], list[TrainingView]]:
     """The views that may share a mosaic or a mixup: those that label the same classes."""
-    groups: dict[frozenset[str], list[View]] = {}
+    groups: dict[frozenset[str], list[TrainingView]] = {}
     for view in views:
         groups.setdefault(view.record.unlabelled, []).append(view)
     return groups

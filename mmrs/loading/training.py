@@ -18,7 +18,7 @@ from mmrs.loading.plans import Augmentation, Plan, plan_sample
 from mmrs.loading.prefetch import prefetched, read_ahead
 from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
-from mmrs.loading.sources import TrainingViews, View, by_unlabelled
+from mmrs.loading.sources import TrainingView, TrainingViews, by_unlabelled
 
 Batch = dict[str, Any]
 
@@ -54,7 +54,7 @@ class TrainLoader:
     def progress(self) -> float:
         return self.epoch / self.max_epochs
 
-    def epoch_views(self) -> list[View]:
+    def epoch_views(self) -> list[TrainingView]:
         return self.dataset.shuffled(np.random.default_rng([self.seed, self.epoch]))
 
     def places(self) -> list[list[int]]:
@@ -65,7 +65,9 @@ class TrainLoader:
         places = np.arange(len(self) * self.world_size * self.batch_size)
         return places.reshape(len(self), self.world_size, -1)[:, self.rank].tolist()
 
-    def with_unlabelled(self, batch: Batch, views: Sequence[View], places: Sequence[int]) -> Batch:
+    def with_unlabelled(
+        self, batch: Batch, views: Sequence[TrainingView], places: Sequence[int]
+    ) -> Batch:
         """The batch, with a (B, classes) mask of those that each image does not label, if any."""
         if self.dataset.is_partly_labelled:
             names = (views[place % len(views)].record.unlabelled for place in places)
@@ -129,8 +131,10 @@ class PlannedLoader(TrainLoader):
             batch = as_batch(inputs, [plan.objects for plan in plans])
             yield self.with_unlabelled(batch, views, places)
 
-    def _render_on_device(self, plans: Sequence[Plan], decoded: dict[View, np.ndarray]) -> Tensor:
-        def pixels_of(view: View) -> Tensor:
+    def _render_on_device(
+        self, plans: Sequence[Plan], decoded: dict[TrainingView, np.ndarray]
+    ) -> Tensor:
+        def pixels_of(view: TrainingView) -> Tensor:
             if view.key in self._on_device:
                 return self._on_device[view.key]
             pixels = upload(torch.from_numpy(decoded[view].copy()), self.device)

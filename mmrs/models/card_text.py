@@ -6,7 +6,7 @@ from typing import Any
 
 from mmrs.datasets.problems import printable
 from mmrs.imagery import Imagery
-from mmrs.models import starter
+from mmrs.models import zoo
 from mmrs.models.card import ModelCard
 
 
@@ -22,9 +22,9 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
         "Threshold": describe_thresholds(card),
         "With --tta": card.thresholds and describe_thresholds(card, tta=True),
     }
-    if card.started_from == starter.NAME:
+    if card.started_from == zoo.NAME:
         rows["Terms"] = " ".join(
-            [*starter.origin_note(card.started_from) * (not card.about), starter.TERMS]
+            [*zoo.origin_note(card.started_from) * (not card.about), zoo.TERMS]
         )
     rows |= card.about
     if run:

@@ -28,9 +28,9 @@ from mmrs.files import replacing
 from mmrs.geometry.selection import NMS_SETTINGS
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, build_detector
+from mmrs.models.dry_run import check_nms
 from mmrs.models.official import official_weights
-from mmrs.models.rehearsal import check_nms
-from mmrs.models.starter import located
+from mmrs.models.zoo import located
 from mmrs.settings import flatten, load_config, model_settings
 from mmrs.settings.lineage import is_standalone, own_settings
 

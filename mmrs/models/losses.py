@@ -10,7 +10,7 @@ from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
 from mmrs.errors import UserError
-from mmrs.settings.effects import refuse_unknown
+from mmrs.settings.unused import refuse_unknown
 
 _IOU_MODES = ("iou", "giou", "ciou", "siou")
 # How mmyolo's heads call their loss, which is the head's own affair here.

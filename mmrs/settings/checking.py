@@ -8,8 +8,8 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.settings.deriving import adopt_repeated_facts
-from mmrs.settings.effects import refuse_idle_settings
 from mmrs.settings.lineage import flatten, own_settings
+from mmrs.settings.unused import refuse_idle_settings
 from mmrs.settings.upstream_hooks import adopt_hooks, adopt_loops
 from mmrs.settings.upstream_models import adopt_model
 

@@ -9,7 +9,7 @@ from mmrs.compat.configs import read_as_written
 from mmrs.errors import UserError
 from mmrs.paths import CONFIG_ROOT
 from mmrs.settings.checking import check_config
-from mmrs.settings.effects import refuse_unknown_options
+from mmrs.settings.unused import refuse_unknown_options
 
 if TYPE_CHECKING:
     from mmengine import Config

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mmrs.errors import UserError
-from mmrs.settings.effects import refuse_unknown
+from mmrs.settings.unused import refuse_unknown
 
 if TYPE_CHECKING:
     from mmengine import Config

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mmrs.errors import UserError
-from mmrs.settings.effects import refuse_unknown
+from mmrs.settings.unused import refuse_unknown
 from mmrs.settings.upstream_hooks import bare_type
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from mmrs.engine.work_folder import LAST
+from mmrs.engine.records.work_folder import LAST
 from mmrs.errors import UserError
 from mmrs.suites import frame_rate
 from mmrs.suites.complexity import Complexity, count

@@ -14,9 +14,9 @@ import psutil
 import torch
 from mmengine.hooks import Hook
 
-from mmrs.datasets.formats.text import load_json
+from mmrs.datasets.parsing.text import load_json
 from mmrs.engine import Runner
-from mmrs.engine.logs import require_log_packages
+from mmrs.engine.records.logs import require_log_packages
 from mmrs.files import write_json
 from mmrs.settings import load_config
 from mmrs.suites.plan import Entry, Run

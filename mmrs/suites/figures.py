@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.engine.work_folder import LAST
+from mmrs.engine.records.work_folder import LAST
 from mmrs.inference import Detector
 from mmrs.models.card import USUAL_SCORE_THR
 from mmrs.plots.comparison import plot_side_by_side

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.datasets import LabelledData, read_dataset
-from mmrs.datasets.formats.text import load_json
+from mmrs.datasets.parsing.text import load_json
 from mmrs.errors import UserError
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.results_files import labels_for, match_results

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from mmrs.devices import exact_convolutions
-from mmrs.engine.provenance import device_name
+from mmrs.engine.records.provenance import device_name
 from mmrs.inference.backends import Backend
-from mmrs.inference.folding import fold
+from mmrs.inference.backends.folding import fold
 from mmrs.models.detector import build_detector
 
 WARM_UP_SECONDS = 0.2

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
-from mmrs.engine.resuming import recipe_options
-from mmrs.models import starter
+from mmrs.engine.plan.stored import recipe_options
+from mmrs.models import zoo
 from mmrs.settings import training_settings
 from mmrs.settings.recording import differing
 from mmrs.suites.suite import FullData
@@ -48,7 +48,7 @@ def run_labels(
         *_schedule_labels(cfg, recipe),
         *alike(*_early_stops(results), *_reduced_steps(results), *_earlier_recipe(cfg, results)),
         *_changed_settings(cfg, recipe),
-        *alike(f"from the {starter.NAME} starter") * is_descended,
+        *alike(f"from the {zoo.NAME} starter") * is_descended,
         *alike(f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"),
     ]
 

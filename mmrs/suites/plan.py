@@ -8,11 +8,11 @@ from typing import Any
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
-from mmrs.datasets.formats.text import load_json
+from mmrs.datasets.parsing.text import load_json
 from mmrs.engine import read_data
-from mmrs.engine.provenance import changes_since
-from mmrs.engine.resuming import options_to_continue
-from mmrs.engine.work_folder import LAST, METRICS
+from mmrs.engine.plan.stored import options_to_continue
+from mmrs.engine.records.provenance import changes_since
+from mmrs.engine.records.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.models.checkpoints import images_behind, read_checkpoint
 from mmrs.settings import load_config, run_options, starting_weights

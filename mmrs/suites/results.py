@@ -12,11 +12,11 @@ import torch
 from mmengine import Config
 
 from mmrs import engine
-from mmrs.datasets.formats.text import load_json
+from mmrs.datasets.parsing.text import load_json
 from mmrs.engine.api import run_test
-from mmrs.engine.provenance import changes_since
-from mmrs.engine.ranks import usable_cores
-from mmrs.engine.work_folder import LAST, METRICS
+from mmrs.engine.distributed import usable_cores
+from mmrs.engine.records.provenance import changes_since
+from mmrs.engine.records.work_folder import LAST, METRICS
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import draw_images, resampled_scores
 from mmrs.evaluation.matching import Matcher

@@ -16,7 +16,7 @@ from mmrs.geometry import Boxes, Objects, scaling, translation
 from mmrs.imagery import on_square, resize_long_side
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.inference.detector import Job
+from mmrs.inference.detector import PreparedImage
 from mmrs.inference.prediction import Prediction
 from mmrs.models.checkpoints import load_model
 from mmrs.plots.comparison import overlay_heat
@@ -29,7 +29,7 @@ _LARGEST_WHOLE = 2 * SHOWN_SIDE
 CROWDING_QUANTILES = (0.5, 0.75, 0.95)
 
 
-class View(NamedTuple):
+class FigureView(NamedTuple):
     record: Record
     tile: np.ndarray  # x1, y1, x2, y2
     image: np.ndarray
@@ -56,7 +56,9 @@ def sample_inputs(records: Sequence[Record], backend: TorchBackend) -> list[np.n
     return inputs
 
 
-def _run(detector: Detector, job: Job) -> tuple[Prediction, list[tuple[np.ndarray, np.ndarray]]]:
+def _run(
+    detector: Detector, job: PreparedImage
+) -> tuple[Prediction, list[tuple[np.ndarray, np.ndarray]]]:
     """The result, and each tile that was looked at, with its pixels."""
     seen: list[Any] = []
     with job.scene:
@@ -64,7 +66,9 @@ def _run(detector: Detector, job: Job) -> tuple[Prediction, list[tuple[np.ndarra
     return found, [tile for tile in seen if tile[1] is not None]
 
 
-def _on_input(tile: np.ndarray, pixels: np.ndarray, backend: TorchBackend, job: Job) -> Any:
+def _on_input(
+    tile: np.ndarray, pixels: np.ndarray, backend: TorchBackend, job: PreparedImage
+) -> Any:
     across, down = tile[2:] - tile[:2]
     return on_square(pixels, backend.card.img_scale, across, down, centred=not job.zoom)
 
@@ -86,7 +90,7 @@ def named_records(records: Sequence[Record], names: Collection[str]) -> list[Rec
 
 def pick_views(
     records: Sequence[Record], detector: Detector, names: Collection[str] = ()
-) -> list[View]:
+) -> list[FigureView]:
     """Whole images or, of a large scene, a tile around its first object."""
     ranked = sorted((r for r in records if len(r.boxes)), key=lambda r: (len(r.boxes), r.name))
     picks = named_records(records, names) or list(
@@ -102,14 +106,16 @@ def pick_views(
         with job.scene:
             image = job.scene.as_picture(job.scene.read((x, y, right - x, bottom - y)))
         views.append(
-            View(record, tile, image, record.counted.moved(-x, -y).inside(right - x, bottom - y))
+            FigureView(
+                record, tile, image, record.counted.moved(-x, -y).inside(right - x, bottom - y)
+            )
         )
     return views
 
 
 @torch.no_grad()
 def look(
-    backend: TorchBackend, view: View, score_thr: float
+    backend: TorchBackend, view: FigureView, score_thr: float
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Pictures of the detections and of the heat map, which mmdet's heads do not give."""
     card, (height, width) = backend.card, view.image.shape[:2]

@@ -96,7 +96,7 @@ def observe(config, options, scenes, folder, monkeypatch):
 @pytest.fixture(scope="module")
 def usual(fixtures, scenes, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mmrs.engine.loaders.usable_workers", lambda asked: asked)
+        patch.setattr("mmrs.engine.loops.loaders.usable_workers", lambda asked: asked)
         runs = [
             observe(fixtures / BASE, QUICK, scenes, tmp_path_factory.mktemp("usual"), patch)
             for _ in range(2)

@@ -17,8 +17,8 @@ from mmengine.runner import Runner
 from mmyolo.registry import MODELS
 
 from mmrs.cli import main
-from mmrs.engine.averaging import WeightAverage
-from mmrs.engine.optimizer import DecayGroupsConstructor
+from mmrs.engine.optim.ema import WeightAverage
+from mmrs.engine.optim.wrapper import DecayGroupsConstructor
 from mmrs.errors import UserError
 from mmrs.models import build_detector
 from mmrs.models.checkpoints import load_model, read_checkpoint

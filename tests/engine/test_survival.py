@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from mmrs.cli import main
-from mmrs.engine.work_folder import locked
+from mmrs.engine.records.work_folder import locked
 from mmrs.models import OneStageDetector
 from mmrs.models.checkpoints import read_checkpoint
 
 AT_STEP = """
-    from mmrs.engine.training import DetectionTrainLoop as Loop
+    from mmrs.engine.loops.training import DetectionTrainLoop as Loop
     step = Loop.run_iter
     def run_iter(self, *args):
         if self.iter == {step}:

@@ -66,7 +66,9 @@ def test_the_best_epoch_is_chosen_by_ap_and_labelled_when_that_is_on_test(
     train_words, tmp_path, monkeypatch
 ):
     scores = iter([{"AP": 0.1, "AP50": 0.9}, {"AP": 0.3, "AP50": 0.4}, {"AP": 0.2, "AP50": 0.5}])
-    monkeypatch.setattr("mmrs.engine.metric.summarise", lambda *_: next(scores) | {"notes": []})
+    monkeypatch.setattr(
+        "mmrs.engine.loops.metric.summarise", lambda *_: next(scores) | {"notes": []}
+    )
     assert main(train_words(tmp_path, "--json", "--cfg-options", "data.roles.val=test")) == 0
     assert read_checkpoint(tmp_path / "best.pth").run["epoch"] == 2
     assert read_metrics(tmp_path)["best"]["selected_on_test"] is True
@@ -159,7 +161,7 @@ def test_only_the_training_shape_is_compiled(train_words, tmp_path, monkeypatch)
 def test_the_ranks_of_a_machine_decode_each_image_once_between_them(spawn, train_words, tmp_path):
     counting = """
         from mmrs.loading import cache
-        from mmrs.engine.loaders import Loaders
+        from mmrs.engine.loops.loaders import Loaders
         from mmengine.dist import barrier
         read, training = cache.read_input, Loaders.training
         cache.read_input = lambda *args: print("decoding") or read(*args)

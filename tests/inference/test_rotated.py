@@ -15,14 +15,14 @@ from rasterio.crs import CRS
 from shapely import affinity
 
 from mmrs.datasets import read_dataset
-from mmrs.datasets.formats.shapes import corners_of
+from mmrs.datasets.parsing.shapes import corners_of
 from mmrs.datasets.rotation import are_rotated
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference, Objects, RotatedBoxes
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.inference import Detector, write_predictions
 from mmrs.inference.backends.base import Backend
-from mmrs.inference.jobs import predict_files
+from mmrs.inference.job.files import predict_files
 from mmrs.inference.merging import merge_tiles
 
 

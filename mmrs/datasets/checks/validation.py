@@ -7,9 +7,9 @@ import numpy as np
 
 from mmrs.datasets import limits
 from mmrs.datasets.checks.doubles import doubled
-from mmrs.datasets.checks.looking import Look, on_nodata
-from mmrs.datasets.formats.drafts import AREA, DIFFICULT, IGNORED, LABEL, Draft
-from mmrs.datasets.formats.shapes import ANY_CLASS, DROPPED, corners_of
+from mmrs.datasets.checks.image_scan import Look, on_nodata
+from mmrs.datasets.parsing.raw_labels import AREA, DIFFICULT, IGNORED, LABEL, RawLabels
+from mmrs.datasets.parsing.shapes import ANY_CLASS, DROPPED, corners_of
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record
 from mmrs.errors import UserError
@@ -29,15 +29,15 @@ TURNED = (
 )
 
 # For each cause of loss, the drafts and rows that it hit.
-Losses = dict[str, list[tuple[Draft, int]]]
+Losses = dict[str, list[tuple[RawLabels, int]]]
 
 
 def make_records(
-    drafts: list[Draft],
+    drafts: list[RawLabels],
     looks: Mapping[Path, Look | Exception],
     report: Report,
     as_published: bool,
-) -> dict[Draft, Record]:
+) -> dict[RawLabels, Record]:
     """A record for each draft whose image is sound. Ids are still the drafts' own, or 0."""
     records = {}
     losses: Losses = {ASTRAY: [], FLAT: []}
@@ -75,7 +75,7 @@ def make_records(
     return records
 
 
-def _fits(draft: Draft, look: Look, report: Report) -> bool:
+def _fits(draft: RawLabels, look: Look, report: Report) -> bool:
     width, height = look.size
     if look.damage:
         report_unreadable(draft.image, look.damage, report)
@@ -99,7 +99,7 @@ def report_unreadable(image: Path, error: Exception, report: Report) -> None:
 
 
 def _make_record(
-    draft: Draft, name: str, look: Look, report: Report, losses: Losses, as_published: bool
+    draft: RawLabels, name: str, look: Look, report: Report, losses: Losses, as_published: bool
 ) -> Record:
     def count(what: str, rows: np.ndarray) -> None:
         if number := int(np.count_nonzero(rows)):
@@ -172,7 +172,7 @@ def _make_record(
     )
 
 
-def _corners(draft: Draft, written: Boxes, size: tuple[int, int]) -> np.ndarray | None:
+def _corners(draft: RawLabels, written: Boxes, size: tuple[int, int]) -> np.ndarray | None:
     """None where every label is its own upright box."""
     if not draft.outlines:
         return None

@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from mmrs.datasets import limits
-from mmrs.datasets.formats.predicted import PREVIEW_SUFFIX
-from mmrs.datasets.formats.text import read_json
+from mmrs.datasets.parsing.predicted import PREVIEW_SUFFIX
+from mmrs.datasets.parsing.text import read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.errors import UserError
 from mmrs.imagery import IMAGE_SUFFIXES

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.drafts import MISSING_IMAGE, Draft, parse_boxes, stated_size
-from mmrs.datasets.formats.shapes import Box
+from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, RawLabels, parse_boxes, stated_size
+from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 
@@ -28,7 +28,7 @@ def read_named(
     report: Report,
     unit: str = "line",
     joined: bool = False,
-) -> list[Draft]:
+) -> list[RawLabels]:
     """With `joined`, entries that spell one image's name in several ways are one entry."""
     drafts = []
     for file in files:
@@ -49,7 +49,7 @@ def read_named(
             with report.reading(file):
                 rows = parse_boxes(entry.objects, parse, file, report, unit)
                 size = stated_size(*entry.size)
-                drafts.append(Draft(image, file, *rows, unit, stated_size=size, split=split))
+                drafts.append(RawLabels(image, file, *rows, unit, stated_size=size, split=split))
     named = {draft.image for draft in drafts}
     if others := [image for image in folder.images if image not in named]:
         what = "Images left out because the labels do not name them"

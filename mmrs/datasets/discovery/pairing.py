@@ -17,8 +17,8 @@ from mmrs.datasets.discovery.folder import (
     shared_start,
     split_in,
 )
-from mmrs.datasets.formats.drafts import MISSING_IMAGE, UNPAIRED, Draft
-from mmrs.datasets.formats.text import opening, read_lines
+from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, UNPAIRED, RawLabels
+from mmrs.datasets.parsing.text import opening, read_lines
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.imagery import IMAGE_SUFFIXES
 
@@ -37,12 +37,12 @@ STALE_LISTS = (
 
 def read_per_image(
     files: list[Path],
-    read: Callable[[Path, Path], Draft],
+    read: Callable[[Path, Path], RawLabels],
     folder: Folder,
     report: Report,
     name_in: Callable[[Path], str] | None = None,
     listing: Listing | None = None,
-) -> list[Draft]:
+) -> list[RawLabels]:
     """Pair the files with images, and read them. `name_in` gives the image that a file names."""
     listing = listing or read_lists(folder, report)
 
@@ -196,10 +196,10 @@ def read_lists(folder: Folder, report: Report) -> Listing | None:
 def make_drafts(
     pairs: dict[Path, Path],
     listing: Listing | None,
-    read: Callable[[Path, Path], Draft],
+    read: Callable[[Path, Path], RawLabels],
     folder: Folder,
     report: Report,
-) -> list[Draft]:
+) -> list[RawLabels]:
     """Drafts from `read(image, label file)`, of the listed images or else of all that belong.
 
     An image with no label file is background, if it lies among labelled images.
@@ -225,14 +225,14 @@ def make_drafts(
             report.count(what, unlisted[0], number=len(unlisted))
 
     labelled_in = Counter(split for image, split in listing if image in pairs)
-    read_already: dict[Path, Draft] = {}
+    read_already: dict[Path, RawLabels] = {}
     drafts = []
     for image, split in dict.fromkeys(listing):
         if split and not labelled_in[split]:
             report.count(f"Images left out because nothing in {split} is labelled", image)
         elif image not in pairs:
             report.count("Images with no label file, taken as background", image)
-            drafts.append(Draft(image, image, split=split))
+            drafts.append(RawLabels(image, image, split=split))
         else:
             with report.reading(pairs[image]):
                 if image not in read_already:

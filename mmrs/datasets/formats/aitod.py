@@ -11,7 +11,7 @@ from pathlib import Path
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import split_of_file
 from mmrs.datasets.formats import coco
-from mmrs.datasets.formats.drafts import Draft, Labels, renumber
+from mmrs.datasets.parsing.raw_labels import Labels, RawLabels, renumber
 from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.records import Record, complete_ids
 from mmrs.datasets.splits.holding_out import fixed_order
@@ -107,7 +107,7 @@ def _official_name(name: str) -> str:
     return next((known for known in CLASSES if known.replace("-", "") == letters), name)
 
 
-def _resplit(drafts: list[Draft]) -> None:
+def _resplit(drafts: list[RawLabels]) -> None:
     training = round(len(drafts) * PAPER_TRAINING_IMAGES / IMAGES)
     for rank, draft in enumerate(sorted(drafts, key=lambda d: fixed_order(d.image.name))):
         draft.split = "train" if rank < training else "test"

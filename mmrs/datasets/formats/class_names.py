@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder, folded, outermost
-from mmrs.datasets.formats.drafts import TOO_MANY_CLASSES
-from mmrs.datasets.formats.text import objects_under, read_text, to_name
+from mmrs.datasets.parsing.raw_labels import TOO_MANY_CLASSES
+from mmrs.datasets.parsing.text import objects_under, read_text, to_name
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 NAMES_STEM = re.compile(r"(.*[_.-])?(classes|(class|label|obj)[_.-]?names)|names|labels", re.I)

@@ -18,16 +18,16 @@ from mmrs.datasets.formats.coco_parsing import (
     parse_coco,
     section,
 )
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.parsing.raw_labels import (
     ClassIndex,
-    Draft,
     Labels,
+    RawLabels,
     parse_boxes,
     renumber,
     stated_size,
 )
-from mmrs.datasets.formats.shapes import Box
-from mmrs.datasets.formats.text import natural_order
+from mmrs.datasets.parsing.shapes import Box
+from mmrs.datasets.parsing.text import natural_order
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.records import Id, complete_ids
 
@@ -51,7 +51,7 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     # The scored split comes first: its ids are those that results must carry.
     files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of_file(f, folder) or "", 2))
     met = ClassIndex()
-    drafts: list[Draft] = []
+    drafts: list[RawLabels] = []
     tables: dict[Path, list[Category]] = {}
     for file in files:
         with report.reading(file):
@@ -84,7 +84,7 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
 
 def _check_known_to_training(
     tables: dict[Path, list[Category]],
-    drafts: list[Draft],
+    drafts: list[RawLabels],
     met: ClassIndex,
     folder: Folder,
     report: Report,
@@ -110,7 +110,9 @@ def _unions(files: list[Path], folder: Folder) -> list[Path]:
     return [file for file in files if split_of_file(file, folder) in unions]
 
 
-def _check_unread(files: list[Path], drafts: list[Draft], folder: Folder, report: Report) -> None:
+def _check_unread(
+    files: list[Path], drafts: list[RawLabels], folder: Folder, report: Report
+) -> None:
     """A file that labels many other images is no union of the splits."""
     read = {folded(draft.image.stem) for draft in drafts}
     for file in files:
@@ -129,7 +131,7 @@ def _check_unread(files: list[Path], drafts: list[Draft], folder: Folder, report
 
 def _read_images(
     images: Iterable[Image], labels: dict[Id, int], file: Path, folder: Folder, report: Report
-) -> Iterator[Draft]:
+) -> Iterator[RawLabels]:
     def box(a: Annotation) -> Box:
         x, y, width, height = a.xywh
         label, outline = labels[a.category], outline_of(a)
@@ -148,7 +150,7 @@ def _read_images(
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
             size = stated_size(entry.get("width"), entry.get("height"))
-            yield Draft(
+            yield RawLabels(
                 image,
                 file,
                 *rows,

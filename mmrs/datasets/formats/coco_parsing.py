@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
-from mmrs.datasets.formats.drafts import IGNORING_KEYS, TURNING_KEYS, refuse_turning
-from mmrs.datasets.formats.shapes import envelope, polygon, turned
-from mmrs.datasets.formats.text import to_flag, to_name, to_number, to_numbers
+from mmrs.datasets.parsing.raw_labels import IGNORING_KEYS, TURNING_KEYS, refuse_turning
+from mmrs.datasets.parsing.shapes import envelope, polygon, turned
+from mmrs.datasets.parsing.text import to_flag, to_name, to_number, to_numbers
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.datasets.records import Id
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import label_candidates, read_per_image
-from mmrs.datasets.formats.drafts import Draft, Labels, parse_boxes
-from mmrs.datasets.formats.shapes import ANY_CLASS, Box
-from mmrs.datasets.formats.text import read_lines, to_numbers
+from mmrs.datasets.parsing.raw_labels import Labels, RawLabels, parse_boxes
+from mmrs.datasets.parsing.shapes import ANY_CLASS, Box
+from mmrs.datasets.parsing.text import read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 VISDRONE_CLASSES = (
@@ -54,8 +54,8 @@ DIALECTS = {"visdrone": (parse_visdrone, VISDRONE_CLASSES), "nwpu": (parse_nwpu,
 def read(folder: Folder, report: Report, format: str) -> Labels:
     parse, classes = DIALECTS[format]
 
-    def read_file(image: Path, file: Path) -> Draft:
-        return Draft(image, file, *parse_boxes(read_lines(file), parse, file, report))
+    def read_file(image: Path, file: Path) -> RawLabels:
+        return RawLabels(image, file, *parse_boxes(read_lines(file), parse, file, report))
 
     files = label_candidates(folder, ".txt")
     return Labels(format, classes, read_per_image(files, read_file, folder, report))

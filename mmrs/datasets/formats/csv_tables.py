@@ -12,7 +12,7 @@ from pathlib import Path
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder, split_in
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
     NO_FIELD,
@@ -25,8 +25,8 @@ from mmrs.datasets.formats.drafts import (
     refuse_turning,
     with_flags,
 )
-from mmrs.datasets.formats.shapes import Box, box_around, polygon
-from mmrs.datasets.formats.text import field_key, opening, read_text, to_name, to_numbers
+from mmrs.datasets.parsing.shapes import Box, box_around, polygon
+from mmrs.datasets.parsing.text import field_key, opening, read_text, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.imagery import IMAGE_SUFFIXES
 

@@ -10,10 +10,16 @@ from xml.etree.ElementTree import Element
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder, split_in
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.formats.drafts import NOT_A_BOX, ClassIndex, Labels, in_name_order, with_flags
-from mmrs.datasets.formats.shapes import Box, box_around, ellipse, polygon, turned
-from mmrs.datasets.formats.text import to_flag, to_name, to_number, to_numbers
-from mmrs.datasets.formats.xml_files import line_of, parse_xml
+from mmrs.datasets.parsing.raw_labels import (
+    NOT_A_BOX,
+    ClassIndex,
+    Labels,
+    in_name_order,
+    with_flags,
+)
+from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, turned
+from mmrs.datasets.parsing.text import to_flag, to_name, to_number, to_numbers
+from mmrs.datasets.parsing.xml_files import line_of, parse_xml
 from mmrs.datasets.problems import BadLabel, Report
 
 ROOT_TAG = "annotations"

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import label_candidates, read_per_image
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.parsing.raw_labels import (
     ClassIndex,
-    Draft,
     Labels,
+    RawLabels,
     in_name_order,
     parse_boxes,
 )
-from mmrs.datasets.formats.shapes import Box, box_around
-from mmrs.datasets.formats.text import read_lines, to_name, to_numbers
+from mmrs.datasets.parsing.shapes import Box, box_around
+from mmrs.datasets.parsing.text import read_lines, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 HEADER = re.compile(r"(imagesource|gsd|acquisition dates?)\s*:", re.I)
@@ -57,9 +57,11 @@ def parse_line(line: str, met: ClassIndex) -> Box:
 def read(folder: Folder, report: Report) -> Labels:
     met = ClassIndex()
 
-    def read_file(image: Path, file: Path) -> Draft:
+    def read_file(image: Path, file: Path) -> RawLabels:
         lines = [(number, line) for number, line in read_lines(file) if not HEADER.match(line)]
-        return Draft(image, file, *parse_boxes(lines, partial(parse_line, met=met), file, report))
+        return RawLabels(
+            image, file, *parse_boxes(lines, partial(parse_line, met=met), file, report)
+        )
 
     drafts = read_per_image(label_candidates(folder, ".txt"), read_file, folder, report)
     return Labels("dota", in_name_order(drafts, met), drafts)

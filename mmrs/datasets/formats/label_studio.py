@@ -9,9 +9,9 @@ from typing import Any
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.formats.drafts import NOT_A_BOX, ClassIndex, Labels, in_name_order
-from mmrs.datasets.formats.shapes import Box, box_around, ellipse, polygon, turned
-from mmrs.datasets.formats.text import objects_under, to_name, to_number, to_numbers, to_points
+from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, in_name_order
+from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, turned
+from mmrs.datasets.parsing.text import objects_under, to_name, to_number, to_numbers, to_points
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.imagery import IMAGE_SUFFIXES
 

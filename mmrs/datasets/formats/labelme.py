@@ -8,19 +8,19 @@ from typing import Any
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import read_per_image
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.parsing.raw_labels import (
     NOT_A_BOX,
     ClassIndex,
-    Draft,
     Labels,
+    RawLabels,
     in_name_order,
     parse_boxes,
     refuse_turning,
     stated_size,
     with_flags,
 )
-from mmrs.datasets.formats.shapes import ANY_CLASS, Box, box_around, centred, envelope, polygon
-from mmrs.datasets.formats.text import objects_under, read_json, to_name, to_points
+from mmrs.datasets.parsing.shapes import ANY_CLASS, Box, box_around, centred, envelope, polygon
+from mmrs.datasets.parsing.text import objects_under, read_json, to_name, to_points
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 ROTATED = ("rotation", "oriented_rectangle", "quadrilateral")
@@ -30,12 +30,12 @@ IGNORED_LABEL = "__ignore__"
 def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     met = ClassIndex()
 
-    def read_file(image: Path, file: Path) -> Draft:
+    def read_file(image: Path, file: Path) -> RawLabels:
         content = _content(file)
         objects = _grouped(objects_under(content, "shapes"))
         rows = parse_boxes(objects, partial(_parse_object, met=met), file, report, "shape")
         size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
-        return Draft(image, file, *rows, "shape", stated_size=size)
+        return RawLabels(image, file, *rows, "shape", stated_size=size)
 
     def named_image(file: Path) -> str:
         return str(_content(file).get("imagePath") or file.stem)

@@ -17,8 +17,8 @@ from mmrs.datasets.discovery.pairing import (
     split_lists,
 )
 from mmrs.datasets.formats.class_names import folder_names
-from mmrs.datasets.formats.drafts import Draft, Labels, renumber
 from mmrs.datasets.formats.yolo_lines import read_label_file
+from mmrs.datasets.parsing.raw_labels import Labels, RawLabels, renumber
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record
 
@@ -97,7 +97,7 @@ def adopt_voc(labels: Labels) -> Labels | None:
     return _with_conventions(labels.drafts)
 
 
-def _with_conventions(drafts: list[Draft]) -> Labels:
+def _with_conventions(drafts: list[RawLabels]) -> Labels:
     has_split = any(draft.split for draft in drafts)
     for draft in drafts:
         if NUMBERED.fullmatch(draft.image.stem):

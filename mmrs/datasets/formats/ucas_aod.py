@@ -11,9 +11,9 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder, split_in
 from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, split_lists
-from mmrs.datasets.formats.drafts import Draft, Labels, parse_boxes
-from mmrs.datasets.formats.shapes import Box
-from mmrs.datasets.formats.text import opening, read_lines, to_numbers
+from mmrs.datasets.parsing.raw_labels import Labels, RawLabels, parse_boxes
+from mmrs.datasets.parsing.shapes import Box
+from mmrs.datasets.parsing.text import opening, read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.records import Record
 from mmrs.datasets.splits.holding_out import fixed_order
@@ -61,10 +61,10 @@ def parse_line(line: str, label: int) -> Box:
 
 
 def read(folder: Folder, report: Report, split: str | None = None) -> Labels:
-    def read_file(image: Path, file: Path) -> Draft:
+    def read_file(image: Path, file: Path) -> RawLabels:
         label = FOLDERS.index(file.parent.name.upper())
         rows = parse_boxes(read_lines(file), lambda line: parse_line(line, label), file, report)
-        return Draft(image, file, *rows, image_id=_number(file))
+        return RawLabels(image, file, *rows, image_id=_number(file))
 
     pairs, _ = pair_labels(label_files(folder), folder, report)
     split_of = _common_split(folder, report) if split == "common" else _own_split()

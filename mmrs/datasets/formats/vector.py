@@ -10,18 +10,6 @@ import shapely
 
 from mmrs.datasets.checks.validation import report_unreadable
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.drafts import (
-    DIFFICULT,
-    IGNORED,
-    IGNORING_KEYS,
-    PLACE,
-    ClassIndex,
-    Draft,
-    Labels,
-    in_name_order,
-    too_crowded,
-)
-from mmrs.datasets.formats.text import LARGEST_NUMBER, field_key, to_flag, to_name
 from mmrs.datasets.formats.vector_corrections import Review, without_searched_areas
 from mmrs.datasets.formats.vector_layers import Layer, find_class_field, is_filled, read_layers
 from mmrs.datasets.formats.vector_meanings import (
@@ -32,6 +20,18 @@ from mmrs.datasets.formats.vector_meanings import (
 )
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
 from mmrs.datasets.options import Options
+from mmrs.datasets.parsing.raw_labels import (
+    DIFFICULT,
+    IGNORED,
+    IGNORING_KEYS,
+    PLACE,
+    ClassIndex,
+    Labels,
+    RawLabels,
+    in_name_order,
+    too_crowded,
+)
+from mmrs.datasets.parsing.text import LARGEST_NUMBER, field_key, to_flag, to_name
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
@@ -162,7 +162,7 @@ def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -
 
 def _draft(
     image: Path, grid: Georeference, folder: Folder, report: Report, found: list[Placed]
-) -> Draft:
+) -> RawLabels:
     layers = [each.layer for each in found if len(each.table)] or [found[0].layer]
     table = np.concatenate([each.table for each in found])
     shapes = np.concatenate([each.shapes for each in found])
@@ -177,7 +177,7 @@ def _draft(
         for row, ring in enumerate(rings)
     }
     size = grid.width, grid.height
-    return Draft(
+    return RawLabels(
         image,
         layers[0].file,
         table,

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.drafts import CLASS_FIELDS, COLUMNS, LABEL, PLACE, Draft
-from mmrs.datasets.formats.predicted import checksum
 from mmrs.datasets.formats.vector_layers import Layer, is_filled
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
+from mmrs.datasets.parsing.predicted import checksum
+from mmrs.datasets.parsing.raw_labels import CLASS_FIELDS, COLUMNS, LABEL, PLACE, RawLabels
 from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.reviewing import CORRECTED, NOT_READ, with_corrections
 
@@ -76,9 +76,9 @@ class Review:
                 del found[image]
 
     def draft(
-        self, image: Path, found: list[Placed], make: Callable[[list[Placed]], Draft]
-    ) -> Draft:
-        def made(parts: list[Placed]) -> Draft:
+        self, image: Path, found: list[Placed], make: Callable[[list[Placed]], RawLabels]
+    ) -> RawLabels:
+        def made(parts: list[Placed]) -> RawLabels:
             ground = self._ground(image, parts[0])
             return replace(make(parts), reviewed=ground, is_predicted=parts[0].is_predicted)
 
@@ -142,7 +142,7 @@ def _checksums(layer: Layer) -> dict[str, int]:
     return sums
 
 
-def _disagree(one: Draft, other: Draft) -> bool:
+def _disagree(one: RawLabels, other: RawLabels) -> bool:
     ours, theirs = one.table[:, : LABEL + 1], other.table[:, : LABEL + 1]
     if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=_MOVED):
         return False  # one layer, saved in two formats

@@ -18,15 +18,15 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from mmrs.datasets import limits
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.parsing.predicted import CHECKSUMS, REVIEWED, REVIEWED_SUFFIX, read_checksums
+from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
     IGNORING_KEYS,
     NO_FIELD,
     UNCLEAR_FIELD,
 )
-from mmrs.datasets.formats.predicted import CHECKSUMS, REVIEWED, REVIEWED_SUFFIX, read_checksums
-from mmrs.datasets.formats.text import check_size, field_key, read_json
+from mmrs.datasets.parsing.text import check_size, field_key, read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.imagery.gdal import environment
 

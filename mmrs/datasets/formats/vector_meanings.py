@@ -12,7 +12,9 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.formats.vector_layers import Layer
+from mmrs.datasets.formats.vector_placing import Placed, named_images
+from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
     LABEL,
@@ -21,9 +23,7 @@ from mmrs.datasets.formats.drafts import (
     UNNAMED_CLASS,
     ClassIndex,
 )
-from mmrs.datasets.formats.text import field_key, to_name
-from mmrs.datasets.formats.vector_layers import Layer
-from mmrs.datasets.formats.vector_placing import Placed, named_images
+from mmrs.datasets.parsing.text import field_key, to_name
 from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.splits.ground import Footprints
 from mmrs.errors import UserError

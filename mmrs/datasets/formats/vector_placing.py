@@ -10,9 +10,9 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, folded
-from mmrs.datasets.formats.drafts import COLUMNS, LABEL, PLACE, UNPAIRED
-from mmrs.datasets.formats.predicted import VISIT
 from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled
+from mmrs.datasets.parsing.predicted import VISIT
+from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, UNPAIRED
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.datasets.splits.ground import Footprints
 from mmrs.geometry import Georeference

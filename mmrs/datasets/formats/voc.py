@@ -5,18 +5,18 @@ from xml.etree.ElementTree import Element
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import read_per_image
-from mmrs.datasets.formats.drafts import (
+from mmrs.datasets.formats.voc_objects import PLACING_TAGS, parse_hrsc_object, parse_object
+from mmrs.datasets.parsing.raw_labels import (
     ClassIndex,
-    Draft,
     Labels,
+    RawLabels,
     in_name_order,
     parse_boxes,
     stated_size,
 )
-from mmrs.datasets.formats.shapes import Box
-from mmrs.datasets.formats.text import to_name
-from mmrs.datasets.formats.voc_objects import PLACING_TAGS, parse_hrsc_object, parse_object
-from mmrs.datasets.formats.xml_files import line_of, parse_xml, text_of
+from mmrs.datasets.parsing.shapes import Box
+from mmrs.datasets.parsing.text import to_name
+from mmrs.datasets.parsing.xml_files import line_of, parse_xml, text_of
 from mmrs.datasets.problems import BadLabel, Report
 
 ROOT_TAGS = ("annotation", "hrsc_image")
@@ -38,14 +38,14 @@ def read(folder: Folder, report: Report, files: list[Path], names: dict[str, str
         are_plain.add(is_plain)
         return box
 
-    def read_file(image: Path, file: Path) -> Draft:
+    def read_file(image: Path, file: Path) -> RawLabels:
         root = parse_xml(file)
         objects = [(line_of(element), element) for element in objects_in(root)]
         size = stated_size(
             root.findtext("size/width") or root.findtext("img_sizewidth"),
             root.findtext("size/height") or root.findtext("img_sizeheight"),
         )
-        return Draft(image, file, *parse_boxes(objects, parse, file, report), stated_size=size)
+        return RawLabels(image, file, *parse_boxes(objects, parse, file, report), stated_size=size)
 
     drafts = read_per_image(files, read_file, folder, report, _named_image)
     if True in are_plain:
@@ -72,7 +72,7 @@ def objects_in(root: Element) -> list[Element]:
     return objects
 
 
-def _to_continuous_pixels(drafts: list[Draft], some_rotated: bool, report: Report) -> None:
+def _to_continuous_pixels(drafts: list[RawLabels], some_rotated: bool, report: Report) -> None:
     """VOC numbers pixels from 1 and includes the last. Some tools write coordinates from 0."""
     corners = [draft.table[:, :4] for draft in drafts if len(draft.table)]
     if some_rotated or any((box < 1).any() or (box % 1).any() for box in corners):

@@ -3,10 +3,10 @@
 import math
 from xml.etree.ElementTree import Element
 
-from mmrs.datasets.formats.drafts import ClassIndex, refuse_turning, with_flags
-from mmrs.datasets.formats.shapes import Box, box_around, centred, polygon, turned
-from mmrs.datasets.formats.text import to_name, to_number
-from mmrs.datasets.formats.xml_files import child, numbers_in, text_of
+from mmrs.datasets.parsing.raw_labels import ClassIndex, refuse_turning, with_flags
+from mmrs.datasets.parsing.shapes import Box, box_around, centred, polygon, turned
+from mmrs.datasets.parsing.text import to_name, to_number
+from mmrs.datasets.parsing.xml_files import child, numbers_in, text_of
 from mmrs.datasets.problems import BadLabel
 
 UPRIGHT = ("xmin", "ymin", "xmax", "ymax")

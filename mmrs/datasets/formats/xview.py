@@ -9,9 +9,9 @@ from typing import Any
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.formats.drafts import ClassIndex, Labels, in_name_order
-from mmrs.datasets.formats.shapes import Box
-from mmrs.datasets.formats.text import objects_under, read_lines, to_name, to_numbers
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, in_name_order
+from mmrs.datasets.parsing.shapes import Box
+from mmrs.datasets.parsing.text import objects_under, read_lines, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 BOX_KEY = "bounds_imcoords"

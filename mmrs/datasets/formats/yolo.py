@@ -15,10 +15,10 @@ from mmrs.datasets.discovery.pairing import (
 )
 from mmrs.datasets.formats import yolo_description
 from mmrs.datasets.formats.class_names import check_no_title, folder_names, names_files
-from mmrs.datasets.formats.drafts import Labels
-from mmrs.datasets.formats.text import read_lines
 from mmrs.datasets.formats.yolo_description import Description, read_description
 from mmrs.datasets.formats.yolo_lines import check_polygons, read_label_file
+from mmrs.datasets.parsing.raw_labels import Labels
+from mmrs.datasets.parsing.text import read_lines
 from mmrs.datasets.problems import BadLabel, Report
 from mmrs.errors import UserError
 

@@ -11,7 +11,7 @@ import yaml
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, folded, split_in_folder, written_parts
 from mmrs.datasets.formats.class_names import checked_names, read_names
-from mmrs.datasets.formats.text import REPEATED_KEY, read_lines, read_text, to_number, to_numbers
+from mmrs.datasets.parsing.text import REPEATED_KEY, read_lines, read_text, to_number, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 SUFFIXES = (".yaml", ".yml", ".data")

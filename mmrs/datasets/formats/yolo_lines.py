@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from mmrs.datasets import limits
-from mmrs.datasets.formats.drafts import COLUMNS, LABEL, PLACE, Draft, parse_boxes
-from mmrs.datasets.formats.shapes import Box, box_around, centred
-from mmrs.datasets.formats.text import read_lines, to_numbers
+from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, RawLabels, parse_boxes
+from mmrs.datasets.parsing.shapes import Box, box_around, centred
+from mmrs.datasets.parsing.text import read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 # A box may overhang its image, but by less than half of it.
@@ -54,12 +54,12 @@ def parse_line(line: str, class_count: int | None, keypoints: int = 0) -> Box:
 
 def read_label_file(
     image: Path, file: Path, class_count: int | None, report: Report, keypoints: int = 0
-) -> Draft:
+) -> RawLabels:
     lines = read_lines(file)
     if (table := _plain_boxes(lines, class_count or limits.CLASSES)) is not None:
-        return Draft(image, file, table, fractions=True)
+        return RawLabels(image, file, table, fractions=True)
     parse = partial(parse_line, class_count=class_count, keypoints=keypoints)
-    return Draft(image, file, *parse_boxes(lines, parse, file, report), fractions=True)
+    return RawLabels(image, file, *parse_boxes(lines, parse, file, report), fractions=True)
 
 
 def _plain_boxes(lines: list[tuple[int, str]], class_count: int) -> np.ndarray | None:
@@ -83,13 +83,13 @@ def _plain_boxes(lines: list[tuple[int, str]], class_count: int) -> np.ndarray |
     return table
 
 
-def check_polygons(drafts: Sequence[Draft], report: Report) -> None:
+def check_polygons(drafts: Sequence[RawLabels], report: Report) -> None:
     """Refuse long lines that nearly all start with a sound box, and make poor outlines.
 
     A real polygon's first two points pass for a box inside the image less than half of the time.
     Each folder is judged apart, since one batch of labels may come from another tool.
     """
-    by_folder: dict[Path, list[tuple[Draft, int, np.ndarray]]] = {}
+    by_folder: dict[Path, list[tuple[RawLabels, int, np.ndarray]]] = {}
     for draft in (draft for draft in drafts if draft.outlines):
         lines = by_folder.setdefault(draft.source.parent, [])
         if len(lines) < LINES_JUDGED:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from mmrs.datasets.formats.text import natural_order
+from mmrs.datasets.parsing.text import natural_order
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import NO_VAL, SPLITS, Record, Roles
-from mmrs.datasets.splits.sameness import Sameness
+from mmrs.datasets.splits.leakage import Sameness
 from mmrs.datasets.splits.scenes import (
     folder_and_scene,
     linked_groups,

@@ -17,7 +17,7 @@ from mmrs.devices import (
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
 from mmrs.inference.backends.base import Backend
-from mmrs.inference.folding import fold
+from mmrs.inference.backends.folding import fold
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, passing
 

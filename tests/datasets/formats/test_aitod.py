@@ -6,7 +6,7 @@ import pytest
 
 from mmrs.datasets import read_dataset
 from mmrs.datasets.formats import aitod
-from mmrs.datasets.formats.drafts import Draft
+from mmrs.datasets.parsing.raw_labels import RawLabels
 
 FILES = "annotations/aitod_{split}_v1.0.json"
 
@@ -64,7 +64,7 @@ def test_the_papers_sizes_are_an_option_that_says_what_it_is(tiny, tmp_path):
     assert data.name == "AI-TOD-resplit-6"
     assert "not comparable" in data.notes[0]
 
-    drafts = [Draft(Path(f"{number}.png"), Path()) for number in range(28_036)]
+    drafts = [RawLabels(Path(f"{number}.png"), Path()) for number in range(28_036)]
     aitod._resplit(drafts)
     assert [draft.split for draft in drafts].count("train") == 19_462
 

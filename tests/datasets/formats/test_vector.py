@@ -10,8 +10,8 @@ from mmrs.datasets import read_dataset
 from mmrs.datasets.reading import survey_dataset
 from mmrs.geometry import Georeference, Objects
 from mmrs.imagery import read_image
+from mmrs.inference.outputs.writers import write_predictions
 from mmrs.inference.prediction import Prediction
-from mmrs.inference.writers import write_predictions
 
 rasterio = pytest.importorskip("rasterio")
 pyogrio = pytest.importorskip("pyogrio")

@@ -1,0 +1,248 @@
+"""Which format a folder holds, and the message when it holds none."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.pairing import label_candidates
+from mmrs.datasets.formats import (
+    aitod,
+    coco,
+    comma_text,
+    csv_tables,
+    cvat,
+    dota,
+    kinds,
+    label_studio,
+    labelme,
+    simd,
+    ucas_aod,
+    voc,
+    xview,
+    yolo,
+    yolo_description,
+)
+from mmrs.datasets.formats.class_names import arcgis_names
+from mmrs.datasets.options import Options
+from mmrs.datasets.parsing.raw_labels import Labels
+from mmrs.datasets.parsing.text import opening, read_json
+from mmrs.datasets.parsing.xml_files import parse_xml
+from mmrs.datasets.problems import Report, quoted
+from mmrs.errors import UserError
+
+Found = Mapping[str, list[Path]]
+
+PAPERS: dict[str, tuple[str, ModuleType]] = {
+    "simd": ("SIMD", simd),
+    "ucas_aod": ("UCAS-AOD", ucas_aod),
+    "aitod": ("AI-TOD", aitod),
+}
+# In order of preference: one file of all the labels is more often an export than the original.
+PER_IMAGE = ("yolo", "dota", "visdrone", "nwpu", "voc")
+RECOGNISED = (*PER_IMAGE, "coco", "vector", "labelme", "cvat", "label-studio", "xview", "csv")
+FORMATS = (*PAPERS, *RECOGNISED, "yolo-polygons")
+READABLE = (
+    "mmrs reads YOLO, DOTA, VisDrone and NWPU VHR-10 text; Pascal VOC, rotated VOC, HRSC2016 and "
+    "CVAT XML; COCO, LabelMe, X-AnyLabeling, Label Studio and xView JSON; CSV with an image column "
+    "and corner or geometry columns; and GeoPackage, GeoJSON and Shapefile layers."
+)
+
+
+def read_labels(path: Path, format: str | None, options: Options) -> tuple[Labels, Folder, Report]:
+    if format is not None and format not in FORMATS:
+        raise UserError(f"There is no format {format!r}. The formats are {', '.join(FORMATS)}.")
+    if not path.exists():
+        raise UserError(f"{path} does not exist.{_where_to_get(format, path)}")
+    file = None if path.is_dir() else path
+    folder = _folder_around(file, options) if file else Folder(path, lists=options.lists)
+    report = Report(folder.root)
+    if file:
+        kind = _format_of_file(file, folder, format)
+        found: Found = {"coco" if kind == "aitod" else kind: [file]}
+    else:
+        found = kinds.files_by_kind(folder)
+        kind = _choose_format(folder, found, format, report)
+
+    if kind.startswith("yolo"):
+        labels, folder = yolo.read(folder, report, file, polygons=format == "yolo-polygons")
+    else:
+        labels = _read(kind, folder, found, report, format, options)
+    folder.parsed.clear()
+    if format is None:
+        _check_background(labels, kind, found, folder, report)
+
+    if format in PAPERS and labels.format != format and not report.problems:
+        raise UserError(
+            f"{path} holds {labels.format} labels, not {PAPERS[format][0]} in its own layout. "
+            f"Pass the folder with --data to use it as it is.{_where_to_get(format, path)}"
+        )
+    splits = getattr(PAPERS[labels.format][1], "SPLITS", ()) if labels.format in PAPERS else ()
+    if options.split is not None and options.split not in splits:
+        choice = f"Its splits are {', '.join(splits)}." if splits else "It has one split only."
+        raise UserError(f"{path} has no published split {options.split!r}. {choice}")
+    return labels, folder, report
+
+
+def _read(
+    kind: str, folder: Folder, found: Found, report: Report, asked: str | None, options: Options
+) -> Labels:
+    files = _files_to_read(kind, folder, found)
+    if kind == "simd":
+        return simd.read(folder, report)
+    if kind == "ucas_aod":
+        return ucas_aod.read(folder, report, options.split)
+    if kind == "aitod":
+        return aitod.read(folder, report, aitod.label_files(files), options.split)
+    if kind == "coco":
+        labels = coco.read(folder, report, coco.of_detection(files))
+        is_aitod = asked == "aitod" or (asked is None and aitod.has_its_other_names(files))
+        if is_aitod and aitod.has_its_classes(labels):
+            return aitod.adopt(labels, report, options.split)
+        return labels
+    if kind == "voc":
+        names = arcgis_names(found.get(kinds.ARCGIS_CLASSES, []), folder, report)
+        labels = voc.read(folder, report, files, names)
+        is_simd = asked == "simd" or (asked is None and len(labels.drafts) == simd.IMAGES)
+        return (is_simd and simd.adopt_voc(labels)) or labels
+    if kind == "dota":
+        return dota.read(folder, report)
+    if kind in comma_text.DIALECTS:
+        return comma_text.read(folder, report, kind)
+    if kind == "csv":
+        files = files or folder.files(*csv_tables.SUFFIXES)
+        return csv_tables.read(folder, report, files, options.class_field)
+    if kind == "vector":
+        if not has_gis_libraries():
+            raise UserError("Vector labels need the GIS libraries: pip install 'mmrs[geo]'")
+        from mmrs.datasets.formats import vector
+
+        return vector.read(folder, report, files, options)
+    readers = {"labelme": labelme, "cvat": cvat, "label-studio": label_studio, "xview": xview}
+    return readers[kind].read(folder, report, files)
+
+
+def has_gis_libraries() -> bool:
+    return all(map(find_spec, ("rasterio", "pyogrio", "shapely")))
+
+
+def _files_to_read(kind: str, folder: Folder, found: Found) -> list[Path]:
+    """With the damaged files that may be of the same format, so that they are reported."""
+    files = found.get("coco" if kind == "aitod" else kind, [])
+    damaged = found.get(kinds.DAMAGED_XML if kind in ("voc", "cvat") else kinds.DAMAGED_JSON, [])
+    if kind == "labelme":
+        damaged = [file for file in folder.files(".json") if file not in folder.parsed]
+    if kind in ("voc", "labelme"):
+        damaged = [file for file in damaged if folder.images_named(file.stem)]
+    return files if kind == "csv" else list(dict.fromkeys(files + damaged))
+
+
+def _check_background(
+    labels: Labels, kind: str, found: Found, folder: Folder, report: Report
+) -> None:
+    """An image whose labels are in a format that was not read is not background."""
+    background = {draft.image for draft in labels.drafts if draft.source == draft.image}
+    for other in (other for other in (*PER_IMAGE, "labelme") if other != kind and background):
+        for file in found.get(other, []) if kind not in PAPERS else []:
+            if background.intersection(folder.images_named(file.stem)) and _has_objects(file):
+                cause = (
+                    f"An image is labelled as {other} only, among {kind} labels. Give each format "
+                    "a folder and pass both with --data, or choose one with --format"
+                )
+                report.problem(file, cause)
+
+
+def _has_objects(file: Path) -> bool:
+    with Report(file).reading(file):
+        if file.suffix.lower() == ".xml":
+            return bool(voc.objects_in(parse_xml(file)))
+        if file.suffix.lower() == ".json":
+            return bool(read_json(file)["shapes"])
+    return bool(opening(file).strip())
+
+
+def _where_to_get(format: str | None, root: Path) -> str:
+    if format not in PAPERS:
+        return ""
+    name, module = PAPERS[format]
+    source = module.SOURCE.format(root=root)
+    return f"\n{name} is not part of mmrs. {source} If it lies elsewhere, pass --data PATH."
+
+
+def _folder_around(file: Path, options: Options) -> Folder:
+    """A label file's own folder, or the one above if the images are not in it."""
+    folder = Folder(file.parent, lists=options.lists)
+    described = file.suffix.lower() in yolo_description.SUFFIXES
+    return folder if folder.images or described else Folder(file.parent.parent, lists=options.lists)
+
+
+def _format_of_file(file: Path, folder: Folder, asked: str | None) -> str:
+    suffix = file.suffix.lower()
+    if suffix in yolo_description.SUFFIXES:
+        return "yolo"
+    if suffix in csv_tables.SUFFIXES:
+        return "csv"
+    kind = kinds.kind_of(file, folder)
+    if kind == "xview" and asked == "vector":
+        return asked
+    if kind == "coco" and asked != "coco" and aitod.label_files([file]):
+        return "aitod"
+    if kind in RECOGNISED and kind not in ("voc", "labelme"):
+        return kind
+    if kind in (kinds.DAMAGED_JSON, kinds.DAMAGED_XML):
+        return "coco" if suffix == ".json" else "cvat"
+    raise UserError(
+        f"{file} is not a dataset. Pass a folder (unpack an archive first), a data.yaml, or a "
+        f"file that labels many images. {READABLE}"
+    )
+
+
+def _choose_format(folder: Folder, found: Found, expected: str | None, report: Report) -> str:
+    if expected is not None and expected not in PAPERS:
+        return expected
+    described = bool(yolo.description_files(folder))
+    if not described and (simd.recognises(folder) or (expected == "simd" and simd.fits(folder))):
+        return "simd"
+    if ucas_aod.recognises(folder) or (expected == "ucas_aod" and ucas_aod.label_files(folder)):
+        return "ucas_aod"
+    if aitod.label_files(_files_to_read("coco", folder, found)):
+        return "aitod"
+    formats = [format for format in RECOGNISED if found.get(format)]
+    if {"coco", "vector"} <= set(formats) and all(
+        coco.is_predicted(folder.parsed[file]) for file in found["coco"]
+    ):
+        formats.remove("coco")
+    if len(formats) > 1:
+        report.remarks.append(
+            f"The folder holds labels as {' and '.join(formats)}; {formats[0]} was read. "
+            "Choose another with --format."
+        )
+    if formats:
+        return formats[0]
+    # Nothing can be read, so the likeliest reader is left to say why.
+    if damaged := found.get(kinds.DAMAGED_XML):
+        return "voc" if folder.images_named(damaged[0].stem) else "cvat"
+    if found.get(kinds.DAMAGED_JSON):
+        return "coco"
+    texts = [file for file in folder.files(".txt") if folder.images_named(file.stem)]
+    if described or (texts and not any(opening(file).strip() for file in texts)):
+        return "yolo"
+    raise UserError(_no_labels(folder) + _where_to_get(expected, folder.root))
+
+
+def _no_labels(folder: Folder) -> str:
+    if not folder.images:
+        return f"{folder.root} holds no images."
+    others = label_candidates(folder, ".txt") + folder.files(
+        *kinds.SUFFIXES, ".jsonl", ".ndjson", ".kml", ".xlsx", ".mat", ".parquet", ".tfrecord"
+    )
+    others.sort(key=lambda file: not folder.images_named(file.stem))
+    unread = ""
+    if others:
+        start = opening(others[0], 60).strip().partition("\n")[0]
+        unread = f" {folder.name_of(others[0])} is in no known format: line 1 is {quoted(start)}."
+    return (
+        f"{folder.root} holds {len(folder.images):,} images, but no labels for them. Pass the "
+        f"folder that holds both.{unread} {READABLE}"
+    )

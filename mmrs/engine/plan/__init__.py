@@ -1,0 +1,1 @@
+"""Deciding what a run is, before any of it happens."""

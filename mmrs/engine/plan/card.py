@@ -1,0 +1,102 @@
+"""What follows from a run's data: its card, and the settings that depend on it."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from mmengine import Config
+
+from mmrs.datasets import LabelledData
+from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.engine.plan.pixels import fit_pixels, survey
+from mmrs.engine.plan.scale import fit_scale
+from mmrs.errors import UserError
+from mmrs.evaluation import detection_cap
+from mmrs.imagery.description import Pair
+from mmrs.models import zoo
+from mmrs.models.card import ModelCard
+from mmrs.models.card_text import describe_imagery
+
+
+class Followed(NamedTuple):
+    card: ModelCard  # whose `model` and `anchors` are still to come
+    zooms: list[Pair] | None  # of each training image, if they are cropped
+    lines: list[str]  # for the log
+
+
+def follow_data(
+    cfg: Config,
+    data: LabelledData,
+    start: ModelCard | None = None,
+    resumed: ModelCard | None = None,
+) -> Followed:
+    """For training, from the card of its starting weights or of the run that it continues."""
+    records = data.records("train")
+    files = survey(records, cfg.data.get("image_gsd"))
+    sizes = [file.pixel_size for file in files]
+    started_from = start.started_from if start else None
+    # The starter suits any imagery, and a paper's protocol holds whatever the weights.
+    if data.format in PAPER_FORMATS or (start and start.about):
+        start = None
+    if resumed:
+        card, reason = resumed, "as the run began"
+    else:
+        imagery = fit_pixels(files, cfg.data, start.imagery if start else None)
+        mode, reason, gsd, image_gsd, zoom = fit_scale(
+            data, sizes, cfg.img_scale, {**cfg.data, "zoom": cfg.get("crop_zoom")}, start
+        )
+        imagery = replace(imagery, gsd=gsd, image_gsd=image_gsd, zoom=zoom)
+        side = int(np.median([max(record.width, record.height) for record in records]))
+        card = ModelCard(
+            data.classes,
+            cfg.img_scale,
+            mode,
+            {},
+            image_side=side,
+            imagery=imagery,
+            boxes=cfg.get("boxes", "upright"),
+            started_from=started_from,
+        )
+    zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None
+    lines = [
+        *follow_labels(cfg, data),
+        f"Mode: {card.mode} at {cfg.img_scale} px ({reason})",
+        f"Boxes: {card.boxes}",
+        *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
+    ]
+    if card.started_from == zoo.NAME:
+        lines.append(
+            f"The starting weights are the starter model's, or descend from them. {zoo.TERMS}"
+        )
+    if card.imagery.gsd and (unknown := sizes.count(None)):
+        lines.append(f"{unknown} images of unknown resolution are taken to be like the others")
+    return Followed(card, zooms, lines)
+
+
+def follow_labels(cfg: Config, data: LabelledData) -> list[str]:
+    """Set the config's classes and detection cap."""
+    lines = [f"Data: {data.name}, {len(data.classes)} classes, in {data.root}", *data.notes]
+    cfg.num_classes = len(data.classes)
+    # A paper's dataset has its own protocol, and one cap for every model.
+    if data.protocol == "auto":
+        most = max(len(record.boxes) for records in data.splits.values() for record in records)
+        if detection_cap(most) > cfg.detections.max_per_img:
+            cfg.detections.max_per_img = detection_cap(most)
+            lines.append(
+                f"Keeping {detection_cap(most)} detections an image, for up to {most} objects"
+            )
+    return lines
+
+
+def input_sides(data: LabelledData, img_scale: int, zooms: list[Pair] | None) -> np.ndarray:
+    """The (N, 2) widths and heights of the training boxes as the network sees them."""
+    records = data.records("train")
+    scales: list = zooms or [img_scale / max(record.width, record.height) for record in records]
+    sides = [
+        record.counted.boxes.sides * scale * math.sqrt(math.prod(record.sampling.scale))
+        for record, scale in zip(records, scales, strict=True)
+    ]
+    if not sum(map(len, sides)):
+        raise UserError(f"the training images of {data.root} have no boxes")
+    return np.concatenate(sides).clip(max=img_scale)

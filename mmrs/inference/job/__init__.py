@@ -1,0 +1,1 @@
+"""Predicting on many files: a search that survives stops, then its totals."""

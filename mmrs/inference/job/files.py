@@ -1,0 +1,218 @@
+"""From image files to a layer and its counts: the work of `mmrs predict`."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from mmrs.errors import UserError
+from mmrs.imagery.visits import APART, ONCE, Visits, sort_visits
+from mmrs.inference.detector import Detector
+from mmrs.inference.inputs import PREVIEW_SUFFIX, check_not_an_input, find_images, source_name
+from mmrs.inference.job import distributed
+from mmrs.inference.job.collecting import JobResults
+from mmrs.inference.job.journal import Journal, Journals, Plan
+from mmrs.inference.job.progress import Listener
+from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
+from mmrs.inference.outputs.counts import Tally, write_counts
+from mmrs.inference.outputs.overwrite import check_replaceable, replacing_ours
+from mmrs.inference.outputs.writers import check_output, check_placeable, reviewed_path, write_parts
+from mmrs.plots.detections import save_sheet
+
+PREVIEWED_IMAGES = 9
+
+
+@dataclass
+class Summary:
+    out: Path
+    preview: Path | None
+    classes: tuple[str, ...]
+    images: list[str]  # those that were read
+    detections: int
+    counts: dict[str, int] | None  # by class; None where that would add up repeat visits
+    tallies: list[Tally]  # given an area of interest, a file of counts or repeat visits
+    notes: dict[str, list[str]]
+    failures: dict[str, str]  # file -> what of it could not be read, and why
+
+
+@dataclass(frozen=True)
+class Outputs:
+    layer: Path
+    counts: Path | None
+    preview: Path | None
+    overwrite: bool
+
+    def check(self, inputs: Sequence[str | Path | None], has_aoi: bool) -> None:
+        """Refuse, before the work is done, what could not be written after it."""
+        check_output(self.layer)
+        if self.counts and self.counts.suffix.lower() != ".csv":
+            raise UserError(f"--counts takes a .csv file, not {self.counts}.")
+        if self.counts and self.counts.resolve() == self.layer.resolve():
+            raise UserError("--counts and --out name the same file.")
+        reviewed = reviewed_path(self.layer) if has_aoi else None
+        for path in filter(None, (self.layer, self.counts, self.preview, reviewed)):
+            check_not_an_input(path, inputs)
+            check_replaceable(path, self.overwrite)
+
+
+def predict_files(
+    detector: Detector,
+    inputs: Sequence[str | Path],
+    out: str | Path,
+    preview: bool = True,
+    listener: Listener | None = None,
+    *,
+    counts: str | Path | None = None,
+    same_ground: str | None = None,
+    overwrite: bool = False,
+) -> Summary | None:
+    """Detect in files, folders and URLs, and write `out` and a picture beside it.
+
+    What cannot be read is listed in the summary, and the rest is finished. A job that was stopped
+    continues. Under torchrun the ranks share the tiles; rank 0 writes, and the others return None.
+    """
+    out, listener = Path(out), listener or Listener()
+    picture = out.with_name(out.stem + PREVIEW_SUFFIX) if preview else None
+    outputs = Outputs(out, Path(counts) if counts else None, picture, overwrite)
+    if same_ground not in (None, ONCE, APART):
+        raise UserError(f"--same-ground is '{ONCE}' or '{APART}', not {same_ground!r}.")
+    if out.suffix.lower() == ".json" and not counts and not detector.aoi:
+        same_ground = same_ground or APART  # a COCO file is scored image by image
+    images = find_images(inputs, listener.say)
+    outputs.check([*images, detector.aoi.path if detector.aoi else None], bool(detector.aoi))
+
+    rank, journals = distributed.rank_and_size()[0], Journals(out)
+    with _kept_if_stopped(journals), ExitStack() as held:
+        with distributed.joined():
+            readable: list[Input] = []
+            if not rank:
+                held.enter_context(journals.held())
+                readable, failures = _read_inputs(detector, images, outputs, listener)
+                visits = _sort_visits(readable, same_ground, listener)
+                journals.fold()
+            readable = distributed.from_first(readable)
+            was_needed, journals.is_needed = journals.is_needed, True
+            failed = distributed.gather(_search(detector, readable, journals, rank, listener))
+        if rank:
+            return None
+        journals.fold()
+        failures |= {readable[index].name: message for index, message in failed}
+        with journals.folded() as journal:
+            journals.is_needed = was_needed or journal.has_tiles()
+            plans = _finished_plans(readable, journal, {index for index, _ in failed}, failures)
+            _check_searched(detector, plans, failures)
+            found = JobResults(
+                detector, readable, plans, visits, journal, bool(counts or detector.aoi)
+            )
+            summary = _write(found, outputs, failures)
+        journals.is_needed = bool(summary.failures)
+        return summary
+
+
+@contextmanager
+def _kept_if_stopped(journals: Journals) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+        ):
+            raise
+        raise UserError(
+            f"Could not write {journals.out}: {error}. Make room, and the same command continues "
+            "from what was found so far."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"The job's progress is damaged: delete {journals.folder}.") from error
+
+
+def _read_inputs(
+    detector: Detector, images: Sequence[str | Path], outputs: Outputs, listener: Listener
+) -> tuple[list[Input], dict[str, str]]:
+    readable, failures, settings = [], {}, detector.settings
+    for index, source in enumerate(images):
+        try:
+            image = Input.read(source, settings, bool(outputs.preview) and index < PREVIEWED_IMAGES)
+            check_placeable(outputs.layer, image.name, image.footprint.place.is_on_earth)
+            readable.append(image)
+        except IMAGE_ERRORS as error:
+            failures[source_name(source)] = explain(source_name(source), error)
+    unplaced = [image for image in readable if image.footprint.place.crs is None]
+    if unplaced and outputs.layer.suffix.lower() == ".gpkg":
+        listener.say(f"{unplaced[0].name}: it has no CRS, so its boxes are not on a map")
+    return readable, failures
+
+
+def _sort_visits(inputs: Sequence[Input], same_ground: str | None, listener: Listener) -> Visits:
+    visits = sort_visits([image.footprint for image in inputs], same_ground)
+    for a, b in visits.unclear:
+        raise UserError(
+            f"{inputs[a].name} and {inputs[b].name} show much the same ground, and no dates in "
+            f"them tell whether at the same time. Give --same-ground {APART} if they are repeat "
+            f"visits, or --same-ground {ONCE} if an object in both is one object."
+        )
+    if visits.neighbours:
+        listener.say(f"{len(visits.neighbours):,} files adjoin: an object in two is reported once")
+    return visits
+
+
+def _search(
+    detector: Detector, inputs: Sequence[Input], journals: Journals, rank: int, listener: Listener
+) -> list[tuple[int, str]]:
+    with ExitStack() as files:
+        if earlier := journals.earlier():
+            files.enter_context(closing(earlier))
+            if not rank and (done := sum(len(earlier.finished(each.key)) for each in inputs)):
+                listener.say(f"Continuing: {done:,} tiles were searched before")
+        journal = files.enter_context(journals.of_rank(rank))
+        return Search(detector, inputs, journal, earlier, listener).run()
+
+
+def _finished_plans(
+    inputs: Sequence[Input], journal: Journal, failed: set[int], failures: dict[str, str]
+) -> dict[int, Plan]:
+    plans = {}
+    for index, image in ((i, each) for i, each in enumerate(inputs) if i not in failed):
+        plan = journal.plan(image.key)
+        if plan and journal.count_tiles(image.key) == len(plan.tiles):
+            plans[index] = plan
+        else:
+            failures[image.name] = f"{image.name}: the ranks need one shared disk for the output."
+    return plans
+
+
+def _check_searched(detector: Detector, plans: dict[int, Plan], failures: dict[str, str]) -> None:
+    causes = "\n".join(failures.values())
+    if not plans:
+        raise UserError(f"{causes} Nothing was written.")
+    if detector.aoi and not any(len(plan.tiles) for plan in plans.values()):
+        message = f"The area in {detector.aoi.path} touches no image. Check its CRS.\n{causes}"
+        raise UserError(message.strip())
+
+
+def _write(found: JobResults, outputs: Outputs, failures: dict[str, str]) -> Summary:
+    classes, images = found.detector.classes, [found.inputs[index] for index in found.plans]
+    places = [image.footprint.place for image in images]
+    reviewed = found.reviewed if found.detector.aoi else None
+    write_parts(found.predictions(), places, outputs.layer, outputs.overwrite, reviewed)
+    if outputs.counts:
+        with replacing_ours(outputs.counts, outputs.overwrite) as staged:
+            write_counts(found.tallies, classes, staged)
+    if preview := outputs.preview if found.pictures else None:
+        with replacing_ours(preview, outputs.overwrite) as staged:
+            save_sheet(found.pictures, staged)
+    return Summary(
+        outputs.layer,
+        preview,
+        classes,
+        [image.name for image in images],
+        int(found.totals.sum()),
+        None if found.has_repeats else dict(zip(classes, found.totals.tolist(), strict=True)),
+        found.tallies,
+        {found.inputs[i].name: plan.notes for i, plan in found.plans.items() if plan.notes},
+        failures | found.failures,
+    )

@@ -1,0 +1,50 @@
+"""The ground that a search really saw, in a scene's pixels, and its size on the Earth."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import shapely
+from rasterio import Affine, features
+
+from mmrs.geometry import Georeference
+from mmrs.inference.job.journal import Tile
+
+_STEPS_PER_SIDE = 16  # a straight edge in one CRS is a curve in another
+
+
+def seen_ground(boxes: np.ndarray, tiles: Iterable[Tile]) -> Any:
+    """The planned tiles, less nodata and what could not be read."""
+    seen, unseen = [], []
+    for tile in tiles:
+        x1, y1, x2, y2 = boxes[tile.number].tolist()
+        unseen += [shapely.box(*hole) for hole in tile.holes]
+        if tile.blank is None:
+            seen.append(shapely.box(x1, y1, x2, y2))
+        elif not tile.blank.all():
+            rows, columns = tile.blank.shape
+            cells = Affine((x2 - x1) / columns, 0, x1, 0, (y2 - y1) / rows, y1)
+            data = ~tile.blank
+            shapes = features.shapes(data.view(np.uint8), data, transform=cells)
+            seen += [shapely.geometry.shape(shape) for shape, _ in shapes]
+    return shapely.union_all(seen).difference(shapely.union_all(unseen)).simplify(0)
+
+
+def in_pixels_of(place: Georeference, shape: Any, own: Georeference) -> Any:
+    """A shape in `own`'s pixels, moved to another scene's."""
+    moved = shapely.transform(densified(shape, own), lambda xy: place.from_image(xy, own))
+    return shapely.make_valid(moved)
+
+
+def densified(shape: Any, place: Georeference) -> Any:
+    return shapely.segmentize(shape, max(place.width, place.height) / _STEPS_PER_SIDE)
+
+
+def square_kilometres(shape: Any, place: Georeference) -> float | None:
+    if not place.is_on_earth:
+        return None
+    # An equal-area map, centred on the scene so that the antimeridian is far away.
+    longitude = place.to_lonlat(np.array([[place.width, place.height]]) / 2)[0, 0]
+    equal_area = f"+proj=cea +lon_0={longitude:.0f} +datum=WGS84"
+    on_map = shapely.transform(densified(shape, place), lambda xy: place.to_map(xy, equal_area))
+    return float(on_map.area) / 1e6

@@ -1,0 +1,205 @@
+"""What a job has found so far, on disk, so that a stop loses nothing and memory stays flat.
+
+Each rank adds to a database of its own. Rank 0 folds them into one, before and after the search.
+"""
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from mmrs.errors import UserError
+from mmrs.geometry import Objects
+from mmrs.inference.outputs.overwrite import OWN_FOLDER
+
+_TABLES = {
+    "plans": "image TEXT PRIMARY KEY, tiles, zoom, notes",
+    "tiles": "image TEXT, number INT, found, blank, patch, holes, PRIMARY KEY (image, number)",
+    "merged": "image TEXT, number INT, found, PRIMARY KEY (image, number)",
+}
+_FOLDED = "all.db"
+
+
+class Plan(NamedTuple):
+    tiles: np.ndarray
+    zoom: tuple[float, float] | None
+    notes: list[str]
+
+
+class Tile(NamedTuple):
+    number: int  # in its image's plan
+    found: Objects | None  # these two as in `TileView`
+    blank: np.ndarray | None
+    patch: bytes | None  # its part of the preview
+    holes: list[list[int]]  # xyxy of the blocks that could not be read
+
+
+class Journal:
+    """One database. An image's key stands for its content and for every setting."""
+
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        uri = path.absolute().as_uri() + "?immutable=1" * read_only
+        self.file = sqlite3.connect(uri, uri=True)
+        if not read_only:
+            # Whole after a power cut with no sync at each batch, and fit for a network's disk.
+            for setting in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL"):
+                self.file.execute(f"PRAGMA {setting}")
+            for name, columns in _TABLES.items():
+                self.file.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
+
+    def close(self) -> None:
+        self.file.close()
+
+    def add_plan(self, image: str, plan: Plan) -> None:
+        row = image, plan.tiles.astype(np.int64).tobytes(), *map(json.dumps, plan[1:])
+        with self.file:
+            self.file.execute("REPLACE INTO plans VALUES (?, ?, ?, ?)", row)
+
+    def plan(self, image: str) -> Plan | None:
+        query = "SELECT tiles, zoom, notes FROM plans WHERE image = ?"
+        for tiles, zoom, notes in self.file.execute(query, [image]):
+            return Plan(
+                np.frombuffer(tiles, np.int64).reshape(-1, 4), *map(json.loads, (zoom, notes))
+            )
+        return None
+
+    def add_tiles(self, image: str, tiles: Iterable[Tile]) -> None:
+        rows = (
+            (
+                image,
+                number,
+                None if found is None else _pack(found),
+                None if blank is None else _pack_mask(blank),
+                patch,
+                json.dumps(holes),
+            )
+            for number, found, blank, patch, holes in tiles
+        )
+        with self.file:
+            self.file.executemany("REPLACE INTO tiles VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def tiles(self, image: str) -> Iterator[Tile]:
+        query = "SELECT * FROM tiles WHERE image = ? ORDER BY number"
+        for _, number, found, blank, patch, holes in self.file.execute(query, [image]):
+            yield Tile(
+                number,
+                None if found is None else _unpack(found),
+                None if blank is None else _unpack_mask(blank),
+                patch,
+                json.loads(holes),
+            )
+
+    def finished(self, image: str) -> set[int]:
+        """A tile with a hole is tried again: a link may be back."""
+        query = "SELECT number FROM tiles WHERE image = ? AND holes = '[]'"
+        return {number for (number,) in self.file.execute(query, [image])}
+
+    def count_tiles(self, image: str) -> int:
+        return self.file.execute("SELECT count(*) FROM tiles WHERE image = ?", [image]).fetchone()[
+            0
+        ]
+
+    def has_tiles(self) -> bool:
+        return bool(self.file.execute("SELECT 1 FROM tiles LIMIT 1").fetchall())
+
+    def holes(self, image: str) -> list[tuple[int, ...]]:
+        lists = self.file.execute("SELECT DISTINCT holes FROM tiles WHERE image = ?", [image])
+        return sorted({tuple(hole) for (text,) in lists for hole in json.loads(text)})
+
+    def set_merged(self, image: str, parts: Iterable[Objects]) -> None:
+        with self.file:
+            self.file.execute("DELETE FROM merged WHERE image = ?", [image])
+            for number, part in enumerate(parts):
+                self.file.execute(
+                    "INSERT INTO merged VALUES (?, ?, ?)", (image, number, _pack(part))
+                )
+
+    def merged(self, image: str) -> Iterator[Objects]:
+        query = "SELECT found FROM merged WHERE image = ? ORDER BY number"
+        return (_unpack(found) for (found,) in self.file.execute(query, [image]))
+
+
+class Journals:
+    """Those of one output file."""
+
+    def __init__(self, out: Path) -> None:
+        self.out, self.folder = out, out.parent / OWN_FOLDER / "unfinished" / out.name
+        self.is_needed = True
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For rank 0. The folder is removed at the end, unless it holds work to continue from."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.folder / "lock", timeout=0)
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another job is writing {self.out}.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write in {self.out.parent}: {error.strerror}.") from error
+        self.is_needed = any(self.folder.glob("*.db"))
+        try:
+            yield
+        finally:
+            lock.release()
+            if not self.is_needed:
+                shutil.rmtree(self.folder, ignore_errors=True)
+                with suppress(OSError):
+                    self.folder.parent.rmdir()
+                    self.folder.parent.parent.rmdir()
+
+    def of_rank(self, rank: int) -> closing[Journal]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return closing(Journal(self.folder / f"rank{rank}.db"))
+
+    def earlier(self) -> Journal | None:
+        """What was folded before the search. Every rank may read it at once."""
+        path = self.folder / _FOLDED
+        return Journal(path, read_only=True) if path.exists() else None
+
+    def fold(self) -> None:
+        for path in sorted(self.folder.glob("rank*.db")):
+            Journal(path).close()  # takes in the log of a process that was killed
+            if Path(f"{path}-wal").exists():  # SQLite closes in silence if it has no room to
+                raise sqlite3.OperationalError("database or disk is full")
+            if not (self.folder / _FOLDED).exists():
+                path.rename(self.folder / _FOLDED)
+                continue
+            with self.folded() as whole, whole.file:
+                whole.file.execute("ATTACH ? AS part", [path.absolute().as_uri()])
+                for table in _TABLES:
+                    whole.file.execute(f"REPLACE INTO {table} SELECT * FROM part.{table}")
+            path.unlink()
+        if Path(self.folder, f"{_FOLDED}-wal").exists():
+            Journal(self.folder / _FOLDED).close()
+
+    def folded(self) -> closing[Journal]:
+        return closing(Journal(self.folder / _FOLDED))
+
+
+def _pack(found: Objects) -> bytes:
+    """Rows of a label, a score and the box's numbers, after the length of a row."""
+    rows = np.column_stack([found.labels, found.scores, found.boxes.values])
+    return np.append(rows.shape[1], rows).tobytes()
+
+
+def _unpack(content: bytes) -> Objects:
+    numbers = np.frombuffer(content)
+    rows = numbers[1:].reshape(-1, int(numbers[0]))
+    return Objects.of(rows[:, 2:], rows[:, 0], rows[:, 1])
+
+
+def _pack_mask(mask: np.ndarray) -> bytes:
+    return np.packbits(mask[:1, :1] if mask.all() else mask).tobytes()
+
+
+def _unpack_mask(content: bytes) -> np.ndarray:
+    cells = np.unpackbits(np.frombuffer(content, np.uint8)).view(bool)
+    side = 1 if len(content) == 1 else round(len(cells) ** 0.5)
+    return cells[: side**2].reshape(side, side)

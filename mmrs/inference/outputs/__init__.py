@@ -1,0 +1,1 @@
+"""Detections as layers, tables and pictures."""

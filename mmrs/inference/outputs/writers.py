@@ -1,0 +1,167 @@
+"""Predictions as GeoPackage, GeoJSON, CSV, COCO JSON or DOTA's zip, written a part at a time."""
+
+import csv
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
+from mmrs.datasets.formats.dota_writing import write_task1
+from mmrs.datasets.parsing.predicted import REVIEWED_SUFFIX
+from mmrs.errors import UserError
+from mmrs.files import csv_text
+from mmrs.geometry import Georeference
+from mmrs.inference.extras import require_extra
+from mmrs.inference.outputs.features import DEGREE_DECIMALS, Reviewed
+from mmrs.inference.outputs.overwrite import check_replaceable, replacing_ours
+from mmrs.inference.prediction import Prediction
+
+SUFFIXES = (".gpkg", ".geojson", ".csv", ".json", ".zip")
+
+
+def write_predictions(
+    predictions: Sequence[Prediction], path: str | Path, overwrite: bool = False
+) -> None:
+    """Write one or more images' predictions in the format that the suffix names.
+
+    The file appears whole or not at all. Without `overwrite`, it replaces only an unedited output.
+    """
+    path = Path(path)
+    check_output(path)
+    check_replaceable(path, overwrite)
+    for found in predictions:
+        check_placeable(path, found.source, found.georeference.is_on_earth)
+    write_parts(predictions, [found.georeference for found in predictions], path, overwrite)
+
+
+def write_parts(
+    parts: Iterable[Prediction],
+    places: Sequence[Georeference],
+    path: Path,
+    overwrite: bool,
+    reviewed: Sequence[Reviewed] | None = None,
+) -> None:
+    """An image's parts follow each other. `reviewed` is read only after the last part."""
+    suffix, parts = path.suffix.lower(), iter(parts)
+    if (first := next(parts, None)) is None:
+        raise UserError(f"No image could be placed on a map, so {path} was not written.")
+    parts = chain([first], parts)
+    if write := {".csv": _write_csv, ".json": _write_coco, ".zip": _write_dota}.get(suffix):
+        with replacing_ours(path, overwrite) as staged:
+            write(parts, staged)
+        return
+    from mmrs.inference.outputs import vector
+
+    with _drafting(path, overwrite) as draft:
+        if suffix == ".gpkg":
+            vector.write_geopackage(parts, places, first.classes, reviewed, draft)
+        else:
+            vector.write_geojson(
+                vector.detection_tables(parts, in_degrees=True), vector.DETECTIONS, draft
+            )
+    if reviewed and (beside := reviewed_path(path)):
+        with _drafting(beside, overwrite) as draft:
+            vector.write_geojson(
+                vector.reviewed_tables(reviewed, in_degrees=True), vector.REVIEWED, draft
+            )
+
+
+@contextmanager
+def _drafting(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Under a plain name first: pyogrio takes a '!' in a path for an archive."""
+    with tempfile.TemporaryDirectory() as folder, replacing_ours(path, overwrite) as staged:
+        draft = Path(folder, "draft" + path.suffix.lower())
+        yield draft
+        shutil.move(draft, staged)
+
+
+def reviewed_path(path: Path) -> Path | None:
+    """GeoJSON holds one layer, so the ground that was searched is a second file."""
+    return path.with_suffix(REVIEWED_SUFFIX) if path.suffix.lower() == ".geojson" else None
+
+
+def check_output(path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise UserError(f"{path}: the output's name must end in {', '.join(SUFFIXES)}.")
+    if suffix in (".gpkg", ".geojson"):
+        require_extra("geo", f"Writing {suffix}")
+
+
+def check_placeable(path: Path, source: str, is_on_earth: bool) -> None:
+    if path.suffix.lower() == ".geojson" and not is_on_earth:
+        raise UserError(
+            f"{source} has no CRS, and GeoJSON holds only longitudes and latitudes. "
+            "Write .gpkg, .csv or .json instead."
+        )
+
+
+def _write_csv(parts: Iterable[Prediction], path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        for index, found in enumerate(parts):
+            lonlat = np.full((len(found), 2), np.nan)
+            if found.georeference.is_on_earth:
+                lonlat = found.georeference.to_lonlat(found.objects.boxes.centres)
+            longitude, latitude = lonlat.round(DEGREE_DECIMALS).T
+            table = {**found.columns(), "longitude": longitude, "latitude": latitude}
+            table |= found.survey_columns()
+            if found.is_rotated:
+                names = (f"corner{number}_{axis}" for number in "1234" for axis in "xy")
+                table |= zip(names, found.corners.reshape(-1, 8).round(3).T, strict=True)
+            if index == 0:
+                writer.writerow(table)
+            for row in zip(*(column.tolist() for column in table.values()), strict=True):
+                writer.writerow(csv_text(v) if isinstance(v, str) else _or_none(v) for v in row)
+
+
+def _write_coco(parts: Iterable[Prediction], path: Path) -> None:
+    """A whole COCO file: a bare list of results means nothing without its labels' ids."""
+    images: list[dict] = []
+    written, last = 0, None
+    with path.open("w") as file:
+        file.write('{"annotations": [')
+        for found in parts:
+            is_new = not last or found.georeference is not last[0] or found.source != last[1]
+            last = found.georeference, found.source
+            content = coco_file(
+                [_coco_image(found, len(images) + is_new)], found.classes, decimals=4
+            )
+            images += content["images"] * is_new
+            for entry in content.pop("annotations"):
+                written += 1
+                file.write(
+                    ", " * (written > 1) + json.dumps(entry | {"id": written}, allow_nan=False)
+                )
+        file.write("], " + json.dumps(content | {"images": images})[1:] + "\n")
+
+
+def _write_dota(parts: Iterable[Prediction], path: Path) -> None:
+    first = next(parts := iter(parts))
+    write_task1(
+        ((each.source, each.objects) for each in chain([first], parts)), first.classes, path
+    )
+
+
+def _coco_image(found: Prediction, image_id: int) -> CocoImage:
+    table = {name: column.tolist() for name, column in found.columns().items()}
+    columns = {
+        "file_name": table["source"],
+        "category_name": table["class"],
+        "score": table["score"],
+        **{side: list(map(_or_none, table[side])) for side in found.measures},
+        **({} if found.areas is None else {"area_name": found.areas}),
+    }
+    size = found.georeference.width, found.georeference.height
+    return CocoImage(image_id, found.source, size, found.objects, columns)
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else value

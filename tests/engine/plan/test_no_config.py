@@ -1,0 +1,138 @@
+"""The starter model, and the commands that take no config."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import mmrs
+from mmrs.cli import main
+from mmrs.datasets import read_dataset
+from mmrs.engine.plan.budget import CPU, GPU, plan_length, plan_scale
+from mmrs.engine.plan.run import _training_config
+from mmrs.geometry import Boxes, Objects
+from mmrs.models import zoo
+from mmrs.models.checkpoints import read_checkpoint
+from mmrs.settings import run_options
+
+
+def test_the_starter_is_small_and_states_its_terms(capsys):
+    assert zoo.FILE.stat().st_size < 10e6
+    assert main(["info", "overhead"]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert all(
+        part in printed for part in ("airliner", "research use", "Haroon", "AP50", "m an input")
+    )
+
+
+def test_the_starter_finds_real_aircraft_that_it_has_never_seen(shared_data):
+    folder = shared_data / "scenes" / "airbus"
+    record = max(read_dataset(folder).records("train"), key=lambda each: len(each.boxes))
+    found = mmrs.Detector("overhead", image_gsd=0.5)(record.path)
+    aircraft = found.objects[np.isin(found.names, ["airliner", "chartered", "propeller"])]
+    assert (record.counted.boxes.overlap(aircraft.boxes) > 0.5).any(1).mean() > 0.5
+
+
+def test_the_starters_threshold_counts_images_that_it_was_not_trained_on(shared_data):
+    records = read_dataset(shared_data / "simd_sample").records("test")[::3]
+    found = mmrs.Detector("overhead", image_gsd=0.1)([record.path for record in records])
+    assert sum(map(len, found)) == pytest.approx(sum(len(r.boxes) for r in records), rel=0.15)
+
+
+def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    trained = mmrs.train(data=scenes, epochs=4, imgsz=96)
+    printed = capsys.readouterr().out
+    assert trained.best.resolve() == tmp_path / "work_dirs" / "scenes" / "best.pth"
+    assert all(
+        part in printed for part in ("research use", "Mode: resize", "Length: 4", "Expected time")
+    )
+
+    assert main(["train", "--data", str(scenes), "--resume"]) == 0
+    assert "descend from the starter" in capsys.readouterr().out
+    assert main(["test", str(trained.last), "--data", str(scenes), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert "descend from the starter" in scores["notes"][-1]
+
+    scratch = mmrs.train(data=scenes, epochs=4, imgsz=96, weights="none", work_dir="scratch")
+    assert trained.scores["AP50"] > scratch.scores["AP50"] + 0.2
+    assert not any("starter" in note for note in scratch.scores["notes"])
+    again = mmrs.train(data=scenes, epochs=1, weights=trained.best, work_dir="again")
+    card = read_checkpoint(again.last).card
+    assert (card.started_from, card.img_scale, card.about) == ("overhead", 96, {})
+
+
+def test_a_test_with_no_config_equals_one_with_it_and_builds_only_network_parts(
+    fixtures, scenes, tmp_path, capsys
+):
+    stored, scores = fixtures / "format1" / "last.pth", []
+    common = ["--data", str(scenes), "--work-dir", str(tmp_path), "--json"]
+    for config in ([], [str(fixtures / "tiny.py")]):
+        assert main(["test", *config, str(stored), *common]) == 0
+        scores.append(json.loads(capsys.readouterr().out))
+    assert scores[0] == scores[1]
+    content = torch.load(stored)
+    content["card"]["model"]["neck"] = {"type": "os.mkdir", "path": str(tmp_path / "ran")}
+    torch.save(content, tmp_path / "bad.pth")
+    assert main(["test", str(tmp_path / "bad.pth"), *common]) == 1
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("budget", [CPU, GPU])
+@pytest.mark.parametrize(
+    ("image", "side"), [(300, 8), (800, 30), (1000, 200), (4000, 10), (2560, 100), (6000, 150)]
+)
+def test_the_plan_shows_objects_at_a_size_that_can_be_learned(scenes, budget, image, side):
+    data = read_dataset(scenes)
+    sides = side * np.linspace(0.7, 1.4, 20)[:, None].repeat(2, 1)
+    objects = Objects.of(Boxes.from_xywh(np.hstack([np.zeros((20, 2)), sides])))
+    records = [replace(r, width=image, height=image, objects=objects) for r in data.splits["train"]]
+    plan = plan_scale(replace(data, splits={"train": records}), budget, {})
+    seen = side * plan.get("crop_zoom", plan["img_scale"] / image)
+    assert plan["img_scale"] % 32 == 0 and plan["img_scale"] <= budget.largest_input
+    assert 10 <= seen <= 64 and seen <= 2 * side
+    plan = plan_scale(replace(data, splits={"train": records}), budget, {"img_scale": 256})
+    assert side * plan.get("crop_zoom", 256 / image) >= 10
+
+
+@pytest.mark.parametrize("budget", [CPU, GPU])
+def test_a_run_grows_with_its_data_up_to_what_the_device_affords(budget):
+    plans = {count: plan_length(range(count), budget, {}) for count in (20, 200, 2000, 20_000)}
+    samples = [count * plan["train_cfg.max_epochs"] for count, plan in plans.items()]
+    assert samples == sorted(samples) and samples[-1] <= budget.samples[1] + 20_000
+
+
+def test_a_terminal_gets_a_bar_in_place_of_mmengines_lines(fixtures, scenes, tmp_path):
+    ours, theirs = pty.openpty()
+    words = ["train", fixtures / "tiny.py", "--data", scenes, "--work-dir", tmp_path, "--epochs", 5]
+    command = [sys.executable, "-m", "mmrs", *map(str, words)]
+    process, shown = (
+        subprocess.Popen(command, stdout=theirs, env={**os.environ, "TERM": "xterm"}),
+        b"",
+    )
+    os.close(theirs)
+    with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:  # it ends with an error
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert process.wait() == 0
+    assert b"Epoch 5/5" in shown and b"mmengine" not in shown and b"Epoch(train)" not in shown
+    assert "Epoch(train)" in next(tmp_path.glob("*/*.log")).read_text()
+
+
+@pytest.mark.parametrize(
+    "config", ["mhldet_plus_rotated_ssdd", "mhldet_plus_rotated_ucas_aod", "overhead_distilled"]
+)
+def test_weights_do_not_bring_their_own_datasets_splits_and_mode(config, harbours, tmp_path):
+    start = read_checkpoint(zoo.FILE)
+    start = replace(start, card=replace(start.card, about={}), run={**start.run, "config": config})
+    start.save(tmp_path / "start.pth")
+    options = run_options(harbours, work_dir=tmp_path) | {"weights": str(tmp_path / "start.pth")}
+    cfg, data, _ = _training_config(None, options)
+    assert (len(data.records("train")), len(data.records("val"))) == (24, 6)
+    assert (cfg.data.mode, cfg.model.type) == ("auto", "OneStageDetector")

@@ -14,6 +14,7 @@ import torch
 
 from mmrs.engine import read_data
 from mmrs.engine.loops.loaders import Loaders
+from mmrs.engine.plan.run import plan_run
 from mmrs.settings import load_config, run_options
 
 # isort: split
@@ -25,10 +26,17 @@ BATCH = 4
 
 
 def mmrs_batches(data, size, options):
-    settings = {"data.mode": "resize", "train_dataloader.num_workers": 0, **options}
-    cfg = load_config("yolov7_tiny_simd", run_options(imgsz=size, batch=BATCH) | settings)
-    loader = Loaders(cfg, data, torch.device("cpu")).training()
-    for view in loader.dataset.always if loader.cache.budget else ():
+    settings = {
+        "data.mode": "resize",
+        "device": "cpu",
+        "train_dataloader.num_workers": 0,
+        **options,
+    }
+    cfg = load_config(
+        "yolov7_tiny_simd", run_options(data.root, imgsz=size, batch=BATCH) | settings
+    )
+    loader = Loaders(plan_run(cfg)).training()
+    for view in loader.dataset.always if loader.cache.size else ():
         loader.cache.pixels(view)
     while True:
         yield from loader

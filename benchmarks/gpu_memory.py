@@ -32,7 +32,9 @@ class Watch(Hook):
 def main(imgsz=1024):
     with tempfile.TemporaryDirectory() as folder:
         data = generate_scenes(Path(folder, "generated"), train=32, val=1, test=0, size=128)
-        options = run_options(data, EPOCHS, imgsz, work_dir=Path(folder, "run"), device="cuda")
+        options = run_options(
+            data, epochs=EPOCHS, imgsz=imgsz, work_dir=Path(folder, "run"), device="cuda"
+        )
         cfg = load_config("mhldet_simd", options | {"log_level": "ERROR", "data.mode": "resize"})
         cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
         runner, watch = Runner.from_cfg(cfg), Watch()

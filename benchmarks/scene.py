@@ -204,7 +204,7 @@ def main() -> None:
     if args.command == "starter":
         pixels = read_image(min(args.airbus.glob("*.jpg")))
         scene = _write_scene(args.work / "scene.tif", pixels, NATIVE_GSD)
-        checkpoint, score_thr, with_sahi = zoo.FILE, None, False
+        checkpoint, score_thr, with_sahi = zoo.located("overhead"), None, False
     else:
         scene = _write_mosaic(args.work)
         checkpoint, with_sahi = args.work / "run/last.pth", not args.no_sahi

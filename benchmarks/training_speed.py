@@ -197,7 +197,7 @@ def main():
 
     for name in args.models:
         contenders = ["bare network", *(variants if ON_GPU else ["mmrs", "mmrs in fp32"])]
-        options = run_options(os.path.abspath(args.data), args.epochs, args.imgsz)
+        options = run_options(os.path.abspath(args.data), epochs=args.epochs, imgsz=args.imgsz)
         with tempfile.TemporaryDirectory() as folder:
             if name == "scm_yolo_aitod":
                 write_crowded_data(

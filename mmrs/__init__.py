@@ -4,11 +4,29 @@ Importing the package is cheap. It arranges for the OpenMMLab libraries to be pa
 modules to be registered with them, when they are imported.
 """
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from mmrs import compat
+from mmrs.errors import UserError
+
+if TYPE_CHECKING:
+    from mmrs.datasets import read_dataset
+    from mmrs.engine.api import test, train
+    from mmrs.inference import Detector, Prediction, predict_files
+    from mmrs.inference.export.onnx_export import export
 
 __version__ = "0.1.0"
+__all__ = [
+    "Detector", "Prediction", "UserError", "export", "predict_files", "read_dataset", "test",
+    "train",
+]  # fmt: skip
+_HOMES = {
+    "read_dataset": "datasets",
+    "export": "inference.export.onnx_export",
+    **dict.fromkeys(("test", "train"), "engine.api"),
+    **dict.fromkeys(("Detector", "Prediction", "predict_files"), "inference"),
+}
 
 
 def _derive_on_reading(cfg: Any) -> None:
@@ -33,12 +51,10 @@ compat.install("mmrs.models.registered", _derive_on_reading, _open_for_mmdet)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Detector":
-        from mmrs.inference import Detector
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mmrs' has no attribute {name!r}")
+    return getattr(import_module(f"mmrs.{_HOMES[name]}"), name)
 
-        return Detector
-    if name == "train":
-        from mmrs.engine.from_python import train
 
-        return train
-    raise AttributeError(f"module 'mmrs' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

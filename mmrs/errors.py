@@ -1,5 +1,56 @@
-"""The error that the command line prints without a traceback."""
+"""The error for a user's mistake, and the words in which messages name an option."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SWITCHES = "all-dates amp cuda-graphs half overwrite resume skip-missing tta"
+_VALUED = (
+    "aoi aoi-field bands batch boxes cfg-options class-field config counts data device epochs "
+    "format gsd image-gsd imgsz launcher layer lists mode out range rename reviewed same-ground "
+    "show-dir weights work-dir"
+)
+_KEYWORDS = {
+    **{flag: flag.replace("-", "_") for flag in _VALUED.split()},
+    **{flag: f"{flag.replace('-', '_')}=True" for flag in _SWITCHES.split()},
+    "layer": "layers",
+    "no-amp": "amp=False",
+}
+_CHOICES = "all|apart|cpu|crop|ignore|labels|once|only|resize|rotated|upright|yolo-polygons"
+# A command in backticks stays as it is.
+_FLAG = re.compile(rf"`[^`]*`|(?<![^\s(])--([a-z-]+)(?: ({_CHOICES})\b| ([\w.]+)=None)?")
+_is_in_shell = False
 
 
 class UserError(Exception):
-    """Something that the user can put right. The message says what was found and what to do."""
+    """Something that the user can put right. The message says what was found and what to do.
+
+    Messages are written with the command line's flags. In Python they name the keywords instead.
+    """
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
+
+
+def for_caller(message: str) -> str:
+    """Return a message that names flags, as this caller should read it."""
+    return message if _is_in_shell else _FLAG.sub(_as_keyword, message)
+
+
+def _as_keyword(match: re.Match) -> str:
+    flag, choice, cleared = match.groups()
+    if flag not in _KEYWORDS:
+        return match[0]
+    value = f'="{choice}"' if choice else f'={{"{cleared}": None}}' if cleared else ""
+    return f"`{_KEYWORDS[flag]}{value}`"
+
+
+@contextmanager
+def in_shell() -> Iterator[None]:
+    """Let messages name flags, in every thread."""
+    global _is_in_shell
+    before, _is_in_shell = _is_in_shell, True
+    try:
+        yield
+    finally:
+        _is_in_shell = before

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mmrs import __version__
-from mmrs.errors import UserError
+from mmrs.errors import UserError, in_shell
 
 COMMANDS: tuple[str, ...] = (
     "demo",
@@ -34,6 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+@in_shell()
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mmrs.errors import UserError
+import mmrs
 
 
 def add_parser(subparsers: Any) -> None:
@@ -24,24 +24,14 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.inference.inputs import check_not_an_input
-
-    if args.out.suffix.lower() != ".onnx" or args.out.is_dir():
-        raise UserError(f"{args.out}: the output must be a file whose name ends in .onnx.")
-    check_not_an_input(args.out, [args.checkpoint])
-
-    from mmrs.inference.export.onnx_export import export_onnx
-    from mmrs.models.checkpoints import load_model
-
-    model, card = load_model(args.checkpoint, args.config)
-    agreement = export_onnx(model, card, args.out)
+    out, card, agreement = mmrs.export(args.checkpoint, args.out, config=args.config)
     if args.json:
-        facts = {"out": str(args.out), "img_scale": card.img_scale, "classes": card.classes}
+        facts = {"out": str(out), "img_scale": card.img_scale, "classes": card.classes}
         print(json.dumps({**facts, **asdict(agreement)}, indent=2))
         return
     side = card.img_scale
     print(
-        f"Wrote {args.out} ({args.out.stat().st_size / 1e6:.1f} MB), which takes uint8 images "
+        f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB), which takes uint8 images "
         f"of shape (batch, {side}, {side}, {card.imagery.channels}).\nonnxruntime agrees with "
         f"PyTorch to "
         f"{agreement.box_error:.1e} px in boxes and {agreement.score_error:.1e} in scores."

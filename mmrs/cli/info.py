@@ -52,10 +52,10 @@ def _print_card(path: Path, as_json: bool) -> None:
     if is_onnx(path):
         card = open_backend(path).card
     else:
-        from mmrs.models.checkpoints import plain, read_checkpoint
+        from mmrs.models.checkpoints import read_checkpoint
 
         checkpoint = read_checkpoint(path)
-        card, run = checkpoint.card, plain(checkpoint.run)
+        card, run = checkpoint.card, checkpoint.run
     print(
         json.dumps({**card.to_dict(), "run": run}, indent=2)
         if as_json

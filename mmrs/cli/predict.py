@@ -61,7 +61,6 @@ def run(args: argparse.Namespace) -> int:
     from mmrs.inference.job.files import Outputs
     from mmrs.inference.job.progress import ProgressBar
     from mmrs.models.card_text import describe_thresholds
-    from mmrs.models.zoo import origin_note
 
     inputs = [args.model, args.config, args.aoi, *args.inputs]
     Outputs(args.out, args.counts, None, args.overwrite).check(inputs, bool(args.aoi))
@@ -81,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
         **imagery_options(args),
     )
     with ProgressBar() as bar:
-        for note in origin_note(detector.card.started_from) * (not detector.card.about):
+        for note in [] if detector.card.about else detector.card.origin_notes:
             bar.say(note)
         if args.score_thr is None:
             bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
-from mmrs.cli.label_arguments import add_label_arguments, label_options
+from mmrs.cli.label_arguments import add_label_arguments
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,13 +38,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
-def config_options(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
-    """The settings that the arguments change. `flags` are further ones of `run_options`."""
-    from mmrs.settings import run_options
-
-    common = {name: getattr(args, name) for name in ("data", "imgsz", "work_dir", "device")}
-    options = {**run_options(**common, **flags), "launcher": args.launcher}
-    for name, value in {"mode": args.mode, "format": args.format, **label_options(args)}.items():
-        if value:
-            options[f"data.{name}"] = value
-    return options | parse_cfg_options(args)
+def keywords_of(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the arguments as the keywords of `mmrs.train` or `mmrs.test`."""
+    keywords = {name: value for name, value in vars(args).items() if name not in ("run", "json")}
+    return keywords | {"cfg_options": parse_cfg_options(args)}

@@ -6,9 +6,10 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+import mmrs
 from mmrs.cli.eval import PROTOCOLS
-from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
-from mmrs.cli.run_arguments import add_run_arguments, config_options
+from mmrs.cli.imagery_arguments import add_imagery_arguments
+from mmrs.cli.run_arguments import add_run_arguments, keywords_of
 
 
 def add_parser(subparsers: Any) -> None:
@@ -41,29 +42,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = config_options(args)
-    options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
-    if args.batch is not None:
-        options["test_dataloader.batch_size"] = args.batch
-    if args.protocol:
-        options["test_evaluator.protocol"] = args.protocol
-    if args.tta:
-        options["test_cfg.tta"] = True
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        from mmengine.dist import is_main_process
+        scores = mmrs.test(**keywords_of(args))
 
-        from mmrs.engine import test
-        from mmrs.engine.distributed import leave_ranks
-        from mmrs.engine.plan.run import testing_config
-        from mmrs.evaluation import format_scores
+    from mmrs.engine.distributed import leave_ranks
+    from mmrs.evaluation import format_scores
 
-        cfg = testing_config(args.config, args.checkpoint, options)
-        img_scale = cfg.img_scale if "img_scale" in options else None
-        scores = test(
-            cfg, args.checkpoint, img_scale=img_scale, out=args.out, show_dir=args.show_dir
-        )
-    if is_main_process():
-        tta = bool(cfg.test_cfg.get("tta"))
-        text = format_scores(scores) + tta * "\nWith test-time augmentation: 8 flips and turns."
-        print(json.dumps(scores | {"tta": tta}, indent=2) if args.json else text)
-    leave_ranks()
+    if leave_ranks():
+        print(json.dumps(scores, indent=2) if args.json else format_scores(scores))
+        if scores["tta"] and not args.json:
+            print("With test-time augmentation: 8 flips and turns.")

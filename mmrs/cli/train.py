@@ -6,8 +6,9 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
-from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
-from mmrs.cli.run_arguments import add_run_arguments, config_options
+import mmrs
+from mmrs.cli.imagery_arguments import add_imagery_arguments
+from mmrs.cli.run_arguments import add_run_arguments, keywords_of
 
 
 def add_parser(subparsers: Any) -> None:
@@ -35,7 +36,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--resume",
         nargs="?",
-        const="auto",
+        const=True,
         metavar="CHECKPOINT",
         help="continue from a last.pth; without a path, from the work folder's, if there is one",
     )
@@ -50,31 +51,22 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.settings import load_config
+    from mmrs.settings import find_config
 
-    options = config_options(args, epochs=args.epochs, batch=args.batch, seed=args.seed)
-    options |= {f"data.{name}": value for name, value in imagery_options(args).items()}
-    resume = True if args.resume == "auto" else args.resume
-    flags = {"resume": resume, "weights": args.weights, "speed.amp": args.amp, "boxes": args.boxes}
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        options |= {key: value for key, value in flags.items() if value is not None}
         if args.config:
-            load_config(args.config, options)  # a mistake is found before the slow imports
+            find_config(args.config)  # a misspelt name is found before the slow imports
+        trained = mmrs.train(**keywords_of(args))
 
-        from mmrs.engine.distributed import leave_ranks
-        from mmrs.engine.plan.run import train_with
-        from mmrs.evaluation import format_scores
-        from mmrs.models.card_text import describe_thresholds
+    from mmrs.engine.distributed import leave_ranks
+    from mmrs.evaluation import format_scores
+    from mmrs.models.card_text import describe_thresholds
 
-        runner = train_with(args.config, options)
-    leave_ranks()
-    if runner.rank != 0 or "last" not in runner.scored:
+    if not (leave_ranks() and trained.scores):
         return
-    scores = runner.scored["last"]
     if args.json:
-        print(json.dumps({**scores, "work_dir": runner.work_dir}, indent=2))
+        print(json.dumps({**trained.scores, "work_dir": str(trained.last.parent)}, indent=2))
     else:
-        split = " and ".join(runner.data.roles.val)
-        print(f"\nlast.pth on the {split} split of {runner.data.name}:\n{format_scores(scores)}")
-        print(f"It predicts with a threshold of {describe_thresholds(runner.card)}.")
-        print(f"Weights, metrics and plots are in {runner.work_dir}")
+        print(f"\nlast.pth on {trained.scored_on}:\n{format_scores(trained.scores)}")
+        print(f"It predicts with a threshold of {describe_thresholds(trained.card)}.")
+        print(f"Weights, metrics and plots are in {trained.last.parent}")

@@ -7,6 +7,10 @@ from typing import Any
 from zipfile import is_zipfile
 
 
+class HoldsObjects(UnpicklingError):
+    """A checkpoint names Python objects that are neither tensors nor known to be inert."""
+
+
 class Inert:
     """Takes the place of a pickled class or function: it only keeps the state that it is given."""
 
@@ -46,13 +50,15 @@ def load_tensors(path: str | Path, map_location: Any = "cpu") -> Any:
 
     try:
         return _load(path, map_location, _UPSTREAM_GLOBALS)
-    except UnpicklingError:
-        names = (
-            torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zipfile(path) else []
-        )
-        if not any(name.startswith("models.yolo.") for name in names):
+    except UnpicklingError as error:
+        if not is_zipfile(path):
             raise
-        return _load(path, map_location, names)
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        if any(name.startswith("models.yolo.") for name in names):
+            return _load(path, map_location, names)
+        if set(names) - set(_UPSTREAM_GLOBALS):
+            raise HoldsObjects(*error.args) from None
+        raise
 
 
 def _load(path: str | Path, map_location: Any, inert: Iterable[str]) -> Any:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from mmrs.errors import UserError
+from mmrs.errors import UserError, for_caller
 from mmrs.geometry import CoordinateError
 
 EXAMPLES_PER_CAUSE = 5
@@ -63,6 +63,8 @@ class Report:
         self.root = root
         self.problems: list[Problem] = []
         self.remarks: list[str] = []
+        self.formats: list[str] = []  # that the folder holds, the one that is read first
+        self.why_no_val = ""
         self._counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
 
@@ -108,7 +110,12 @@ class Report:
             f"{what}: {number:,} ({'first: ' * (number > 1)}{self._first[what]})."
             for what, number in self._counts.items()
         ]
-        return self.remarks + counted
+        choice = len(self.formats) > 1 and (
+            f"The folder holds labels as {' and '.join(self.formats)}; {self.formats[0]} was read. "
+            "Choose another with --format."
+        )
+        notes = choice, *self.remarks, self.why_no_val, *counted
+        return [for_caller(note) for note in notes if note]
 
     def short(self, file: Path) -> str:
         inside = file != self.root and file.is_relative_to(self.root)

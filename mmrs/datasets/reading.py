@@ -88,14 +88,14 @@ def survey(
         sources = [read_source(each, format, options) for each in paths]
         roots = tuple(source.folder.root for source in sources)
         options_of = list(zip(sources, own_options, strict=True))
-        for source, own in options_of[:] if format is None else ():
+        for source, its in options_of[:] if format is None else ():
             if corrections := corrections_beside(source, options):
                 sources.append(corrections)
-                options_of.append((corrections, replace(own, rename=None)))
+                options_of.append((corrections, replace(its, rename=None)))
     report = Report.joined([source.report for source in sources])
     if not report.problems:  # Else some classes may be unread.
-        for source, own in options_of:
-            unite_classes([source.labels], as_new_names(own.rename, f"{own.setting}.rename"))
+        for source, its in options_of:
+            unite_classes([source.labels], as_new_names(its.rename, f"{its.setting}.rename"))
         unite_classes([source.labels for source in sources], options.new_names)
     elif len(sources) > 1:
         unite_classes([source.labels for source in sources], {})
@@ -106,8 +106,8 @@ def survey(
         sources = [source for source in sources if source.labels.drafts] or sources[:1]
         drafts = [draft for source in sources for draft in source.labels.drafts]
         settle_part_labelled(drafts, options.reviewed, report)
-    for source, own in options_of if not report.problems else ():
-        apply_source_options(source.labels, own, report)
+    for source, its in options_of if not report.problems else ():
+        apply_source_options(source.labels, its, report)
 
     first = sources[0].labels
     is_paper = len(sources) == 1 and first.format in PAPERS
@@ -158,6 +158,7 @@ def survey(
         protocol=first.protocol if is_paper else "auto",
         category_ids=first.category_ids,
         roots=roots,
+        why_no_val=report.why_no_val,
     )
     return Survey(data, report.problems, sameness, held_out)
 

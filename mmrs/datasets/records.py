@@ -15,7 +15,6 @@ from mmrs.errors import UserError
 from mmrs.geometry import Objects
 
 SPLITS = ("train", "val", "test")
-NO_VAL = "Nothing can be held out for validation"
 DIGESTED_WHOLE = 2**24  # bytes
 
 # A COCO file's ids are kept as it wrote them, so that results can be scored against it.
@@ -126,6 +125,9 @@ class LabelledData:
     # The folders that were read. With several, `root` is the one that holds them all.
     roots: tuple[Path, ...] = ()
 
+    # The one of `notes` that says why nothing could be held out for validation, if so.
+    why_no_val: str = ""
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "roots", self.roots or (self.root,))
         if not self.category_ids:
@@ -141,7 +143,7 @@ class LabelledData:
             raise UserError(
                 f"{self.root} has no images to {purpose} on ({held}). Training needs labelled "
                 "images of two scenes or more. Files and folders called train, val or test set "
-                "their images' split." + "".join(f"\n{n}" for n in self.notes if NO_VAL in n)
+                "their images' split." + (self.why_no_val and f"\n{self.why_no_val}")
             )
         return records
 

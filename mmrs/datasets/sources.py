@@ -44,7 +44,7 @@ def corrections_beside(source: Source, options: Options) -> Source | None:
     labels = vector.read_corrections(source.folder, report, files, options)
     if not labels or not (report.problems or any(draft.is_corrected for draft in labels.drafts)):
         return None
-    source.report.remarks = [each for each in source.report.remarks if "and vector;" not in each]
+    source.report.formats = [each for each in source.report.formats if each != "vector"]
     _settle_missing_images(labels, report, skip=True)
     labels.drafts = _one_split_each(labels.drafts, None, report)
     return Source(labels, source.folder, report)

@@ -1,6 +1,5 @@
 """Training and testing through mmengine's Runner. Importing this registers its parts."""
 
-from mmrs.engine.api import test, train
 from mmrs.engine.loops import training
 from mmrs.engine.optim import ema, muon, schedule, wrapper
 from mmrs.engine.plan.data import read_data

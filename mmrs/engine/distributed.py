@@ -2,11 +2,12 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any
 
 import torch
+from mmengine.dist import broadcast_object_list, is_main_process
 from torch import distributed
 
 from mmrs.devices import choose_device, named_devices
@@ -40,10 +41,26 @@ def start_device(name: str, launcher: str, dist_cfg: Mapping[str, Any]) -> torch
     return device
 
 
-def leave_ranks() -> None:
-    """Call on every rank once a command has succeeded."""
+def from_first_rank(decide: Callable[[], Any]) -> Any:
+    """Let the first rank decide, and give every rank its answer or its refusal."""
+    outcome: list[Any] = [None]
+    if is_main_process():
+        try:
+            outcome = [decide()]
+        except UserError as error:
+            outcome = [error]
+    broadcast_object_list(outcome)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def leave_ranks() -> bool:
+    """Call on every rank once a command has succeeded. Returns whether this was the first."""
+    was_first = is_main_process()
     if distributed.is_initialized():
         distributed.destroy_process_group()
+    return was_first
 
 
 def _take_ranks_from_slurm() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mmrs.errors import UserError
+from mmrs.errors import UserError, for_caller
 
 _BAD_SETTING = (
     "unexpected keyword argument",
@@ -25,9 +25,9 @@ def stopping_cleanly(runner: Any) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
+        advice = for_caller("run the same command with --resume")
         raise KeyboardInterrupt(
-            f"stopped. To continue from the last finished epoch in {runner.work_dir}, run the "
-            "same command with --resume."
+            f"stopped. To continue from the last finished epoch in {runner.work_dir}, {advice}."
         ) from None
     finally:
         if can_handle:

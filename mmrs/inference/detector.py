@@ -4,26 +4,26 @@ import math
 import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, overload
 from uuid import uuid4
 
 import numpy as np
 
-from mmrs.errors import UserError
+from mmrs.errors import UserError, for_caller
 from mmrs.geometry import Objects
 from mmrs.geometry.selection import one_class_each
 from mmrs.geometry.tiles import plan_tiles
-from mmrs.imagery import Scene, Stretch, Window, on_square, open_scene, resize_long_side
+from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
 from mmrs.inference.inputs import file_state, source_name
 from mmrs.inference.prediction import Prediction
-from mmrs.inference.tiling import OnTile, TileView, blank_cells, sweep, view_tiles
+from mmrs.inference.tiling import OnTile, PreparedImage, TileView, blank_cells, view_tiles
 from mmrs.inference.tta import detect_in_symmetries
 from mmrs.models.card import MODES
 
@@ -31,20 +31,6 @@ Image = str | Path | np.ndarray
 
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
-
-
-@dataclass(eq=False)
-class PreparedImage:
-    """An opened image, and how the model will look at it."""
-
-    scene: Scene
-    tiles: np.ndarray  # (T, 4) xyxy; an image that is resized whole is one tile
-    zoom: tuple[float, float] | None
-    notes: list[str]
-    area: Any = None  # the area of interest in the scene's pixels
-    whole: np.ndarray | None = None  # an image that is not tiled, at the input's scale
-    blank: np.ndarray | None = None  # where that holds no data
-    reopen: Callable[[], Scene] | None = None
 
 
 class Detector:
@@ -175,7 +161,9 @@ class Detector:
         tiles = np.array([[0, 0, *size]])
         if framing.zoom:
             tiles = plan_tiles(size, self.card.img_scale, self.overlap, framing.zoom)
-        job = PreparedImage(scene, tiles, framing.zoom, [framing.note] if framing.note else [])
+        job = PreparedImage(
+            scene, tiles, framing.zoom, [for_caller(framing.note)] if framing.note else []
+        )
         if self.aoi:
             job.area = self.aoi.in_pixels(scene.georeference, scene.name)
             job.tiles = tiles[job.area.touches_tiles(tiles)]
@@ -191,58 +179,35 @@ class Detector:
             job.notes.append(f"values {scene.stretch}")
         return job
 
-    def run(self, jobs: Sequence[PreparedImage], on_tile: OnTile | None = None) -> list[Prediction]:
-        """Each job's result. Images that are seen whole share one batch."""
-        size = self.card.img_scale
-        placed = {
-            job: on_square(job.whole, size, job.scene.width, job.scene.height)
-            for job in jobs
-            if job.whole is not None
-        }
-        squares = [square for square, _ in placed.values()]
-        wholes = iter(self._detect(np.stack(squares)) if squares else ())
+    def run(
+        self, images: Sequence[PreparedImage], on_tile: OnTile | None = None
+    ) -> list[Prediction]:
+        """Return each image's result. Their tiles share batches."""
+        views = iter([view for batch in self.view(images, on_tile) for view in batch])
         results = []
-        for job in jobs:
-            scene, found = job.scene, Objects.of()
-            if job in placed:
-                found = placed[job][1].restore(next(wholes))
-                if on_tile:
-                    on_tile(job.tiles[0], job.whole)
-            elif job.zoom:
-                found = sweep(
-                    scene, job.tiles, self._detect, size, job.zoom, self.batch_size, on_tile
-                )
-            areas = None
-            if job.area:
-                found, areas, _ = job.area.select(found)
+        for image in images:
+            found, areas = image.merged(list(islice(views, len(image.tiles)))), None
+            if image.area:
+                found, areas, _ = image.area.select(found)
             results.append(
                 Prediction(
                     found,
                     self.classes,
-                    source_name(scene.name),
-                    scene.georeference,
-                    tuple(job.notes),
+                    source_name(image.scene.name),
+                    image.scene.georeference,
+                    tuple(image.notes),
                     areas,
-                    reopen=job.reopen,
+                    reopen=image.reopen,
                     is_rotated=self.card.boxes == "rotated",
                 )
             )
         return results
 
     def view(
-        self, job: PreparedImage, tiles: np.ndarray, on_tile: OnTile | None = None
+        self, images: Sequence[PreparedImage], on_tile: OnTile | None = None
     ) -> Generator[list[TileView], None, None]:
-        """Some of a job's tiles, a batch at a time, before any merging."""
-        scene, size = job.scene, self.card.img_scale
-        if job.zoom:
-            yield from view_tiles(
-                scene, tiles, self._detect, size, job.zoom, self.batch_size, on_tile
-            )
-        elif job.whole is not None and len(tiles):
-            if on_tile:
-                on_tile(tiles[0], job.whole)
-            square, placed = on_square(job.whole, size, scene.width, scene.height)
-            yield [TileView(tiles[0], placed.restore(self._detect(square[None])[0]), job.blank)]
+        """Yield what the model makes of each tile, a batch at a time, before any merging."""
+        return view_tiles(images, self._detect, self.card.img_scale, self.batch_size, on_tile)
 
     @property
     def settings(self) -> str:

@@ -101,12 +101,8 @@ def _as_learned(scene: Scene, card: ModelCard, own: Pair, mode: str | None) -> F
 
 
 def _as_asked(scene: Scene, card: ModelCard, own: Pair, gsd: float) -> Framing:
-    learned, before_resizing = card.imagery.gsd_for((gsd, gsd)), card.imagery.image_gsd
+    learned = card.imagery.gsd_for((gsd, gsd))
     is_far = learned is not None and not within(gsd / learned, SIMILAR_SIZE)
-    if is_far and before_resizing and within(gsd / before_resizing, SAME_SCALE):
-        framing = _as_learned(scene, card, own, None)
-        cause = f"--gsd {gsd:g} is that of the training images before the model resized them"
-        return Framing(framing.zoom, f"{framing.note}, since {cause}")
     zoom = zoom_to(gsd, own)
     if not all(_ZOOM_RANGE[0] <= each <= _ZOOM_RANGE[1] for each in zoom):
         raise UserError(

@@ -1,7 +1,12 @@
 """What was found in one image."""
 
+import base64
+import html
+import io
+from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +20,7 @@ from mmrs.geometry import Georeference, Objects
 from mmrs.imagery import Scene
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
     """Detections, best first, with what is needed to name them and put them on a map."""
 
@@ -26,11 +31,36 @@ class Prediction:
     notes: tuple[str, ...] = ()  # how the image was read: its stretch, scale and tiles
     areas: list[str] | None = None  # with an area of interest, the polygon that each lies in
     extras: Mapping[str, Any] = field(default_factory=dict)  # further columns, each of one value
-    reopen: Callable[[], Scene] | None = field(default=None, repr=False)
+    reopen: Callable[[], Scene] | None = None
     is_rotated: bool = False
 
     def __len__(self) -> int:
         return len(self.objects)
+
+    def __getitem__(self, selection: Any) -> "Prediction":
+        """Return the detections that a mask, a slice or some indices select."""
+        rows = np.atleast_1d(np.arange(len(self))[selection])
+        areas = None if self.areas is None else [self.areas[row] for row in rows]
+        return replace(self, objects=self.objects[rows], areas=areas)
+
+    def __repr__(self) -> str:
+        return f"Prediction(source={self.source!r}, counts={self.counts})"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the counts, with the picture if the image can still be read."""
+        rows = [*self.counts.items(), ("in all", len(self))]
+        cells = "".join(f"<tr><td>{html.escape(name)}<td>{count:,}" for name, count in rows)
+        page = f"<table><caption>{html.escape(self.source)}</caption>{cells}</table>"
+        with suppress(UserError, OSError):
+            self.plot().save(picture := io.BytesIO(), "JPEG", quality=90)
+            encoded = base64.b64encode(picture.getvalue()).decode()
+            page += f'<img src="data:image/jpeg;base64,{encoded}">'
+        return page
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of each class that was found, the commonest first."""
+        return dict(Counter(self.names).most_common())
 
     @property
     def boxes(self) -> np.ndarray:

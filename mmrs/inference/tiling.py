@@ -1,8 +1,9 @@
 """Sweeping a scene tile by tile, in memory that does not grow with it."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -30,52 +31,64 @@ class TileView(NamedTuple):
     blank: np.ndarray | None  # a coarse mask of where it holds no data, if anywhere
 
 
-def sweep(
-    scene: Scene,
-    tiles: np.ndarray,
-    detect_batch: DetectBatch,
-    tile_size: int,
-    zoom: tuple[float, float] = (1.0, 1.0),
-    batch_size: int = 4,
-    on_tile: OnTile | None = None,
-) -> Objects:
-    """Detect in the given tiles of a scene and merge the results."""
-    batches = view_tiles(scene, tiles, detect_batch, tile_size, zoom, batch_size, on_tile)
-    seen = [(box, found) for batch in batches for box, found, _ in batch if found is not None]
-    boxes, views = np.array([box for box, _ in seen]), [found for _, found in seen]
-    return merge_tiles(boxes, views, (scene.width, scene.height))
+@dataclass(eq=False)
+class PreparedImage:
+    """An opened image, and how the model will look at it."""
+
+    scene: Scene
+    tiles: np.ndarray  # (T, 4) xyxy; an image that is resized whole is one tile
+    zoom: tuple[float, float] | None
+    notes: list[str] = field(default_factory=list)
+    area: Any = None  # the area of interest in the scene's pixels
+    whole: np.ndarray | None = None  # an image that is not tiled, at the input's scale
+    blank: np.ndarray | None = None  # where that holds no data
+    reopen: Callable[[], Scene] | None = None
+
+    def merged(self, views: Sequence[TileView]) -> Objects:
+        """Return each object once, given the views of this image's tiles."""
+        seen = [(view.box, view.found) for view in views if view.found is not None]
+        if seen and not self.zoom:
+            return seen[0][1]
+        boxes, found = np.array([box for box, _ in seen]), [own for _, own in seen]
+        return merge_tiles(boxes, found, (self.scene.width, self.scene.height))
 
 
 def view_tiles(
-    scene: Scene,
-    tiles: np.ndarray,
+    images: Sequence[PreparedImage],
     detect_batch: DetectBatch,
     tile_size: int,
-    zoom: tuple[float, float],
     batch_size: int,
     on_tile: OnTile | None = None,
 ) -> Generator[list[TileView], None, None]:
-    """Each batch of tiles, with the empty ones that lie among them. A thread reads ahead."""
+    """Yield the views of all the images' tiles in order, a batch at a time.
+
+    Empty tiles take no place in a batch. A thread reads ahead.
+    """
+    tiles = [(image, box) for image in images for box in image.tiles]
 
     def read_batches() -> Iterator[tuple]:
         listed, squares = [], []
-        for number, box in enumerate(tiles, 1):
-            pixels, blank = read_tile(scene, box, tile_size, zoom)
+        for number, (image, box) in enumerate(tiles, 1):
+            pixels, blank, placed = image.whole, image.blank, None
+            if image.zoom:
+                pixels, blank = read_tile(image.scene, box, tile_size, image.zoom)
             if on_tile:
                 on_tile(box, pixels)
-            placed = None
             if pixels is not None:
                 width, height = (box[2:] - box[:2]).tolist()
-                square, placed = on_square(pixels, tile_size, width, height, centred=False)
+                square, placed = on_square(pixels, tile_size, width, height, centred=not image.zoom)
                 squares.append(square)
             listed.append((box, placed, blank))
             if len(squares) in (0, batch_size) or number == len(tiles):
                 yield listed, np.stack(squares) if squares else None
                 listed, squares = [], []
 
-    rows = int((tiles[:, 3] - tiles[:, 1]).max(initial=1))
-    with scene.sweeping(rows), closing(read_ahead(read_batches())) as batches:
-        for listed, inputs in batches:
+    with ExitStack() as reading:
+        # The last bound on the cache holds, and the widest scene needs the most.
+        for image in sorted((i for i in images if i.zoom), key=lambda i: i.scene.width):
+            rows = int((image.tiles[:, 3] - image.tiles[:, 1]).max(initial=1))
+            reading.enter_context(image.scene.sweeping(rows))
+        for listed, inputs in reading.enter_context(closing(read_ahead(read_batches()))):
             found = iter(() if inputs is None else detect_batch(inputs))
             yield [
                 TileView(box, placed and placed.restore(next(found)).moved(*box[:2]), blank)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.imagery import Imagery
+from mmrs.models.zoo import SHIPPED
 
 MODES = ("resize", "crop")
 USUAL_SCORE_THR = 0.25  # for a model that has none of its own
@@ -27,8 +28,9 @@ class ModelCard:
     thresholds: list[float] | None = None  # for each class, chosen on validation
     tta_factor: float = 1.0  # what they are multiplied by for test-time augmentation
     boxes: str = "upright"  # or "rotated"
-    started_from: str | None = None  # "overhead", if its weights descend from the starter's
-    about: dict[str, str] = field(default_factory=dict)  # the starter's data, scores and limits
+    started_from: str | None = None  # the shipped weights that its own descend from
+    about: dict[str, str] = field(default_factory=dict)  # shipped weights' scores and limits
+    terms: str | None = None  # of use, which it takes over from its starting weights
 
     @property
     def test_cfg(self) -> dict[str, Any]:
@@ -41,6 +43,12 @@ class ModelCard:
         if self.mode == "crop":
             return self.imagery.zoom
         return self.img_scale / (self.image_side or self.img_scale)
+
+    @property
+    def origin_notes(self) -> list[str]:
+        """What goes with any figure of a model that descends from shipped weights."""
+        text = f"These weights descend from the starter model, {self.started_from}."
+        return [text] if self.started_from else []
 
     def score_thresholds(self, tta: bool = False) -> np.ndarray:
         if self.thresholds is None:
@@ -55,6 +63,9 @@ class ModelCard:
         try:
             classes = tuple(content["classes"])
             imagery = Imagery.from_dict(dict(content.get("imagery", {})))
+            # Before format 3, a card left its terms to be looked up.
+            origin = SHIPPED.get(content.get("started_from"))
+            content = {"terms": origin and origin.terms, **content}
             card = cls(**{**content, "classes": classes, "imagery": imagery})
             dict(card.about)
             thresholds = card.score_thresholds(tta=True).astype(float)

@@ -6,7 +6,6 @@ from typing import Any
 
 from mmrs.datasets.problems import printable
 from mmrs.imagery import Imagery
-from mmrs.models import zoo
 from mmrs.models.card import ModelCard
 
 
@@ -22,10 +21,7 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
         "Threshold": describe_thresholds(card),
         "With --tta": card.thresholds and describe_thresholds(card, tta=True),
     }
-    if card.started_from == zoo.NAME:
-        rows["Terms"] = " ".join(
-            [*zoo.origin_note(card.started_from) * (not card.about), zoo.TERMS]
-        )
+    rows["Terms"] = describe_terms(card)
     rows |= card.about
     if run:
         data = run.get("data", {})
@@ -35,6 +31,11 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
         )
     lines = (printable(f"{name:<12}{text}") for name, text in rows.items() if text)
     return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 12) for line in lines)
+
+
+def describe_terms(card: ModelCard) -> str:
+    origin = [] if card.about else card.origin_notes
+    return " ".join([*origin, str(card.terms)]) if card.terms else ""
 
 
 def describe_imagery(imagery: Imagery) -> dict[str, str]:

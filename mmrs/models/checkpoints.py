@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from mmengine import Config
@@ -22,7 +22,7 @@ from mmyolo.registry import MODELS, TASK_UTILS
 from torch import Tensor, nn
 
 from mmrs.compat.registry import checking_names
-from mmrs.compat.unpickling import load_tensors
+from mmrs.compat.unpickling import HoldsObjects, load_tensors
 from mmrs.errors import UserError
 from mmrs.files import replacing
 from mmrs.geometry.selection import NMS_SETTINGS
@@ -58,6 +58,7 @@ _KNOWN_MODULES = (
         for n in ("assigners", "coders", "prior_generators", "samplers")
     ),
 )
+_OF_DISTILLING = ("teacher", "channels", "teacher_size", "taught_share", "distilling_weight")
 _NETWORK_OF_HEAD = ("type", "head_module", "box_coder", "bbox_coder", "strides", "norm_cfg")
 
 
@@ -104,7 +105,7 @@ def _open(path: str | Path) -> dict[str, Any]:
             warnings.simplefilter("ignore")
             content = load_tensors(located(path))
     except Exception as error:  # Damage surfaces as any of a dozen types.
-        if "Unsupported global" in str(error):
+        if isinstance(error, HoldsObjects):
             cause = "it holds Python objects besides weights, and opening it could run their code"
         else:
             cause = "it is truncated, damaged or not a PyTorch file"
@@ -144,22 +145,19 @@ def _as_checkpoint(path: str | Path, content: dict[str, Any]) -> Checkpoint:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     weights = _tensors(path, content.get("state_dict"))
-    run, training = content.get("run", {}), content.get("training")
+    run, training = plain(content.get("run", {})), content.get("training")
+    if card.model.get("type") == "DistillingDetector" and "DistillingDetector" not in MODELS:
+        # The parts that only train a starter are in tools/starter, whose config registers them.
+        model = {k: v for k, v in card.model.items() if k not in _OF_DISTILLING}
+        preprocessor = {**model["data_preprocessor"], "type": "BatchPreprocessor"}
+        model |= {"type": "OneStageDetector", "data_preprocessor": preprocessor}
+        card = replace(card, model=model)
+        weights = {name: t for name, t in weights.items() if not name.startswith("projector.")}
     return Checkpoint(card, weights, run, training, content.get("trained_on", ()))
-
-
-def images_behind(path: str | Path | None) -> Sequence[str]:
-    """`Checkpoint.trained_on` of any file of weights."""
-    return _open(path).get("trained_on", ()) if path else ()
 
 
 def is_our_checkpoint(path: str | Path) -> bool:
     return located(path).is_file() and "card" in _open(path)
-
-
-def holds_a_run(path: str | Path) -> bool:
-    """Whether a checkpoint of any origin can be resumed."""
-    return bool(_open(path).get("training"))
 
 
 def load_model(
@@ -171,17 +169,9 @@ def load_model(
     """
     checkpoint = read_checkpoint(path)
     card = checkpoint.card
-
-    def refuse(names: Iterable[str]) -> None:
-        if unknown := sorted(set(names)):
-            raise UserError(
-                f"{path} uses {', '.join(unknown)}, which mmrs does not build on a checkpoint's "
-                "word. If these modules are yours, pass the model's config with --config."
-            )
-
     test_cfg = card.model.get("test_cfg", {})
-    refuse(unknown_types(card.model if config is None else test_cfg))
     if config is not None:
+        _refuse_types(unknown_types(test_cfg), path)
         cfg = (
             copy.deepcopy(config)
             if isinstance(config, Config)
@@ -196,20 +186,34 @@ def load_model(
         card = replace(card, model={**card.model, "test_cfg": plain(settings.test_cfg)})
         model = build_detector(settings)
     else:
-        try:
-            # Other settings become types on the way, as ConvModule's padding_mode does.
-            with checking_names(lambda name: refuse(unknown_types({"type": name}))):
-                model = build_detector(describe_model(card.model))
-        except UserError:
-            raise
-        except Exception as error:
-            raise UserError(
-                f"{path}: the model that it describes cannot be built: {error}"
-            ) from error
+        model = build_described(card, path)
     load_exactly(model, checkpoint.state_dict, path)
     if config is not None:
         check_network(card, settings, path)
     return model.eval(), card
+
+
+def build_described(card: ModelCard, source: str | Path) -> OneStageDetector:
+    """Build the model that a card describes, unless it names anything but network parts."""
+    _refuse_types(unknown_types(card.model), source)
+    try:
+        # Other settings become types on the way, as ConvModule's padding_mode does.
+        with checking_names(lambda name: _refuse_types(unknown_types({"type": name}), source)):
+            return build_detector(describe_model(card.model))
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"{source}: the model that it describes cannot be built: {error}"
+        ) from error
+
+
+def _refuse_types(names: Iterable[str], source: str | Path) -> None:
+    if unknown := sorted(set(names)):
+        raise UserError(
+            f"{source} uses {', '.join(unknown)}, which mmrs does not build on a checkpoint's "
+            "word. If these modules are yours, pass the model's config with --config."
+        )
 
 
 def unknown_types(node: Any) -> Iterator[str]:
@@ -273,13 +277,24 @@ def _network(model: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key != "backbone.weights"}
 
 
-def read_weights(path: str | Path) -> tuple[dict[str, Tensor], ModelCard | None]:
-    """The tensors of a checkpoint of any origin, and its card if it is one of ours."""
+class Weights(NamedTuple):
+    """A file of weights of any origin. One of ours also has what a `Checkpoint` has."""
+
+    tensors: dict[str, Tensor]
+    card: ModelCard | None = None
+    run: Mapping[str, Any] = {}
+    trained_on: Sequence[str] = ()
+    can_resume: bool = False
+
+
+def read_weights(path: str | Path) -> Weights:
     content = _open(path)
+    if "card" in content:
+        ours = _as_checkpoint(path, content)
+        return Weights(ours.state_dict, ours.card, ours.run, ours.trained_on, bool(ours.training))
     try:
         official = official_weights(content)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
-    weights = _tensors(path, official or content.get("state_dict", content))
-    card = _as_checkpoint(path, content).card if "card" in content else None
-    return {name.removeprefix("module."): tensor for name, tensor in weights.items()}, card
+    tensors = _tensors(path, official or content.get("state_dict", content))
+    return Weights({name.removeprefix("module."): tensor for name, tensor in tensors.items()})

@@ -66,31 +66,6 @@ class SteppedPreprocessor(BatchPreprocessor):
 
 
 @MODELS.register_module()
-class DegradingPreprocessor(SteppedPreprocessor):
-    """Also gives some training images a poorer sensor's blur, haze, lack of colour or noise."""
-
-    def forward(self, data: dict, training: bool = False) -> dict:
-        data = super().forward(data, training)
-        if not training:
-            return data
-        rng = self.next_draws()
-        noise = torch.Generator().manual_seed(rng.getrandbits(32))
-        for image in data["inputs"].split(1):
-            if rng.random() < 0.3:
-                scale = rng.uniform(0.45, 0.9)
-                coarse = F.interpolate(image, scale_factor=scale, mode="bilinear", antialias=True)
-                image.copy_(F.interpolate(coarse, image.shape[2:], mode="bilinear"))
-            if rng.random() < 0.3:
-                image.lerp_(image.mean(), rng.uniform(-0.3, 0.5))
-            if rng.random() < 0.1:
-                image.copy_(image.mean(1, keepdim=True))
-            if rng.random() < 0.2:
-                grain = torch.randn(image.shape[2:], generator=noise).to(image.device)
-                image.add_(grain * (rng.uniform(0, 10) / self.std))
-        return data
-
-
-@MODELS.register_module()
 class MultiScalePreprocessor(SteppedPreprocessor):
     """Also resizes each training batch, as YOLOX and PicoDet do.
 

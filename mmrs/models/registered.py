@@ -1,3 +1,3 @@
 """Importing this registers every detector and part with mmyolo."""
 
-from . import detector, distilling  # noqa: F401
+from . import detector  # noqa: F401

@@ -1,7 +1,9 @@
 """Finding and loading configs."""
 
+import copy
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,30 +35,6 @@ def find_config(name: str | Path) -> Path:
     )
 
 
-def run_options(
-    data: str | Path | Sequence[str | Path] | None = None,
-    epochs: int | None = None,
-    imgsz: int | None = None,
-    batch: int | None = None,
-    seed: int | None = None,
-    work_dir: str | Path | None = None,
-    device: str | None = None,
-) -> dict[str, Any]:
-    """The config settings behind the common command-line flags."""
-    roots = [str(data)] if isinstance(data, str | Path) else [str(each) for each in data or ()]
-    options = {
-        "data.root": roots[0] if len(roots) == 1 else roots or None,
-        "data.format": "auto" if roots else None,
-        "train_cfg.max_epochs": epochs,
-        "img_scale": imgsz,
-        "train_dataloader.batch_size": batch,
-        "randomness.seed": seed,
-        "work_dir": work_dir and str(work_dir),
-        "device": device,
-    }
-    return {key: value for key, value in options.items() if value is not None}
-
-
 def parse_value(text: str) -> Any:
     """A setting's value, as `--cfg-options` reads it."""
     from mmengine import DictAction
@@ -72,16 +50,33 @@ def load_config(name: str | Path, options: Mapping[str, Any] | None = None) -> "
 
     Nothing is derived yet: a run does that when it is built, and `model_settings` for a bare model.
     """
-    path, options = find_config(name), dict(options or {})
-    refuse_unknown_options(options)
+    return with_options(read_config(name), options or {})
+
+
+def read_config(name: str | Path) -> "Config":
+    """Read a config by path or stem, as it is written."""
+    path = find_config(name)
+    with _blaming(path):
+        return read_as_written(path)
+
+
+@contextmanager
+def _blaming(path: str | Path) -> Iterator[None]:
     try:
-        cfg = read_as_written(path)
+        yield
+    except Exception as error:  # A config is a program, and can raise anything.
+        raise UserError(f"{path} does not load: {type(error).__name__}: {error}") from error
+
+
+def with_options(written: "Config", options: Mapping[str, Any]) -> "Config":
+    """Return a checked copy of a config, with dotted `options` applied."""
+    refuse_unknown_options(options)
+    cfg = copy.deepcopy(written)
+    with _blaming(cfg.filename):
         # An option replaces the fact, wherever the file states it.
         for name in (key.removeprefix("detections.") for key in options if "detections." in key):
             (cfg.model.get("test_cfg") or {}).pop(name, None)
-        cfg.merge_from_dict(options)
-    except Exception as error:  # A config is a program, and can raise anything.
-        raise UserError(f"{path} does not load: {type(error).__name__}: {error}") from error
+        cfg.merge_from_dict(dict(options))
     cfg.merge_from_dict(
         {
             key.replace("model.test_cfg", "detections"): value

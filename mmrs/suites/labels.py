@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
-from mmrs.engine.plan.stored import recipe_options
-from mmrs.models import zoo
+from mmrs.engine.plan.recipe import recipe_options
 from mmrs.settings import training_settings
 from mmrs.settings.recording import differing
+from mmrs.suites.results import starter_mark
 from mmrs.suites.suite import FullData
 
 # Settings that a run's label gives in words of their own.
@@ -40,7 +40,7 @@ def run_labels(
     if data is None:
         return _changed_settings(cfg, recipe)
     classes, seeds = len(data.classes), [result["run"]["seed"] for result in results]
-    is_descended = any(result["run"].get("started_from") for result in results)
+    origins = dict.fromkeys(starter_mark(result["run"]) for result in results)
     return [
         data_label(data, full),
         *[Label(f"{classes} class{'es' * (classes > 1)}", "")] * (classes != recipe.num_classes),
@@ -48,7 +48,7 @@ def run_labels(
         *_schedule_labels(cfg, recipe),
         *alike(*_early_stops(results), *_reduced_steps(results), *_earlier_recipe(cfg, results)),
         *_changed_settings(cfg, recipe),
-        *alike(f"from the {zoo.NAME} starter") * is_descended,
+        *alike(*filter(None, origins)),
         *alike(f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"),
     ]
 

@@ -10,11 +10,11 @@ from mmengine import Config
 from mmrs.datasets import LabelledData
 from mmrs.datasets.parsing.text import load_json
 from mmrs.engine import read_data
-from mmrs.engine.plan.stored import options_to_continue
+from mmrs.engine.plan.recipe import options_to_continue
 from mmrs.engine.records.provenance import changes_since
 from mmrs.engine.records.work_folder import LAST, METRICS
 from mmrs.errors import UserError
-from mmrs.models.checkpoints import images_behind, read_checkpoint
+from mmrs.models.checkpoints import read_checkpoint, read_weights
 from mmrs.settings import load_config, run_options, starting_weights
 from mmrs.settings.deriving import check_class_count
 from mmrs.suites.results import is_finished, read_result
@@ -114,10 +114,11 @@ class _Datasets:
         self.known: dict[str, tuple[LabelledData, str] | str] = {}
 
     def read(self, cfg: Config) -> tuple[LabelledData, str]:
-        key = repr((cfg.data, starting_weights(cfg)))
+        weights = starting_weights(cfg)
+        key = repr((cfg.data, weights))
         if key not in self.known:
             try:
-                data = read_data(cfg, images_behind(starting_weights(cfg)))
+                data = read_data(cfg, read_weights(weights).trained_on if weights else ())
                 # Either refuses a dataset that has no such images.
                 data.records("train")
                 data.records("test")

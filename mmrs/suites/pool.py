@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmrs.errors import UserError
+from mmrs.errors import UserError, in_shell
 
 _MESSAGE_LIMIT = 1000  # Characters. A child could not exit with more than a pipe holds.
 _PROGRESS_SECONDS = 10
@@ -100,6 +100,7 @@ def _failure(child: _Child) -> str:
     return (message or f"exit status {code}") if code else ""
 
 
+@in_shell()
 def _work(work: Callable[[str], None], device: str, log: Path, errors: Connection) -> None:
     # Data loaders start their workers as they do under `mmrs train`, not as this process was.
     multiprocessing.set_start_method(None, force=True)

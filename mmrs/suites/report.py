@@ -8,7 +8,7 @@ from mmengine import Config
 
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval, widened_for_seeds
-from mmrs.models import zoo
+from mmrs.models.zoo import SHIPPED
 from mmrs.settings import model_settings, starting_weights
 from mmrs.suites import frame_rate
 from mmrs.suites.columns import CLASS_PREFIX, PER_CLASS, SCORES
@@ -163,8 +163,9 @@ def _describe_model(
 
 def _start(cfg: Config, results: Sequence[Result]) -> str:
     weights = starting_weights(cfg)
-    if weights == zoo.NAME or any(r["run"].get("started_from") for r in results):
-        return f"{zoo.NAME} starter"
+    for origin in (weights, *(result["run"].get("started_from") for result in results)):
+        if origin in SHIPPED:
+            return f"{origin} starter"
     if str(weights).lower() != "none":
         return "checkpoint"
     backbone = cfg.model.backbone

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from mmengine import Config
 
-from mmrs import engine
 from mmrs.datasets.parsing.text import load_json
-from mmrs.engine.api import run_test
+from mmrs.engine import Runner
 from mmrs.engine.distributed import usable_cores
+from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.provenance import changes_since
 from mmrs.engine.records.work_folder import LAST, METRICS
+from mmrs.engine.testing import run_test
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import draw_images, resampled_scores
 from mmrs.evaluation.matching import Matcher
@@ -64,14 +65,14 @@ def train_and_score(
     start_from_load_from(cfg)
     share.confine(cfg)
     if train:
-        engine.train(cfg)
+        Runner.from_cfg(cfg).train()
     checkpoint = Path(cfg.work_dir, LAST)
     path = Path(cfg.work_dir, RESULT)
     run = read_checkpoint(checkpoint).run
     if changes_since(run, cfg) or not is_finished(run, run["epoch"]):
         raise UserError(f"{checkpoint} is not the end of a run of this config")
     cfg.work_dir = str(path.parent)
-    runner = run_test(cfg, checkpoint)
+    runner = run_test(plan_run(cfg, tested=checkpoint))
     metric = runner.test_loop.metric
     scores, matcher = metric.scores, metric.matcher
     tested = load_json(Path(runner.work_dir, METRICS))

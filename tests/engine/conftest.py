@@ -9,11 +9,11 @@ from mmrs.cli import main
 
 @pytest.fixture(scope="session")
 def train_words(fixtures, scenes):
-    """The arguments that train the tiny model in a folder."""
+    """The arguments that train the tiny model in a folder, in fp32 on any processor."""
 
     def words(folder, *extra):
         data = [] if "--data" in extra else ["--data", scenes]
-        common = [*data, "--work-dir", folder, "--device", "cpu"]
+        common = [*data, "--work-dir", folder, "--device", "cpu", "--no-amp"]
         return [str(word) for word in ("train", fixtures / "tiny.py", *common, *extra)]
 
     return words

@@ -106,7 +106,7 @@ def test_other_ways_to_give_the_resolution(resized, tmp_path):
     image, objects, options = ground(99, 400)
     scene = write_raster(tmp_path / "a.tif", image, **options)
     expected = Detector(path)(scene)
-    for found in (Detector(path, gsd=0.25)(scene), Detector(path, image_gsd=0.25)(image)):
+    for found in (Detector(path, gsd=0.5)(scene), Detector(path, image_gsd=0.25)(image)):
         assert len(found) == pytest.approx(len(expected), abs=2)
         assert recall(found, objects) > 0.75
     assert len(Detector(path, tta=True)(scene)) == pytest.approx(len(objects), rel=0.3)
@@ -212,7 +212,7 @@ def infrared(index):
 
 def test_a_task_that_only_a_fourth_band_can_solve_is_learned(train, tmp_path):
     data = write_data(tmp_path / "data", infrared, (48, 8), ("plant",))
-    path, card = train(data, epochs=8)
+    path, card = train(data, "--no-amp", epochs=8)
     assert card.imagery.bands.names == NAMES and not card.imagery.is_colour
     assert json.loads(path.with_name("metrics.json").read_text())["last"]["AP50"] > 0.9
 
@@ -260,7 +260,8 @@ def test_any_number_of_bands_trains_from_a_colour_model(
 
 
 def test_saved_statistics_belong_to_the_saved_weights(fixtures, scenes, tmp_path):
-    options = run_options(scenes, 1, work_dir=tmp_path) | {"model.backbone.frozen_stages": 1}
+    options = run_options(scenes, epochs=1, work_dir=tmp_path, amp=False)
+    options["model.backbone.frozen_stages"] = 1
     runner = Runner.from_cfg(load_config(fixtures / "tiny_plus.py", options))
     runner.train()
     saved, model = read_checkpoint(tmp_path / "last.pth").state_dict, runner.detector

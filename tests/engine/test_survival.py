@@ -96,6 +96,7 @@ def test_resuming_is_exact_on_three_ranks_with_accumulation_and_a_late_switch(
         1,
         "--cfg-options",
         "optim_wrapper.nominal_batch=9",
+        "optim_wrapper.least_steps=0",
         "augmentation.mosaic_until=0.3",
     ]
     whole, broken = tmp_path / "whole", tmp_path / "broken"

@@ -140,6 +140,7 @@ def test_what_the_hardware_lacks_falls_back_with_a_line(
         raise RuntimeError("no C++ compiler")
 
     monkeypatch.setattr(torch, "compile", no_compiler)
+    monkeypatch.setattr("mmrs.engine.speed.cpu_has_bfloat16", lambda: False)
     assert main(train_words(tmp_path, "--amp", "--cfg-options", "speed.compile=True")) == 0
     printed = capsys.readouterr().out
     assert "training in fp32" in printed

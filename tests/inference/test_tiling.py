@@ -9,7 +9,7 @@ from mmrs.geometry import Boxes, Objects
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import open_scene
 from mmrs.inference import tiling
-from mmrs.inference.tiling import sweep
+from mmrs.inference.tiling import PreparedImage, view_tiles
 from mmrs.loading.prefetch import read_ahead
 
 BOXES = [[0, 0, 16, 12], [52, 48, 72, 68], [100, 20, 280, 40], [284, 180, 300, 200]]
@@ -26,6 +26,12 @@ def find_white(images):
     for image in images:
         stats = cv2.connectedComponentsWithStats(np.uint8(image[..., 0] > 127))[2][1:]
         yield Objects.of(Boxes.from_xywh(stats[:, :4]))
+
+
+def sweep(scene, tiles, detect, tile, zoom=(1.0, 1.0), batch_size=4, on_tile=None):
+    image = PreparedImage(scene, tiles, zoom)
+    batches = view_tiles([image], detect, tile, batch_size, on_tile)
+    return image.merged([view for batch in batches for view in batch])
 
 
 def detect_tiled(image, detect, tile, **options):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmrs.engine import train
+from mmrs.engine import Runner
 from mmrs.models import OneStageDetector
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config, model_settings, run_options
@@ -14,6 +14,12 @@ NARROW = {
     "model.neck.widen_factor": 0.25,
     "model.bbox_head.head_module.in_channels": [16, 16, 32, 64],
 }
+
+
+def train(cfg):
+    runner = Runner.from_cfg(cfg)
+    runner.train()
+    return runner
 
 
 @pytest.mark.parametrize("classes", [1, 15, 80])
@@ -39,7 +45,7 @@ def test_it_keeps_the_papers_backbone_and_neck(build, model, replaced):
 
 def test_a_resumed_run_equals_an_unbroken_one(scenes, tmp_path, monkeypatch):
     def run(folder):
-        options = run_options(scenes, 2, imgsz=96, work_dir=tmp_path / folder, device="cpu")
+        options = run_options(scenes, epochs=2, imgsz=96, work_dir=tmp_path / folder, device="cpu")
         train(load_config("mhldet_plus_simd", options | NARROW | {"resume": True}))
         return read_checkpoint(tmp_path / folder / "last.pth").state_dict
 

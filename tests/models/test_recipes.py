@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmrs.engine import train
+from mmrs.engine import Runner
 from mmrs.models import OneStageDetector
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.settings import load_config, run_options
@@ -13,8 +13,14 @@ SMALL_YOLO = {
 }
 
 
+def train(cfg):
+    runner = Runner.from_cfg(cfg)
+    runner.train()
+    return runner
+
+
 def run(name, scenes, folder, epochs, options):
-    settings = run_options(scenes, epochs, imgsz=96, batch=5, work_dir=folder, device="cpu")
+    settings = run_options(scenes, epochs=epochs, imgsz=96, batch=5, work_dir=folder, device="cpu")
     settings |= {"data.format": "auto", "train_cfg.val_interval": epochs, "log_level": "ERROR"}
     settings |= {f"{role}_dataloader.num_workers": 0 for role in ("train", "val")}
     return train(load_config(name, settings | options))

@@ -213,11 +213,7 @@ def _choose_format(folder: Folder, found: Found, expected: str | None, report: R
         coco.is_predicted(folder.parsed[file]) for file in found["coco"]
     ):
         formats.remove("coco")
-    if len(formats) > 1:
-        report.remarks.append(
-            f"The folder holds labels as {' and '.join(formats)}; {formats[0]} was read. "
-            "Choose another with --format."
-        )
+    report.formats = formats
     if formats:
         return formats[0]
     # Nothing can be read, so the likeliest reader is left to say why.

@@ -7,7 +7,7 @@ import numpy as np
 
 from mmrs.datasets.parsing.text import natural_order
 from mmrs.datasets.problems import Report
-from mmrs.datasets.records import NO_VAL, SPLITS, Record, Roles
+from mmrs.datasets.records import SPLITS, Record, Roles
 from mmrs.datasets.splits.leakage import Sameness
 from mmrs.datasets.splits.scenes import (
     folder_and_scene,
@@ -68,9 +68,9 @@ def hold_out(
         )
     elif not has_val and (barred or (len(records) > 1 and not all(r.ground for r in records))):
         why = "was trained on, or " * bool(barred)
-        report.remarks.append(
-            f"{NO_VAL}: each labelled image {why}shows ground that training needs. Add images of "
-            "another place, or give a val split."
+        report.why_no_val = (
+            f"Nothing can be held out for validation: each labelled image {why}shows ground that "
+            "training needs. Add images of another place, or give a val split."
         )
     return held, left_out
 

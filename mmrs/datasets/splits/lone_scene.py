@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from mmrs.datasets.records import NO_VAL, LabelledData, Record, Roles, content_digest, window_mark
+from mmrs.datasets.records import LabelledData, Record, Roles, content_digest, window_mark
 from mmrs.datasets.splits.holding_out import HELD_OUT
 from mmrs.files import replacing
 from mmrs.geometry import Boxes, Objects
@@ -67,9 +67,9 @@ def cut_lone_scene(data: LabelledData, trained_on: Collection[str] = ()) -> Labe
     )
     if lost := len(boxes) - sum(counts):
         note += f" Boxes lost on the cut: {lost:,}."
-    notes = [*(each for each in data.notes if NO_VAL not in each), note]
+    notes = [*(each for each in data.notes if each != data.why_no_val), note]
     roles = Roles(data.roles.train, ("val",), data.roles.test or ("val",))
-    return replace(data, splits={**data.splits, **parts}, roles=roles, notes=notes)
+    return replace(data, splits={**data.splits, **parts}, roles=roles, notes=notes, why_no_val="")
 
 
 def _trained_windows(record: Record, trained_on: Collection[str]) -> Boxes:

@@ -34,9 +34,9 @@ def fit_class_rows(detector: Any, loader: TrainLoader, labels: Sequence[int]) ->
     rows = list(head.head_module.class_preds.requires_grad_().parameters())
     first = [tensor.detach().clone() for tensor in rows]
     optimizer = torch.optim.Adam(rows, betas=(0.9, 0.95))
-    for step, (features, blank, labels) in zip(range(STEPS), cycle(seen)):
+    for step, (features, blank, samples) in zip(range(STEPS), cycle(seen)):
         optimizer.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
-        error = model.head_loss(head(features), blank, labels)["loss_cls"] / loader.batch_size
+        error = model.head_loss(head(features), blank, samples)["loss_cls"] / loader.batch_size
         drift = sum((now - then).square().sum() for now, then in zip(rows, first, strict=True))
         optimizer.zero_grad()
         (error + PULL / 2 * drift).backward()

@@ -3,43 +3,24 @@
 from functools import cached_property
 from typing import Any
 
-import torch
-from mmengine import Config
 from mmengine.dist import all_gather_object
 
-from mmrs.datasets import LabelledData
 from mmrs.engine.distributed import ranks_on_this_machine, usable_workers
 from mmrs.engine.loops.scoring import ScoredImages, ScoringLoader
+from mmrs.engine.plan.run import RunPlan
 from mmrs.errors import UserError
-from mmrs.imagery import Imagery
-from mmrs.imagery.description import Pair
 from mmrs.loading.cache import ImageCache, ram_budget
 from mmrs.loading.per_image import PerImageLoader
-from mmrs.loading.sources import TrainingViews, resized_view
+from mmrs.loading.sources import resized_view
 from mmrs.loading.training import PlannedLoader, TrainLoader
 
 
 class Loaders:
-    def __init__(
-        self,
-        cfg: Config,
-        data: LabelledData,
-        imagery: Imagery,
-        zooms: list[Pair] | None,
-        device: torch.device,
-        rank: int = 0,
-        world_size: int = 1,
-    ) -> None:
-        self.cfg, self.data, self.device = cfg, data, device
-        self.imagery, self.zooms = imagery, zooms
+    def __init__(self, plan: RunPlan, rank: int = 0, world_size: int = 1) -> None:
+        self.cfg, self.data, self.device = plan.cfg, plan.data, plan.device
+        self.imagery, self.zooms = plan.card.imagery, plan.zooms
+        self.views: Any = plan.views
         self.ranks = {"rank": rank, "world_size": world_size}
-
-    @cached_property
-    def views(self) -> TrainingViews:
-        sizes = (self.cfg.get("augmentation") or {}).get("zooms", (1,))
-        if self.zooms and tuple(sizes) != (1,):
-            raise UserError("augmentation.zooms is for resized images, and these are cropped")
-        return TrainingViews(self.data, self.cfg.img_scale, self.zooms, sizes)
 
     @cached_property
     def cache(self) -> ImageCache:

@@ -16,11 +16,12 @@ from mmrs.errors import UserError
 from mmrs.imagery import Imagery
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import (
+    Checkpoint,
+    Weights,
     check_network,
     describe_model,
     load_exactly,
     read_checkpoint,
-    read_weights,
 )
 from mmrs.models.detector import build_detector
 from mmrs.models.heads import AnchorFreeHead
@@ -38,12 +39,12 @@ def from_scratch(detector: Any) -> None:
         ) from error
 
 
-def fine_tune(runner: Any, path: str) -> None:
+def fine_tune(runner: Any, starting: Weights, path: str | Path) -> None:
     # The head's priors, for the layers that other classes leave unmatched.
     for part in (runner.detector.neck, runner.detector.bbox_head):
         part.init_weights()
     model, card = runner.detector, runner.card
-    weights, start = read_weights(path)
+    weights, start = dict(starting.tensors), starting.card
     had = start.imagery if start else Imagery()
     weights |= for_bands(model, weights, had, card.imagery)
     weights |= for_boxes(model, weights)
@@ -63,7 +64,7 @@ def fine_tune(runner: Any, path: str) -> None:
 def fit_to_labels(runner: Any) -> None:
     """Fit the anchors, and count the training boxes that the model can never match."""
     head = runner.detector.bbox_head
-    sizes = input_sides(runner.data, runner.cfg.img_scale, runner.zooms)
+    sizes = input_sides(runner.data, runner.cfg.img_scale, runner.plan.zooms)
     if getattr(head, "fits_anchors", False):
         head.set_anchors(fit_anchors(sizes, len(head.anchors), runner.seed))
         anchors = " ".join(f"{w:.1f}x{h:.1f}" for w, h in head.anchors.view(-1, 2).tolist())
@@ -103,9 +104,8 @@ def resume_from(runner: Any, path: Path) -> None:
         runner.logger.info(line)
 
 
-def load_for_scoring(runner: Any, path: str | Path) -> ModelCard:
-    """Returns the checkpoint's card, with the input size and NMS that the config asks for."""
-    checkpoint = read_checkpoint(path)
+def load_for_scoring(runner: Any, checkpoint: Checkpoint, path: str | Path) -> ModelCard:
+    """Load the weights, and return their card with the input size and NMS of the run's config."""
     load_exactly(runner.detector, checkpoint.state_dict, path)
     if checkpoint.card.classes != runner.data.classes:
         raise UserError(f"{path} detects {checkpoint.card.classes}, not {runner.data.classes}")

@@ -1,13 +1,15 @@
-"""Choosing the input size, scale, batch and length of a run that has no config."""
+"""What a device can afford, and so the batch and length of a run that has no config."""
 
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from mmrs.datasets import LabelledData, choose_mode
 from mmrs.loading.sources import TrainingViews
+from mmrs.models.detector import build_detector
 
 
 class Budget(NamedTuple):
@@ -23,49 +25,11 @@ class Budget(NamedTuple):
 
 CPU = Budget(32, 512, 320, 4, 30, (3_000, 12_000))
 GPU = Budget(48, 1024, 640, 16, 100, (20_000, 400_000))
-SMALL_OBJECT = 12  # input pixels that the smallest tenth of objects should still have
 MOST_EPOCHS = 300
-
-
-def plan_scale(data: LabelledData, budget: Budget, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Images are shrunk as far as their objects allow, and tiled if they are still large."""
-    records = data.records("train")
-    sides = np.sqrt(np.concatenate([record.counted.boxes.areas for record in records]))
-    if not len(sides):
-        return {}
-    small, typical, large = np.percentile(sides, [10, 50, 95])
-    # Enlarging adds no detail, so it serves only objects that the finest level could miss.
-    zoom = float(
-        min(
-            max(budget.object_side / typical, SMALL_OBJECT / small),
-            max(1, min(2, SMALL_OBJECT / typical)),
-        )
-    )
-    image = zoom * float(np.median([max(record.width, record.height) for record in records]))
-    mode = given.get("data.mode")
-    if given.get("data.gsd"):
-        return {"img_scale": budget.tile}
-    if size := given.get("img_scale"):
-        keeps_objects = typical * zoom * size / image >= SMALL_OBJECT
-        may_shrink = keeps_objects and not mode and choose_mode(data, size)[0] == "resize"
-        is_whole = image <= size or may_shrink
-    else:
-        is_whole = image <= budget.largest_input and mode != "crop"
-    if mode == "resize" or (is_whole and mode != "crop"):
-        # If these images are then cropped after all, as maps are, it is at the same scale.
-        size = size or _input_size(image, 256, budget.largest_input)
-        stays_whole = mode == "resize" or choose_mode(data, size)[0] == "resize"
-        return {"img_scale": size} | (
-            {} if stays_whole else {"crop_zoom": round(zoom * size / image, 3)}
-        )
-    return {
-        "img_scale": _input_size(3 * zoom * large, budget.tile, budget.largest_input),
-        "crop_zoom": round(zoom, 3),
-    }
-
-
-def _input_size(pixels: float, least: int, most: int) -> int:
-    return int(np.clip(32 * round(pixels / 32), least, most))
+_PROBED_SIDE = 128
+# Beside the activations, a step holds gradients, cuDNN's workspace and the allocator's slack.
+_PEAK_PER_ACTIVATION = 1.5
+_FIXED_BYTES = 1.5 * 2**30  # the CUDA context, weights, optimiser state and replayed batches
 
 
 def plan_length(views: TrainingViews, budget: Budget, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,3 +37,27 @@ def plan_length(views: TrainingViews, budget: Budget, given: Mapping[str, Any]) 
     samples = np.clip(budget.epochs * len(views), *budget.samples)
     epochs = min(math.ceil(samples / len(views)), MOST_EPOCHS)
     return {"train_dataloader.batch_size": batch, "train_cfg.max_epochs": epochs}
+
+
+def activation_bytes(model_cfg: Mapping, side: int, half: bool) -> float:
+    """What the network keeps of one image for its backward pass, from a small one on the CPU."""
+    with torch.random.fork_rng([]):
+        model = build_detector(model_cfg).train()
+    weights = {tensor.data_ptr() for tensor in model.state_dict().values()}
+    sizes: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        if storage.data_ptr() not in weights:
+            sizes[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(torch.zeros(1, model.input_channels, _PROBED_SIDE, _PROBED_SIDE), mode="tensor")
+    return sum(sizes.values()) * (side / _PROBED_SIDE) ** 2 / (2 if half else 1)
+
+
+def largest_batch(model_cfg: Mapping, side: int, half: bool, device: torch.device) -> int:
+    """By the card's whole memory, on which all ranks and a resumed run agree."""
+    room = torch.cuda.get_device_properties(device).total_memory - _FIXED_BYTES
+    return int(room / (_PEAK_PER_ACTIVATION * activation_bytes(model_cfg, side, half)))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from mmengine import Config
@@ -14,9 +14,8 @@ from mmrs.engine.plan.scale import fit_scale
 from mmrs.errors import UserError
 from mmrs.evaluation import detection_cap
 from mmrs.imagery.description import Pair
-from mmrs.models import zoo
 from mmrs.models.card import ModelCard
-from mmrs.models.card_text import describe_imagery
+from mmrs.models.card_text import describe_imagery, describe_terms
 
 
 class Followed(NamedTuple):
@@ -31,11 +30,11 @@ def follow_data(
     start: ModelCard | None = None,
     resumed: ModelCard | None = None,
 ) -> Followed:
-    """For training, from the card of its starting weights or of the run that it continues."""
+    """Make a training run's card, given that of its starting weights or of the run it continues."""
     records = data.records("train")
     files = survey(records, cfg.data.get("image_gsd"))
     sizes = [file.pixel_size for file in files]
-    started_from = start.started_from if start else None
+    origin: Any = {"started_from": start.started_from, "terms": start.terms} if start else {}
     # The starter suits any imagery, and a paper's protocol holds whatever the weights.
     if data.format in PAPER_FORMATS or (start and start.about):
         start = None
@@ -56,19 +55,16 @@ def follow_data(
             image_side=side,
             imagery=imagery,
             boxes=cfg.get("boxes", "upright"),
-            started_from=started_from,
+            **origin,
         )
     zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None
     lines = [
-        *follow_labels(cfg, data),
         f"Mode: {card.mode} at {cfg.img_scale} px ({reason})",
         f"Boxes: {card.boxes}",
         *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
     ]
-    if card.started_from == zoo.NAME:
-        lines.append(
-            f"The starting weights are the starter model's, or descend from them. {zoo.TERMS}"
-        )
+    if card.terms:
+        lines.append(describe_terms(card))
     if card.imagery.gsd and (unknown := sizes.count(None)):
         lines.append(f"{unknown} images of unknown resolution are taken to be like the others")
     return Followed(card, zooms, lines)

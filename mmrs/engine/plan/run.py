@@ -1,175 +1,226 @@
-"""From a command's options to its config, with what a run's checkpoints add to them."""
+"""The one place that decides a run: by the flags, the stored run, the config and then the data."""
 
 import os
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import torch
 from mmengine import Config
+from mmengine.dist import get_world_size
 
 from mmrs.datasets import LabelledData
-from mmrs.datasets.rotation import are_rotated
-from mmrs.devices import choose_device
-from mmrs.engine.plan.budget import CPU, GPU, plan_length, plan_scale
-from mmrs.engine.plan.card import follow_data
-from mmrs.engine.plan.data import ABOUT_PIXELS, read_data
-from mmrs.engine.plan.memory import largest_batch
-from mmrs.engine.records.work_folder import checkpoint_to_resume
-from mmrs.engine.runner import Runner
+from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.datasets.rotation import are_rotated, check_rotated_labels, with_rotated_boxes
+from mmrs.devices import naming_memory_settings
+from mmrs.engine.distributed import from_first_rank, start_device
+from mmrs.engine.plan import budget
+from mmrs.engine.plan import stored as storage
+from mmrs.engine.plan.card import follow_data, follow_labels
+from mmrs.engine.plan.data import read_data
+from mmrs.engine.plan.recipe import options_to_continue, recipe_options
+from mmrs.engine.plan.scale import plan_scale
+from mmrs.engine.plan.stored import OWN_DATA, Stored
+from mmrs.engine.records.logs import require_log_packages
+from mmrs.engine.records.provenance import describe_run
+from mmrs.engine.records.work_folder import TEST, TEST_TTA, checkpoint_to_resume
+from mmrs.engine.stopping import naming_bad_settings
 from mmrs.errors import UserError
+from mmrs.imagery.description import Pair
 from mmrs.loading.sources import TrainingViews
-from mmrs.models import zoo
-from mmrs.models.checkpoints import images_behind, load_model, plain, read_checkpoint, read_weights
-from mmrs.settings import load_config, model_settings, shipped_configs, starting_weights
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import build_described, describe_model, plain, read_checkpoint
+from mmrs.models.dry_run import rehearse
+from mmrs.models.zoo import SHIPPED, located
+from mmrs.settings import flatten, model_settings, shipped_configs
 from mmrs.settings.checking import can_rotate
-from mmrs.settings.lineage import flatten, mark_derived
-from mmrs.settings.recording import is_numeric
+from mmrs.settings.deriving import check_class_count
+from mmrs.settings.lineage import mark_derived
+from mmrs.settings.loading import read_config, with_options
+from mmrs.settings.unused import refuse_idle_settings
 
-OWN_DATA = "own_data"
-# What the flags could set in a run of format 1, which recorded its settings and not its options.
-_FLAGGED = ("train_cfg.max_epochs", "train_dataloader.batch_size", "img_scale", "randomness.seed")
+Source: TypeAlias = str | Path | Config | None
+_NO_DATA = "give the dataset with --data, or a config"
 
 
-def train_with(name: str | Path | None, options: Mapping[str, Any]) -> Runner:
-    """Train a config. With none, fine-tune the starter by a plan that follows from the data."""
-    cfg, data, options = _training_config(name, dict(options))
-    if root := options.get("data.root"):
-        options["data.root"] = _absolute(root)
-    cfg.options = [(key, plain(value)) for key, value in _repeatable(options).items()]
-    runner = Runner.from_cfg(cfg, data)
-    batch, views = cfg.train_dataloader.batch_size, len(runner.loaders.views)
-    runner.logger.info(
-        f"Length: {cfg.train_cfg.max_epochs} epochs of {views:,} samples, at batch {batch}"
+@dataclass(frozen=True)
+class RunPlan:
+    """All that decides a training run or a test. A `Runner` executes it."""
+
+    cfg: Config  # with every setting that follows from the others
+    stored: Stored
+    data: LabelledData
+    card: ModelCard  # to which training adds anchors and thresholds
+    zooms: list[Pair] | None  # of each training image, if they are cropped
+    views: TrainingViews | None  # None in a test
+    device: torch.device
+    provenance: Mapping[str, Any]
+    notes: tuple[str, ...]  # for the log
+
+    @cached_property
+    def trained_on(self) -> list[str]:
+        """Digests of all images behind the weights. The papers' datasets state their splits."""
+        own = () if self.data.format in PAPER_FORMATS else self.data.trained_on()
+        return sorted({*self.stored.trained_on, *own})
+
+
+def plan_run(
+    config: Source, flags: Mapping[str, Any] | None = None, tested: str | Path | None = None
+) -> RunPlan:
+    """Plan to train a config or, with `tested`, to score that checkpoint.
+
+    Args:
+        config: A file or a shipped name. A `Config` is taken as it is, with no options from a
+            stored run. With None, the stored run and the data stand in for one.
+        flags: Dotted settings, as `run_options` gives them.
+    """
+    flags = dict(flags or {})
+    written, options, stored, device = (
+        _for_testing(config, flags, tested) if tested else _for_training(config, flags)
     )
-    for source, samples in runner.loaders.views.samples_by_source.items():
-        runner.logger.info(f"Of an epoch's samples, {source} gives {samples:,}")
-    runner.train()
-    return runner
+    cfg = with_options(written, options)
+    require_log_packages(cfg.get("visualizer"))
+    data = read_data(cfg, stored.trained_on)
+    for root in data.roots:
+        # A test writes to the folder `test`, which in a dataset is a split.
+        if Path(cfg.work_dir).resolve() in (root.resolve() / n for n in ("", TEST, TEST_TTA)):
+            raise UserError(
+                f"{root} is the dataset, and is never written to: choose another --work-dir"
+            )
+
+    affords = budget.CPU if device.type == "cpu" else budget.GPU
+    follows_data = config is None and not (stored.tested or stored.resumed)
+    if follows_data:
+        if "boxes" not in options and can_rotate(written) and are_rotated(data):
+            options["boxes"] = "rotated"
+        if not stored.inherited:
+            options = plan_scale(data, affords, options) | options
+        cfg = with_options(written, options)
+
+    if stored.tested:
+        card, zooms, views, notes = stored.tested.card, None, None, list[str]()
+        cfg.merge_from_dict(recipe_options(cfg, stored.tested.run))
+        labelled = data = data.with_classes(card.classes)
+        cfg.work_dir = str(Path(cfg.work_dir, TEST_TTA if cfg.test_cfg.get("tta") else TEST))
+        if card.boxes == "rotated" or "boxes" in cfg:
+            cfg.boxes = card.boxes
+        if card.boxes == "rotated":
+            data = with_rotated_boxes(data)
+    else:
+        labelled = data
+        if cfg.get("boxes") == "rotated":
+            check_rotated_labels(data)
+            data = with_rotated_boxes(data)
+        cards = (held.card if held else None for held in (stored.start, stored.resumed))
+        card, zooms, notes = follow_data(cfg, data, *cards)
+        sizes = (cfg.get("augmentation") or {}).get("zooms", (1,))
+        if zooms and tuple(sizes) != (1,):
+            raise UserError("augmentation.zooms is for resized images, and these are cropped")
+        views = TrainingViews(data, cfg.img_scale, zooms, sizes)
+        if follows_data:
+            if device.type == "cuda":
+                model = model_settings(cfg, len(data.classes))
+                most = budget.largest_batch(model, cfg.img_scale, bool(cfg.speed.amp), device)
+                affords = affords._replace(batch=min(affords.batch, most))
+            options = budget.plan_length(views, affords, options) | options
+            cfg = with_options(written, options)
+        if stored.resumed:
+            cfg.merge_from_dict(options_to_continue(cfg, stored.resumed.run))
+        else:
+            check_class_count(cfg, len(data.classes))
+
+    cfg.device = str(device)
+    if get_world_size() == 1:
+        cfg.launcher = "none"
+    if cfg.randomness.seed is None:
+        cfg.randomness.seed = from_first_rank(lambda: random.SystemRandom().randrange(2**31))
+    provenance = describe_run(cfg, labelled, device)
+    provenance |= {"options": _to_record(options), "started_from": card.started_from}
+    notes = [*follow_labels(cfg, data), *notes]
+    if not stored.resumed:
+        refuse_idle_settings(cfg, card.boxes)
+    cfg.model = model_settings(cfg, channels=card.imagery.channels)
+    if describe_model(cfg.model) != card.model:  # as it is in a stored run
+        with naming_bad_settings(), naming_memory_settings("what else is using the device"):
+            rehearse(cfg.model, device)
+    card = replace(card, model=describe_model(cfg.model))
+    return RunPlan(cfg, stored, data, card, zooms, views, device, provenance, tuple(notes))
 
 
-def _training_config(
-    name: str | Path | None, options: dict[str, Any]
-) -> tuple[Config, LabelledData | None, dict[str, Any]]:
-    """A resumed run keeps the options that it began with, and fine-tuning keeps the input size."""
-    if name is None and "work_dir" not in options:
-        options["work_dir"] = str(_work_dir_for(options))
-    cfg = load_config(name or OWN_DATA, options)
-    if path := checkpoint_to_resume(Path(cfg.work_dir), cfg.get("resume")):
-        run = plain(read_checkpoint(path).run)
-        options = _started_with(run) | options
-        return load_config(name or _own_config(run), options), None, options
+def _for_training(
+    config: Source, flags: dict[str, Any]
+) -> tuple[Config, dict[str, Any], Stored, torch.device]:
+    """Return the config as written, and the flags over what the stored run hands on."""
+    read = cache(read_config)
+    if config is None and "work_dir" not in flags:
+        flags["work_dir"] = str(_work_dir_for(flags))
+    written = config if isinstance(config, Config) else read(config or OWN_DATA)
+    cfg = with_options(written, flags)
+    device, stored = _start_device(cfg), storage.find_stored(cfg)
+    if isinstance(config, Config):  # whose runner may be meant only to test
+        return written, flags, stored, device
+    checkpoint_to_resume(Path(cfg.work_dir), cfg.get("resume"))  # refuses before the data is read
+    if stored.resumed:
+        written = read(config or storage.own_config(stored.resumed.run))
+        began_with = storage.options_to_resume(stored.resumed, stored.path)
+        return written, began_with | flags, stored, device
 
-    weights = starting_weights(cfg)
-    start = read_weights(weights)[1] if weights else None
-    is_inherited = start is not None and not start.about  # the starter suits any scale
-    if start and is_inherited and "data.root" in options and _is_shipped(cfg):
-        # A shipped config's input size is that of its own dataset.
-        options = {"img_scale": start.img_scale} | options
-    if name is not None:
-        return load_config(name, options), None, options
-
-    if "data.root" not in options:
-        raise UserError("give the dataset with --data, or a config")
-    name = OWN_DATA
-    if weights and is_inherited:
-        name, options = _config_to_fine_tune(plain(read_checkpoint(weights).run), options)
-    data = read_data(load_config(name, options), images_behind(weights))
-    device = choose_device(cfg.device)
-    budget = CPU if device.type == "cpu" else GPU
-    if "boxes" not in options and can_rotate(load_config(name)) and are_rotated(data):
-        options["boxes"] = "rotated"
-    if not is_inherited:
-        options = plan_scale(data, budget, options) | options
-    cfg = load_config(name, options)
-    views = TrainingViews(data, cfg.img_scale, follow_data(cfg, data, start).zooms)
-    if device.type == "cuda":
-        model = model_settings(cfg, len(data.classes))
-        fitting = largest_batch(model, cfg.img_scale, bool(cfg.speed.amp), device)
-        budget = budget._replace(batch=min(budget.batch, fitting))
-    options = plan_length(views, budget, options) | options
-    return load_config(name, options), data, options
+    if config is None and "data.root" not in flags:
+        raise UserError(_NO_DATA)
+    handed_on: dict[str, Any] = {}
+    if stored.start and stored.inherited and "data.root" in flags:
+        if Path(written.filename).resolve() in map(Path.resolve, shipped_configs().values()):
+            # A shipped config's input size is that of its own dataset.
+            handed_on["img_scale"] = stored.inherited.img_scale
+        if config is None and not storage.is_for_a_starter(stored.start.run):
+            written = read(storage.own_config(stored.start.run))
+            handed_on |= storage.options_to_fine_tune(stored, written, flags["data.root"])
+    return written, handed_on | flags, stored, device
 
 
-def testing_config(name: str | None, checkpoint: str, options: Mapping[str, Any]) -> Config:
-    """With no config, the network is the one that the checkpoint describes."""
-    is_starter = zoo.located(checkpoint) == zoo.FILE
-    folder = Path("work_dirs", zoo.NAME) if is_starter else Path(checkpoint).parent
-    options = {"work_dir": str(folder), **options}
-    if name is not None:
-        return load_config(name, options)
-    _, card = load_model(checkpoint)  # which builds only what is safe to
-    began = {} if is_starter else _started_with(plain(read_checkpoint(checkpoint).run))
-    root = options.get("data.root")
-    if root is None or began.get("data.root") == _absolute(root):
-        # The run's own data is read as the run read it. The card has the rest.
-        from_card = [f"data.{key}" for key in ABOUT_PIXELS if key != "image_gsd"]
-        options = {
-            k: v for k, v in began.items() if k.startswith("data.") and k not in from_card
-        } | options
-    if "data.root" not in options:
-        raise UserError("give the dataset with --data")
-    cfg = load_config(
-        OWN_DATA, {key: value for key, value in options.items() if not key.startswith("model.")}
-    )
-    cfg.model = card.model
-    mark_derived(cfg, flatten({"model": card.model}))
-    cfg.detections = {key: card.test_cfg[key] for key in cfg.detections}
-    cfg.merge_from_dict(options)
-    return cfg
+def _for_testing(
+    config: Source, flags: dict[str, Any], path: str | Path
+) -> tuple[Config, dict[str, Any], Stored, torch.device]:
+    """As `_for_training`. With no config, the network is the one that the checkpoint describes."""
+    tested = replace(read_checkpoint(path), training=None)
+    shipped = [name for name, weights in SHIPPED.items() if weights.file == located(path)]
+    options: dict[str, Any] = {"img_scale": tested.card.img_scale}
+    if not isinstance(config, Config):
+        options["work_dir"] = str(Path("work_dirs", *shipped) if shipped else Path(path).parent)
+    written = config if isinstance(config, Config) else read_config(config or OWN_DATA)
+    if config is None:
+        build_described(tested.card, path)
+        written.model = tested.card.model
+        mark_derived(written, flatten({"model": tested.card.model}))
+        written.detections = {key: tested.card.test_cfg[key] for key in written.detections}
+        options |= storage.options_to_test(tested, flags)
+        if "data.root" not in options | flags:
+            raise UserError("give the dataset with --data")
+        if "data.format" in options and flags.get("data.format") == "auto":
+            del flags["data.format"]  # which --data only implies
+    options |= flags | {"resume": False}
+    return written, options, Stored(path, tested), _start_device(with_options(written, options))
 
 
-def _work_dir_for(options: Mapping[str, Any]) -> Path:
-    if isinstance(options.get("resume"), str):
-        return Path(options["resume"]).parent
-    if not (root := options.get("data.root")):
-        raise UserError("give the dataset with --data, or a config")
+def _start_device(cfg: Config) -> torch.device:
+    return start_device(cfg.device, cfg.get("launcher", "none"), cfg.env_cfg.get("dist_cfg", {}))
+
+
+def _work_dir_for(flags: Mapping[str, Any]) -> Path:
+    if isinstance(flags.get("resume"), str):
+        return Path(flags["resume"]).parent
+    if not (root := flags.get("data.root")):
+        raise UserError(_NO_DATA)
     paths = [Path(os.path.abspath(each)) for each in ([root] if isinstance(root, str) else root)]
-    return Path(
-        "work_dirs", "+".join((path.parent if path.is_file() else path).name for path in paths)
-    )
+    return Path("work_dirs", "+".join((p.parent if p.is_file() else p).name for p in paths))
 
 
-def _own_config(run: Mapping[str, Any]) -> str:
-    name = run.get("config")
-    if name not in shipped_configs():
-        raise UserError(f"that model was trained with a config of its own, {name}: give it too")
-    return str(name)
-
-
-def _config_to_fine_tune(
-    run: Mapping[str, Any], options: dict[str, Any]
-) -> tuple[str, dict[str, Any]]:
-    """A run's config gives the network and recipe. How it read its data suits only that data."""
-    name = _own_config(run)
-    if name in zoo.CONFIGS:  # whose scales and teacher are for making a starter
-        return OWN_DATA, options
-    own_root = _started_with(run).get("data.root", load_config(name).data.root)
-    if _absolute(options["data.root"]) == _absolute(own_root):
-        return name, options
-    return name, {"data.mode": "auto", "data.roles": None, "data.split": None} | options
-
-
-def _absolute(root: str | Sequence[str]) -> str | list[str]:
-    return os.path.abspath(root) if isinstance(root, str) else [os.path.abspath(r) for r in root]
-
-
-def _is_shipped(cfg: Config) -> bool:
-    return Path(cfg.filename).resolve() in {path.resolve() for path in shipped_configs().values()}
-
-
-def _started_with(run: Mapping[str, Any]) -> dict[str, Any]:
-    if "options" in run:
-        return _repeatable(run["options"])
-    settings = run.get("settings", {})
-    return _repeatable(
-        {k: v for k, v in settings.items() if k in _FLAGGED or k.startswith("data.")}
-    )
-
-
-def _repeatable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that are safe to take from a checkpoint. Other text could name code to be run."""
-    return {
-        key: value
-        for key, value in options.items()
-        if key != "resume" and (key.startswith(("data.", "speed.", "boxes")) or is_numeric(value))
-    }
+def _to_record(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that a later command may take over, wherever it is run."""
+    kept = {k: v for k, v in options.items() if storage.is_inert(k, v) or k.startswith("model.")}
+    if root := kept.get("data.root"):
+        kept["data.root"] = storage.absolute(root)
+    return plain(kept)

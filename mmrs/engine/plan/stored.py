@@ -1,72 +1,166 @@
-"""What a resumed run keeps of how it began, where today's defaults differ."""
+"""The checkpoint that a run builds on, and the settings that it hands on."""
 
-from collections.abc import Mapping
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from mmengine import Config
 
-from mmrs.settings import config_name, training_settings
-from mmrs.settings.lineage import own_settings
-from mmrs.settings.recording import differing, is_numeric
-
-# Of the shipped recipes. A run that records none began under version 1.
-RECIPE_VERSION = 2
-_CHANGED_IN_VERSION_2 = (
-    "default_hooks.param_scheduler.final_factor",
-    "default_hooks.param_scheduler.least_warmup_steps",
-    "default_hooks.param_scheduler.shape",
-    "model.bbox_head.anchors",
-    "model.init_cfg",
-    "model.test_cfg.nms.iou_threshold",
-    "optim_wrapper.clip_grad",
-    "optim_wrapper.least_steps",
-    "optim_wrapper.nominal_batch",
-    "optim_wrapper.optimizer.lr",
-    "optim_wrapper.optimizer.weight_decay",
-    "optim_wrapper.ramp",
-    "train_cfg.batch_norm",
-    "train_cfg.ema.momentum",
+from mmrs.engine.distributed import from_first_rank
+from mmrs.engine.plan.data import ABOUT_PIXELS, read_data
+from mmrs.engine.records.work_folder import checkpoint_to_resume
+from mmrs.errors import UserError
+from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import (
+    Checkpoint,
+    Weights,
+    build_described,
+    read_checkpoint,
+    read_weights,
 )
+from mmrs.models.zoo import SHIPPED
+from mmrs.settings import flatten, shipped_configs, starting_weights, training_settings
+from mmrs.settings.recording import is_numeric
+
+OWN_DATA = "own_data"
+# What the flags could set in a run of format 1, which recorded its settings and not its options.
+_FLAGGED = ("train_cfg.max_epochs", "train_dataloader.batch_size", "img_scale", "randomness.seed")
+# Settings of a model that follow from a run's data, or only start it.
+_NOT_INHERITED = (
+    "model.init_cfg", "model.bbox_head.box_coder", "model.bbox_head.mosaic_until",
+    "model.test_cfg.score_thr", "model.test_cfg.max_per_img",
+)  # fmt: skip
 
 
-def options_to_continue(cfg: Config, started: Mapping[str, Any]) -> dict[str, Any]:
-    """The options by which a run goes on with the precision and recipe that it began with."""
-    precision = {"speed.amp": started["settings"]["speed.amp"]} if cfg.speed.amp == "auto" else {}
-    return precision | recipe_options(cfg, started)
+@dataclass(frozen=True)
+class Stored:
+    """The file that a run tests, resumes or starts from. At most one of the three is set."""
+
+    path: str | Path = ""
+    tested: Checkpoint | None = None
+    resumed: Checkpoint | None = None  # without tensors, which are read once the folder is held
+    start: Weights | None = None
+
+    @property
+    def trained_on(self) -> Sequence[str]:
+        held = self.tested or self.resumed or self.start
+        return held.trained_on if held else ()
+
+    @property
+    def inherited(self) -> ModelCard | None:
+        """The card of starting weights whose scale is kept. Shipped ones suit any scale."""
+        card = self.start.card if self.start else None
+        return None if card and card.about else card
 
 
-def recipe_options(cfg: Config, started: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that undo later changes to the shipped recipes. The user's own settings stand."""
-    options: dict[str, Any] = {}
-    if recipe_version(started) == RECIPE_VERSION or started["config"] != config_name(cfg):
-        return options
-    then, now, own = started["settings"], training_settings(cfg), own_settings(cfg)
-    for name in _CHANGED_IN_VERSION_2:
-        earlier = _section(then, name)
-        if (
-            differing(earlier, _section(now, name))
-            and not _section(own, name)
-            and _is_inert(earlier)
-        ):
-            options |= earlier or {name: None}
+def find_stored(cfg: Config) -> Stored:
+    """Open what a training run builds on."""
+    resume, load_from = cfg.get("resume"), cfg.get("load_from")
+    path = from_first_rank(lambda: resume and checkpoint_to_resume(Path(cfg.work_dir), resume))
+    # To mmengine, `resume` with `load_from` continues a run. Bare weights only start one.
+    if not path and resume and load_from and read_weights(load_from).can_resume:
+        path = Path(load_from)
+    if path:
+        return Stored(path, resumed=replace(read_checkpoint(path), state_dict={}, training=None))
+    weights = starting_weights(cfg)
+    return Stored(weights, start=read_weights(weights)) if weights else Stored()
+
+
+def own_config(run: Mapping[str, Any]) -> str:
+    """Return the name of the shipped config that trained a run."""
+    if (name := run.get("config")) not in shipped_configs():
+        raise UserError(f"that model was trained with a config of its own, {name}: give it too")
+    return str(name)
+
+
+def is_for_a_starter(run: Mapping[str, Any]) -> bool:
+    return any(run.get("config") in weights.configs for weights in SHIPPED.values())
+
+
+def options_to_resume(resumed: Checkpoint, path: str | Path) -> dict[str, Any]:
+    """Return the options that a run began with. Any text that is left out must be given again."""
+    began = _began_with(resumed.run)
+    options = {key: value for key, value in began.items() if is_inert(key, value)}
+    with suppress(UserError):
+        options |= _of_the_network(began, resumed.card, path)
     return options
 
 
-def recipe_version(run: Mapping[str, Any]) -> int:
-    return run.get("recipe_version", 1)
+def options_to_fine_tune(
+    stored: Stored, written: Config, root: str | Sequence[str]
+) -> dict[str, Any]:
+    """Return what the run set in its config's model, and undo how that config reads other data."""
+    assert stored.start and stored.start.card
+    run, usual = stored.start.run, training_settings(written)
+    changed = {
+        key: value
+        for key, value in run.get("settings", {}).items()
+        if usual.get(key) != value and not key.startswith(_NOT_INHERITED)
+    }
+    options = _of_the_network(changed, stored.start.card, stored.path)
+    if absolute(root) != absolute(_began_with(run).get("data.root", written.data.root)):
+        options |= {"data.mode": "auto", "data.roles": None, "data.split": None}
+    return options
 
 
-def began_in_fp32(cfg: Config, started: Mapping[str, Any]) -> bool:
-    """Whether it did, under the setting that now asks a CPU for the best precision that it has."""
-    is_same = cfg.speed.amp == started["settings"]["speed.amp"] and cfg.speed.amp in ("auto", True)
-    precision = started["hardware"].get("precision", "float32")
-    return is_same and cfg.device == "cpu" and precision == "float32"
+def options_to_test(tested: Checkpoint, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings by which a run read and scored its data, if that is the data to test."""
+    began, from_card = _began_with(tested.run), set(ABOUT_PIXELS) - {"image_gsd"}
+    settings = {**tested.run.get("settings", {}), **began}
+    own = {
+        key: value
+        for key, value in settings.items()
+        if key == "test_evaluator.protocol"
+        or (key.startswith("data.") and key.split(".")[1] not in from_card)
+    }
+    if names := [key for key in own if key.startswith("data.rename.")]:  # which may hold dots
+        own["data.rename"] = {key.removeprefix("data.rename."): own.pop(key) for key in names}
+    root = flags.get("data.root")
+    if root is None or absolute(root) == own.get("data.root"):
+        return own
+    own = {key: v for key, v in own.items() if key not in ("data.root", "data.format")}
+    return own if any(own.values()) and _is_its_data(tested, own | dict(flags)) else {}
 
 
-def _section(settings: Mapping[str, Any], name: str) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if f"{key}.".startswith(f"{name}.")}
+def _is_its_data(tested: Checkpoint, settings: Mapping[str, Any]) -> bool:
+    """Whether a dataset at another path is the run's. Only a paper's dataset has a named split."""
+    cfg = Config()
+    cfg.merge_from_dict({key: value for key, value in settings.items() if key.startswith("data.")})
+    try:
+        data = read_data(cfg, tested.trained_on)
+    except UserError:
+        return False
+    return bool(cfg.data.get("split")) or data.fingerprint() == tested.run["data"]["fingerprint"]
 
 
-def _is_inert(settings: Mapping[str, Any]) -> bool:
-    """A checkpoint's text could name code to be run, as a part's type does."""
-    return all(is_numeric(value) or key.endswith(".shape") for key, value in settings.items())
+def absolute(root: str | Sequence[str]) -> str | list[str]:
+    return os.path.abspath(root) if isinstance(root, str) else [os.path.abspath(r) for r in root]
+
+
+def is_inert(key: str, value: Any) -> bool:
+    """Whether an option is safe to take from a checkpoint. Other text could name code to be run."""
+    return key != "resume" and (key.startswith(("data.", "speed.", "boxes")) or is_numeric(value))
+
+
+def _began_with(run: Mapping[str, Any]) -> dict[str, Any]:
+    if "options" in run:
+        return dict(run["options"])
+    return {k: v for k, v in run.get("settings", {}).items() if k.startswith((*_FLAGGED, "data."))}
+
+
+def _of_the_network(settings: Mapping[str, Any], card: ModelCard, path: str | Path) -> dict:
+    """Return the settings of the model. Text must be in the card, and the card must be safe."""
+    described = flatten({"model": card.model})
+    own = {
+        key: value
+        for key, value in flatten(settings).items()
+        if key.startswith("model.")
+        and (is_numeric(value) or json.dumps(value) == json.dumps(described.get(key)))
+    }
+    if not all(map(is_numeric, own.values())):
+        build_described(card, path)
+    return own

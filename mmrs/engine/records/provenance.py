@@ -15,7 +15,7 @@ from mmengine.dist import get_world_size
 
 import mmrs
 from mmrs.datasets import LabelledData
-from mmrs.engine.plan.stored import RECIPE_VERSION, recipe_version
+from mmrs.engine.plan.recipe import RECIPE_VERSION, recipe_version
 from mmrs.errors import UserError
 from mmrs.settings import config_fingerprint, config_name, training_settings
 from mmrs.settings.recording import differing

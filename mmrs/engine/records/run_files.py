@@ -19,7 +19,6 @@ from mmrs.files import write_json
 from mmrs.geometry import Objects
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint, plain, read_checkpoint
-from mmrs.models.zoo import origin_note
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
 
@@ -81,7 +80,7 @@ class RunFilesHook(Hook):
             runner.provenance["stopped_early"] = True
         run, key = {**runner.provenance, "epoch": runner.epoch}, _BEST_BY[self.save_best]
         is_last = is_stopped or runner.epoch == runner.max_epochs
-        checkpoint = Checkpoint(runner.card, averaged, run, trained_on=runner.trained_on)
+        checkpoint = Checkpoint(runner.card, averaged, run, trained_on=runner.plan.trained_on)
         if is_final := bool(scores) and is_last:
             checkpoint = calibrated(checkpoint, runner)
             runner.card = checkpoint.card
@@ -131,7 +130,7 @@ class RunFilesHook(Hook):
 
 
 def _plot(runner: Any) -> None:
-    plot_history(runner.history, runner.work_dir, "".join(origin_note(runner.card.started_from)))
+    plot_history(runner.history, runner.work_dir, "".join(runner.card.origin_notes))
 
 
 def _write_metrics(runner: Any) -> None:

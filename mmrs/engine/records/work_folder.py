@@ -15,10 +15,10 @@ TEST, TEST_TTA = "test", "test_tta"
 EPOCHS = "epoch_*.pth"
 
 
-def checkpoint_to_resume(folder: Path, resume: bool | str | None) -> Path | None:
+def checkpoint_to_resume(folder: Path, resume: bool | str | Path | None) -> Path | None:
     """What `--resume` means in this folder. Refuses to train over results that are there."""
     results = [path.name for name in (LAST, BEST, METRICS, EPOCHS) for path in folder.glob(name)]
-    if isinstance(resume, str):
+    if isinstance(resume, str | Path):
         if not results or Path(resume).resolve().parent == folder.resolve():
             return Path(resume)
     elif resume and LAST in results:

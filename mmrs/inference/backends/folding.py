@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from mmrs.models.backbones import TimmBackbone
 from mmrs.models.layers import CBCC, Concat
 from mmrs.models.necks import SCMYOLONeck
 
@@ -28,6 +29,8 @@ def fold(model: Network) -> Network:
             module.switch_to_deploy()
         elif isinstance(module, SCMYOLONeck):
             _fold_fusion_weights(module)
+        elif isinstance(module, TimmBackbone):
+            module.fold()
     for module in list(model.modules()):
         if isinstance(module, ConvModule):
             _fold_batch_norm(module)

@@ -14,7 +14,7 @@ from mmrs.inference.backends.base import Backend
 from mmrs.inference.extras import require_extra
 from mmrs.models.card import ModelCard
 
-CARD_KEY, VERSION_KEY, FORMAT_VERSION = "mmrs_card", "mmrs_format_version", "2"
+CARD_KEY, VERSION_KEY, FORMAT_VERSION = "mmrs_card", "mmrs_format_version", "3"
 _CPU, _CUDA, _ROCM = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "ROCM"))
 
 
@@ -41,7 +41,7 @@ class OnnxBackend(Backend):
         metadata = self.session.get_modelmeta().custom_metadata_map
         if CARD_KEY not in metadata:
             raise UserError(f"{path} carries no classes or input size: make it with `mmrs export`.")
-        if metadata.get(VERSION_KEY) not in ("1", FORMAT_VERSION):
+        if metadata.get(VERSION_KEY) not in ("1", "2", FORMAT_VERSION):
             raise UserError(f"{path} was exported by a newer mmrs. Upgrade, or export it again.")
         try:
             super().__init__(ModelCard.from_dict(json.loads(metadata[CARD_KEY])))

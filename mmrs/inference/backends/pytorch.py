@@ -61,7 +61,9 @@ class TorchBackend(Backend):
 
     @torch.inference_mode()
     @exact_convolutions()
-    @naming_memory_settings("--batch, or in training val_dataloader.batch_size")
+    @naming_memory_settings(
+        "--batch (a Detector's batch_size), or in training val_dataloader.batch_size"
+    )
     def __call__(self, images: np.ndarray, score_thr: float) -> list[Objects]:
         # A cast that autocast has cached cannot be captured in a graph.
         with torch.autocast(self.device.type, torch.float16, self.half, cache_enabled=False):

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,9 @@ from mmrs.inference.backends.folding import fold
 from mmrs.inference.backends.onnx_runtime import CARD_KEY, FORMAT_VERSION, VERSION_KEY, OnnxBackend
 from mmrs.inference.backends.pytorch import PixelsToBoxes
 from mmrs.inference.extras import require_extra
+from mmrs.inference.inputs import check_not_an_input
 from mmrs.models.card import ModelCard
+from mmrs.models.checkpoints import load_model
 from mmrs.models.detector import OneStageDetector
 
 OPSET = 17
@@ -38,6 +40,27 @@ class Agreement:
     @property
     def is_close(self) -> bool:
         return self.box_error <= BOX_TOLERANCE and self.score_error <= SCORE_TOLERANCE
+
+
+class Exported(NamedTuple):
+    path: Path
+    card: ModelCard
+    agreement: Agreement
+
+
+def export(
+    checkpoint: str | Path, out: str | Path, *, config: str | Path | None = None
+) -> Exported:
+    """Write a checkpoint as one ONNX file, which is kept only if it agrees with PyTorch.
+
+    `config` is a trusted one, for a model with the user's own modules.
+    """
+    out = Path(out)
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise UserError(f"{out}: the output must be a file whose name ends in .onnx.")
+    check_not_an_input(out, [checkpoint])
+    model, card = load_model(checkpoint, config)
+    return Exported(out, card, export_onnx(model, card, out))
 
 
 def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> Agreement:

@@ -2,7 +2,7 @@
 
 import errno
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,7 @@ class Outputs:
 
 def predict_files(
     detector: Detector,
-    inputs: Sequence[str | Path],
+    inputs: str | Path | Iterable[str | Path],
     out: str | Path,
     preview: bool = True,
     listener: Listener | None = None,
@@ -80,7 +80,7 @@ def predict_files(
         raise UserError(f"--same-ground is '{ONCE}' or '{APART}', not {same_ground!r}.")
     if out.suffix.lower() == ".json" and not counts and not detector.aoi:
         same_ground = same_ground or APART  # a COCO file is scored image by image
-    images = find_images(inputs, listener.say)
+    images = find_images([inputs] if isinstance(inputs, str | Path) else list(inputs), listener.say)
     outputs.check([*images, detector.aoi.path if detector.aoi else None], bool(detector.aoi))
 
     rank, journals = distributed.rank_and_size()[0], Journals(out)

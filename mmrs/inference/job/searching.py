@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -122,7 +122,7 @@ class Search:
             if overview and pixels is not None:
                 patches[box.tobytes()] = overview.shrink(box, scene.as_picture(pixels)).tobytes()
 
-        with closing(self.detector.view(job, job.tiles[todo], on_tile)) as batches:
+        with closing(self.detector.view([replace(job, tiles=job.tiles[todo])], on_tile)) as batches:
             for views in batches:
                 lost = Boxes.from_xywh(list(holes))
                 tiles = [

@@ -81,6 +81,12 @@ class TimmBackbone(BaseModule):
             )
         return tuple(outputs)
 
+    def fold(self) -> None:
+        """Merge, for inference, the branches of the blocks that timm can reparameterise."""
+        from timm.utils import reparameterize_model
+
+        reparameterize_model(self.network, inplace=True)
+
     def filled(self, parts: dict[str, Any]) -> dict[str, Any]:
         """A detector's other parts, with each setting that is "auto" taken from this backbone."""
         statistics = self.network.pretrained_cfg

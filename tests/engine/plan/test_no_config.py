@@ -14,8 +14,9 @@ import torch
 import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
-from mmrs.engine.plan.budget import CPU, GPU, plan_length, plan_scale
-from mmrs.engine.plan.run import _training_config
+from mmrs.engine.plan.budget import CPU, GPU, plan_length
+from mmrs.engine.plan.run import plan_run
+from mmrs.engine.plan.scale import plan_scale
 from mmrs.geometry import Boxes, Objects
 from mmrs.models import zoo
 from mmrs.models.checkpoints import read_checkpoint
@@ -23,7 +24,7 @@ from mmrs.settings import run_options
 
 
 def test_the_starter_is_small_and_states_its_terms(capsys):
-    assert zoo.FILE.stat().st_size < 10e6
+    assert zoo.located("overhead").stat().st_size < 10e6
     assert main(["info", "overhead"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert all(
@@ -129,10 +130,11 @@ def test_a_terminal_gets_a_bar_in_place_of_mmengines_lines(fixtures, scenes, tmp
     "config", ["mhldet_plus_rotated_ssdd", "mhldet_plus_rotated_ucas_aod", "overhead_distilled"]
 )
 def test_weights_do_not_bring_their_own_datasets_splits_and_mode(config, harbours, tmp_path):
-    start = read_checkpoint(zoo.FILE)
+    start = read_checkpoint(zoo.located("overhead"))
     start = replace(start, card=replace(start.card, about={}), run={**start.run, "config": config})
     start.save(tmp_path / "start.pth")
     options = run_options(harbours, work_dir=tmp_path) | {"weights": str(tmp_path / "start.pth")}
-    cfg, data, _ = _training_config(None, options)
+    plan = plan_run(None, options)
+    cfg, data = plan.cfg, plan.data
     assert (len(data.records("train")), len(data.records("val"))) == (24, 6)
     assert (cfg.data.mode, cfg.model.type) == ("auto", "OneStageDetector")

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 import mmrs
 from mmrs.cli import main
 from mmrs.errors import UserError
+from mmrs.inference.backends.folding import fold
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config
 
@@ -26,6 +27,21 @@ def test_widths_and_strides_are_read_from_timm(build, name):
     model = build("resnet18_plus_simd", {"model.backbone.name": name})
     boxes, _ = model(torch.rand(2, 3, 96, 64), mode="tensor")
     assert [level.shape[2:] for level in boxes] == [(24, 16), (12, 8), (6, 4), (3, 2)]
+
+
+def test_a_backbone_with_parallel_branches_is_folded_by_timm(build):
+    model = build("resnet18_plus_simd", {"model.backbone.name": "mobileone_s0"})
+    images = torch.rand(2, 3, 64, 64)
+    for norm in (m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)):
+        norm.momentum = 1.0
+    with torch.no_grad():
+        model.train().backbone(images)  # so that the statistics fit, and are not 0 and 1
+        plain, folded = model.eval().backbone, fold(model).backbone
+        torch.testing.assert_close(folded(images)[0], plain(images)[0], atol=1e-3, rtol=1e-3)
+    convolutions = [
+        sum(isinstance(m, torch.nn.Conv2d) for m in each.modules()) for each in (plain, folded)
+    ]
+    assert convolutions == [191, 43]
 
 
 def test_features_are_timms_own_and_learn_at_their_own_rate(build, tmp_path):

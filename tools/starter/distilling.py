@@ -1,4 +1,4 @@
-"""Training a detector's backbone to give a frozen teacher's features as well as boxes."""
+"""What the starter's second stage adds: a frozen teacher's features, and degraded images."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
-from .backbones.timm_backbone import create_timm_model
-from .detector import OneStageDetector
-from .precision import full_precision
+from mmrs.models.backbones.timm_backbone import create_timm_model
+from mmrs.models.detector import OneStageDetector
+from mmrs.models.precision import full_precision
+from mmrs.models.preprocessor import SteppedPreprocessor
 
 
 @MODELS.register_module()
@@ -78,3 +79,28 @@ class DistillingDetector(OneStageDetector):
         return self.teacher.forward_intermediates(
             (pixels - mean) / std, indices=1, norm=True, intermediates_only=True
         )[0]
+
+
+@MODELS.register_module()
+class DegradingPreprocessor(SteppedPreprocessor):
+    """Also gives some training images a poorer sensor's blur, haze, lack of colour or noise."""
+
+    def forward(self, data: dict, training: bool = False) -> dict:
+        data = super().forward(data, training)
+        if not training:
+            return data
+        rng = self.next_draws()
+        noise = torch.Generator().manual_seed(rng.getrandbits(32))
+        for image in data["inputs"].split(1):
+            if rng.random() < 0.3:
+                scale = rng.uniform(0.45, 0.9)
+                coarse = F.interpolate(image, scale_factor=scale, mode="bilinear", antialias=True)
+                image.copy_(F.interpolate(coarse, image.shape[2:], mode="bilinear"))
+            if rng.random() < 0.3:
+                image.lerp_(image.mean(), rng.uniform(-0.3, 0.5))
+            if rng.random() < 0.1:
+                image.copy_(image.mean(1, keepdim=True))
+            if rng.random() < 0.2:
+                grain = torch.randn(image.shape[2:], generator=noise).to(image.device)
+                image.add_(grain * (rng.uniform(0, 10) / self.std))
+        return data

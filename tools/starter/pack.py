@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Turn a finished run of configs/plus/overhead_distilled.py into the starter model that mmrs ships.
+"""Turn a finished run of overhead_distilled.py into the starter model that mmrs ships.
 
-Usage: pack_starter.py RUN/last.pth SIMD_FOLDER
+Usage: pack.py RUN/last.pth SIMD_FOLDER
 """
 
 import sys
@@ -26,7 +26,15 @@ from mmrs.settings import load_config, model_settings
 
 # The network takes any size, and a large tile overlaps its neighbours by a large object.
 INPUT = 1024
+NAME = "overhead"
+FILE = zoo.SHIPPED[NAME].file
 SIZES = (256, 384, 512, 768, 1024)
+LIMITS = (
+    "It learned from 449 colour images of airports, harbours and streets. Vehicles, aircraft and "
+    "boats of 6 to 200 px are found far better than their kinds are told apart. In satellite "
+    "scenes of 0.5 m it finds most aircraft, but few cars. On other aerial images it may miss half "
+    "the cars. Its ground resolution is estimated from the length of cars."
+)
 CAR_METRES = 4.5
 COARSEST = 5  # times the images' own resolution: a quarter of their size, and a scale of 0.8
 
@@ -90,14 +98,15 @@ card = replace(
         / INPUT
     ),
     tta_factor=tta_factor,
-    started_from=zoo.NAME,
+    started_from=NAME,
+    terms=zoo.SHIPPED[NAME].terms,
     about={
         "Scores": f"AP50 / AP on the test list of {data.name}, by input size: {', '.join(figures)}",
-        "Limits": zoo.LIMITS,
+        "Limits": LIMITS,
     },
 )
 # Without the paths of the machine that trained it.
-run = {**trained.run, "started_from": zoo.NAME, "options": {}}
+run = {**trained.run, "started_from": NAME, "options": {}}
 run["settings"] = {key: value for key, value in run["settings"].items() if key != "weights"}
-Checkpoint(card, weights, run, trained_on=data.trained_on()).save(zoo.FILE)
-print(f"{zoo.FILE}: {zoo.FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")
+Checkpoint(card, weights, run, trained_on=data.trained_on()).save(FILE)
+print(f"{FILE}: {FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")

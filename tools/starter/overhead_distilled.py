@@ -1,6 +1,8 @@
 # The starter's second stage, run with --weights on the first one's last.pth. It keeps learning the
 # labels, from images made to look like other sensors', while its backbone learns DINOv2's features.
-_base_ = "overhead.py"
+_base_ = "mmrs::plus/overhead.py"
+
+custom_imports = dict(imports=["mmrs", "distilling"])
 
 model = dict(
     type="DistillingDetector",

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 _SWITCHES = "all-dates amp cuda-graphs half overwrite resume skip-missing tta"
 _VALUED = (
-    "aoi aoi-field bands batch boxes cfg-options class-field config counts data device epochs "
-    "format gsd image-gsd imgsz launcher layer lists mode out range rename reviewed same-ground "
-    "show-dir weights work-dir"
+    "aoi aoi-field bands batch boxes cfg-options class-field classes config counts data device "
+    "epochs format gsd image-gsd imgsz launcher layer lists mode out range rename reviewed "
+    "same-ground show-dir weights work-dir"
 )
 _KEYWORDS = {
     **{flag: flag.replace("-", "_") for flag in _VALUED.split()},
@@ -18,7 +18,13 @@ _KEYWORDS = {
 }
 _CHOICES = "all|apart|cpu|crop|ignore|labels|once|only|resize|rotated|upright|yolo-polygons"
 # A command in backticks stays as it is.
-_FLAG = re.compile(rf"`[^`]*`|(?<![^\s(])--([a-z-]+)(?: ({_CHOICES})\b| ([\w.]+)=None)?")
+_FLAG = re.compile(
+    rf"`[^`]*`|(?<![^\s(])--([a-z-]+)"
+    rf"(?: ({_CHOICES})\b| ([\w.]+)=None|(?:(?<=bands)|(?<=range)) (\d+(?:,\d+)*|LOW,HIGH))?"
+)
+# A Path has made one slash of a URL's two. A password may hold a slash, but a port has only digits.
+_URL = re.compile(r"\b[a-z][a-z0-9]+:/\S+", re.I)
+_LOGIN = re.compile(r"^(\w+:/+)(?:[^/?#]*|[^/?#:]*:(?!\d+[/?#]).*?)@")
 _is_in_shell = False
 
 
@@ -29,7 +35,13 @@ class UserError(Exception):
     """
 
     def __str__(self) -> str:
-        return for_caller(super().__str__())
+        return for_caller(_URL.sub(lambda url: without_credentials(url[0]), super().__str__()))
+
+
+def without_credentials(url: str) -> str:
+    """Return a URL less its login and its query. In S3's, a '?' is part of the name."""
+    url = _LOGIN.sub(r"\1", url)
+    return url if url.lower().startswith("s3:") else re.split("[?#]", url)[0]
 
 
 def for_caller(message: str) -> str:
@@ -38,10 +50,11 @@ def for_caller(message: str) -> str:
 
 
 def _as_keyword(match: re.Match) -> str:
-    flag, choice, cleared = match.groups()
+    flag, choice, cleared, numbers = match.groups()
     if flag not in _KEYWORDS:
         return match[0]
     value = f'="{choice}"' if choice else f'={{"{cleared}": None}}' if cleared else ""
+    value = f"=[{numbers}]" if numbers else value
     return f"`{_KEYWORDS[flag]}{value}`"
 
 

@@ -1,11 +1,7 @@
 import os
-import sys
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Containers often turn bytecode off, and each process that a test starts would then compile torch.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-sys.dont_write_bytecode = False
 
 import cv2
 import numpy as np

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mmrs.cli.imagery_arguments import band_list
 from mmrs.cli.label_arguments import add_label_arguments, label_options
 from mmrs.errors import UserError
+from mmrs.overwrite import check_replaceable, remove_ours, replacing_ours
 
 if TYPE_CHECKING:
     from mmrs.datasets import LabelledData
@@ -48,6 +49,10 @@ def add_parser(subparsers: Any) -> None:
 
     export = _add_action(actions, "export", "write COCO JSON, a file per split")
     export.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="a folder outside the data")
+    for action in (check, export):
+        action.add_argument(
+            "--overwrite", action="store_true", help="replace files that are not ours"
+        )
     export.set_defaults(run=run_export)
 
     anchors = _add_action(actions, "anchors", "fit K-Means++ anchors to the training split")
@@ -149,7 +154,9 @@ def run_check(args: argparse.Namespace) -> None:
     bad_files = {problem.file for problem in problems}
     sound = [record for record in records if record.name not in bad_files and len(record.boxes)]
     if sound:
-        _draw_sheet(sound, data, sheet, args.bands)
+        # The default place is our own.
+        with replacing_ours(sheet, args.overwrite or not args.sheet) as staged:
+            _draw_sheet(sound, data, staged, args.bands)
     found["sheet"] = str(sheet) if sound else None
     found["problems"] = [problem._asdict() for problem in problems]
 
@@ -191,21 +198,27 @@ def _draw_sheet(records: list, data: "LabelledData", path: Path, bands: list | N
 
 def run_export(args: argparse.Namespace) -> None:
     from mmrs.datasets import coco_labels
+    from mmrs.datasets.records import SPLITS
     from mmrs.datasets.rotation import are_rotated, rotated
     from mmrs.files import write_json
 
     data = _read_sound(args)
     _check_outside(args.out_dir, data)
-    written = {}
+    paths, written = {split: args.out_dir / f"{split}.json" for split in SPLITS}, {}
+    for split in data.splits:
+        check_replaceable(paths[split], args.overwrite)
+    for split in paths.keys() - data.splits:
+        remove_ours(paths[split])  # its images may now be in another split
     for split, records in data.splits.items():
-        path = args.out_dir / f"{split}.json"
+        path = paths[split]
         turned = (
             [r if r.corners is None else rotated(r) for r in records]
             if are_rotated(data)
             else records
         )
         labels = coco_labels(turned, data.classes, data.category_ids)
-        write_json(path, labels)
+        with replacing_ours(path, args.overwrite) as staged:
+            write_json(staged, labels)
         boxes = sum(len(record.boxes) for record in records)
         written[split] = {"file": str(path), "images": len(records), "boxes": boxes}
     if args.json:

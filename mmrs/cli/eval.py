@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from mmrs.cli.label_arguments import add_label_arguments, label_options
 from mmrs.errors import UserError
+from mmrs.overwrite import replacing_ours
 
 PROTOCOLS = ("auto", "coco", "aitod", "dota")
 
@@ -33,6 +36,7 @@ def add_parser(subparsers: Any) -> None:
         help="which images of a dataset folder to score (default: test)",
     )
     parser.add_argument("--plots", type=Path, metavar="DIR", help="draw PR curves and confusions")
+    parser.add_argument("--overwrite", action="store_true", help="replace plots that are not ours")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_label_arguments(parser)
     parser.set_defaults(run=run)
@@ -68,5 +72,9 @@ def run(args: argparse.Namespace) -> None:
     if args.plots:
         from mmrs.plots.scores import plot_scores
 
-        plot_scores(matcher, scores, args.plots)
+        with tempfile.TemporaryDirectory() as folder:
+            plot_scores(matcher, scores, folder)
+            for plot in sorted(Path(folder).iterdir()):
+                with replacing_ours(args.plots / plot.name, args.overwrite) as staged:
+                    shutil.copyfile(plot, staged)
     print(json.dumps(scores, indent=2) if args.json else format_scores(scores))

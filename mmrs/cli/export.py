@@ -19,12 +19,15 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("checkpoint", type=Path, help="a .pth file from `mmrs train`")
     parser.add_argument("out", type=Path, metavar="OUT.onnx", help="the file to write")
     parser.add_argument("--config", help="a trusted config, for a model with your own modules")
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not ours")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    out, card, agreement = mmrs.export(args.checkpoint, args.out, config=args.config)
+    out, card, agreement = mmrs.export(
+        args.checkpoint, args.out, config=args.config, overwrite=args.overwrite
+    )
     if args.json:
         facts = {"out": str(out), "img_scale": card.img_scale, "classes": card.classes}
         print(json.dumps({**facts, **asdict(agreement)}, indent=2))

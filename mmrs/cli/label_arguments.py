@@ -6,6 +6,28 @@ from typing import Any
 NAMES = ("class_field", "rename", "skip_missing", "lists", "layers", "all_dates", "reviewed")
 
 
+def _renaming(text: str) -> tuple[str, str]:
+    old, equals, new = text.rpartition("=")
+    if not (old and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not OLD=NEW, or OLD= to drop a class")
+    return old, new.strip()
+
+
+# These two apply to a model's classes as well.
+RENAME: dict[str, Any] = {
+    "action": "append",
+    "type": _renaming,
+    "metavar": "OLD=NEW",
+    "help": "rename or merge a class; OLD= drops it, and * stands for all others. Repeatable",
+}
+CLASSES: dict[str, Any] = {
+    "action": "extend",
+    "type": lambda text: [name.strip() for name in text.split(",")],
+    "metavar": "A,B,...",
+    "help": "keep only these classes",
+}
+
+
 def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("labels").add_argument
     add(
@@ -13,13 +35,7 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as yolo, coco, voc, dota, labelme, csv or vector (default: recognised)",
     )
     add("--class-field", metavar="FIELD", help="the class's attribute in vector labels and CSV")
-    add(
-        "--rename",
-        action="append",
-        type=_renaming,
-        metavar="OLD=NEW",
-        help="rename or merge a class; OLD= drops it, and * stands for all others. Repeatable",
-    )
+    add("--rename", **RENAME)
     add("--skip-missing", action="store_true", help="go on without images that are missing")
     add(
         "--lists",
@@ -45,10 +61,3 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
 def label_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `read_dataset` that were given, but for the format."""
     return {name: value for name in NAMES if (value := getattr(args, name))}
-
-
-def _renaming(text: str) -> tuple[str, str]:
-    old, equals, new = text.rpartition("=")
-    if not (old and equals):
-        raise argparse.ArgumentTypeError(f"{text!r} is not OLD=NEW, or OLD= to drop a class")
-    return old, new.strip()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
+from mmrs.cli.label_arguments import CLASSES, RENAME
 
 if TYPE_CHECKING:
     from mmrs.inference.job.files import Summary
@@ -35,6 +36,8 @@ def add_parser(subparsers: Any) -> None:
         help="files that overlap are one view, or repeat visits (default: as their dates say)",
     )
     add("--score-thr", type=float, help="keep scores above this (default: the model's own)")
+    add("--classes", **CLASSES)
+    add("--rename", **RENAME)
     add("--tta", action="store_true", help="merge all 8 flips and quarter turns: 8x the work")
     add("--no-preview", action="store_true", help="draw no OUT.preview.jpg")
     add("--config", help="a trusted config, for a model with your own modules")
@@ -63,11 +66,13 @@ def run(args: argparse.Namespace) -> int:
     from mmrs.models.card_text import describe_thresholds
 
     inputs = [args.model, args.config, args.aoi, *args.inputs]
-    Outputs(args.out, args.counts, None, args.overwrite).check(inputs, bool(args.aoi))
+    Outputs(args.out, args.counts, None, args.overwrite).check(inputs)
     detector = Detector(
         args.model,
         config=args.config,
         score_thr=args.score_thr,
+        classes=args.classes,
+        rename=args.rename,
         mode=args.mode,
         aoi=args.aoi,
         aoi_field=args.aoi_field,
@@ -108,6 +113,7 @@ def _summary(report: "Summary", tta: bool) -> dict[str, Any]:
         "table": list(count_rows(report.tallies, report.classes)),
         "tta": tta,
         "notes": report.notes,
+        "remarks": report.remarks,
         "failed": report.failures,
     }
 
@@ -116,15 +122,12 @@ def _describe(report: "Summary", args: argparse.Namespace) -> str:
     from mmrs.inference.outputs.counts import format_counts
 
     lines = [format_counts(report.tallies, report.classes), ""] if report.tallies else []
-    if report.counts is None:
-        lines.append("Some ground is shown more than once, so the visits are not added up.")
-    else:
-        counts, images = (
-            sorted(report.counts.items(), key=lambda item: -item[1]),
-            len(report.images),
-        )
+    if report.counts is not None:
+        counts = sorted(report.counts.items(), key=lambda item: -item[1])
         lines += [f"{count:>8,}  {name}" for name, count in counts if count]
-        lines.append(f"{report.detections:>8,}  in all, from {images:,} image{'s' * (images != 1)}")
+        total, images = sum(report.counts.values()), report.images_counted
+        lines.append(f"{total:>8,}  in all, from {images:,} image{'s' * (images != 1)}")
+    lines += report.remarks
     written = filter(None, (report.out, args.counts, report.preview))
     lines.append(f"Wrote {' and '.join(map(str, written))}")
     if report.failures:

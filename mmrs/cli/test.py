@@ -9,6 +9,7 @@ from typing import Any
 import mmrs
 from mmrs.cli.eval import PROTOCOLS
 from mmrs.cli.imagery_arguments import add_imagery_arguments
+from mmrs.cli.label_arguments import CLASSES
 from mmrs.cli.run_arguments import add_run_arguments, keywords_of
 
 
@@ -27,6 +28,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--show-dir", metavar="DIR", help="draw hits, misses and false alarms, worst first"
     )
+    parser.add_argument("--classes", **CLASSES)
     parser.add_argument("--batch", type=int, help="images at a time")
     parser.add_argument(
         "--tta",

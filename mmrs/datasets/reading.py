@@ -38,16 +38,24 @@ class Survey(NamedTuple):
 
 
 def read_dataset(
-    path: Paths, format: str | None = None, *, trained_on: Collection[str] = (), **options: Any
+    path: Paths,
+    format: str | None = None,
+    *,
+    trained_on: Collection[str] = (),
+    model_classes: Collection[str] = (),
+    **options: Any,
 ) -> LabelledData:
     """Read a dataset in place, or raise `DataError` with everything that is wrong with it.
 
     `path` is a folder, or the one file in it that holds or describes the labels, or a list of
     these to read as one. `format` is what is expected there; None recognises it. `trained_on` is
-    from an earlier run's `LabelledData.trained_on`. The other keywords are those of `Options`.
-    A dataset of one large scene is cut in two, to have something to validate on.
+    from an earlier run's `LabelledData.trained_on`, and `rename` may name `model_classes` too. The
+    other keywords are those of `Options`. A dataset of one large scene is cut in two, to have
+    something to validate on.
     """
-    data, problems = survey_dataset(path, format, trained_on=trained_on, **options)
+    data, problems, *_ = survey(
+        path, format, Options(**options), Depth(), trained_on, model_classes
+    )
     if problems:
         raise DataError(data.root, problems)
     return cut_lone_scene(data, trained_on) if is_lone_scene(data) else data
@@ -78,6 +86,7 @@ def survey(
     options: Options,
     depth: Depth,
     trained_on: Collection[str] = (),
+    model_classes: Collection[str] = (),
 ) -> Survey:
     given = [path] if isinstance(path, str | os.PathLike) else path
     paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
@@ -96,7 +105,7 @@ def survey(
     if not report.problems:  # Else some classes may be unread.
         for source, its in options_of:
             unite_classes([source.labels], as_new_names(its.rename, f"{its.setting}.rename"))
-        unite_classes([source.labels for source in sources], options.new_names)
+        unite_classes([source.labels for source in sources], options.new_names, model_classes)
     elif len(sources) > 1:
         unite_classes([source.labels for source in sources], {})
     if any(source.labels.format == "vector" for source in sources):
@@ -238,6 +247,10 @@ def _check_roles(roles: Roles, splits: Splits, seen: set[Record], report: Report
             "objects, or remove the split and one will be made"
         )
         report.problem(validated[0].path, cause, f"the first of {len(validated):,} images")
+    if (tested := [r for name in roles.test for r in splits[name]]) and not any(
+        len(record.boxes) for record in tested
+    ):
+        report.remarks.append("The test split has no boxes, so it cannot score a model.")
     for name in dict.fromkeys(roles.val + roles.test):
         if name in roles.train:
             report.remarks.append(

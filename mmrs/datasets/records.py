@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -61,6 +61,11 @@ class Record:
     # Names of classes that nobody looked for in this image, and so are not background in it.
     unlabelled: frozenset[str] = frozenset()
     sampling: Sampling = Sampling()  # noqa: RUF009
+
+    @property
+    def mark(self) -> str:
+        """A quick digest of the image, the same under any name."""
+        return hashlib.sha256(sample_of((self.cut_from or self).path)).hexdigest()[:12]
 
     def with_rows(self, rows: np.ndarray) -> "Record":
         """With the objects that a mask or indices select."""
@@ -168,6 +173,16 @@ class LabelledData:
                 for part in (r.counted, r.objects[r.objects.ignored]):
                     digest.update(part.boxes.values.tobytes() + part.labels.tobytes())
         return digest.hexdigest()[:16]
+
+    def only(self, classes: Collection[str]) -> "LabelledData":
+        """The same data without the objects of any other class."""
+        is_kept = np.array([name in classes for name in self.classes])
+
+        def kept(record: Record) -> Record:
+            regions = False if record.any_class is None else record.any_class
+            return record.with_rows(is_kept[record.objects.labels] | regions)
+
+        return replace(self, splits={n: list(map(kept, own)) for n, own in self.splits.items()})
 
     def with_classes(self, classes: Sequence[str]) -> "LabelledData":
         """The same data with labels that index `classes`, a model's for instance, by name."""

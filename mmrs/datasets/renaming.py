@@ -1,6 +1,6 @@
 """Renaming, merging and dropping classes, and giving several datasets one list of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mmrs.datasets.parsing.raw_labels import Labels, renumber
 from mmrs.datasets.parsing.text import to_name
@@ -11,28 +11,41 @@ from mmrs.errors import UserError
 OTHERS = "*"
 
 
-def unite_classes(sources: Sequence[Labels], rename: Mapping[str, str | None]) -> None:
-    """Give every source the same classes, under their new names, in the order of first mention.
-
-    A class that a source did not have is unlabelled in its images.
-    """
+def renamed(names: Sequence[str], rename: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Return each class's new name, or None for one that is dropped."""
     with refusing("data.rename"):
         new_of = {
             to_name(old): None if new in (None, "") else to_name(new) for old, new in rename.items()
         }
+    targets = set(new_of.values())
+    return {
+        name: new_of.get(name, name if name in targets else new_of.get(OTHERS, name))
+        for name in names
+    }
+
+
+def unknown_classes(asked: Iterable[str], known: Iterable[str]) -> list[str]:
+    with refusing("data.rename"):
+        return sorted(set(map(to_name, asked)) - {*known, OTHERS})
+
+
+def unite_classes(
+    sources: Sequence[Labels], rename: Mapping[str, str | None], of_model: Collection[str] = ()
+) -> None:
+    """Give every source the same classes, under their new names, in the order of first mention.
+
+    A class that a source did not have is unlabelled in its images. `rename` may also name the
+    classes `of_model`.
+    """
     known = list(dict.fromkeys(name for labels in sources for name in labels.classes))
-    if unknown := [name for name in new_of if name not in (*known, OTHERS)]:
+    if unknown := unknown_classes(rename, [*known, *of_model]):
         raise UserError(
             f"There is no class {unknown[0]!r} to rename: the classes are {quoted(known)}. Correct "
             "--rename, or clear a stored one with --cfg-options data.rename=None."
         )
-    if not new_of and len(sources) == 1:
+    if not rename and len(sources) == 1:
         return
-    targets = set(new_of.values())
-    new_names = {
-        name: new_of.get(name, name if name in targets else new_of.get(OTHERS, name))
-        for name in known
-    }
+    new_names = renamed(known, rename)
     classes = list(dict.fromkeys(filter(None, new_names.values())))
     for labels in sources:
         names = [new_names[name] for name in labels.classes]

@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 
-import numpy as np
-
+from mmrs.datasets.parsing.shapes import TURNED
 from mmrs.datasets.records import LabelledData, Record
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, RotatedBoxes
 
-# A label counts as turned if it fills less than this of its envelope, as a square does at 5
-# degrees.
-_MOST_FILLED, _LEAST_SHARE = 0.85, 0.2
+_LEAST_SHARE = 0.2  # of labels that are turned
 
 
 def with_rotated_boxes(data: LabelledData) -> LabelledData:
@@ -21,6 +18,8 @@ def with_rotated_boxes(data: LabelledData) -> LabelledData:
 
 
 def rotated(record: Record) -> Record:
+    if record.corners is not None:  # a line that was drawn as a label has only an envelope
+        record = record.with_rows(RotatedBoxes.of_corners(record.corners).areas > 1e-6)
     corners = record.objects.boxes.corners if record.corners is None else record.corners
     objects = record.objects.with_boxes(RotatedBoxes.of_corners(corners))
     return replace(record, objects=objects, areas=record.areas if record.corners is None else None)
@@ -29,9 +28,14 @@ def rotated(record: Record) -> Record:
 def are_rotated(data: LabelledData) -> bool:
     """Whether the labels say how their objects lie. Many of any rotated set lie along an axis."""
     records = [record for records in data.splits.values() for record in records]
-    corners = [record.corners for record in records if record.corners is not None]
-    boxes = RotatedBoxes.of_corners(np.concatenate([np.zeros((0, 4, 2)), *corners]))
-    turned = (boxes.areas < _MOST_FILLED * Boxes(boxes.envelopes).areas).sum()
+    turned = sum(
+        (
+            RotatedBoxes.of_corners(r.corners).areas
+            < TURNED * Boxes(r.objects.boxes.envelopes).areas
+        ).sum()
+        for r in records
+        if r.corners is not None
+    )
     return bool(turned > _LEAST_SHARE * sum(len(record.objects) for record in records))
 
 

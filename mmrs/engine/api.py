@@ -9,6 +9,7 @@ from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.work_folder import BEST, LAST
 from mmrs.engine.runner import Runner
 from mmrs.engine.testing import run_test
+from mmrs.inference.outputs.unlabelled import with_unlabelled_layer
 from mmrs.models.card import ModelCard
 from mmrs.settings import run_options
 
@@ -63,6 +64,8 @@ def train(
     folder, labelled = Path(runner.work_dir), runner.data
     scored_on = f"the {' and '.join(labelled.roles.val)} split of {labelled.name}"
     scores = runner.scored.get("last", {})
+    if scores.get("unlabelled") and runner.val_loop and (matcher := runner.val_loop.metric.matcher):
+        scores = with_unlabelled_layer(scores, matcher, labelled.records("val"), folder)
     return Trained(folder / BEST, folder / LAST, scores, scored_on, runner.card)
 
 
@@ -73,6 +76,7 @@ def test(
     out: str | Path | None = None,
     show_dir: str | Path | None = None,
     batch: int | None = None,
+    classes: Sequence[str] | None = None,
     tta: bool = False,
     protocol: str | None = None,
     data: Paths | None = None,

@@ -1,20 +1,25 @@
 """Testing a checkpoint, and the files that a test leaves."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 from mmengine.dist import is_main_process
 
+from mmrs.datasets.records import LabelledData, Record, content_digest
+from mmrs.datasets.splits.scenes import scene_name
 from mmrs.engine.plan.run import RunPlan
 from mmrs.engine.records.run_files import METRICS_VERSION
 from mmrs.engine.records.work_folder import METRICS
 from mmrs.engine.runner import Runner
 from mmrs.errors import UserError
-from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.counts import with_count_errors
 from mmrs.files import write_json
 from mmrs.inference.outputs.mistakes import check_folder, draw_mistakes
-from mmrs.inference.outputs.overwrite import is_ours, replacing_ours
+from mmrs.inference.outputs.unlabelled import with_unlabelled_layer
 from mmrs.models.card import USUAL_SCORE_THR
+from mmrs.models.checkpoints import Checkpoint
+from mmrs.overwrite import is_ours, replacing_ours
 
 
 def run_test(
@@ -33,8 +38,13 @@ def run_test(
     runner.test()
     metric = runner.test_loop.metric
     if is_main_process():
-        if (thresholds := _own_thresholds(runner, metric.matcher, tta)) is not None:
-            metric.scores = metric.summary(metric.matcher, thresholds)
+        by_id = {record.image_id: record for record in plan.data.records("test")}
+        records = [by_id[image["id"]] for image in metric.matcher.labels.images]
+        names = [r.ground or f"{r.path.parent}/{scene_name(r)}" for r in records]
+        scenes = np.unique(names, return_inverse=True)[1]
+        is_new = _are_new(records, saved, plan.data)
+        scores = with_count_errors(metric.scores, metric.matcher, metric.counted, scenes, is_new)
+        metric.scores = with_unlabelled_layer(scores, metric.matcher, by_id.values(), folder)
         tested = {
             key: runner.provenance[key] for key in ("img_scale", "data", "versions", "hardware")
         }
@@ -50,7 +60,7 @@ def run_test(
                 metric.predictions.write(staged)
         metric.predictions.write(folder / "predictions.json")
         if show_dir:
-            _draw_mistakes(runner, thresholds, Path(show_dir))
+            _draw_mistakes(runner, Path(show_dir))
     return runner
 
 
@@ -76,17 +86,35 @@ def _protect_inputs(
         check_folder(Path(show_dir))
 
 
-def _own_thresholds(runner: Runner, matcher: Matcher, tta: bool) -> np.ndarray | None:
-    if runner.card.thresholds is None:
-        return None
-    by_name = dict(zip(runner.card.classes, runner.card.score_thresholds(tta), strict=True))
-    return np.array([by_name.get(name, USUAL_SCORE_THR) for name in matcher.labels.classes])
+def _are_new(records: list[Record], saved: Checkpoint, data: LabelledData) -> np.ndarray:
+    """Return which images were neither trained on nor used to choose the model's thresholds."""
+    trained = {entry.partition("@")[0] for entry in saved.trained_on}
+    chose: Collection[str] = set(saved.validated_on or ())
+    if saved.validated_on is None and saved.card.thresholds:
+        # Format 2 names only the run's dataset and its validation splits.
+        then = saved.run.get("data", {})
+        others = (r for name in data.roles.train for r in data.splits[name])
+        if then.get("name") == data.name or any(content_digest(r.path) in trained for r in others):
+            names = then.get("roles", {}).get("val", data.roles.val)
+            chose = {record.mark for name in names for record in data.splits.get(name, ())}
+    return np.array(
+        [
+            not (saved.card.thresholds and record.mark in chose)
+            and not (trained and not record.cut_from and content_digest(record.path) in trained)
+            for record in records
+        ]
+    )
 
 
-def _draw_mistakes(runner: Runner, thresholds: np.ndarray | None, folder: Path) -> None:
+def _draw_mistakes(runner: Runner, folder: Path) -> None:
     loop = runner.test_loop
-    matcher, paths = loop.metric.matcher, {r.image_id: r.path for r in runner.data.records("test")}
-    if thresholds is None:
-        best = loop.metric.scores["score_thr"] or USUAL_SCORE_THR
-        thresholds = np.full(len(matcher.labels.classes), best)
-    draw_mistakes(matcher, thresholds, lambda image: loop.open_scene(paths[image["id"]]), folder)
+    matcher, least = loop.metric.counted, 0.0
+    if runner.card.thresholds is None:
+        matcher, least = loop.metric.matcher, loop.metric.scores["score_thr"] or USUAL_SCORE_THR
+    paths = {record.image_id: record.path for record in runner.data.records("test")}
+    draw_mistakes(
+        matcher,
+        np.full(len(matcher.labels.classes), least),
+        lambda image: loop.open_scene(paths[image["id"]]),
+        folder,
+    )

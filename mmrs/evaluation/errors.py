@@ -14,6 +14,8 @@ from mmrs.evaluation.verdicts import overlapping_pairs, targets
 RIGHT, POOR_BOX, WRONG_CLASS, BACKGROUND, ON_A_CROWD = range(5)
 CAUSES = ("poor_boxes", "wrong_class", "background", "misses")
 _MATCH, _TOUCH = IOU_THRESHOLDS[0], 0.1
+_LEAST_LOST, _FEWEST_UNLABELLED = 0.2, 5  # of AP50, and of detections, to doubt the labels
+_LEAST_SURE = 0.25  # a weak model's hits are lost among false alarms too, but at lower scores
 
 
 class Outcomes(NamedTuple):
@@ -55,19 +57,12 @@ def outcomes(matcher: Matcher) -> Iterator[Outcomes]:
 class Breakdown:
     """Each class's detections, with the repair that removes each or makes it a hit."""
 
-    def __init__(self, matcher: Matcher, counting: np.ndarray | None = None) -> None:
-        """With `counting`, a model's own thresholds, an object counts under only one class."""
+    def __init__(self, matcher: Matcher) -> None:
         truth = self.truth = matcher.labels
         self._points = matcher.protocol.recall_points
         parts: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in truth.classes]
         is_found = np.zeros(len(truth.label), bool)
-        self._repeats = np.zeros(len(truth.classes), np.int64)
         for found, _, kind, target in outcomes(matcher):
-            if counting is not None:
-                sure = found.take((found.score >= counting.min()) & (kind != ON_A_CROWD))
-                is_repeat = sure.score >= counting[sure.label]
-                is_repeat[sure.likeliest()] = False
-                np.add.at(self._repeats, sure.label[is_repeat], 1)
             is_found[target[kind == RIGHT]] = True
             score, label, code = found.score, found.label, kind.copy()
             for step in (POOR_BOX, WRONG_CLASS):
@@ -107,10 +102,22 @@ class Breakdown:
             )
         return dict(zip(CAUSES, np.diff([*reached, 1.0]).tolist(), strict=True))
 
-    def count(self, label: int, threshold: float) -> dict[str, float | None]:
+    def count(self, label: int, threshold: float) -> int:
         scores, codes = self._of_class(label)
-        counted, labelled = (
-            int(((codes >= RIGHT) & (scores >= threshold)).sum() - self._repeats[label]),
-            self._labelled(label),
-        )
-        return {"counted": counted, "count_error": counted / labelled - 1 if labelled else None}
+        return int(((codes >= RIGHT) & (scores >= threshold)).sum())
+
+    def unlabelled(self, label: int, lost: dict[str, float] | None) -> dict[str, float] | None:
+        """Return how many sure detections lie on no label, if labels seem to be missing.
+
+        A sure one scores as the better half of the hits do, and they must be as many. `lost` is
+        the class's, from `lost`.
+        """
+        if not lost or lost["background"] < max(_LEAST_LOST, *lost.values()):
+            return None
+        scores, codes = self._of_class(label)
+        if not len(hits := scores[codes == RIGHT]):
+            return None
+        sure = max(float(np.median(hits)), _LEAST_SURE)
+        strays = int(((codes == BACKGROUND) & (scores >= sure)).sum())
+        is_often = strays >= max(_FEWEST_UNLABELLED, len(hits) / 2)
+        return {"detections": strays, "score_thr": sure} if is_often else None

@@ -24,8 +24,8 @@ def score(
     return summarise(Matcher(labels, predictions, protocol))
 
 
-def summarise(matcher: Matcher, counting: np.ndarray | None = None) -> dict[str, Any]:
-    """`counting` has a model's own threshold for each class, to count with in place of the best."""
+def summarise(matcher: Matcher) -> dict[str, Any]:
+    """Return the scores. They have no count error, since these images choose their threshold."""
     precision = matcher.precision()
     matches = matcher.matches(AT_50)
     threshold = best_threshold(matches)
@@ -33,20 +33,17 @@ def summarise(matcher: Matcher, counting: np.ndarray | None = None) -> dict[str,
     none = np.zeros(len(matcher.labels.images), np.int64)
     most = np.max([none, *(verdicts.objects for verdicts in matches.values())], axis=0)
     point_keys = ("precision", "recall", "f1")
-    breakdown, classes = Breakdown(matcher, counting), range(len(matcher.labels.classes))
+    breakdown, classes = Breakdown(matcher), range(len(matcher.labels.classes))
     lost = [breakdown.lost(label) for label in classes]
-    count_at = (
-        [np.inf if threshold is None else threshold] * len(classes)
-        if counting is None
-        else counting
-    )
+    doubts = (breakdown.unlabelled(label, lost[label]) for label in classes)
     per_class = {
         name: {
             "AP": _mean(precision[:, :, label, 0]),
             "AP50": _mean(precision[AT_50, :, label, 0]),
             **at_best.get(name, dict.fromkeys(point_keys)),
             "labels": int(matches[name].objects.sum()) if name in matches else 0,
-            **breakdown.count(label, count_at[label]),
+            "counted": breakdown.count(label, np.inf if threshold is None else threshold),
+            "count_error": None,
             "lost_AP50": lost[label],
         }
         for label, name in enumerate(matcher.labels.classes)
@@ -58,7 +55,8 @@ def summarise(matcher: Matcher, counting: np.ndarray | None = None) -> dict[str,
         **{key: _mean(precision[..., size]) for size, key in enumerate(matcher.protocol.sizes, 1)},
         **{key: _mean(np.array([point[key] for point in at_best.values()])) for key in point_keys},
         "score_thr": threshold,
-        "counted_at": "score_thr" if counting is None else "model",
+        "counted_at": "score_thr",
+        "unlabelled": {n: d for n, d in zip(matcher.labels.classes, doubts, strict=True) if d},
         "lost_AP50": {key: _mean(np.array([own[key] for own in lost if own])) for key in CAUSES},
         "per_class": per_class,
         "protocol": matcher.protocol.name,
@@ -114,7 +112,7 @@ def _mean(values: np.ndarray) -> float | None:
 
 def _notes(matcher: Matcher, most: np.ndarray) -> list[str]:
     """`most` is each image's largest number of labels of one class."""
-    notes = []
+    notes = [] if most.any() else ["These images have no labels, so nothing can be scored."]
     if matcher.found_rotated and not matcher.labels.is_rotated:
         notes.append("The labels are upright, so the rotated detections count as their envelopes.")
     cap, images = matcher.protocol.max_dets, len(matcher.labels.images)

@@ -5,23 +5,22 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from mmrs.datasets.problems import printable
+
 CLASS_COLUMNS = ("AP", "AP50", "precision", "recall")
 
 
 def format_scores(scores: Mapping[str, Any]) -> str:
     """The result of `score` as plain text; a dash marks a figure that has no labels."""
     headline = [key for key in scores if key.startswith("AP")] + ["precision", "recall"]
-    has_counts = "counted_at" in scores  # results of format 1 have none
-    rows = [["class", "labels", *CLASS_COLUMNS, *["counted", "error"] * has_counts]]
+    rows = [["class", "labels", *CLASS_COLUMNS]]
     for name, row in scores["per_class"].items():
         rows.append([name, str(row["labels"]), *_figures(row, CLASS_COLUMNS)])
-        if has_counts:
-            error = row["count_error"]
-            rows[-1] += [str(row["counted"]), "-" if error is None else f"{error:+.1%}"]
     overlap = " on rotated boxes, by polygon IoU" * (scores.get("boxes") == "rotated")
     most = scores["max_dets"]
     cap = f"at most {most} detections per image and class" if most else "11 points and no cap"
     lines = [
+        *_doubts(scores),
         *("".join(f"{cell:>10}" for cell in row) for row in (headline, _figures(scores, headline))),
         "",
         format_table([[name, *(f"{cell:>8}" for cell in cells)] for name, *cells in rows]),
@@ -34,15 +33,41 @@ def format_scores(scores: Mapping[str, Any]) -> str:
         lines.append(
             f"Precision and recall: IoU 0.5, score {scores['score_thr']:.3f} (the best F1)."
         )
-    if has_counts and scores["AP50"] is not None:
-        if scores["counted_at"] == "model":
-            lines.append("Counts: at the model's own threshold, as `mmrs predict` makes them.")
-        else:
-            lines.append("Counts: at the same score as precision and recall.")
+    if "lost_AP50" in scores and scores["AP50"] is not None:  # results of format 1 have none
         causes = sorted(scores["lost_AP50"].items(), key=lambda item: -item[1])
         lost = ", ".join(f"{cause.replace('_', ' ')} {share:.3f}" for cause, share in causes)
         lines.append(f"AP50 lost to: {lost}.")
-    return "\n".join([*lines, *(f"Note: {note}" for note in scores["notes"])])
+    lines += [f"Note: {note}" for note in scores["notes"]]
+    return "\n".join([*lines, *(_counts(scores) if "counted_scenes" in scores else ())])
+
+
+def _doubts(scores: Mapping[str, Any]) -> list[str]:
+    if not (doubts := scores.get("unlabelled")):
+        return []
+    strays = ", ".join(f"{own['detections']:,} {printable(name)}" for name, own in doubts.items())
+    layer = scores.get("unlabelled_layer")
+    return [
+        "The labels may be incomplete, and a model that learned from them will count low.",
+        f"Sure detections that have no label: {strays}." + (f" Look at {layer}." if layer else ""),
+        "",
+    ]
+
+
+def _counts(scores: Mapping[str, Any]) -> list[str]:
+    scenes, has_total = scores["counted_scenes"], scores["counted_at"] == "model"
+    if not (has_total or any(row["count_spread"] for row in scores["per_class"].values())):
+        return ["No count error is given: it needs scenes that did not set the threshold."]
+    rows = [["class", "labels", *["counted", "error"] * has_total, "error by scene"]]
+    for name, row in scores["per_class"].items():
+        error, spread = row["count_error"], row["count_spread"]
+        total = [str(row["counted"]), "-" if error is None else f"{error:+.0%}"] * has_total
+        by_scene = "{:+.0%} to {:+.0%}".format(*spread) if spread else "-"
+        rows.append([name, str(row["counted_labels"]), *total, by_scene])
+    how = f"Counted as in prediction, on scenes that did not set the thresholds: {scenes:,}."
+    if not has_total:
+        how = "These scenes set the thresholds, so each is counted at ones chosen without it."
+    span = "The errors by scene span 90% of the labels. A class in only one scene gets no error."
+    return ["", format_table(rows), how, span]
 
 
 def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:

@@ -1,6 +1,6 @@
 """The score thresholds that a model predicts with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,11 +16,17 @@ def counting_thresholds(matcher: Matcher) -> dict[str, float] | None:
     As many objects are then found as were labelled, so counts are unbiased. A class with few
     labels takes the threshold that does this for all classes together.
     """
-    matches = matcher.as_counted().matches(AT_50)
+    return balancing(matcher.as_counted().matches(AT_50), matcher.labels.classes)
+
+
+def balancing(
+    matches: Mapping[str, ClassMatches], classes: Sequence[str]
+) -> dict[str, float] | None:
+    """Return `counting_thresholds` for these matches."""
     if (pooled := _balance(list(matches.values()))) is None:
         return None
     own = {name: _balance([m]) for name, m in matches.items() if m.objects.sum() >= ENOUGH_LABELS}
-    return {name: own.get(name) or pooled for name in matcher.labels.classes}
+    return {name: own.get(name) or pooled for name in classes}
 
 
 def _balance(classes: Sequence[ClassMatches]) -> float | None:

@@ -69,6 +69,22 @@ class Georeference:
         edges = np.linspace(corners, np.roll(corners, -1, 0), _POINTS_PER_EDGE, False, axis=1)
         return self.to_map(edges.reshape(-1, 2), crs)
 
+    def extents(self, crs: Any, margin: float) -> np.ndarray:
+        """(K, 4) boxes that hold the image in a CRS, grown by a share of its size.
+
+        In degrees there is one on each side of the antimeridian, and one reaches a pole in it.
+        """
+        outline = self.outline(crs)
+        if not (crs and crs.is_geographic):
+            low, high = outline.min(0), outline.max(0)
+            return np.hstack([low - margin * (high - low), high + margin * (high - low)])[None]
+        x, y = np.unwrap(np.append(outline[:, 0], outline[0, 0]), period=360), outline[:, 1]
+        if abs(x[-1] - x[0]) > 180:  # the outline goes round a pole
+            x, y = np.array([-180, 180]), np.append(y, 90 * np.sign(y.mean()))
+        low, high = np.array([x.min(), y.min()]), np.array([x.max(), y.max()])
+        box = np.hstack([low - margin * (high - low), high + margin * (high - low)])
+        return box + np.array([[-360], [0], [360]]) * [1, 0, 1, 0]
+
     def sides_in_metres(self, boxes: Boxes) -> np.ndarray:
         """(N, 2) lengths on the ground, or NaN. Map units may be feet, degrees or Mercator's."""
         if not self.is_on_earth:

@@ -141,12 +141,14 @@ class RotatedBoxes(Boxes):
     def joined(self) -> Boxes:
         """The least rectangle around all the parts, at one of their angles.
 
-        The angle of a scrap is a guess. If it is not the largest part's, only its centre counts.
+        The angle of a scrap is a guess, as is that of a corner which the largest part shows too.
+        If it is not that part's, only its centre counts.
         """
         edges, areas = self.corners[:, 1] - self.corners[:, 0], self.areas
         angles = np.arctan2(edges[:, 1], edges[:, 0])
         is_askew = np.cos(4 * (angles - angles[areas.argmax()])) < np.cos(4 * _ASKEW)
-        is_scrap = is_askew & (areas < areas.max() / 3)
+        covered = self.paired_overlap(self[np.full(len(self), areas.argmax())], of_own_area=True)
+        is_scrap = is_askew & ((areas < areas.max() / 3) | (covered > 1 / 3))
         points = np.where(is_scrap[:, None, None], self.centres[:, None], self.corners)
         options = _rectangles(np.tile(points.reshape(-1, 2), (len(self), 1, 1)), edges)
         return options[[options.areas.argmin()]]

@@ -52,7 +52,8 @@ class Imagery:
             bands = Bands(numbers, names, int(bands["out_of"]))
         if stretch:
             low, high = (tuple(map(float, stretch[end])) for end in ("low", "high"))
-            stretch = Stretch(low, high, bool(stretch["stated"]))
+            tags = tuple((float(a), float(b)) for a, b in stretch.get("encoding") or ())
+            stretch = Stretch(low, high, bool(stretch["stated"]), tags or None)
         imagery = cls(**{**content, "bands": bands, "stretch": stretch})
         scales = (imagery.gsd or 1, imagery.image_gsd or 1, imagery.coarsest_gsd or 1, imagery.zoom)
         if not all(0 < scale < math.inf for scale in scales):

@@ -1,11 +1,13 @@
 """Opening rasters with GDAL so that only local files, or the one URL that was named, are read."""
 
+import ctypes
 import logging
 import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
@@ -26,31 +28,51 @@ _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_da
 _MAX_VRT_DEPTH = 8
 _MOST_PAGES = 256
 _STALL_SECONDS = 30
+_REMOTE = {
+    "CPL_VSIL_CURL_NON_CACHED": "/vsi",  # or a failure would be remembered on reopening
+    "GDAL_HTTP_CONNECTTIMEOUT": _STALL_SECONDS,
+    "GDAL_HTTP_LOW_SPEED_TIME": _STALL_SECONDS,
+    "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+}
+_WITHOUT_HEAD = {"CPL_VSIL_CURL_USE_HEAD": "NO"}  # a link may be signed for GET alone
+_LOGS = [f"rasterio.{name}" for name in ("env", "_env", "_err", "_base", "_io")]
 
 _cache_lock = threading.Lock()
 _cache_sizes: list[int] = []  # GDAL's own setting, then what each current sweep needs
 
 
-def environment(url: str | None = None) -> rasterio.Env:
-    """GDAL's settings for every open and read. They hold for one thread."""
-    if url:
-        return rasterio.Env(
-            session=DummySession(),  # GDAL finds S3's credentials itself
-            CPL_VSIL_CURL_ALLOWED_FILENAME=gdal_name(url),
-            CPL_VSIL_CURL_NON_CACHED="/vsi",  # or a failure would be remembered on reopening
-            GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR",
-            GDAL_HTTP_CONNECTTIMEOUT=_STALL_SECONDS,
-            GDAL_HTTP_LOW_SPEED_TIME=_STALL_SECONDS,
-            GDAL_HTTP_LOW_SPEED_LIMIT=1,
-        )
-    return rasterio.Env(
-        CPL_VSIL_CURL_ALLOWED_FILENAME="none",
-        GDAL_VRT_ENABLE_PYTHON="NO",
-        GTIFF_DIRECT_IO="YES",  # a window of an uncompressed file, without its whole strips
+@contextmanager
+def environment(url: str | None = None) -> Iterator[list[str]]:
+    """Apply GDAL's settings for an open or a read. For a URL, yield its log in place of logging.
+
+    The main thread's settings are global, so each thread states all that another may have changed.
+    """
+    settings = {
+        "CPL_VSIL_CURL_ALLOWED_FILENAME": gdal_name(url) if url else "none",
+        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if url else "FALSE",
+        # A window of an uncompressed file, without its whole strips.
+        "GTIFF_DIRECT_IO": "NO" if url else "YES",
+        "GDAL_VRT_ENABLE_PYTHON": "NO",
         # Without these two, a truncated JPEG or PNG reads with no error.
-        GDAL_ERROR_ON_LIBJPEG_WARNING="TRUE",
-        GDAL_PNG_WHOLE_IMAGE_OPTIM="NO",
-    )
+        "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
+        "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
+    }
+    said: list[str] = []
+    thread = threading.get_ident()
+
+    def withhold(record: logging.LogRecord) -> bool:
+        if record.thread == thread:  # it may quote the URL's signature
+            said.append(record.getMessage())
+        return record.thread != thread
+
+    with ExitStack() as stack:
+        for log in map(logging.getLogger, _LOGS if url else ()):
+            log.filters = [withhold, *log.filters]  # ahead of an enclosing call's
+            stack.callback(log.removeFilter, withhold)
+        # GDAL finds S3's credentials itself.
+        remote = {"session": DummySession(), **_REMOTE} if url else {}
+        stack.enter_context(rasterio.Env(**settings, **remote))
+        yield said
 
 
 @contextmanager
@@ -84,25 +106,46 @@ def open_local(path: Path, depth: int = 0) -> DatasetReader:
 
 def open_remote(url: str) -> DatasetReader:
     """Only a GeoTIFF, which names no other file. Raises RasterioError."""
-    lost, thread, log = [], threading.get_ident(), logging.getLogger("rasterio._env")
-
-    def note_loss(record: logging.LogRecord) -> bool:
-        # libtiff only warns of a tag that a dropped connection cut off, which may be the CRS.
-        if record.thread == thread and "IO error during reading" in record.getMessage():
-            lost.append(record.getMessage())
-        return record.thread != thread  # a message may quote the URL's signature
-
-    log.addFilter(note_loss)
-    try:
-        with environment(url), warnings.catch_warnings():
-            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with environment(url) as said, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        try:
             dataset = DatasetReader(gdal_name(url), driver=["GTiff"])
-    finally:
-        log.removeFilter(note_loss)
-    if lost:
-        dataset.close()
-        raise RasterioError(lost[0])
+        except RasterioError:
+            said.clear()
+            with rasterio.Env(**_WITHOUT_HEAD):
+                dataset = DatasetReader(gdal_name(url), driver=["GTiff"])
+        # libtiff only warns of a tag that a dropped connection cut off, which may be the CRS.
+        if lost := [message for message in said if "IO error during reading" in message]:
+            dataset.close()
+            raise RasterioError(lost[0])
     return dataset
+
+
+def remote_version(url: str) -> list[str]:
+    """Return the headers by which a server tells one content of a URL from another, if any."""
+    # rasterio has no call for this. On Windows its library does not lead to GDAL's.
+    gdal = ctypes.CDLL(rasterio._base.__file__)
+    if not hasattr(gdal, "VSIGetFileMetadata"):
+        return []
+    gdal.VSIGetFileMetadata.restype = ctypes.POINTER(ctypes.c_char_p)
+    for settings in ({}, _WITHOUT_HEAD):
+        with environment(url), rasterio.Env(**settings):
+            found = gdal.VSIGetFileMetadata(gdal_name(url).encode(), b"HEADERS", None)
+        headers = [line.decode(errors="replace") for line in takewhile(bool, found or ())]
+        gdal.CSLDestroy(found)
+        if version := [h for h in headers if h.lower().startswith(("etag=", "last-modified="))]:
+            return sorted(version)
+    return []
+
+
+def files_behind(dataset: DatasetReader) -> list[str]:
+    """Return a local raster's file and side files, with those of a VRT's sources."""
+    with environment():
+        files = list(dataset.files)
+    for source in vrt_sources(Path(dataset.name)) if dataset.driver == "VRT" else ():
+        with open_local(source) as piece:
+            files += files_behind(piece)
+    return files
 
 
 def open_pages(dataset: DatasetReader) -> list[DatasetReader]:

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import TypeVar
+from uuid import uuid4
 
 import cv2
 import numpy as np
@@ -15,14 +16,24 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import RasterioError
 
 from mmrs.errors import UserError
+from mmrs.files import file_state
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
 from mmrs.imagery.dates import Taken, date_in
-from mmrs.imagery.gdal import block_cache, environment, open_local, open_pages, open_remote
+from mmrs.imagery.gdal import (
+    block_cache,
+    environment,
+    files_behind,
+    open_local,
+    open_pages,
+    open_remote,
+    remote_version,
+)
 from mmrs.imagery.header import damaged
 from mmrs.imagery.jpeg import refusing_damaged_jpeg
 from mmrs.imagery.remote import RETRY_SECONDS, is_url, public_name, without_secrets
 from mmrs.imagery.scene import Scene, Window, is_mask
+from mmrs.imagery.stretch import UNTAGGED, Encoding
 
 Result = TypeVar("Result")
 Values = tuple[np.ndarray, np.ndarray | None]
@@ -40,18 +51,19 @@ class Raster(Scene):
         self.url = str(source) if is_url(source) else None
         self.path = Path(source)
         self._open()
-        dataset, name = self.dataset, public_name(self.url or self.path)
+        dataset = self.dataset
+        super().__init__(public_name(self.url or self.path), dataset.width, dataset.height)
         if not dataset.count or any(kind.startswith("complex") for kind in dataset.dtypes):
             dataset.close()
-            raise UserError(f"{name}: it has no bands of real numbers to show.")
-        super().__init__(name, dataset.width, dataset.height)
+            raise UserError(f"{self.name}: it has no bands of real numbers to show.")
         self.holes = None if dataset.driver in _STREAMS else holes
         self._lost_in_a_row, self._is_spoilt = 0, False
         self._block_shape, self._types = dataset.block_shapes[0], dataset.dtypes
-        self.meanings = dataset.colorinterp
-        self.palette = self._read_palette()
-        self.is_negative = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
-        with environment(self.url):  # a mask may be a file of its own
+        with environment(self.url):  # any of these may be in a file of its own
+            self.meanings, self._descriptions = dataset.colorinterp, dataset.descriptions
+            self.palette = self._read_palette()
+            self.is_negative = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
+            self._encodings = list(zip(dataset.scales, dataset.offsets, strict=True))
             flags = {flag for own in dataset.mask_flag_enums for flag in own}
         self.has_nodata = MaskFlags.nodata in flags
         self.has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
@@ -71,6 +83,20 @@ class Raster(Scene):
         with environment(self.url):  # a vendor's side file is read too
             return date_in({**self.dataset.tags(), **self.dataset.tags(ns="IMAGERY")})
 
+    @property
+    def state(self) -> object:
+        if self.url:
+            return self.url, remote_version(self.url) or uuid4().hex
+        return list(map(file_state, files_behind(self.dataset)))
+
+    @property
+    def encoding(self) -> Encoding:
+        if self.pages or self.palette is not None:
+            return super().encoding
+        pairs = (self._encodings[band - 1] for band in self.bands)
+        own = tuple(p if p[0] > 0 and np.isfinite(p).all() else UNTAGGED for p in pairs)
+        return own[:1] if len(set(own)) == 1 else own
+
     @cached_property
     def band_names(self) -> Names:
         if self.palette is not None:
@@ -78,7 +104,7 @@ class Raster(Scene):
         if self.pages:
             return (None,) * len(self.pages)
         # GDAL calls any three bytes red, green and blue, so descriptions come first.
-        names = [(text or "").strip().lower() or None for text in self.dataset.descriptions]
+        names = [(text or "").strip().lower() or None for text in self._descriptions]
         if not any(names):
             names = [None if m.name in _UNNAMED else m.name for m in self.meanings]
         for index, meaning in enumerate(self.meanings):
@@ -128,7 +154,8 @@ class Raster(Scene):
                 if not waits:
                     raise UserError(
                         f"{public_name(self.url)}: not read as a GeoTIFF in "
-                        f"{len(RETRY_SECONDS) + 1} attempts ({without_secrets(cause, self.url)})."
+                        f"{len(RETRY_SECONDS) + 1} attempts ({without_secrets(cause, self.url)}). "
+                        "It must be whole, and on a server that answers range requests."
                     ) from None
             time.sleep(waits.pop(0))
 
@@ -226,8 +253,9 @@ class Raster(Scene):
         return block_cache(max(_MIN_CACHE_BYTES, int(needed)))
 
     def close(self) -> None:
-        for dataset in (self.dataset, *self.pages):
-            dataset.close()
+        with environment(self.url):
+            for dataset in (self.dataset, *self.pages):
+                dataset.close()
 
 
 def _meet(a: Window, b: Window) -> Window | None:

@@ -1,7 +1,10 @@
 """Rasters that a user names by URL."""
 
 import re
-from urllib.parse import urlsplit
+import string
+from urllib.parse import quote, unquote
+
+from mmrs.errors import without_credentials
 
 RETRY_SECONDS = (0.2, 1.0, 4.0)  # the waits between attempts at one read
 
@@ -12,18 +15,22 @@ def is_url(source: object) -> bool:
 
 def public_name(source: object) -> str:
     """The name for outputs and messages. A URL's password or signature stays out of them."""
-    if not is_url(source) or str(source).lower().startswith("s3:"):
-        return str(source)
-    return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", str(source))[0], count=1)
+    return without_credentials(str(source)) if is_url(source) else str(source)
 
 
 def without_secrets(message: object, url: str) -> str:
-    parts, text = urlsplit(url), str(message)
-    for secret in filter(None, (parts.query, parts.netloc.rpartition("@")[0])):
-        text = text.replace(secret, "...")
-    return text
+    """Return GDAL's message less each word that could quote this URL, or one that it led to."""
+
+    def pieces(text: str) -> set[str]:
+        return set(re.findall(r"[^\W_]+", f"{text} {unquote(text)}"))
+
+    secret = pieces(url) - pieces(public_name(url))
+    words = str(message).split()
+    return " ".join("..." if pieces(w) & secret or re.search("[?@=&]", w) else w for w in words)
 
 
 def gdal_name(url: str) -> str:
     scheme, _, rest = url.partition("://")
-    return f"/vsis3/{rest}" if scheme.lower() == "s3" else f"/vsicurl/{scheme.lower()}://{rest}"
+    if scheme.lower() == "s3":
+        return f"/vsis3/{rest}"
+    return f"/vsicurl/{scheme.lower()}://{quote(rest, safe=string.punctuation)}"

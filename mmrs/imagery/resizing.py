@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from mmrs.geometry import Objects, scaling, translation
+from mmrs.geometry import Boxes, Objects, scaling, translation
 
 PAD_VALUE = 114
 
@@ -51,7 +51,13 @@ class Letterbox:
 
     def restore(self, found: Objects) -> Objects:
         """Objects moved from the input to the image. One in the padding is dropped."""
-        return found.mapped(np.linalg.inv(self.matrix)).inside(self.width, self.height)
+        back = np.linalg.inv(self.matrix)
+        if not found.boxes.is_rotated:
+            return found.mapped(back).inside(self.width, self.height)
+        # Cut first: the image's own pixels may not be square.
+        (frame,) = Boxes([0, 0, self.width, self.height]).mapped(self.matrix).envelopes
+        boxes = found.boxes.clipped(*frame)
+        return found.with_boxes(boxes)[boxes.has_area].mapped(back)
 
 
 def letterbox(image: np.ndarray, size: int) -> tuple[np.ndarray, Letterbox]:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.files import file_state
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import (
     Bands,
@@ -21,7 +22,7 @@ from mmrs.imagery.bands import (
     describe,
     picture_bands,
 )
-from mmrs.imagery.stretch import Stretch, without_fill
+from mmrs.imagery.stretch import UNTAGGED, Encoding, Stretch, without_fill
 
 Window = tuple[int, int, int, int]  # x, y, width, height
 
@@ -56,6 +57,16 @@ class Scene:
     @property
     def is_8_bit(self) -> bool:
         raise NotImplementedError
+
+    @property
+    def state(self) -> object:
+        """What changes whenever the pixels may have."""
+        return file_state(self.name)
+
+    @property
+    def encoding(self) -> Encoding:
+        """The scale and offset tags of the bands that are read."""
+        return (UNTAGGED,)
 
     def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
         """Stored values (H, W, bands), and which pixels hold data (None when all do)."""
@@ -114,7 +125,9 @@ class Scene:
         """The given one, else one fitted to this scene. 8 bits have none unless it is stated."""
         if self.is_8_bit and not (self.given_stretch and self.given_stretch.stated):
             return None
-        return self.given_stretch or Stretch.fit(self.sample())
+        if self.given_stretch:
+            return self.given_stretch.for_encoding(self.encoding)
+        return Stretch.fit(self.sample())
 
     def sample(self) -> np.ndarray:
         """(N, bands) stored values of pixels that hold data."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,10 @@ _LEAST_RANGE, _GROUND_LEVELS = 50, (0.1, 0.6)
 _HIGH_FILLS = (9999, 32767, 65535, 99999)
 _OTHER_UNITS = 20  # a ratio of magnitudes, such as reflectance has to raw counts
 
+# For each band or for all, the scale and then the offset that make a stored value a physical one.
+Encoding = tuple[tuple[float, float], ...]
+UNTAGGED = (1.0, 0.0)
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -25,6 +29,7 @@ class Stretch:
     low: tuple[float, ...]
     high: tuple[float, ...]
     stated: bool = False
+    encoding: Encoding | None = None  # of those values. None takes any file's as they are stored.
 
     @classmethod
     def of_range(cls, limits: Sequence[float]) -> "Stretch":
@@ -51,6 +56,23 @@ class Stretch:
             not len(samples) or np.median(theirs) / _OTHER_UNITS < own < theirs.max() * _OTHER_UNITS
         )
 
+    def for_encoding(self, encoding: Encoding) -> "Stretch":
+        """Return the same physical range, in the stored values of a file with these tags."""
+        if self.encoding is None or self.encoding == encoding:
+            return self
+        if len({len(self.encoding), len(encoding), len(self.low)} - {1}) > 1:
+            return self  # which is refused when it is applied
+        low, high = recoded(np.array([self.low, self.high]), self.encoding, encoding).tolist()
+        return replace(self, low=tuple(low), high=tuple(high), encoding=encoding)
+
+    def clipping(self, samples: np.ndarray) -> tuple[float, int]:
+        """Return the share of pixels that become black or white, and the range that all span."""
+        if not len(samples):
+            return 0.0, 255
+        pixels = self(samples[None])[0]
+        share = max((pixels == end).all(1).mean() for end in (0, 255))
+        return float(share), int(np.ptp(pixels))
+
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Map (H, W, bands) values to uint8. NaN becomes 0."""
         precision = np.result_type(values.dtype, np.float32)
@@ -65,6 +87,20 @@ class Stretch:
     def __str__(self) -> str:
         ranges = ", ".join(f"{a:.6g} to {b:.6g}" for a, b in zip(self.low, self.high, strict=True))
         return f"{ranges} stretched to 0-255"
+
+
+def recoded(values: np.ndarray, source: Encoding, target: Encoding) -> np.ndarray:
+    """Return (N, bands) stored values as a file with other tags would store them.
+
+    A band with no tags is taken to have the other's scale, and no offset.
+    """
+    if source == target:
+        return values
+    own, other = np.broadcast_arrays(np.array(source), np.array(target))
+    (scale, offset), (new_scale, new_offset) = own.T, other.T
+    scale = np.where((own == UNTAGGED).all(1), new_scale, scale)
+    new_scale = np.where((other == UNTAGGED).all(1), scale, new_scale)
+    return values * (scale / new_scale) + (offset - new_offset) / new_scale
 
 
 def _fit_band(values: np.ndarray) -> tuple[float, float]:

@@ -3,22 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from functools import cache
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.geometry import WGS84, CoordinateError, Georeference
+from mmrs.geometry import CoordinateError, Georeference
 from mmrs.imagery.dates import Taken
 from mmrs.imagery.opening import open_scene
+from mmrs.imagery.scene import Scene
 
 ONCE, APART = "once", "apart"
-# Shares of the smaller footprint: up to these, two rasters only touch, overlap as neighbouring
-# sheets do, or may yet be cut from one image.
-_TOUCHING, _MARGIN, _CUT_OUT = 0.01, 0.3, 0.9
-_SAMPLE_SIDE, _SAME_PIXELS = 96, 0.97
+EACH = "each"  # every file keeps its own detections, as a results file for scoring needs
+OFF_THE_MAP = 0  # the visit of a picture with no place, in a job that has maps too
+# Shares of the smaller footprint. Up to the first, two rasters only touch. Beyond the second,
+# they are no sheets of one mosaic, however alike they look.
+_TOUCHING, _CUT_OUT = 0.01, 0.9
+_SAMPLE_SIDE, _SAMPLES, _SAME_PIXELS = 96, 5, 0.97
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,11 @@ class Footprint:
     @classmethod
     def read(cls, source: str | Path) -> "Footprint":
         with open_scene(source) as scene:
-            return cls(source, scene.georeference, getattr(scene, "taken", None))
+            return cls.of(source, scene)
+
+    @classmethod
+    def of(cls, source: str | Path, scene: Scene) -> "Footprint":
+        return cls(source, scene.georeference, getattr(scene, "taken", None))
 
 
 @dataclass(frozen=True)
@@ -39,108 +47,177 @@ class Visits:
 
     numbers: list[int]  # from 1, in order of date
     neighbours: dict[int, list[int]]  # those that touch it, and show the same objects
-    unclear: list[tuple[int, int]]  # pairs that may be either, and are taken for repeats
+
+
+class Unclear(Exception):
+    """Its arguments are the indices of two rasters that may be one view, or two."""
 
 
 def sort_visits(footprints: Sequence[Footprint], same_ground: str | None = None) -> Visits:
-    """`same_ground` says for all of them whether shared ground counts `once`, or `apart`."""
-    together, unclear, repeats = [], [], defaultdict(set)
-    for a, b, shared, share in _touching(footprints):
-        if same_ground == APART and share <= _TOUCHING:
-            continue
-        if same_ground:
-            is_repeat: bool | None = same_ground == APART
-        else:
-            is_repeat = _is_repeat(footprints[a], footprints[b], shared, share)
-        if is_repeat is None:
-            unclear.append((a, b))
-        if is_repeat is False:
-            together.append((a, b))
-        else:
+    """Raises `Unclear` unless `same_ground` says whether shared ground counts once or apart.
+
+    Where any ground is shown on two days, each day is a visit of its own.
+    """
+    placed = _placed(footprints)
+    if same_ground == ONCE and len(placed) < len(footprints) > 1:
+        name = footprints[min(set(range(len(footprints))) - set(placed))].source
+        raise UserError(f"{name} has no CRS, so --same-ground once cannot tell what it overlaps.")
+    pairs, days = _Pairs(footprints, placed, same_ground), _days(footprints, placed)
+    day_of = {index: number for number, day in enumerate(days) for index in day}
+    is_series = same_ground != ONCE and any(
+        footprints[a].taken and footprints[b].taken and pairs.is_repeat(a, b)
+        for a, b in (pairs.near(placed) if len(days) > 1 else ())
+        if day_of[a] != day_of[b]
+    )
+    numbers = [OFF_THE_MAP if placed else 1] * len(footprints)
+    neighbours: dict[int, list[int]] = defaultdict(list)
+    earlier = 0
+    for members in days if is_series else [[index for day in days for index in day]]:
+        groups, repeats = _mosaics(members, pairs, neighbours)
+        for index in (index for index in members if not numbers[index]):
+            used = {numbers[other] for member in groups[index] for other in repeats[member]}
+            number = next(each for each in count(earlier + 1) if each not in used)
+            for member in groups[index]:
+                numbers[member] = number
+        earlier = max((numbers[index] for index in members), default=0)
+    return Visits(numbers, dict(neighbours))
+
+
+def _placed(footprints: Sequence[Footprint]) -> list[int]:
+    """Return those on the Earth or, with none, those on a grid such as a world file gives."""
+    places = [each.place for each in footprints]
+    return [i for i, place in enumerate(places) if place.is_on_earth] or [
+        i for i, place in enumerate(places) if place.transform is not None
+    ]
+
+
+def _days(footprints: Sequence[Footprint], placed: list[int]) -> list[list[int]]:
+    """Return the rasters of each day in turn, and then the undated. A pass may span midnight."""
+    dated = sorted((taken.time, i, taken) for i in placed if (taken := footprints[i].taken))
+    days = [[index for _, index, _ in dated[:1]]]
+    for (*_, before), (_, index, taken) in pairwise(dated):
+        if taken.differs_from(before) and taken.time.date() != before.time.date():
+            days.append([])
+        days[-1].append(index)
+    return list(filter(None, [*days, [i for i in placed if not footprints[i].taken]]))
+
+
+def _mosaics(
+    members: list[int], pairs: "_Pairs", neighbours: dict[int, list[int]]
+) -> tuple[dict[int, set[int]], dict[int, set[int]]]:
+    """Return each raster's mosaic and its repeats, and add to `neighbours`."""
+    together, repeats = [], defaultdict(set)
+    for a, b in pairs.near(members):
+        if (is_repeat := pairs.is_repeat(a, b)) is None:
+            raise Unclear(a, b)
+        if is_repeat:
             repeats[a].add(b)
             repeats[b].add(a)
-
-    # January's west sheet also borders June's east one, so the nearest in time are joined first.
-    times = [each.taken.time.toordinal() if each.taken else 0 for each in footprints]
-    groups = [{index} for index in range(len(footprints))]
-    neighbours = defaultdict(list)
-    for a, b in sorted(together, key=lambda pair: abs(times[pair[0]] - times[pair[1]])):
+        elif pairs.same_ground != EACH:
+            together.append((a, b))
+    # A sheet also borders the other visit's next sheet, so the nearest in time or name join first.
+    rank = {index: number for number, index in enumerate(members)}
+    groups = {index: {index} for index in members}
+    for a, b in sorted(
+        together, key=lambda pair: (pairs.gap(*pair), abs(rank[pair[0]] - rank[pair[1]]))
+    ):
         small, large = sorted((groups[a], groups[b]), key=len)
         if small is not large:
             if any(repeats[member] & large for member in small):
                 continue
             large |= small
-            for member in small:
-                groups[member] = large
+            groups |= dict.fromkeys(small, large)
         neighbours[a].append(b)
         neighbours[b].append(a)
-
-    numbers = [0] * len(footprints)
-    for index in sorted(range(len(numbers)), key=lambda i: (times[i], str(footprints[i].taken))):
-        if not numbers[index]:
-            used = {numbers[other] for member in groups[index] for other in repeats[member]}
-            number = next(each for each in count(1) if each not in used)
-            for member in groups[index]:
-                numbers[member] = number
-    return Visits(numbers, dict(neighbours), unclear)
+    return groups, repeats
 
 
-def _is_repeat(a: Footprint, b: Footprint, shared: Any, share: float) -> bool | None:
-    if share <= _TOUCHING:
-        return False
-    differ = bool(a.taken and b.taken and a.taken.differs_from(b.taken))
-    if a.taken and b.taken and a.taken.is_sure and b.taken.is_sure:
-        is_one_view = share <= _CUT_OUT or (a.taken.has_hour and b.taken.has_hour)
-        return differ or (False if is_one_view else None)
-    if share <= _MARGIN or (share <= _CUT_OUT and _look_alike(a, b, shared)):
-        return False
-    return differ or None
+class _Pairs:
+    """Rasters that meet, and what their dates and pixels say of each pair."""
+
+    def __init__(
+        self, footprints: Sequence[Footprint], placed: list[int], same_ground: str | None
+    ) -> None:
+        self.footprints, self.same_ground = footprints, same_ground
+        self._shared = cache(_shared_ground)  # a series of visits often has one grid
+        self._extents = {i: _extents(footprints[i].place) for i in placed if len(placed) > 1}
+
+    def near(self, members: list[int]) -> Iterator[tuple[int, int]]:
+        """Yield each pair that meets. A caller that stops early has paid only for those."""
+        if len(members) < 2:
+            return
+        import shapely
+
+        owners = np.repeat(members, [len(self._extents[index]) for index in members])
+        tree = shapely.STRtree(np.concatenate([self._extents[index] for index in members]))
+        for a in members:
+            for b in np.unique(owners[tree.query(self._extents[a])[1]]).tolist():
+                if a < b and self._shared(self.footprints[a].place, self.footprints[b].place):
+                    yield a, b
+
+    def gap(self, a: int, b: int) -> float:
+        one, other = self.footprints[a].taken, self.footprints[b].taken
+        return abs(one.time - other.time).total_seconds() if one and other else 0
+
+    def is_repeat(self, first: int, second: int) -> bool | None:
+        """Return whether two rasters show one ground twice, or None if nothing tells."""
+        a, b = self.footprints[first], self.footprints[second]
+        shared, share = self._shared(a.place, b.place)
+        if share <= _TOUCHING or self.same_ground == ONCE:
+            return False
+        if self.same_ground == EACH or (self.same_ground == APART and share > _CUT_OUT):
+            return True
+        differ = bool(a.taken and b.taken and a.taken.differs_from(b.taken))
+        if a.taken and b.taken and a.taken.is_sure and b.taken.is_sure:
+            if differ or (a.taken.has_hour and b.taken.has_hour):
+                return differ
+            if share <= _CUT_OUT and not self.same_ground:
+                return False
+        if share <= _CUT_OUT and _look_alike(a, b, shared):
+            return False
+        return differ or self.same_ground == APART or None
 
 
-def _touching(footprints: Sequence[Footprint]) -> Iterator[tuple[int, int, Any, float]]:
-    """Each pair that meets, their shared ground in the first one's pixels, and its share."""
-    placed = [index for index, each in enumerate(footprints) if each.place.is_on_earth]
-    if len(placed) < 2:
-        return
+def _extents(place: Georeference) -> np.ndarray:
+    import shapely
+    from rasterio.crs import CRS
+
+    try:
+        boxes = place.extents(CRS.from_epsg(4326) if place.is_on_earth else None, 0.02)
+    except CoordinateError:  # its corners are off the Earth
+        boxes = np.zeros((0, 4))
+    return shapely.box(*boxes.T)
+
+
+def _shared_ground(place: Georeference, other: Georeference) -> Any:
+    """Return it in the first one's pixels, with its share of the smaller. None across a gap."""
     import shapely
 
-    owners, extents = [], []
-    for index in placed:
-        try:
-            longitudes, latitudes = footprints[index].place.outline(WGS84).T
-        except CoordinateError:
-            continue  # its corners are off the Earth
-        longitudes = np.unwrap(longitudes, period=360)
-        extent = np.array([longitudes.min(), latitudes.min(), longitudes.max(), latitudes.max()])
-        extent += np.ptp(latitudes) / 50 * np.array([-1, -1, 1, 1])
-        for turn in range(int((extent[0] + 180) // 360), int((extent[2] + 180) // 360) + 1):
-            owners.append(index)
-            extents.append(shapely.box(*extent - [360 * turn, 0, 360 * turn, 0]))
-    pairs = np.take(owners, shapely.STRtree(extents).query(np.array(extents, object))).T
-    for a, b in np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0).tolist():
-        place, other = footprints[a].place, footprints[b].place
-        own = shapely.box(0, 0, place.width, place.height)
-        try:
-            theirs = shapely.make_valid(
-                shapely.Polygon(place.to_pixels(other.outline(), other.crs))
-            )
-        except CoordinateError:
-            continue
-        if own.dwithin(theirs, 1.5):
-            shared = own.intersection(theirs)
-            yield a, b, shared, shared.area / min(own.area, theirs.area)
+    own = shapely.box(0, 0, place.width, place.height)
+    try:
+        theirs = shapely.make_valid(shapely.Polygon(place.to_pixels(other.outline(), other.crs)))
+    except CoordinateError:
+        return None
+    if not own.dwithin(theirs, 1.5):
+        return None
+    shared = own.intersection(theirs)
+    return shared, shared.area / min(own.area, theirs.area)
 
 
 def _look_alike(a: Footprint, b: Footprint, shared: Any) -> bool:
-    """Whether the middle of their shared ground has the same pixels in both."""
+    """Return whether patches across their shared ground are the same, where both have data."""
     import shapely
 
     steps = np.arange(_SAMPLE_SIDE) - _SAMPLE_SIDE // 2 + 0.5
-    points = np.stack(np.meshgrid(steps, steps), 2).reshape(-1, 2)
-    points += np.floor(shared.centroid.coords[0])
-    points = points[shapely.contains_xy(shared, *points.T)]
+    patch = np.stack(np.meshgrid(steps, steps), 2).reshape(-1, 2)
+    first, second, third = shapely.get_coordinates(shapely.oriented_envelope(shared))[:3]
+    length = max(second - first, third - second, key=np.linalg.norm)
+    middles = (first + third) / 2 + np.linspace(-0.4, 0.4, _SAMPLES)[:, None] * length
+    patches = [patch + np.floor(middle) for middle in middles]
+    patches = [own for each in patches if len(own := each[shapely.contains_xy(shared, *each.T)])]
     try:
-        ours, theirs = _values(a, points), _values(b, b.place.from_image(points, a.place))
+        ours = _values(a, patches)
+        theirs = _values(b, [b.place.from_image(points, a.place) for points in patches])
     except (UserError, ValueError):
         return False
     has_data = (ours != 0) & (theirs != 0)  # a collar is black
@@ -152,11 +229,14 @@ def _look_alike(a: Footprint, b: Footprint, shared: Any) -> bool:
     return bool(np.corrcoef(ours, theirs)[0, 1] > _SAME_PIXELS)
 
 
-def _values(footprint: Footprint, points: np.ndarray) -> np.ndarray:
+def _values(footprint: Footprint, patches: list[np.ndarray]) -> np.ndarray:
+    parts = []
     with open_scene(footprint.source) as scene:
-        cells = points.astype(int).clip(0, [scene.width - 1, scene.height - 1])
-        (x, y), (width, height) = cells.min(0).tolist(), (np.ptp(cells, 0) + 1).tolist()
-        scene.check_fits_memory(width, height)
-        values, valid = scene.read_values((x, y, width, height))
-    values = values if valid is None else values * valid[..., None]
-    return np.nan_to_num(values[cells[:, 1] - y, cells[:, 0] - x].mean(1))
+        for points in patches:
+            cells = points.astype(int).clip(0, [scene.width - 1, scene.height - 1])
+            (x, y), (width, height) = cells.min(0).tolist(), (np.ptp(cells, 0) + 1).tolist()
+            scene.check_fits_memory(width, height)
+            values, valid = scene.read_values((x, y, width, height))
+            values = values if valid is None else values * valid[..., None]
+            parts.append(np.nan_to_num(values[cells[:, 1] - y, cells[:, 0] - x].mean(1)))
+    return np.concatenate(parts)

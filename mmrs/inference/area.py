@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.vector_layers import Layer, read_layers
+from mmrs.datasets.formats.vector_layers import Layer, read_layers, repaired
 from mmrs.datasets.problems import refusing
-from mmrs.errors import UserError
+from mmrs.errors import UserError, for_caller
 from mmrs.geometry import Georeference, Objects
 
 SUFFIXES = (".gpkg", ".geojson", ".json", ".shp")
@@ -24,22 +24,31 @@ class PixelArea:
 
     def __init__(self, polygons: dict[str, Any]) -> None:
         self.polygons = polygons
-        self.geometry = shapely.union_all(list(polygons.values()))
-        shapely.prepare([self.geometry, *polygons.values()])
+        self._names = np.array(list(polygons), object)
+        self._tree = shapely.STRtree(list(polygons.values()))
+        shapely.prepare(self._tree.geometries)
 
     def touches_tiles(self, tiles: np.ndarray) -> np.ndarray:
-        return shapely.intersects(self.geometry, shapely.box(*tiles.T))
+        boxes = shapely.box(*tiles.T)
+        rows, areas = self._tree.query(boxes)
+        do = shapely.intersects(self._tree.geometries[areas], boxes[rows])
+        return np.isin(np.arange(len(tiles)), rows[do])
 
-    def select(self, found: Objects) -> tuple[Objects, list[str], dict[str, np.ndarray]]:
-        """The objects centred in an area, the names of their areas, and each area's labels."""
-        x, y = (found.boxes.centres + _OFF_THE_BORDER).T
-        names, labels = np.full(len(found), "", object), {}
-        for name, polygon in self.polygons.items():
-            inside = shapely.intersects_xy(polygon, x, y)
-            names[inside] = [f"{other}; {name}" if other else name for other in names[inside]]
-            labels[name] = found.labels[inside]
-        kept = names != ""
-        return found[kept], names[kept].tolist(), labels
+    def holding(self, found: Objects) -> tuple[np.ndarray, np.ndarray]:
+        """Return pairs, in order, of an object's row and an area's that its centre is in."""
+        centres = found.boxes.centres + _OFF_THE_BORDER
+        rows, areas = self._tree.query(shapely.points(centres))
+        do = np.flatnonzero(shapely.intersects_xy(self._tree.geometries[areas], *centres[rows].T))
+        do = do[np.lexsort((areas[do], rows[do]))]
+        return rows[do], areas[do]
+
+    def select(self, found: Objects) -> tuple[Objects, list[str]]:
+        """Return the objects that are centred in an area, and the names of their areas."""
+        rows, areas = self.holding(found)
+        names: dict[int, list[str]] = defaultdict(list)
+        for row, name in zip(rows.tolist(), self._names[areas], strict=True):
+            names[row].append(name)
+        return found[np.array(list(names), int)], list(map("; ".join, names.values()))
 
 
 class AreaOfInterest:
@@ -54,16 +63,31 @@ class AreaOfInterest:
         with refusing(path):
             layers = read_layers(self.path)
         self.layers: list[tuple[Any, list[str], shapely.STRtree]] = []
+        self.notes: list[str] = []
+        fields = set()
         for layer in layers:
             polygons = np.array([_polygons(shape) for shape in layer.shapes], object)
-            if len(rows := np.flatnonzero(shapely.area(polygons) > 0)):
-                names = _names(layer, field)
+            rows = np.flatnonzero(shapely.area(polygons) > 0)
+            if others := len(polygons) - len(rows):
+                self.notes.append(
+                    f"{path}: {others:,} of its features are no polygon, and are left out."
+                )
+            if len(rows):
+                _check_unwrapped(polygons[rows], layer)
+                fields.add(name_field := _name_field(layer, field))
+                names = _names(layer, name_field)
                 self.layers.append(
                     (layer.crs, [names[row] for row in rows], shapely.STRtree(polygons[rows]))
                 )
         if not self.layers:
             raise UserError(f"{path} holds no polygon.")
         self.names = list(dict.fromkeys(name for _, names, _ in self.layers for name in names))
+        if len(self.names) < (count := sum(len(names) for _, names, _ in self.layers)):
+            self.notes.append(
+                f"{path}: its {count:,} polygons are {len(self.names):,} areas, since those with "
+                f"the same {min(filter(None, fields), default='name')!r} are one. "
+                + for_caller("Choose another field with --aoi-field.")
+            )
         content = [(str(crs), shapely.to_wkb(t.geometries).tolist()) for crs, _, t in self.layers]
         self.digest = hashlib.sha256(repr(content).encode()).hexdigest()
 
@@ -88,15 +112,31 @@ def _place(place: Georeference, crs: Any, tree: shapely.STRtree) -> tuple[np.nda
     # The rest may lie where the scene's CRS is undefined.
     outline = place.outline(crs)
     step = np.median(np.linalg.norm(np.diff(outline, axis=0), axis=1))
-    around = _surroundings(outline, step, bool(crs and crs.is_geographic))
+    around = shapely.union_all(shapely.box(*place.extents(crs, 0.05).T))
     rows = np.sort(tree.query(around, predicate="intersects"))
     near = shapely.intersection(tree.geometries[rows], around)
     if crs != place.crs:
         near = shapely.segmentize(near, step / 4)
-    return rows, shapely.make_valid(shapely.transform(near, lambda xy: place.to_pixels(xy, crs)))
+    return rows, repaired(shapely.transform(near, lambda xy: place.to_pixels(xy, crs)))
 
 
-def _names(layer: Layer, field: str | None) -> list[str]:
+def _check_unwrapped(polygons: np.ndarray, layer: Layer) -> None:
+    """An edge from 179 to -179 degrees may be meant to cross the antimeridian, or the whole map."""
+    if not (layer.crs and layer.crs.is_geographic):
+        return
+    rings = shapely.get_rings(shapely.get_parts(polygons))
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    spans = np.abs(np.diff(points[:, 0]))[np.diff(ring) == 0]
+    if ((spans > 180) & (spans < 360)).any():
+        raise UserError(
+            f"{layer.file}: an edge of a polygon spans over 180 degrees of longitude. If it is "
+            "meant to cross the antimeridian or to go round a pole, cut it at 180 degrees, "
+            "or draw it in a projected CRS."
+        )
+
+
+def _name_field(layer: Layer, field: str | None) -> str | None:
+    """A field is guessed only if it is called 'name', or if it tells the polygons apart."""
     if field and field not in layer.fields:
         raise UserError(f"{layer.file} has no field {field!r}, only {list(layer.fields)}.")
     texts = {
@@ -104,13 +144,22 @@ def _names(layer: Layer, field: str | None) -> list[str]:
         for key, values in layer.fields.items()
         if any(isinstance(value, str) and value.strip() for value in values)
     }
+    telling = [key for key, values in texts.items() if len(set(map(_text, values))) == len(values)]
     candidates = [
-        *(key for name in _NAME_FIELDS for key in texts if key.lower().replace("_", "") == name),
-        *(key for key in texts if "name" in key.lower()),
-        *(key for key, values in texts.items() if len(set(map(str, values))) == len(values)),
-        *(key for key in layer.fields if key.lower() in ("name", "id")),
+        *(key for key in texts if key.lower() == "name"),
+        *(key for name in _NAME_FIELDS for key in telling if key.lower().replace("_", "") == name),
+        *(key for key in telling if "name" in key.lower()),
+        *telling,
+        *(
+            key
+            for key, values in layer.fields.items()
+            if key.lower() in ("name", "id") and len(set(map(_text, values))) == len(values)
+        ),
     ]
-    field = field or next(iter(candidates), None)
+    return field or next(iter(candidates), None)
+
+
+def _names(layer: Layer, field: str | None) -> list[str]:
     values = layer.fields[field] if field else [None] * len(layer.shapes)
     return [_text(value) or f"{layer.name} {number}" for number, value in enumerate(values, 1)]
 
@@ -122,13 +171,5 @@ def _text(value: Any) -> str:
 
 
 def _polygons(shape: Any) -> Any:
-    parts = shapely.get_parts(shapely.make_valid(shape))
+    parts = shapely.get_parts(repaired(shape))
     return shapely.force_2d(shapely.union_all(parts[shapely.area(parts) > 0]))
-
-
-def _surroundings(outline: np.ndarray, margin: float, is_geographic: bool) -> Any:
-    """The box around an outline, on both sides of the antimeridian if it crosses that."""
-    x = np.unwrap(outline[:, 0], period=360) if is_geographic else outline[:, 0]
-    low, high = np.array([x.min(), outline[:, 1].min()]), np.array([x.max(), outline[:, 1].max()])
-    shifts = np.array([[-360, 0], [0, 0], [360, 0]] if is_geographic else [[0, 0]])
-    return shapely.union_all(shapely.box(*(low - margin + shifts).T, *(high + margin + shifts).T))

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -12,25 +12,33 @@ from uuid import uuid4
 
 import numpy as np
 
+from mmrs.datasets.records import content_digest
 from mmrs.errors import UserError, for_caller
-from mmrs.geometry import Objects
+from mmrs.files import file_state
+from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.selection import one_class_each
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
+from mmrs.imagery.description import Pair, pixel_size
 from mmrs.inference.backends import Backend, open_backend
+from mmrs.inference.classes import ClassMap, Renaming
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
-from mmrs.inference.inputs import file_state, source_name
-from mmrs.inference.prediction import Prediction
+from mmrs.inference.inputs import source_name
+from mmrs.inference.prediction import Origin, Prediction
 from mmrs.inference.tiling import OnTile, PreparedImage, TileView, blank_cells, view_tiles
 from mmrs.inference.tta import detect_in_symmetries
 from mmrs.models.card import MODES
+from mmrs.models.card_text import describe_terms
+from mmrs.models.zoo import located
 
 Image = str | Path | np.ndarray
 
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
+# The share of a scene that its stretch may clip, and the 8-bit range that must be left if it does.
+_MOST_CLIPPED, _LEAST_CONTRAST = 0.5, 64
 
 
 class Detector:
@@ -43,6 +51,8 @@ class Detector:
         model: A checkpoint, or an ONNX file from `mmrs export`.
         config: A trusted config, for a checkpoint whose model has the user's own modules.
         score_thr: Boxes must score above this. By default the model's own, class by class.
+        classes: The classes to keep. By default all.
+        rename: From the model's classes to new names, as for labels. Two of one name are merged.
         mode: 'resize' fits each image to the input and 'crop' tiles it. By default the model's own.
         gsd: Resample scenes to this many metres an input pixel. By default the model's own.
         image_gsd: The metres a pixel of images that are not georeferenced.
@@ -55,6 +65,8 @@ class Detector:
         batch_size: Tiles per batch. By default it suits the device.
         device: As torch names it. By default a GPU, if there is one.
         half, cuda_graphs: Faster on a GPU.
+        for_scoring: Report an object under every class that it may be, as AP rewards. Such
+            results must not be counted.
     """
 
     def __init__(
@@ -63,6 +75,8 @@ class Detector:
         *,
         config: str | Path | None = None,
         score_thr: float | None = None,
+        classes: Sequence[str] | None = None,
+        rename: Renaming | None = None,
         mode: str | None = None,
         gsd: float | None = None,
         image_gsd: float | None = None,
@@ -76,6 +90,7 @@ class Detector:
         half: bool = False,
         cuda_graphs: bool = False,
         tta: bool = False,
+        for_scoring: bool = False,
     ) -> None:
         _check_options(score_thr, mode, gsd, image_gsd, batch_size)
         self.mode, self.gsd, self.image_gsd, self.tta = mode, gsd, image_gsd, tta
@@ -88,13 +103,19 @@ class Detector:
         elif aoi_field:
             raise UserError("--aoi-field names a field of the file given as --aoi.")
         self.identity = uuid4().hex  # nothing tells whose weights a bare backend holds
+        self.model_name = ""
         if not isinstance(model, Backend):
             self.identity = repr((file_state(model), config and file_state(config), half))
+            self.model_name = source_name(Path(model).name)
+            if located(model).is_file():
+                self.model_name += f" {content_digest(located(model))}"
             model = open_backend(model, config, device, half, cuda_graphs)
-        self.backend, self.card, self.classes = model, model.card, model.card.classes
+        self.backend, self.card = model, model.card
+        self.class_map = ClassMap(self.card.classes, classes, rename)
+        self.classes = self.class_map.names
         size, imagery = self.card.img_scale, self.card.imagery
         self.thresholds = self.card.score_thresholds(tta)
-        self._is_counting = score_thr is None and self.card.thresholds is not None
+        self.score_thr, self.for_scoring = score_thr, for_scoring
         if score_thr is not None:
             self.thresholds[:] = score_thr
         self.bands = imagery.bands if bands is None else bands
@@ -170,14 +191,26 @@ class Detector:
         if not len(job.tiles):
             job.notes = ["outside the area of interest"]
         elif scene.stretch:
-            is_learned = scene.stretch is self.stretch and not scene.stretch.stated
-            if is_learned and not scene.stretch.suits(scene.sample()):
-                raise UserError(
-                    f"{scene.name} seems to be in other units than the model's training images, "
-                    f"whose values {scene.stretch}. Give this file's with --range LOW,HIGH."
-                )
-            job.notes.append(f"values {scene.stretch}")
+            job.notes += [f"values {scene.stretch}", *map(for_caller, self._check_values(scene))]
         return job
+
+    def _check_values(self, scene: Scene) -> Iterator[str]:
+        """Refuse a scene that the stretch would leave nothing to see in, and yield any doubts."""
+        if not (self.stretch and (stretch := scene.stretch)):
+            return
+        samples = scene.sample()
+        share, contrast = stretch.clipping(samples)
+        # A score shows such a loss by itself, and a dark scene must not end a training run.
+        is_lost = share > _MOST_CLIPPED and contrast < _LEAST_CONTRAST and not self.for_scoring
+        if not stretch.stated and (is_lost or not stretch.suits(samples)):
+            raise UserError(
+                f"{scene.name} seems to be in other units than the model's training images, "
+                f"whose values {stretch}. Give this file's with --range LOW,HIGH."
+            )
+        if share > _MOST_CLIPPED:
+            yield "over half of it becomes black or white, which hides objects: check --range"
+        if not (stretch.stated or stretch.encoding) and any(offset for _, offset in scene.encoding):
+            yield "its offset tag is ignored, as it was when this model was trained"
 
     def run(
         self, images: Sequence[PreparedImage], on_tile: OnTile | None = None
@@ -188,7 +221,7 @@ class Detector:
         for image in images:
             found, areas = image.merged(list(islice(views, len(image.tiles)))), None
             if image.area:
-                found, areas, _ = image.area.select(found)
+                found, areas = image.area.select(found)
             results.append(
                 Prediction(
                     found,
@@ -199,6 +232,7 @@ class Detector:
                     areas,
                     reopen=image.reopen,
                     is_rotated=self.card.boxes == "rotated",
+                    origin=self.origin(image.scene.georeference, image.zoom),
                 )
             )
         return results
@@ -214,7 +248,19 @@ class Detector:
         """All that decides what is found in a file, so that a stopped job is safe to continue."""
         pixels = self.mode, self.gsd, self.image_gsd, self.bands, self.stretch, self.overlap
         aoi = self.aoi and self.aoi.digest
-        return repr((self.identity, self.card, self.thresholds.tolist(), self.tta, pixels, aoi))
+        kept = self.thresholds.tolist(), self.for_scoring, self.class_map.new_of
+        return repr((self.identity, self.card, kept, self.tta, pixels, aoi))
+
+    def origin(self, place: Georeference, zoom: Pair | None) -> Origin:
+        """Return how an image was searched, given its zoom if it was tiled."""
+        size = pixel_size(place, self.image_gsd)
+        across = zoom[0] if zoom else self.card.img_scale / max(place.width, place.height)
+        own = dict(zip(self.card.classes, self.thresholds.round(6).tolist(), strict=True))
+        thresholds: dict[str, dict[str, float]] = {name: {} for name in self.classes}
+        for old, new in self.class_map.new_of.items():
+            thresholds[new][old] = own[old]
+        gsd = size and float(f"{size[0] / across:.4g}")
+        return Origin(self.model_name, describe_terms(self.card), thresholds, gsd)
 
     def _detect(self, images: np.ndarray) -> list[Objects]:
         least = float(self.thresholds.min())
@@ -223,10 +269,15 @@ class Detector:
             if self.tta
             else self.backend(images, least)
         )
-        if self._is_counting:  # first, as it was when the thresholds were chosen
-            found = [each[one_class_each(each)] for each in found]
+        return list(map(self.reported, found))
+
+    def reported(self, found: Objects) -> Objects:
+        """Return what passes the thresholds, of detections that have the model's own labels."""
         thresholds = self.thresholds.astype(np.float32)
-        return [each[each.scores > thresholds[each.labels]] for each in found]
+        if not self.for_scoring:  # first, as it was when the thresholds were chosen
+            found = found[found.scores > thresholds.min()]
+            found = found[one_class_each(found)]
+        return self.class_map(found[found.scores > thresholds[found.labels]])
 
 
 def _as_array(image: Any) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The image files behind a list of files and folders."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,18 +41,13 @@ def source_name(source: str | Path) -> str:
     return os.fsencode(public_name(source)).decode(errors="replace")
 
 
-def file_state(source: str | Path) -> list[object]:
-    """What changes when a file does, or one that a VRT reads."""
-    if not os.path.isfile(source):
-        return [str(source)]
-    status = os.stat(source)
-    state: list[object] = [os.path.realpath(source), status.st_size, status.st_mtime_ns]
-    with open(source, "rb") as file:
-        if b"<VRTDataset" in file.read(1024):
-            from mmrs.imagery.gdal import vrt_sources
-
-            state += map(file_state, vrt_sources(Path(source)))
-    return state
+def distinct_names(sources: Sequence[str | Path]) -> list[str]:
+    """Return their names, numbered where URLs differ only in the query, which is never shown."""
+    names, seen = [], Counter[str]()
+    for name in map(source_name, sources):
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -98,11 +94,3 @@ def _whole_pieces(mosaic: Path) -> Iterator[Path]:
                 corners = frame.to_pixels(outline)
                 if piece.crs == whole.crs and ((corners >= -1) & (corners <= size + 1)).all():
                     yield source
-
-
-def check_not_an_input(output: Path, inputs: Iterable[str | Path | None]) -> None:
-    if not output.exists():
-        return
-    for path in inputs:
-        if path and os.path.exists(path) and output.samefile(path):
-            raise UserError(f"{output} is an input, and is never overwritten. Choose another name.")

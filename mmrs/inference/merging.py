@@ -14,8 +14,9 @@ from itertools import product
 
 import numpy as np
 
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Boxes, Objects, scaling
 from mmrs.geometry.selection import OTHER_CLASS_IOU, ROTATED_IOU
+from mmrs.imagery.description import Pair
 
 BOXES_AT_ONCE = 20_000
 _SAME_CLASS_IOU = 0.5
@@ -29,21 +30,27 @@ def same_class_iou(boxes: Boxes) -> float:
 
 
 def merge_tiles(
-    tiles: np.ndarray, views: Sequence[Objects], scene_size: tuple[int, int]
+    tiles: np.ndarray,
+    views: Sequence[Objects],
+    scene_size: tuple[int, int],
+    zoom: Pair | None = None,
 ) -> Objects:
     """One box per object, best first.
 
-    `tiles` is (T, 4) xyxy, and `views[t]` holds what tile t found, in the scene's pixels.
+    `tiles` is (T, 4) xyxy, and `views[t]` holds what tile t found, in the scene's pixels. Those
+    become square at `zoom`.
     """
     found = Objects.concatenate(views)
     if not len(found):
         return found
-    seams = _Seams(np.asarray(tiles, np.float64), views, found, scene_size)
+    seams = _Seams(np.asarray(tiles, np.float64), views, found, scene_size, zoom)
     return _merged(seams, np.ones(len(found), bool))
 
 
 def merge_in_parts(
-    seen: Iterable[tuple[np.ndarray, Objects]], scene_size: tuple[int, int]
+    seen: Iterable[tuple[np.ndarray, Objects]],
+    scene_size: tuple[int, int],
+    zoom: Pair | None = None,
 ) -> Iterator[Objects]:
     """The same boxes in one or more parts, from tiles in reading order, holding only a few rows."""
     tiles: list[np.ndarray] = []
@@ -52,7 +59,7 @@ def merge_in_parts(
     for tile, view in seen:
         if fresh >= BOXES_AT_ONCE and tile[1] > tiles[-1][1]:
             found = Objects.concatenate(views)
-            seams = _Seams(np.array(tiles, np.float64), views, found, scene_size)
+            seams = _Seams(np.array(tiles, np.float64), views, found, scene_size, zoom)
             is_open = seams.linked_to(found.boxes.envelopes[:, 3] > tile[1])
             yield _merged(seams, ~is_open)
             top = found.boxes.envelopes[is_open, 1].min(initial=tile[1])
@@ -63,7 +70,7 @@ def merge_in_parts(
         tiles.append(tile)
         views.append(view)
         fresh += len(view)
-    yield merge_tiles(np.array(tiles), views, scene_size)
+    yield merge_tiles(np.array(tiles), views, scene_size, zoom)
 
 
 def _merged(seams: "_Seams", is_wanted: np.ndarray) -> Objects:
@@ -86,7 +93,8 @@ def _merged(seams: "_Seams", is_wanted: np.ndarray) -> Objects:
         else:
             (boxes[first],) = found.boxes[group].joined().values
             scores[first] = found.scores[group].max()
-    return Objects.of(boxes, found.labels, scores)[is_kept & is_wanted].best_first()
+    kept = Objects.of(boxes, found.labels, scores)[is_kept & is_wanted].best_first()
+    return kept if seams.aspect == 1 else kept.mapped(scaling(1, 1 / seams.aspect))
 
 
 class _Seams:
@@ -98,13 +106,18 @@ class _Seams:
         views: Sequence[Objects],
         found: Objects,
         scene_size: tuple[int, int],
+        zoom: Pair | None,
     ) -> None:
         counts = [len(view) for view in views]
+        # The scene's own border cuts nothing that another tile could show.
+        at_border = np.hstack([tiles[:, :2] <= 0, tiles[:, 2:] >= scene_size])
+        # A rotated box is a rectangle, and can be cut or joined as one, only in square pixels.
+        self.aspect = zoom[1] / zoom[0] if zoom and found.boxes.is_rotated else 1.0
+        if self.aspect != 1:
+            found, tiles = found.mapped(scaling(1, self.aspect)), tiles * ([1, self.aspect] * 2)
         self.found = found
         self.tiles = tiles
         self.tile_of = np.repeat(np.arange(len(tiles)), counts)
-        # The scene's own border cuts nothing that another tile could show.
-        at_border = np.hstack([tiles[:, :2] <= 0, tiles[:, 2:] >= scene_size])
         self.edges = np.where(at_border, [-np.inf, -np.inf, np.inf, np.inf], tiles)
         tile_size = (tiles[:, 2:] - tiles[:, :2]).max()
         box_sizes = Boxes(found.boxes.envelopes).sides

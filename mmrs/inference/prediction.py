@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,6 +18,21 @@ from PIL import Image
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference, Objects
 from mmrs.imagery import Scene
+from mmrs.overwrite import check_not_an_input, replacing_ours
+
+
+class Origin(NamedTuple):
+    """What an output records of how an image was searched."""
+
+    model: str  # its file's name and digest
+    terms: str
+    thresholds: dict[str, dict[str, float]]  # for each class, of the model's classes that it holds
+    gsd: float | None  # metres an input pixel
+
+    def cells(self, name: str) -> dict[str, Any]:
+        """Return it as the columns of a table's row about one class."""
+        thresholds = "; ".join(dict.fromkeys(map(str, self.thresholds[name].values())))
+        return {"model": self.model, "threshold": thresholds, "gsd_m": self.gsd}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +48,7 @@ class Prediction:
     extras: Mapping[str, Any] = field(default_factory=dict)  # further columns, each of one value
     reopen: Callable[[], Scene] | None = None
     is_rotated: bool = False
+    origin: Origin | None = None
 
     def __len__(self) -> int:
         return len(self.objects)
@@ -131,7 +147,9 @@ class Prediction:
             crs=place.crs.to_wkt(version="WKT2_2019") if place.crs else None,
         )
 
-    def plot(self, path: str | Path | None = None, size: int = 1024) -> Image.Image:
+    def plot(
+        self, path: str | Path | None = None, size: int = 1024, overwrite: bool = False
+    ) -> Image.Image:
         """The image, `size` px on its long side, with the boxes. It is saved if `path` is given."""
         from mmrs.inference.outputs.preview import read_overview
         from mmrs.plots.detections import save_sheet
@@ -141,5 +159,7 @@ class Prediction:
         with self.reopen() as scene:
             picture = read_overview(scene, size).draw(self.objects, self.classes)
         if path:
-            save_sheet([picture], path)
+            check_not_an_input(Path(path), [scene.name])
+            with replacing_ours(Path(path), overwrite) as staged:
+                save_sheet([picture], staged)
         return Image.fromarray(picture)

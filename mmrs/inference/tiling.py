@@ -50,7 +50,7 @@ class PreparedImage:
         if seen and not self.zoom:
             return seen[0][1]
         boxes, found = np.array([box for box, _ in seen]), [own for _, own in seen]
-        return merge_tiles(boxes, found, (self.scene.width, self.scene.height))
+        return merge_tiles(boxes, found, (self.scene.width, self.scene.height), self.zoom)
 
 
 def view_tiles(
@@ -117,14 +117,23 @@ def read_tile(
 
 
 def blank_cells(pixels: np.ndarray, valid: np.ndarray | None) -> np.ndarray | None:
-    """Nodata, and the pure black of a collar that no tag declares, but not specks of either."""
+    """Nodata, and a black or white collar that no tag declares, but not specks of either."""
     cells = cv2.resize(pixels, (_CELLS, _CELLS), interpolation=cv2.INTER_NEAREST_EXACT)
-    if cells.all() and (valid is None or valid.all()):
+    if cells.all() and cells.max() < 255 and (valid is None or valid.all()):
         return None
-    blank = np.logical_and.reduce([band == 0 for band in cells.transpose(2, 0, 1)])
+    black, white = (
+        np.logical_and.reduce([band == value for band in cells.transpose(2, 0, 1)])
+        for value in (0, 255)
+    )
     if valid is not None:
-        blank |= ~_narrowed(_narrowed(valid).T).T
-    blank = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3))).view(bool)
+        black |= ~_narrowed(_narrowed(valid).T).T
+    black, white = (
+        cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3)))
+        for mask in (black, white)
+    )
+    # A roof may be pure white too, but a collar reaches the edge.
+    patches = cv2.connectedComponents(np.pad(white, 1, constant_values=1))[1]
+    blank = black.view(bool) | (patches[1:-1, 1:-1] == patches[0, 0])
     return blank if blank.any() else None
 
 

@@ -31,6 +31,7 @@ class ModelCard:
     started_from: str | None = None  # the shipped weights that its own descend from
     about: dict[str, str] = field(default_factory=dict)  # shipped weights' scores and limits
     terms: str | None = None  # of use, which it takes over from its starting weights
+    undercounted: list[str] = field(default_factory=list)  # classes whose labels seemed incomplete
 
     @property
     def test_cfg(self) -> dict[str, Any]:

@@ -20,6 +20,8 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
         "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",
         "Threshold": describe_thresholds(card),
         "With --tta": card.thresholds and describe_thresholds(card, tta=True),
+        "Counts": card.undercounted
+        and f"may be low for {', '.join(card.undercounted)}, whose labels seemed incomplete",
     }
     rows["Terms"] = describe_terms(card)
     rows |= card.about

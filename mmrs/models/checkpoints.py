@@ -69,6 +69,7 @@ class Checkpoint:
     run: dict[str, Any]
     training: dict[str, Any] | None = None
     trained_on: Sequence[str] = ()  # digests of images, those of earlier runs among them
+    validated_on: Sequence[str] | None = None  # their `Record.mark`s, which format 2 lacks
 
     def save(self, path: str | Path) -> None:
         content = {"format_version": FORMAT_VERSION, **vars(self), "card": self.card.to_dict()}
@@ -153,7 +154,8 @@ def _as_checkpoint(path: str | Path, content: dict[str, Any]) -> Checkpoint:
         model |= {"type": "OneStageDetector", "data_preprocessor": preprocessor}
         card = replace(card, model=model)
         weights = {name: t for name, t in weights.items() if not name.startswith("projector.")}
-    return Checkpoint(card, weights, run, training, content.get("trained_on", ()))
+    images = content.get("trained_on", ()), content.get("validated_on")
+    return Checkpoint(card, weights, run, training, *images)
 
 
 def is_our_checkpoint(path: str | Path) -> bool:

@@ -67,17 +67,21 @@ def draw_boxes(
 
 
 def with_key(image: np.ndarray, entries: Mapping[str, tuple[int, ...]]) -> np.ndarray:
-    """An RGB image with a line of coloured words below it."""
-    scale = 1.5 * min(max(image.shape[:2]), 2 * _LARGEST_SCALE)
-    words = [_lettering(f" {text}  ", scale) for text in entries]
-    ends = np.cumsum([0, *(font.getlength(text) for font, text in words)])
+    """Return an RGB image with a key to its colours below it, in as many lines as that takes."""
     height, width = image.shape[:2]
-    picture = Image.new(
-        "RGB", (max(width, round(ends[-1])), height + round(1.6 * words[0][0].size))
-    )
+    scale = round(1.5 * min(max(height, width), 2 * _LARGEST_SCALE))
+    captions = [_caption(text, scale, tuple(colour)) for text, colour in entries.items()]
+    line = max(caption.height for caption in captions) + GAP
+    places, x, y = [], GAP, height + GAP
+    for caption in captions:
+        if x > GAP and x + caption.width > width:
+            x, y = GAP, y + line
+        places.append((x, y))
+        x += caption.width + 2 * GAP
+    picture = Image.new("RGB", (max(width, *(c.width + GAP for c in captions)), y + line))
     picture.paste(Image.fromarray(image))
-    for (font, text), left, colour in zip(words, ends, entries.values(), strict=False):
-        ImageDraw.Draw(picture).text((left, height + 0.2 * font.size), text, colour, font)
+    for caption, place in zip(captions, places, strict=True):
+        picture.paste(caption, place)
     return np.array(picture)
 
 

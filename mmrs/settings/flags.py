@@ -19,6 +19,7 @@ _SETTINGS = {
     "test_batch": "test_dataloader.batch_size",
     "protocol": "test_evaluator.protocol",
     "tta": "test_cfg.tta",
+    "classes": "test_cfg.classes",
 }
 
 

@@ -63,7 +63,7 @@ _SECTIONS = {
     "env_cfg": ("cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit"),
     "auto_scale_lr": ("enable", "base_batch_size"),
     "val_cfg": ("type", "tta"),
-    "test_cfg": ("type", "tta"),
+    "test_cfg": ("type", "tta", "classes", "rename"),
 }  # fmt: skip
 
 Flat = Mapping[str, Any]

@@ -31,6 +31,8 @@ def adopt_loops(cfg: "Config") -> None:
         cfg.optim_wrapper.type, cfg.speed.amp = "OptimWrapper", cfg.optim_wrapper.pop("dtype", True)
         if cfg.optim_wrapper.get("loss_scale") == "dynamic":  # as ours is
             del cfg.optim_wrapper["loss_scale"]
+    if cfg.get("visualizer"):  # upstream's configs inherit its type
+        cfg.visualizer.setdefault("type", "Visualizer")
     for (section, theirs), ours in _OURS.items():
         if cfg.get(section) is not None and bare_type(cfg[section]) in (theirs, ""):
             cfg[section]["type"] = ours

@@ -92,7 +92,7 @@ def _failure(child: _Child) -> str:
     with child.errors:
         try:
             message = child.errors.recv() if child.errors.poll() else ""
-        except EOFError:
+        except (EOFError, BrokenPipeError):  # the second is how Windows says it
             message = ""
     if code < 0:
         hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""

@@ -119,7 +119,7 @@ def look(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Pictures of the detections and of the heat map, which mmdet's heads do not give."""
     card, (height, width) = backend.card, view.image.shape[:2]
-    detector = Detector(backend, score_thr=card.test_cfg["score_thr"])
+    detector = Detector(backend, score_thr=card.test_cfg["score_thr"], for_scoring=True)
     job = detector.prepare(view.record.path)
     job.tiles = job.tiles[Boxes(job.tiles).overlap(Boxes(view.tile))[:, 0] > 0]
     found, seen = _run(detector, job)

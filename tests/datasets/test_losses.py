@@ -29,7 +29,7 @@ def test_many_unpaired_labels_stop_a_run(sample, tmp_path, refusal):
     for file in list(sample.yolo(tmp_path).glob("labels/train/[ab].txt")):
         file.rename(file.with_name(f"0c9f-{file.name}"))
     message = refusal(tmp_path)
-    assert "--skip-missing" in message and "0c9f-a.txt: 2 of 6 label files" in message
+    assert "`skip_missing=True`" in message and "0c9f-a.txt: 2 of 6 label files" in message
     assert count(read_dataset(tmp_path, skip_missing=True)) == 12
 
 

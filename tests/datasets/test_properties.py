@@ -104,7 +104,9 @@ def write_target(target, sample, root):
     if target == "ucas":
         for kind in ("CAR", "PLANE"):
             sample.image(root / kind / "P0001.png")
-            file = sample.write(root / kind / "P0001.txt", "1.0e+01\t" * 13 + "\n")
+            values = (10, 10, 20, 10, 20, 20, 10, 20, 0, 10, 10, 10, 10)
+            line = "".join(f"{value:.1e}\t" for value in values)
+            file = sample.write(root / kind / "P0001.txt", line + "\n")
         return file
     if target in ("geojson", "gpkg", "shp"):
         pyogrio, shapely = map(pytest.importorskip, ("pyogrio", "shapely"))

@@ -1,7 +1,7 @@
 """Each setting of a shipped config is altered in turn, and must change the run or be refused."""
 
-import contextlib
 import hashlib
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,7 @@ from mmrs.settings import flatten, load_config, run_options
 BASE = "tiny_plus.py"
 # Few enough steps to be quick, with every kind of sample among them.
 QUICK = {"img_scale": 64, "augmentation.mixup": 0.5, "augmentation.mosaic9": 0.5}
-QUICK |= {"data.format": "auto", "train_cfg.max_epochs": 2}
+QUICK |= {"data.format": "auto", "train_cfg.max_epochs": 2, "speed.amp": False}
 SETTINGS = flatten(load_config(Path(__file__).parents[1] / "fixtures" / BASE, QUICK).to_dict())
 # These choose the classes that read all the others, or where the run is.
 FRAME = (
@@ -36,6 +36,7 @@ OTHER_VALUES = {
     "model.backbone.widen_factor": 0.25,
     "model.bbox_head.head_module.featmap_strides": [2, 4, 8, 16],
     "model.data_preprocessor.mean": [9, 9, 9],
+    "model.init_cfg": {"_delete_": True, "type": "Constant", "layer": "BatchNorm2d", "val": 0.5},
     "model.test_cfg.nms.iou_threshold": 0.1,
     "model.test_cfg.nms_pre": 10,
     "optim_wrapper.nominal_batch": 8,
@@ -53,6 +54,18 @@ OTHER_VALUES = {
     "augmentation.mixup_beta": 1.0,
     "augmentation.mosaic9": 1.0,
     "augmentation.mixup": 1.0,
+}
+# Any other setting must take effect, unless it names a type that does not exist.
+REFUSALS = {
+    "data.format": "There is no usable box",
+    "default_hooks.sampler_seed": "cannot inherit from base",
+    "model.backbone.widen_factor": "parts do not fit",
+    "model.bbox_head.head_module.in_channels": "parts do not fit",
+    "model.neck.widen_factor": "parts do not fit",
+    "model.test_cfg.nms.type": "is nms or soft_nms",
+    "model.test_cfg.nms_pre": "no effect below detections.max_per_img",
+    "num_classes": "the data has 3 classes",
+    "optim_wrapper.type": "must be a SummingOptimWrapper",
 }
 
 
@@ -120,5 +133,9 @@ def test_it_takes_effect_or_is_refused(
         except UserError:
             outcomes.append("refused")
     assert outcomes[0] == outcomes[1], "a file and an option are one"
-    with contextlib.suppress(UserError), naming_bad_settings():
-        assert observe(config, {}, scenes, tmp_path / "run", monkeypatch) != usual
+    run = partial(observe, config, {}, scenes, tmp_path / "run", monkeypatch)
+    if cause := REFUSALS.get(key, "MadeUp is not in .* registry" * (change[key] == "MadeUp")):
+        with pytest.raises(UserError, match=cause), naming_bad_settings():
+            run()
+    else:
+        assert run() != usual

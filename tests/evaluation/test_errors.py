@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 from mmrs.evaluation import format_scores, score
@@ -41,7 +40,7 @@ def test_one_mistake_has_one_cause(cause, last, counted):
     lost = {key: value for key, value in scores["lost_AP50"].items() if value}
     assert lost == {cause: pytest.approx(1 - scores["AP50"])}
     car = scores["per_class"]["car"]
-    assert (car["counted"], car["count_error"]) == (counted, counted / 4 - 1)
+    assert (car["counted"], car["count_error"]) == (counted, None)
     assert f"lost to: {cause.replace('_', ' ')}" in format_scores(scores)
 
 
@@ -53,5 +52,5 @@ def test_a_count_at_the_models_thresholds_takes_an_object_under_one_class():
         "annotations": [box | {"id": 1, "category_id": 2}],
     }
     found = [box | {"category_id": 1, "score": 0.6}, box | {"category_id": 2, "score": 0.7}]
-    rows = summarise(Matcher(labels, found), np.array([0.5, 0.5]))["per_class"]
+    rows = summarise(Matcher(labels, found).as_counted())["per_class"]
     assert (rows["car"]["counted"], rows["van"]["counted"]) == (0, 1)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from mmrs.evaluation.matching import Matcher
-from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.thresholds import counting_thresholds
 
 
@@ -52,4 +51,5 @@ def test_classes_that_are_taken_for_each_other_are_still_counted_right(seed):
     chosen = np.array(list(counting_thresholds(matcher).values()))
     likeliest = scores.argmax(1)
     assert np.bincount(likeliest[scores.max(1) > chosen[likeliest]]).tolist() == [30, 30]
-    assert [row["counted"] for row in summarise(matcher, chosen)["per_class"].values()] == [30, 30]
+    kept = zip(matcher.as_counted().matches(0).values(), chosen, strict=True)
+    assert [(own.score > least).sum() for own, least in kept] == [30, 30]

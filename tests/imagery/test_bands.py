@@ -49,7 +49,7 @@ def test_bands_are_matched_or_refused(learned, names, expected):
     if expected:
         assert bands.find("a.tif", names) == expected
     else:
-        with pytest.raises(UserError, match=r"a\.tif has .* --bands"):
+        with pytest.raises(UserError, match=r"a\.tif has .* `bands`"):
             bands.find("a.tif", names)
 
 
@@ -64,7 +64,7 @@ def test_a_picture_of_eight_bands_shows_their_colours(tmp_path):
 
 def test_the_advice_for_two_bands_works(tmp_path):
     path = write(tmp_path / "a.tif", RNG.normal(size=(9, 9, 2)).astype(np.float32))
-    with pytest.raises(UserError, match=r"Name one to read as grey, as in --bands 1\."):
+    with pytest.raises(UserError, match=r"Name one to read as grey, as in `bands=\[1\]`\."):
         read_input(path, None, Imagery())
     assert read_image(path, bands=[1]).shape == (9, 9, 3)
 

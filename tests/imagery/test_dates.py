@@ -20,6 +20,21 @@ def test_dates_as_vendors_write_them(tags, text, is_sure):
     assert (str(date_in(tags)), date_in(tags).is_sure) == (text, is_sure)
 
 
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ACQUISITIONDATETIME": "2024-01-10T11:00:00+02:00"},
+        {"acquired": "2024-01-09T23:30:00.25-0930"},
+        {"ACQUISITION_DATE": "2024-01-10", "ACQUISITION_TIME": "09:00:00"},
+        {"DATE_ACQUIRED": "2024-01-10", "SCENE_CENTER_TIME": '"09:00:00.1234560Z"'},
+    ],
+)
+def test_one_instant_is_one_however_it_is_written(tags):
+    nine, noon = (date_in({"ACQUIRED": f"2024-01-10T{hour}:00:00Z"}) for hour in ("09", "12"))
+    assert not date_in(tags).differs_from(nine) and date_in(tags).differs_from(noon)
+    assert str(date_in(tags)) == "2024-01-10 09:00"
+
+
 def test_an_ambiguous_date_is_none():
     assert date_in({"DATE": "01/02/2024"}) is None
 

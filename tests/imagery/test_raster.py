@@ -67,7 +67,7 @@ def test_bands_follow_the_file_or_the_user_and_are_never_guessed(tmp_path):
     tagged = write(tmp_path / "a.tif", bgrn, ["blue", "green", "red", "undefined"])
     assert np.array_equal(read_image(tagged), PIXELS)
     untagged = write(tmp_path / "b.tif", bgrn, photometric="minisblack")
-    with pytest.raises(UserError, match="--bands 3,2,1"):
+    with pytest.raises(UserError, match=r"`bands=\[3,2,1\]`"):
         read_input(untagged, None, Imagery())
     with open_scene(untagged, [3, 2, 1]) as scene:
         assert np.array_equal(scene.read(), PIXELS)

@@ -42,7 +42,7 @@ def test_a_resize_model_fits_photos_whole_and_tiles_scenes_at_its_own_scale(
 
     assert views_of(pixels, 400) == views_of(write_scene(), 400) == (1, "")
     views, note = views_of(pixels, 256)
-    assert views == 1 and "--mode crop" in note
+    assert views == 1 and 'mode="crop"' in note
     views, note = views_of(write_scene(), 256)
     assert views == 4 and "tiles" in note
     assert views_of(pixels, 256, mode="crop") == (4, "")
@@ -139,7 +139,8 @@ def test_at_its_own_thresholds_a_model_reports_an_object_under_one_class(make_de
     backend = make_detector().backend
     backend.card = replace(backend.card, thresholds=[0.5, 0.005])
     assert Detector(backend)(pixels[:64, :64]).names == ["car"]
-    assert Detector(backend, score_thr=0.005)(pixels[:64, :64]).names == ["car", "bus"]
+    scored = Detector(backend, score_thr=0.005, for_scoring=True)
+    assert scored(pixels[:64, :64]).names == ["car", "bus"]
     # A doubtful car does not become a bus because buses have a lower threshold.
     backend.card = replace(backend.card, thresholds=[1.0, 0.005])
     assert Detector(backend)(pixels[:64, :64]).names == []

@@ -28,15 +28,21 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
         tmp_path / "a.tif",
         **options,
     )
-    content, context = (tmp_path / "a.tif").read_bytes(), multiprocessing.get_context("fork")
+    whole, context = (tmp_path / "a.tif").read_bytes(), multiprocessing.get_context("fork")
     state = SimpleNamespace(
-        **{k: context.Value("q", 0) for k in ("asked", "sent", "drops", "dies", "once")}
+        **{
+            k: context.Value("q", 0)
+            for k in ("asked", "sent", "drops", "dies", "once", "version", "no_head")
+        }
     )
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            if not self.path.startswith("/bucket/a.tif"):
+            if self.command == "HEAD" and state.no_head.value:
+                return self.send_error(403)
+            if not self.path.startswith(("/bucket/a.tif", "/bucket/a%20b.tif", "/bucket/cut.tif")):
                 return self.send_error(404)
+            content = whole[:5000] if "cut" in self.path else whole
             asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
             start, end = map(int, asked.groups()) if asked else (0, len(content))
             body = content[start : end + 1]
@@ -45,6 +51,8 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
             self.send_header(
                 "Content-Range", f"bytes {start}-{start + len(body) - 1}/{len(content)}"
             )
+            if state.version.value >= 0:
+                self.send_header("ETag", f'"{state.version.value}"')
             self.end_headers()
             if self.command == "GET":
                 state.asked.value += 1
@@ -66,7 +74,7 @@ def server(write_scene, pixels, tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         process = context.Process(target=http.serve_forever, daemon=True)
         process.start()
-        state.host, state.size = f"127.0.0.1:{http.server_port}", len(content)
+        state.host, state.size = f"127.0.0.1:{http.server_port}", len(whole)
     monkeypatch.setattr(raster, "RETRY_SECONDS", (0, 0, 0))
     for name in [name for name in os.environ if re.match("AWS_|.*_proxy$", name, re.I)]:
         monkeypatch.delenv(name)
@@ -132,3 +140,47 @@ def test_a_local_file_asks_for_nothing_even_after_a_url(make_detector, server, t
     with pytest.raises(UserError, match="not a file on this machine"):
         make_detector()(vrt)
     assert server.asked.value == before
+
+
+@pytest.mark.parametrize("url", ["http://{}/bucket/a.tif", "s3://bucket/a.tif"])
+@pytest.mark.parametrize(("then", "now"), [(0, 0), (0, 1), (-1, -1)])
+def test_work_is_reused_only_if_the_server_vouches_for_the_content(
+    make_detector, server, tmp_path, url, then, now
+):
+    detector, urls = make_detector(), [url.format(server.host), f"http://{server.host}/absent.tif"]
+    server.version.value = then
+    predict_files(detector, urls, tmp_path / "o.csv", preview=False)
+    tiles, detector.backend.images_seen = detector.backend.images_seen, 0
+    server.version.value = now
+    assert predict_files(detector, urls, tmp_path / "o.csv", preview=False).detections == 48
+    assert detector.backend.images_seen == (0 if then == now >= 0 else tiles)
+
+
+def test_a_server_that_refuses_head_and_a_space_in_the_name(make_detector, server):
+    server.no_head.value = 1
+    assert len(make_detector()(f"http://{server.host}/bucket/a b.tif")) == 48
+
+
+@pytest.mark.parametrize("query", ["key=hush1/eu/hush2&sig=hush3", "sig=a/hush", "s=hu%2Fhush"])
+def test_a_damaged_files_signature_is_in_no_message_or_log(
+    make_detector, server, tmp_path, capfd, caplog, query
+):
+    caplog.set_level("DEBUG")
+    urls = [f"http://me:hush4@{server.host}/bucket/{n}.tif?{query}" for n in ("cut", "a")]
+    report = predict_files(make_detector(), [*urls, f"{urls[1]}2"], tmp_path / "o.json")
+    assert "range requests" in "".join(report.failures.values())
+    assert len(set(report.images)) == 2
+    assert "hush" not in f"{report}{capfd.readouterr()}{caplog.text}"
+
+
+@pytest.mark.parametrize(
+    "source", ["ftp://me:hush@host/a.tif", "gs://b/a.tif?sig=hush", "sftp://me:a/hush@host/a.tif"]
+)
+def test_nor_is_that_of_a_url_that_is_refused(make_detector, tmp_path, source):
+    for attempt in (
+        lambda: predict_files(make_detector(), source, tmp_path / "o.csv"),
+        lambda: make_detector(aoi=source),
+    ):
+        with pytest.raises(UserError) as refusal:
+            attempt()
+        assert "hush" not in str(refusal.value) and "a.tif" in str(refusal.value)

@@ -24,6 +24,7 @@ from mmrs.inference import Detector, write_predictions
 from mmrs.inference.backends.base import Backend
 from mmrs.inference.job.files import predict_files
 from mmrs.inference.merging import merge_tiles
+from mmrs.models.card import ModelCard
 
 
 def ship(x, y, degrees, length=44, width=9):
@@ -55,6 +56,7 @@ class PatchFinder(Backend):
             pixels = (np.argwhere(patches == n)[:, ::-1] + 0.5 for n in range(1, count))
             corners = [corners_of(each) for each in pixels if len(each) > 8]
             boxes = RotatedBoxes.of_corners(np.array(corners))
+            boxes = boxes[boxes.areas > 1]  # not one row of pixels
             yield boxes, np.tile(np.float32([0.9, 0.01]), (len(boxes), 1))
 
 
@@ -169,3 +171,42 @@ def test_neighbouring_files_give_one_layer_that_reads_back_as_labels(
     (record,) = [r for own in data.splits.values() for r in own if r.name == "a.tif"]
     assert are_rotated(data)
     assert_found_once(FLEET, record.corners, 0.85)
+
+
+@pytest.mark.parametrize("aspect", [1, 2, 0.5])
+@pytest.mark.parametrize("sheets", [1, 2])
+def test_ships_keep_their_shape_in_pixels_that_are_not_square(
+    write_scene, tmp_path, aspect, sheets
+):
+    rng = np.random.default_rng(0)
+    centres = np.mgrid[40:440:64, 40:440:64].reshape(2, -1).T
+    fleet = [ship(x, y, rng.uniform(0, 180), 50, 14) for x, y in centres]
+    # The fleet is in units of 0.5 m, and a pixel is at least one of those.
+    size = np.array([max(1, 1 / aspect), max(1, aspect)])
+    shape = tuple((480 / size[::-1]).astype(int))
+    mask = features.rasterize(fleet, shape, transform=Affine.scale(*size))
+    image = np.where(mask[..., None], 250, rng.integers(20, 70, (*shape, 3))).astype(np.uint8)
+    grid = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
+    scenes = [
+        write_scene(
+            f"{n}.tif",
+            transform=grid @ Affine.scale(*size) @ Affine.translation(n * part.shape[1], 0),
+            values=part,
+        )
+        for n, part in enumerate(np.hsplit(image, sheets))
+    ]
+    test_cfg = {"nms_pre": 100, "max_per_img": 100, "score_thr": 0.1, "nms": {"iou_threshold": 0.6}}
+    card = ModelCard(("ship", "b"), 128, "crop", {"test_cfg": test_cfg}, boxes="rotated")
+    out = predict_files(Detector(PatchFinder(card), gsd=0.5), scenes, tmp_path / "o.gpkg").out
+    found = shapely.from_wkb(pyogrio.raw.read(out, layer=0)[2])
+    corners = np.array([shapely.get_coordinates(each)[:4] for each in found])
+    assert_found_once(fleet, (corners - [500_000, 5_700_000]) * [2, -2], 0.6)
+    sides = np.diff(corners[:, :3], axis=1)
+    sides /= np.linalg.norm(sides, axis=2, keepdims=True)
+    assert np.abs((sides[:, 0] * sides[:, 1]).sum(1)).max() < 0.02
+
+
+def test_a_corner_that_another_tile_shows_does_not_widen_a_ship():
+    whole = ship(100, 100, 114, 90, 22)
+    parts = as_boxes([whole, shapely.box(85, 105, 133, 126)])
+    assert_found_once([whole], parts.joined().corners, 0.95)

@@ -52,7 +52,7 @@ def test_the_threshold_applies_to_the_mean_score(make_detector, lying, upright, 
 
 def test_detectors_that_share_a_backend_keep_their_own_thresholds(make_detector, pixels):
     plain = make_detector()
-    assert len(Detector(plain.backend, tta=True, score_thr=0.005)(pixels)) == 6
+    assert len(Detector(plain.backend, tta=True, score_thr=0.005, for_scoring=True)(pixels)) == 6
     assert len(plain(pixels)) == 3
 
 

@@ -110,7 +110,7 @@ def test_a_pickled_call_is_not_made(stored, tmp_path):
 def test_a_card_builds_only_network_parts(neck, stored, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = edited(stored, tmp_path / "m.pth", lambda c: c["card"]["model"].update(neck=neck))
-    with pytest.raises(UserError, match="--config"):
+    with pytest.raises(UserError, match="with `config`"):
         load_model(path)
     assert not (tmp_path / "ran").exists()
 

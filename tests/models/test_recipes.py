@@ -29,7 +29,7 @@ def run(name, scenes, folder, epochs, options):
 @pytest.mark.parametrize(
     ("name", "rate"),
     [
-        ("yolov6_n_simd", 0.01),
+        ("yolov6_n_simd", 0.02),
         ("picodet_m_simd", 0.24 * 5 / 192),
         ("fcos_r50_scratch_simd", 0.01 * 5 / 16),
         ("tood_r50_scratch_simd", 0.01 * 5 / 16),

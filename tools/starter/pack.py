@@ -54,7 +54,7 @@ def resizing(size):
 
 
 def scored(records, size):
-    detector = Detector(resizing(size), mode="resize", score_thr=0.001)
+    detector = Detector(resizing(size), mode="resize", score_thr=0.001, for_scoring=True)
     found = {record.image_id: pack(detector(record.path).objects) for record in records}
     labels = coco_labels(records, data.classes, data.category_ids)
     return summarise(Matcher(labels, PackedResults(found, data.category_ids), data.protocol))
@@ -67,7 +67,7 @@ def counting_threshold(records, size):
     serves all classes, since other imagery has another mix of them.
     """
     side = size * 5 // 4  # the diagonal of a 4:3 image
-    detector = Detector(resizing(side), mode="resize", score_thr=0.05)
+    detector = Detector(resizing(side), mode="resize", score_thr=0.05, for_scoring=True)
     rng, scores = np.random.default_rng(0), []
     for record in records:
         square, _ = on_square(resize_long_side(read_image(record.path), size), side, size, size)

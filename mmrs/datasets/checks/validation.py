@@ -1,6 +1,7 @@
 """Checks drafts against their images, and makes records of them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from mmrs.datasets.parsing.shapes import ANY_CLASS, DROPPED, corners_of
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record
 from mmrs.errors import UserError
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Boxes, CoordinateError, Objects, RotatedBoxes
+from mmrs.imagery.description import pixel_size, zoom_to
 
 # Rounded fractions leave the image by less than this, which is not worth a note.
 ROUNDING_PIXELS = 0.01
@@ -130,7 +132,14 @@ def _make_record(
 
     any_class = labels == ANY_CLASS
     ignored = any_class | (table[:, IGNORED] > 0)
-    corners = _corners(draft, written, size)
+    corners = _corners(draft, written, look)
+    if corners is not None:
+        # Four corners on a slanting line have an envelope, but no area.
+        is_line = RotatedBoxes.of_corners(corners).areas < ROUNDING_PIXELS * written.sides.max(1)
+        is_line &= [len(draft.outlines.get(row, ())) == 4 for row in range(len(table))]
+        count("Boxes dropped for having no width or height", kept & is_line)
+        losses[FLAT] += [(draft, row) for row in np.flatnonzero(kept & is_line).tolist()]
+        kept &= ~is_line
     if look.grid and not look.damage and kept.any():
         empty = np.zeros_like(kept)
         try:
@@ -172,13 +181,17 @@ def _make_record(
     )
 
 
-def _corners(draft: RawLabels, written: Boxes, size: tuple[int, int]) -> np.ndarray | None:
+def _corners(draft: RawLabels, written: Boxes, look: Look) -> np.ndarray | None:
     """None where every label is its own upright box."""
     if not draft.outlines:
         return None
     upright = written.corners
     corners = upright.copy()
+    aspect = 1.0
+    with suppress(CoordinateError):  # which is reported where the place matters
+        if sides := look.grid and pixel_size(look.grid):
+            aspect = zoom_to(sides[0], sides)[1]
     for row, points in draft.outlines.items():
-        corners[row] = corners_of(points * size if draft.fractions else points)
+        corners[row] = corners_of(points * look.size if draft.fractions else points, aspect)
     gaps = np.abs(upright[:, :, None] - corners[:, None]).max(3).min(2)
     return corners if gaps.max() > ROUNDING_PIXELS else None

@@ -56,6 +56,16 @@ def split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def marked_split(mark: object) -> str | None:
+    """Return the split that a row or an image is marked with. An unknown one may be held out."""
+    text = "" if mark is None else str(mark).strip()
+    if text.lower() in ("", "default"):  # the second is CVAT's word for none
+        return None
+    if (split := split_in(text)) is None:
+        raise BadLabel("A split is marked that is not train, val or test", quoted(text))
+    return split
+
+
 def split_in_folder(name: str) -> str | None:
     """'valid', 'obj_train_data' and 'DET-val' are splits, but 'test_site_north' is a place."""
     words = [word for word in words_in(name) if word not in KIND_WORDS | {"dev"}]
@@ -86,7 +96,7 @@ class Folder:
         self.parsed: dict[Path, Any] = {}
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
         self._splits: dict[Path, str | None] = {}
-        seen: set[tuple[int, int]] = set()
+        seen: set[str] = set()
         files = (file for top in tops or [root] for file in _walk(top, seen))
         for count, file in enumerate(files):
             if count >= limits.FILES:
@@ -227,16 +237,15 @@ def shared_start(first: Iterable[str], second: Iterable[str]) -> int:
     return count
 
 
-def _walk(top: Path, seen: set[tuple[int, int]]) -> Iterator[Path]:
+def _walk(top: Path, seen: set[str]) -> Iterator[Path]:
     """Regular files in name order. Links are followed, last, and each folder is entered once."""
     pending = [top]
     linked: list[Path] = []
     while pending or linked:
         folder = pending.pop() if pending else linked.pop()
-        status = folder.stat()
-        if (status.st_dev, status.st_ino) in seen:
+        if (real := os.path.realpath(folder)) in seen:  # on some network drives every inode is 0
             continue
-        seen.add((status.st_dev, status.st_ino))
+        seen.add(real)
         with os.scandir(folder) as listing:
             entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
         if folder != top and any(entry.name in SKIPPED_MARKERS for entry in entries):

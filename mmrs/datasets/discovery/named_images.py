@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.discovery.folder import Folder, marked_split, split_in
 from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, RawLabels, parse_boxes, stated_size
 from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     place: str
     objects: Sequence[tuple[int, Any]]
     size: tuple[object, object] = (None, None)
-    split: str | None = None
+    split: str | None = None  # as it is marked
 
 
 def read_named(
@@ -35,8 +35,8 @@ def read_named(
         found: dict[tuple[Path, str | None], Entry] = {}
         with report.reading(file):
             for entry in entries_of(file):
-                split = entry.split or split_of_file(file, folder)
                 try:
+                    split = marked_split(entry.split) or split_of_file(file, folder)
                     image = find_listed(entry.name, file, split, folder)
                     key = (image, split or folder.split_of(image))
                     if key in found and not joined:

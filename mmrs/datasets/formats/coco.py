@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from mmrs.datasets.discovery.folder import Folder, folded
+from mmrs.datasets.discovery.folder import Folder, folded, marked_split
 from mmrs.datasets.discovery.named_images import find_listed, split_of_file
 from mmrs.datasets.discovery.pairing import MOST_UNLISTED
 from mmrs.datasets.formats.coco_parsing import (
@@ -137,7 +137,7 @@ def _read_images(
         label, outline = labels[a.category], outline_of(a)
         return Box(x, y, x + width, y + height, label, a.ignored, a.area, a.difficult, outline)
 
-    split, paths = split_of_file(file, folder), set()
+    of_file, paths = split_of_file(file, folder), set()
     for number, image_id, entry, annotations, unlabelled in images:
         try:
             rows = parse_boxes(
@@ -145,6 +145,7 @@ def _read_images(
             )
             if not isinstance(name := entry.get("file_name"), str):
                 raise BadLabel("An image has no file_name", quoted(entry))
+            split = of_file or marked_split(entry.get("split"))
             image = find_listed(name, file, split, folder)
             if image in paths:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from mmrs.datasets import limits
-from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
@@ -62,6 +62,7 @@ UNTELLING_COLUMNS = {
     "area",
     "score",
     "split",
+    "subset",
     "ignore",
 }
 ROWS_ABOVE_HEADER = 20
@@ -129,9 +130,9 @@ def _entries(file: Path, class_field: str | None, report: Report) -> Iterator[En
         row = dict(zip(columns, cells, strict=False))
         has_box = any(row[key] for key in _box_columns(columns))
         row["class"] = row[class_column] if class_column else UNNAMED_CLASS * has_box
-        images[row[image_column], row.get("split", "")].append((line, row))
+        images[row[image_column], row.get("split") or row.get("subset", "")].append((line, row))
     for (name, split), rows in images.items():
-        yield Entry(name, f"line {rows[0][0]}", rows, _image_size(rows), split_in(split))
+        yield Entry(name, f"line {rows[0][0]}", rows, _image_size(rows), split)
 
 
 def _image_size(rows: list[tuple[int, Row]]) -> tuple[str | None, str | None]:

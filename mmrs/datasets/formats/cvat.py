@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from mmrs.datasets import limits
-from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
 from mmrs.datasets.parsing.raw_labels import (
     NOT_A_BOX,
@@ -38,7 +38,7 @@ def _entries(file: Path) -> Iterator[Entry]:
         if element.tag == "image":
             shapes = [(line_of(shape), shape) for shape in element if shape.tag != "tag"]
             size = element.get("width"), element.get("height")
-            split = split_in(element.get("subset", ""))
+            split = element.get("subset")
             yield Entry(element.get("name"), place, shapes, size, split)
         elif element.tag == "track":
             for shape in element:

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.checks.validation import report_unreadable
-from mmrs.datasets.discovery.folder import Folder, split_in
+from mmrs.datasets.discovery.folder import Folder, marked_split, split_in
 from mmrs.datasets.formats.vector_corrections import Review, without_searched_areas
 from mmrs.datasets.formats.vector_layers import Layer, find_class_field, is_filled, read_layers
 from mmrs.datasets.formats.vector_meanings import (
@@ -160,6 +160,21 @@ def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -
     return labels
 
 
+def _marked_split(found: list[Placed]) -> str | None:
+    """Return the split that the field 'split' gives the features on one raster."""
+    splits = {
+        marked_split(value)
+        for each in found
+        if (field := each.layer.field_like("split"))
+        for row in each.table[:, PLACE].astype(int).tolist()
+        if is_filled(value := each.layer.fields[field][row - 1])
+    } - {None}
+    if len(splits) > 1:
+        cause = "The features on one raster are marked with several splits; cut it in two"
+        raise BadLabel(cause, quoted(sorted(map(str, splits))))
+    return splits.pop() if splits else None
+
+
 def _draft(
     image: Path, grid: Georeference, folder: Folder, report: Report, found: list[Placed]
 ) -> RawLabels:
@@ -170,6 +185,8 @@ def _draft(
         table = table[:0]
     splits = {folder.split_of(layer.file) or split_in(layer.file.stem) for layer in layers}
     split = folder.split_of(image) or (splits.pop() if len(splits) == 1 else None)
+    with report.reading(layers[0].file):
+        split = split or _marked_split(found)
     # Closed, so that a line of four points is not taken for corners.
     rings = (shapely.get_coordinates(shape) for shape in shapes[: len(table)])
     outlines = {

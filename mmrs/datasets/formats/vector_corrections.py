@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.vector_layers import Layer, is_filled
+from mmrs.datasets.formats.vector_layers import Layer, is_filled, repaired
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
 from mmrs.datasets.parsing.predicted import checksum
 from mmrs.datasets.parsing.raw_labels import CLASS_FIELDS, COLUMNS, LABEL, PLACE, RawLabels
@@ -155,7 +155,7 @@ def _reviewed_ground(layer: Layer, rasters: Rasters) -> dict[Path, Any]:
     grounds = {}
     for image, shapes in rasters.areas(layer):
         frame = shapely.box(0, 0, rasters.grids[image].width, rasters.grids[image].height)
-        ground = shapely.union_all(shapely.make_valid(shapes)).intersection(frame)
+        ground = shapely.union_all(repaired(shapes)).intersection(frame)
         if ground.area >= 1:
             grounds[image] = ground
     return grounds

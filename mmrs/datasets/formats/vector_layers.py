@@ -231,3 +231,8 @@ def find_class_field(layer: Layer, chosen: str | None) -> str | None:
 def is_filled(value: object) -> bool:
     """An empty number comes as NaN."""
     return value is not None and value == value and bool(str(value).strip())
+
+
+def repaired(shapes: Any) -> Any:
+    """Return valid shapes. Ground that two parts cover stays, where shapely's default drops it."""
+    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)

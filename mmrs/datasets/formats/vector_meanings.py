@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.vector_layers import Layer
+from mmrs.datasets.formats.vector_layers import Layer, repaired
 from mmrs.datasets.formats.vector_placing import Placed, named_images
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
@@ -77,7 +77,7 @@ def without_areas(
 def _holds_the_others(area: Layer, layers: list[Layer]) -> bool:
     """Whether nearly all the much smaller features of other layers lie in it."""
     size = np.nanmedian(shapely.area(area.shapes))
-    tree = shapely.STRtree(shapely.make_valid(area.shapes))
+    tree = shapely.STRtree(repaired(area.shapes))
     inside = total = 0
     for layer in (layer for layer in layers if layer is not area):
         shapes = shapely.transform(

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, folded
-from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled
+from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled, repaired
 from mmrs.datasets.parsing.predicted import VISIT
 from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, UNPAIRED
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -97,7 +97,7 @@ class Rasters:
         claimed, free = self._by_source(layer, np.flatnonzero(shapely.area(layer.shapes) > 0))
         for image, rows in self._candidates(layer, claimed, free, Report(self.folder.root)):
             # Only near the raster: the rest may lie where its CRS is undefined.
-            outline, shapes = self._outline(layer, image), shapely.make_valid(layer.shapes[rows])
+            outline, shapes = self._outline(layer, image), repaired(layer.shapes[rows])
             if outline is not None:
                 step = outline.area**0.5 / _STEPS_PER_SIDE
                 shapes = shapely.segmentize(

@@ -12,6 +12,11 @@ from mmrs.datasets.problems import BadLabel
 # Labels that stand for no class: a region to ignore in all of them, and an object to leave out.
 ANY_CLASS, DROPPED = -1, -2
 
+# A box is turned if it fills less than this of its label's envelope, as a square does at 5 degrees.
+TURNED = 0.85
+# A circle fills 0.79 of the square around it, and a rectangle all of it.
+_MOST_FILLED_IF_ROUND, _LONGEST_IF_ROUND = 0.9, 1.25
+
 Envelope = tuple[float, float, float, float]
 
 
@@ -68,13 +73,29 @@ def ellipse(x: float, y: float, rx: float, ry: float, radians: float, label: int
     return Box(*centred(x, y, *sides), label, outline=outline)
 
 
-def corners_of(points: np.ndarray) -> np.ndarray:
-    """(4, 2): four points as they are, and the least rectangle around any other number."""
+def corners_of(points: np.ndarray, aspect: float = 1.0) -> np.ndarray:
+    """(4, 2): four points in order round their box, and the least rectangle around any others.
+
+    It is a rectangle on the ground, where a pixel is `aspect` times as tall as it is wide. A round
+    outline has no orientation, and gets its envelope.
+    """
     if len(points) == 4:
-        return points
+        # Of the three ways to join them, one that crosses itself has less area than another.
+        a, b, c, d = points.tolist()
+        return np.array(max((a, b, c, d), (a, b, d, c), (a, c, b, d), key=_doubled_area))
+    points = points * [1, aspect]
     # OpenCV works in float32, so only its angle is used.
-    angle = math.radians(cv2.minAreaRect((points - points[0]).astype(np.float32))[2])
+    near = (points - points[0]).astype(np.float32)
+    _, sides, degrees = cv2.minAreaRect(near)
+    size, filled = sides[0] * sides[1], cv2.contourArea(cv2.convexHull(near))
+    is_round = filled < _MOST_FILLED_IF_ROUND * size and max(sides) < _LONGEST_IF_ROUND * min(sides)
+    angle = 0 if is_round and size > TURNED * np.ptp(near, axis=0).prod() else math.radians(degrees)
     axes = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
     along = points @ axes.T
     (x1, y1), (x2, y2) = along.min(0), along.max(0)
-    return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) @ axes
+    return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]]) @ axes / [1, aspect]
+
+
+def _doubled_area(corners: Sequence[Sequence[float]]) -> float:
+    a, b, c, d = corners
+    return abs((c[0] - a[0]) * (d[1] - b[1]) - (c[1] - a[1]) * (d[0] - b[0]))

@@ -43,7 +43,9 @@ def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
     images_seen = runner.iter * runner.cfg.train_dataloader.batch_size * runner.world_size
     records = runner.data.records("val")
     if not _are_enough(records):
-        detector = Detector(backend, image_gsd=image_gsd, score_thr=card.test_cfg["score_thr"])
+        detector = Detector(
+            backend, image_gsd=image_gsd, score_thr=card.test_cfg["score_thr"], for_scoring=True
+        )
         records = _topped_up(
             records, runner.data.records("train"), detector, images_seen * _SHARE_FOR_THRESHOLDS
         )
@@ -87,9 +89,13 @@ def tta_factor_of(
 
     Both look at the same tiles, so a few busy ones are enough.
     """
-    plain = Detector(backend, image_gsd=image_gsd)
+    plain = Detector(backend, image_gsd=image_gsd, for_scoring=True)
     augmented = Detector(
-        backend, image_gsd=image_gsd, tta=True, score_thr=plain.thresholds.min() / 8
+        backend,
+        image_gsd=image_gsd,
+        tta=True,
+        score_thr=plain.thresholds.min() / 8,
+        for_scoring=True,
     )
     count, ratios = 0, []
     for record in sorted(records, key=lambda record: -len(record.boxes)):
@@ -97,7 +103,7 @@ def tta_factor_of(
         objects_in = (Boxes(job.tiles).overlap(record.counted.boxes[:1000]) > 0).sum(1)
         job.tiles = job.tiles[np.sort(np.argsort(-objects_in)[: int(tiles) + 1])]
         with job.scene:
-            count += len(plain.run([job])[0])
+            count += len(one_class_each(plain.run([job])[0].objects))
             found = augmented.run([job])[0].objects
         found = found[one_class_each(found)]
         ratios.append(found.scores / plain.thresholds[found.labels])

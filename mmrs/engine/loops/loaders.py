@@ -11,7 +11,7 @@ from mmrs.engine.plan.run import RunPlan
 from mmrs.errors import UserError
 from mmrs.loading.cache import ImageCache, ram_budget
 from mmrs.loading.per_image import PerImageLoader
-from mmrs.loading.sources import resized_view
+from mmrs.loading.sources import TrainingViews, resized_view
 from mmrs.loading.training import PlannedLoader, TrainLoader
 
 
@@ -19,8 +19,13 @@ class Loaders:
     def __init__(self, plan: RunPlan, rank: int = 0, world_size: int = 1) -> None:
         self.cfg, self.data, self.device = plan.cfg, plan.data, plan.device
         self.imagery, self.zooms = plan.card.imagery, plan.zooms
-        self.views: Any = plan.views
+        self._views = plan.views
         self.ranks = {"rank": rank, "world_size": world_size}
+
+    @cached_property
+    def views(self) -> TrainingViews:
+        """A test plans none, but a hook such as early stopping builds the training loop."""
+        return self._views or TrainingViews(self.data, self.cfg.img_scale, None, (1,))
 
     @cached_property
     def cache(self) -> ImageCache:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from mmdet.registry import METRICS as MMDET_METRICS
 from mmengine.dist import all_gather_object, broadcast_object_list, is_main_process
 from mmengine.evaluator import BaseMetric, Evaluator
@@ -25,6 +24,7 @@ class DetectionMetric(BaseMetric):
     """Returns the headline figures, and keeps all `scores`.
 
     The first rank also keeps the `predictions` and their `matcher`, until the next round begins.
+    In a test, `counted` matches the detections that `mmrs predict` would report.
     """
 
     default_prefix = ""
@@ -37,13 +37,15 @@ class DetectionMetric(BaseMetric):
         self.notes: list[str] = []  # on the model, for whoever reads its scores
         self.predictions = PackedResults({}, ())
         self.matcher: Matcher | None = None
+        self.counted: Matcher | None = None
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         self.predictions, self.matcher = PackedResults({}, ()), None
         for sample in data_samples:
             found = sample["pred_instances"]
             columns = (found[name].numpy() for name in ("bboxes", "labels", "scores"))
-            self.results.append((sample["img_id"], pack(Objects.of(*columns))))
+            counted = pack(sample["counted"]) if "counted" in sample else None
+            self.results.append((sample["img_id"], (pack(Objects.of(*columns)), counted)))
 
     def evaluate(self, size: int) -> dict[str, float]:
         self.scores = _over_all_ranks(self.results, self.compute_metrics)
@@ -51,15 +53,18 @@ class DetectionMetric(BaseMetric):
 
     def compute_metrics(self, results: list[Any]) -> dict[str, Any]:
         labels, by_image = self.dataset_meta["labels"], dict(results)
-        in_order = {image["id"]: by_image[image["id"]] for image in labels["images"]}
-        self.predictions = PackedResults(in_order, self.dataset_meta["category_ids"])
-        self.matcher = Matcher(
-            labels, self.predictions, self.protocol or self.dataset_meta["protocol"]
+        protocol = self.protocol or self.dataset_meta["protocol"]
+        self.predictions, counted = (
+            PackedResults(
+                {image["id"]: by_image[image["id"]][part] for image in labels["images"]},
+                self.dataset_meta["category_ids"],
+            )
+            for part in range(2)
         )
-        return self.summary(self.matcher)
-
-    def summary(self, matcher: Matcher, counting: np.ndarray | None = None) -> dict[str, Any]:
-        scores = summarise(matcher, counting)
+        self.matcher = Matcher(labels, self.predictions, protocol)
+        if all(each is not None for each in counted.images.values()):
+            self.counted = Matcher(labels, counted, protocol)
+        scores = summarise(self.matcher)
         return scores | {"notes": [*scores["notes"], *self.notes]}
 
 

@@ -83,16 +83,21 @@ class ScoringLoader:
 
 
 class _Scoring:
-    """With `tta`, each image or tile is seen in all eight flips and quarter turns."""
+    """With `tta`, each image or tile is seen in all eight flips and quarter turns.
+
+    `classes` and `rename` are those of `Detector`.
+    """
 
     stage: str
     runner: Any
     dataloader: Any
     evaluator: Any
 
-    def __init__(self, *args: Any, tta: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, tta: bool = False, classes: Any = None, rename: Any = None, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.tta = tta
+        self.tta, self.naming = tta, {"classes": classes, "rename": rename}
         for metric in self.evaluator.others:
             _check_own_labels(metric, self.dataloader.dataset.metainfo["labels"])
 
@@ -107,8 +112,11 @@ class _Scoring:
         if self.stage == "val":
             asked = {"mode": asked["mode"], "image_gsd": card.imagery.gsd and asked["image_gsd"]}
         self.said: set[str] = set()
+        backend = TorchBackend(runner.detector, card, str(runner.device))
+        self.counter: Any = Detector(backend, tta=self.tta, **self.naming)
         self.dataloader.detector = Detector(
-            TorchBackend(runner.detector, card, str(runner.device)),
+            backend,
+            for_scoring=True,
             score_thr=card.test_cfg["score_thr"],
             batch_size=self.dataloader.batch_size,
             tta=self.tta,
@@ -119,7 +127,7 @@ class _Scoring:
         try:
             return super().run()  # type: ignore[misc]
         finally:
-            self.dataloader.detector = None  # it holds a copy of the network
+            self.dataloader.detector = self.counter = None  # they hold a copy of the network
 
     def run_iter(self, idx: int, data_batch: Batch) -> None:
         self.runner.call_hook(f"before_{self.stage}_iter", batch_idx=idx, data_batch=data_batch)
@@ -129,8 +137,12 @@ class _Scoring:
                 for note in (note for note in prediction.notes if note not in self.said):
                     self.runner.logger.info(f"{prediction.source}: {note}")
                 self.said.update(prediction.notes)
-        pairs = zip(data_batch["records"], found, strict=True)
-        samples = [_sample(r, each.objects, bool(self.evaluator.others)) for r, each in pairs]
+        samples = []
+        for record, each in zip(data_batch["records"], found, strict=True):
+            scored = self.counter.class_map(each.objects)
+            samples.append(_sample(record, scored, bool(self.evaluator.others)))
+            if self.stage == "test":
+                samples[-1].set_metainfo({"counted": self.counter.reported(each.objects)})
         self.evaluator.process(data_samples=samples, data_batch=data_batch)
         self.runner.call_hook(
             f"after_{self.stage}_iter", batch_idx=idx, data_batch=data_batch, outputs=samples

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -169,5 +170,6 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         runner.val_loop.run()
         metric = runner.val_loop.metric
         if metric.matcher:  # on the first rank, which saves the card
-            runner.card = calibration.with_thresholds(runner.card, metric.matcher)
+            card = calibration.with_thresholds(runner.card, metric.matcher)
+            runner.card = replace(card, undercounted=list(metric.scores["unlabelled"]))
         return metric.scores

@@ -107,7 +107,7 @@ def resume_from(runner: Any, path: Path) -> None:
 def load_for_scoring(runner: Any, checkpoint: Checkpoint, path: str | Path) -> ModelCard:
     """Load the weights, and return their card with the input size and NMS of the run's config."""
     load_exactly(runner.detector, checkpoint.state_dict, path)
-    if checkpoint.card.classes != runner.data.classes:
+    if checkpoint.card.classes != runner.plan.card.classes:
         raise UserError(f"{path} detects {checkpoint.card.classes}, not {runner.data.classes}")
     cfg, card = runner.cfg, checkpoint.card
     check_network(card, cfg.model, path)

@@ -9,9 +9,9 @@ from mmengine import Config
 
 from mmrs.datasets import LabelledData
 from mmrs.datasets.mode import PAPER_FORMATS
-from mmrs.engine.plan.pixels import fit_pixels, survey
+from mmrs.engine.plan.pixels import Surveyed, fit_pixels
 from mmrs.engine.plan.scale import fit_scale
-from mmrs.errors import UserError
+from mmrs.errors import UserError, for_caller
 from mmrs.evaluation import detection_cap
 from mmrs.imagery.description import Pair
 from mmrs.models.card import ModelCard
@@ -27,12 +27,12 @@ class Followed(NamedTuple):
 def follow_data(
     cfg: Config,
     data: LabelledData,
+    files: list[Surveyed],
     start: ModelCard | None = None,
     resumed: ModelCard | None = None,
 ) -> Followed:
     """Make a training run's card, given that of its starting weights or of the run it continues."""
     records = data.records("train")
-    files = survey(records, cfg.data.get("image_gsd"))
     sizes = [file.pixel_size for file in files]
     origin: Any = {"started_from": start.started_from, "terms": start.terms} if start else {}
     # The starter suits any imagery, and a paper's protocol holds whatever the weights.
@@ -63,6 +63,11 @@ def follow_data(
         f"Boxes: {card.boxes}",
         *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
     ]
+    if zooms:
+        sides = (r.counted.boxes.sides * zoom for r, zoom in zip(records, zooms, strict=True))
+        if larger := sum(int((own.max(1) > cfg.img_scale).sum()) for own in sides):
+            advice = for_caller("a larger --gsd or --imgsz would show them whole")
+            lines.append(f"{larger:,} objects are larger than a tile, and may be missed: {advice}")
     if card.terms:
         lines.append(describe_terms(card))
     if card.imagery.gsd and (unknown := sizes.count(None)):
@@ -71,9 +76,8 @@ def follow_data(
 
 
 def follow_labels(cfg: Config, data: LabelledData) -> list[str]:
-    """Set the config's classes and detection cap."""
+    """Set the config's detection cap."""
     lines = [f"Data: {data.name}, {len(data.classes)} classes, in {data.root}", *data.notes]
-    cfg.num_classes = len(data.classes)
     # A paper's dataset has its own protocol, and one cap for every model.
     if data.protocol == "auto":
         most = max(len(record.boxes) for records in data.splits.values() for record in records)

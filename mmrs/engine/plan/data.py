@@ -13,7 +13,9 @@ from mmrs.errors import UserError
 ABOUT_PIXELS = ("mode", "bands", "range", "gsd", "image_gsd")
 
 
-def read_data(cfg: Config, trained_on: Collection[str] = ()) -> LabelledData:
+def read_data(
+    cfg: Config, trained_on: Collection[str] = (), model_classes: Collection[str] = ()
+) -> LabelledData:
     """`trained_on` is from `LabelledData.trained_on`: those images are never held out."""
     options = cfg.to_dict()["data"]
     root, expected = options.pop("root"), options.pop("format", "auto")
@@ -27,5 +29,9 @@ def read_data(cfg: Config, trained_on: Collection[str] = ()) -> LabelledData:
             f"data has no {unknown[0]!r}; it has root, format, {', '.join([*ABOUT_PIXELS, *known])}"
         )
     return read_dataset(
-        root, None if expected == "auto" else expected, trained_on=trained_on, **options
+        root,
+        None if expected == "auto" else expected,
+        trained_on=trained_on,
+        model_classes=model_classes,
+        **options,
     )

@@ -1,6 +1,7 @@
 """The bands and the scaling that a run takes from its training images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from mmrs.imagery.bands import (
     picture_bands,
 )
 from mmrs.imagery.description import Pair, pixel_size
+from mmrs.imagery.stretch import Encoding, recoded
 
 SAMPLED_FILES = 64
 SAMPLES = 2**21
@@ -55,11 +57,17 @@ def fit_pixels(files: Sequence[Surveyed], settings: Any, start: Imagery | None) 
 
     stretch = None
     kept = start.stretch if start and bands == start.bands else None
+    deep, encoding = [file.path for file in files if not file.is_8_bit], None
+    if deep:
+        with open_scene(deep[0], bands) as scene:
+            # Files whose scale or offset tags differ are read in the first one's values.
+            encoding = scene.encoding
     if settings.get("range") is not None:
-        stretch = Stretch.of_range(settings.range)
-    elif deep := [file.path for file in files if not file.is_8_bit]:
-        samples = _samples(deep, bands)
-        stretch = kept if kept and kept.suits(samples) else Stretch.fit(samples)
+        stretch = replace(Stretch.of_range(settings.range), encoding=encoding)
+    elif encoding:
+        samples, kept = _samples(deep, bands, encoding), kept and kept.for_encoding(encoding)
+        fitted = kept if kept and kept.suits(samples) else Stretch.fit(samples)
+        stretch = replace(fitted, encoding=encoding)
     has_colour = any(len(picture_bands(names) or ()) == 3 for names in layouts)
     return Imagery(bands, stretch or kept, is_colour=bands.names == RGB if bands else has_colour)
 
@@ -109,13 +117,13 @@ def _all_have(bands: Bands | None, layouts: dict[Names, str]) -> bool:
         return False
 
 
-def _samples(paths: Sequence[Path], bands: Bands | None) -> np.ndarray:
+def _samples(paths: Sequence[Path], bands: Bands | None, encoding: Encoding) -> np.ndarray:
     """An equal share of pixels from files spread over the set."""
     paths = paths[:: -(-len(paths) // SAMPLED_FILES)]
     parts = []
     for path in paths:
         with open_scene(path, bands) as scene:
-            values = scene.sample()
+            values = recoded(scene.sample(), scene.encoding, encoding)
         every = 1 + len(values) * len(paths) // SAMPLES
         parts.append(values[np.arange(len(values)) // _RUN % every == 0])
     width = max(part.shape[1] for part in parts)  # grey may be among colour

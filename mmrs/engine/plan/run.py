@@ -21,6 +21,7 @@ from mmrs.engine.plan import budget
 from mmrs.engine.plan import stored as storage
 from mmrs.engine.plan.card import follow_data, follow_labels
 from mmrs.engine.plan.data import read_data
+from mmrs.engine.plan.pixels import survey
 from mmrs.engine.plan.recipe import options_to_continue, recipe_options
 from mmrs.engine.plan.scale import plan_scale
 from mmrs.engine.plan.stored import OWN_DATA, Stored
@@ -30,6 +31,7 @@ from mmrs.engine.records.work_folder import TEST, TEST_TTA, checkpoint_to_resume
 from mmrs.engine.stopping import naming_bad_settings
 from mmrs.errors import UserError
 from mmrs.imagery.description import Pair
+from mmrs.inference.classes import ClassMap
 from mmrs.loading.sources import TrainingViews
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import build_described, describe_model, plain, read_checkpoint
@@ -66,6 +68,11 @@ class RunPlan:
         own = () if self.data.format in PAPER_FORMATS else self.data.trained_on()
         return sorted({*self.stored.trained_on, *own})
 
+    @cached_property
+    def validated_on(self) -> list[str]:
+        """Marks of the images that choose the thresholds."""
+        return sorted({r.mark for name in self.data.roles.val for r in self.data.splits[name]})
+
 
 def plan_run(
     config: Source, flags: Mapping[str, Any] | None = None, tested: str | Path | None = None
@@ -83,7 +90,7 @@ def plan_run(
     )
     cfg = with_options(written, options)
     require_log_packages(cfg.get("visualizer"))
-    data = read_data(cfg, stored.trained_on)
+    data = read_data(cfg, stored.trained_on, stored.tested.card.classes if stored.tested else ())
     for root in data.roots:
         # A test writes to the folder `test`, which in a dataset is a split.
         if Path(cfg.work_dir).resolve() in (root.resolve() / n for n in ("", TEST, TEST_TTA)):
@@ -93,17 +100,21 @@ def plan_run(
 
     affords = budget.CPU if device.type == "cpu" else budget.GPU
     follows_data = config is None and not (stored.tested or stored.resumed)
+    files = [] if stored.tested else survey(data.records("train"), cfg.data.get("image_gsd"))
     if follows_data:
         if "boxes" not in options and can_rotate(written) and are_rotated(data):
             options["boxes"] = "rotated"
         if not stored.inherited:
-            options = plan_scale(data, affords, options) | options
+            options = (
+                plan_scale(data, affords, options, [file.pixel_size for file in files]) | options
+            )
         cfg = with_options(written, options)
 
     if stored.tested:
         card, zooms, views, notes = stored.tested.card, None, None, list[str]()
         cfg.merge_from_dict(recipe_options(cfg, stored.tested.run))
-        labelled = data = data.with_classes(card.classes)
+        cfg.test_cfg.rename = storage.renaming_for_model(stored.tested, flags)
+        labelled = data = _to_score(data, card, cfg.test_cfg)
         cfg.work_dir = str(Path(cfg.work_dir, TEST_TTA if cfg.test_cfg.get("tta") else TEST))
         if card.boxes == "rotated" or "boxes" in cfg:
             cfg.boxes = card.boxes
@@ -115,7 +126,7 @@ def plan_run(
             check_rotated_labels(data)
             data = with_rotated_boxes(data)
         cards = (held.card if held else None for held in (stored.start, stored.resumed))
-        card, zooms, notes = follow_data(cfg, data, *cards)
+        card, zooms, notes = follow_data(cfg, data, files, *cards)
         sizes = (cfg.get("augmentation") or {}).get("zooms", (1,))
         if zooms and tuple(sizes) != (1,):
             raise UserError("augmentation.zooms is for resized images, and these are cropped")
@@ -140,6 +151,7 @@ def plan_run(
     provenance = describe_run(cfg, labelled, device)
     provenance |= {"options": _to_record(options), "started_from": card.started_from}
     notes = [*follow_labels(cfg, data), *notes]
+    cfg.num_classes = len(card.classes)
     if not stored.resumed:
         refuse_idle_settings(cfg, card.boxes)
     cfg.model = model_settings(cfg, channels=card.imagery.channels)
@@ -203,6 +215,15 @@ def _for_testing(
             del flags["data.format"]  # which --data only implies
     options |= flags | {"resume": False}
     return written, options, Stored(path, tested), _start_device(with_options(written, options))
+
+
+def _to_score(data: LabelledData, card: ModelCard, test_cfg: Any) -> LabelledData:
+    """Return the data under the classes that the model will report."""
+    names = ClassMap(card.classes, test_cfg.get("classes"), test_cfg.rename).names
+    data = (data.only(names) if test_cfg.get("classes") else data).with_classes(names)
+    if not any(len(record.boxes) for record in data.records("test")):
+        raise UserError(f"The test split of {data.root} has no boxes, so it cannot score a model.")
+    return data
 
 
 def _start_device(cfg: Config) -> torch.device:

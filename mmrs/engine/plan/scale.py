@@ -8,7 +8,7 @@ import numpy as np
 from mmrs.datasets import LabelledData, choose_mode
 from mmrs.engine.plan.budget import Budget
 from mmrs.errors import UserError
-from mmrs.imagery.description import Pair
+from mmrs.imagery.description import Pair, zoom_to
 from mmrs.inference.framing import SAME_SCALE, SIMILAR_SIZE, within
 from mmrs.models.card import MODES, ModelCard
 
@@ -26,13 +26,22 @@ class Scale(NamedTuple):
     zoom: float = 1.0
 
 
-def plan_scale(data: LabelledData, budget: Budget, given: Mapping[str, Any]) -> dict[str, Any]:
+def plan_scale(
+    data: LabelledData, budget: Budget, given: Mapping[str, Any], sizes: Sequence[Pair | None] = ()
+) -> dict[str, Any]:
     """Return the input size and zoom of a run with no config, as settings for `fit_scale`.
 
-    Images are shrunk as far as their objects allow, and tiled if they are still large.
+    Images are shrunk as far as their objects allow, and tiled if they are still large. `sizes`
+    are as for `fit_scale`: every image is measured in pixels of the typical one's resolution.
     """
     records = data.records("train")
-    sides = np.sqrt(np.concatenate([record.counted.boxes.areas for record in records]))
+    known = np.array([size for size in sizes if size]).reshape(-1, 2)
+    ratios = np.ones((len(records), 2))
+    if len(known):
+        own = _typical(known)
+        ratios = np.array([zoom_to(own, size) if size else (1, 1) for size in sizes])
+    areas = [r.counted.boxes.areas * each.prod() for r, each in zip(records, ratios, strict=True)]
+    sides = np.sqrt(np.concatenate(areas))
     if not len(sides):
         return {}
     small, typical, large = np.percentile(sides, [10, 50, 95])
@@ -43,7 +52,8 @@ def plan_scale(data: LabelledData, budget: Budget, given: Mapping[str, Any]) -> 
             max(1, min(2, SMALL_OBJECT / typical)),
         )
     )
-    image = zoom * float(np.median([max(record.width, record.height) for record in records]))
+    extents = (ratios * [(record.width, record.height) for record in records]).max(1)
+    image = zoom * float(np.median(extents))
     mode = given.get("data.mode")
     if given.get("data.gsd"):
         return {"img_scale": budget.tile}
@@ -56,10 +66,10 @@ def plan_scale(data: LabelledData, budget: Budget, given: Mapping[str, Any]) -> 
     if mode == "resize" or (is_whole and mode != "crop"):
         # If these images are then cropped after all, as maps are, it is at the same scale.
         size = size or _input_size(image, 256, budget.largest_input)
-        stays_whole = mode == "resize" or choose_mode(data, size)[0] == "resize"
-        return {"img_scale": size} | (
-            {} if stays_whole else {"crop_zoom": round(zoom * size / image, 3)}
-        )
+        is_alike = not len(known) or extents.max() <= SAME_SCALE * extents.min()
+        stays_whole = mode == "resize" or (is_alike and choose_mode(data, size)[0] == "resize")
+        zoom *= size / image if is_alike else 1
+        return {"img_scale": size} | ({} if stays_whole else {"crop_zoom": round(zoom, 3)})
     return {
         "img_scale": _input_size(3 * zoom * large, budget.tile, budget.largest_input),
         "crop_zoom": round(zoom, 3),

@@ -10,6 +10,8 @@ from typing import Any
 
 from mmengine import Config
 
+from mmrs.datasets.options import as_new_names
+from mmrs.datasets.renaming import renamed
 from mmrs.engine.distributed import from_first_rank
 from mmrs.engine.plan.data import ABOUT_PIXELS, read_data
 from mmrs.engine.records.work_folder import checkpoint_to_resume
@@ -126,12 +128,22 @@ def options_to_test(tested: Checkpoint, flags: Mapping[str, Any]) -> dict[str, A
     return own if any(own.values()) and _is_its_data(tested, own | dict(flags)) else {}
 
 
+def renaming_for_model(tested: Checkpoint, flags: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Return what `--rename` does to the model's classes. The run's own has been done to them."""
+    asked, own = (
+        as_new_names(each.get("data.rename"), "data.rename")
+        for each in (flags, _began_with(tested.run))
+    )
+    new_of = renamed(tested.card.classes, asked) if asked and asked != own else {}
+    return [(old, new) for old, new in new_of.items() if new != old]
+
+
 def _is_its_data(tested: Checkpoint, settings: Mapping[str, Any]) -> bool:
     """Whether a dataset at another path is the run's. Only a paper's dataset has a named split."""
     cfg = Config()
     cfg.merge_from_dict({key: value for key, value in settings.items() if key.startswith("data.")})
     try:
-        data = read_data(cfg, tested.trained_on)
+        data = read_data(cfg, tested.trained_on, tested.card.classes)
     except UserError:
         return False
     return bool(cfg.data.get("split")) or data.fingerprint() == tested.run["data"]["fingerprint"]

@@ -80,7 +80,8 @@ class RunFilesHook(Hook):
             runner.provenance["stopped_early"] = True
         run, key = {**runner.provenance, "epoch": runner.epoch}, _BEST_BY[self.save_best]
         is_last = is_stopped or runner.epoch == runner.max_epochs
-        checkpoint = Checkpoint(runner.card, averaged, run, trained_on=runner.plan.trained_on)
+        images = runner.plan.trained_on, runner.plan.validated_on
+        checkpoint = Checkpoint(runner.card, averaged, run, None, *images)
         if is_final := bool(scores) and is_last:
             checkpoint = calibrated(checkpoint, runner)
             runner.card = checkpoint.card
@@ -113,7 +114,7 @@ class RunFilesHook(Hook):
         except OSError as error:
             raise UserError(
                 f"cannot write to {folder}: {error.strerror or error}. The checkpoints there are "
-                "whole. Free some space, then run the same command with --resume."
+                "whole. Put that right, then run the same command with --resume."
             ) from error
 
     def _keep(self, checkpoint: Checkpoint, folder: Path, epoch: int) -> None:

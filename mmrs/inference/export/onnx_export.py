@@ -13,17 +13,16 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from mmrs.errors import UserError
-from mmrs.files import replacing
 from mmrs.geometry import Boxes
 from mmrs.imagery import resize
 from mmrs.inference.backends.folding import fold
 from mmrs.inference.backends.onnx_runtime import CARD_KEY, FORMAT_VERSION, VERSION_KEY, OnnxBackend
 from mmrs.inference.backends.pytorch import PixelsToBoxes
 from mmrs.inference.extras import require_extra
-from mmrs.inference.inputs import check_not_an_input
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import load_model
 from mmrs.models.detector import OneStageDetector
+from mmrs.overwrite import check_not_an_input, check_replaceable, replacing_ours
 
 OPSET = 17
 SCORE_TOLERANCE = 1e-3
@@ -49,7 +48,11 @@ class Exported(NamedTuple):
 
 
 def export(
-    checkpoint: str | Path, out: str | Path, *, config: str | Path | None = None
+    checkpoint: str | Path,
+    out: str | Path,
+    *,
+    config: str | Path | None = None,
+    overwrite: bool = False,
 ) -> Exported:
     """Write a checkpoint as one ONNX file, which is kept only if it agrees with PyTorch.
 
@@ -59,11 +62,14 @@ def export(
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise UserError(f"{out}: the output must be a file whose name ends in .onnx.")
     check_not_an_input(out, [checkpoint])
+    check_replaceable(out, overwrite)
     model, card = load_model(checkpoint, config)
-    return Exported(out, card, export_onnx(model, card, out))
+    return Exported(out, card, export_onnx(model, card, out, overwrite))
 
 
-def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> Agreement:
+def export_onnx(
+    model: OneStageDetector, card: ModelCard, path: str | Path, overwrite: bool = False
+) -> Agreement:
     """Write a model in eval mode with its normalisation, decoding and card inside."""
     require_extra("onnx", "Exporting")
     import onnx
@@ -80,7 +86,7 @@ def export_onnx(model: OneStageDetector, card: ModelCard, path: str | Path) -> A
             dimension.dim_value = size
     metadata = {CARD_KEY: json.dumps(card.to_dict()), VERSION_KEY: FORMAT_VERSION}
     onnx.helper.set_model_props(exported, metadata)
-    with replacing(path) as staged:
+    with replacing_ours(Path(path), overwrite) as staged:
         staged.write_bytes(exported.SerializeToString())
         session = OnnxBackend(staged).session
         try:

@@ -1,21 +1,26 @@
 """The second half of a job: from its journal to detections and counts, a part at a time."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from mmrs.datasets.problems import quoted
+from mmrs.errors import UserError
 from mmrs.geometry import Boxes, CoordinateError, Objects
+from mmrs.geometry.selection import one_class_each
 from mmrs.imagery import open_scene
-from mmrs.imagery.visits import Visits
+from mmrs.imagery.description import Pair
+from mmrs.imagery.visits import OFF_THE_MAP, Visits
 from mmrs.inference.detector import Detector
 from mmrs.inference.job.journal import Journal, Plan
 from mmrs.inference.job.searching import Input, explain
 from mmrs.inference.merging import merge_in_parts
 from mmrs.inference.outputs.counts import Tally
 from mmrs.inference.outputs.features import Reviewed
-from mmrs.inference.outputs.preview import Overview, draw_close_ups
+from mmrs.inference.outputs.preview import Overview, draw_close_ups, read_overview, with_legend
 from mmrs.inference.prediction import Prediction
 
 _MOST_DRAWN = 100_000
@@ -37,9 +42,11 @@ class JobResults:
         """`plans` holds the images that were searched. With `measures`, so is their ground."""
         self.detector, self.inputs, self.plans = detector, inputs, plans
         self.visits, self.journal = visits, journal
-        self.has_repeats = len({visits.numbers[index] for index in plans}) > 1
-        self.measures = measures or self.has_repeats
-        self.totals = np.zeros(len(detector.classes), np.int64)
+        self.counted = {index for index in plans if visits.numbers[index] != OFF_THE_MAP}
+        self.has_repeats = len({visits.numbers[index] for index in self.counted}) > 1
+        self._has_visits = self.has_repeats or len(self.counted) < len(plans)
+        self.measures = measures or self._has_visits
+        self.detections, self.totals = 0, np.zeros(len(detector.classes), np.int64)
         self.tallies: list[Tally] = []
         self.reviewed: list[Reviewed] = []
         self.pictures: list[np.ndarray] = []
@@ -60,41 +67,71 @@ class JobResults:
         else:
             self.tallies.sort(key=lambda each: each.visit or 0)
 
+    def remarks(self) -> Iterator[str]:
+        """Yield what a reader of the counts must know."""
+        card, aoi = self.detector.card, self.detector.aoi
+        if doubted := [
+            name for name in card.undercounted if name in self.detector.class_map.new_of
+        ]:
+            yield (
+                f"Counts of {', '.join(map(quoted, doubted))} may be low: the labels that set the "
+                "model's threshold seemed incomplete."
+            )
+        yield from aoi.notes if aoi else ()
+        searched = (
+            self.inputs[i].footprint.taken for i in self.counted if len(self.plans[i].tiles)
+        )
+        days = sorted({str(taken)[:10] for taken in searched if taken and taken.is_sure})
+        if self.has_repeats:
+            yield "Some ground is shown more than once, so the visits are not added up."
+        elif len(days) > 1:
+            yield f"The total adds up scenes of {len(days):,} dates, from {days[0]} to {days[-1]}."
+        if others := len(self.plans) - len(self.counted):
+            yield f"Pictures with no CRS, which are not added to the maps: {others:,}."
+
     def _of_image(self, index: int) -> Iterator[Prediction]:
         image, aoi, classes = self.inputs[index], self.detector.aoi, self.detector.classes
         place, visit = image.footprint.place, self.visits.numbers[index]
         area = aoi.in_pixels(place, image.name) if aoi else None
         date = str(image.footprint.taken or "")
         extras = (
-            {"date": date, "visit": visit} if self.has_repeats or self.visits.neighbours else {}
+            {"date": date, "visit": visit} if self._has_visits or self.visits.neighbours else {}
         )
-        counts = {name: np.zeros_like(self.totals) for name in (area.polygons if area else [""])}
+        areas = list(area.polygons) if area else [""]
+        counts, total = np.zeros((len(areas), len(classes)), np.int64), np.zeros_like(self.totals)
         drawn, is_rotated = Objects.of(), self.detector.card.boxes == "rotated"
+        origin = self.detector.origin(place, self.plans[index].zoom)
         for found in self._parts(index):
-            found, names, labels = area.select(found) if area else (found, None, {"": found.labels})
+            found, names = area.select(found) if area else (found, None)
             part = Prediction(
-                found, classes, image.name, place, (), names, extras, None, is_rotated
+                found, classes, image.name, place, (), names, extras, None, is_rotated, origin
             )
             part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
             yield part
-            self.totals += np.bincount(found.labels, minlength=len(classes))
-            for name, own in labels.items():
-                counts[name] += np.bincount(own, minlength=len(classes))
+            self.detections += len(found)
+            if self.detector.for_scoring:
+                found = found[one_class_each(found)]
+            total += np.bincount(found.labels, minlength=len(classes))
+            everywhere = np.arange(len(found)), np.zeros(len(found), int)
+            rows, within = area.holding(found) if area else everywhere
+            np.add.at(counts, (within, found.labels[rows]), 1)
             if image.is_shown:
                 drawn = Objects.concatenate([drawn, found]).best_first()[:_MOST_DRAWN]
+        self.totals += total * (index in self.counted)
         if self.measures:
-            for name, size in self._searched(index, area).items():
-                if size != 0 or counts[name].any() or not area:
-                    self.tallies.append(Tally(name, image.name, date, visit, counts[name], size))
+            for name, own, size in zip(areas, counts, self._searched(index, area), strict=True):
+                if size != 0 or own.any() or not area:
+                    self.tallies.append(Tally(name, image.name, date, visit, own, size, origin))
         self._note_holes(index)
         if image.is_shown and len(self.plans[index].tiles):
-            self._draw(index, drawn)
+            self._draw(index, drawn, total)
 
     def _merged(self, index: int) -> Iterator[Objects]:
         image, boxes = self.inputs[index], self.plans[index].tiles
         tiles = self.journal.tiles(image.key)
         seen = ((boxes[tile.number], tile.found) for tile in tiles if tile.found is not None)
-        return merge_in_parts(seen, (image.footprint.place.width, image.footprint.place.height))
+        size = image.footprint.place.width, image.footprint.place.height
+        return merge_in_parts(seen, size, self.plans[index].zoom)
 
     def _neighbours(self, index: int) -> list[int]:
         near = self.visits.neighbours.get(index, []) if len(self.plans[index].tiles) else []
@@ -113,35 +150,37 @@ class JobResults:
 
         key, place = self.inputs[index].key, self.inputs[index].footprint.place
         self.journal.set_merged(key, self._merged(index))
+        parts = partial(self.journal.merged, key)
+        return Sheet(index, place, self._seen(index), self._zoom(index), parts)
+
+    def _zoom(self, index: int) -> Pair:
+        place = self.inputs[index].footprint.place
         fitted = self.detector.card.img_scale / max(place.width, place.height)
-        zoom = min(self.plans[index].zoom or [fitted])
-        return Sheet(index, place, self._seen(index), zoom, partial(self.journal.merged, key))
+        return self.plans[index].zoom or (fitted, fitted)
 
     def _seen(self, index: int) -> Any:
         from mmrs.inference.job.ground import seen_ground
 
         return seen_ground(self.plans[index].tiles, self.journal.tiles(self.inputs[index].key))
 
-    def _searched(self, index: int, area: Any) -> dict[str, float | None]:
+    def _searched(self, index: int, area: Any) -> list[float | None]:
         """Square kilometres of each area. What neighbours share goes to the earlier one."""
         image, place = self.inputs[index], self.inputs[index].footprint.place
         if not area and not place.is_on_earth:
-            return {"": None}
+            return [None]
         from mmrs.inference.job.ground import in_pixels_of, square_kilometres
 
         seen = own = self._seen(index)
         for other in (self._sheet(each) for each in self._neighbours(index) if each < index):
             own = own.difference(in_pixels_of(place, other.seen, other.place))
         if not area:
-            return {"": square_kilometres(own, place)}
-        sizes = {}
+            return square_kilometres([own], place)
         for name, polygon in area.polygons.items():
-            sizes[name] = square_kilometres(own.intersection(polygon), place)
             if (part := seen.intersection(polygon)).area:
                 self.reviewed.append(
                     Reviewed(part, place, name, image.name, self.visits.numbers[index])
                 )
-        return sizes
+        return square_kilometres(own.intersection(list(area.polygons.values())), place)
 
     def _note_holes(self, index: int) -> None:
         image = self.inputs[index]
@@ -158,17 +197,20 @@ class JobResults:
                 f"was not searched: pixels {named}{more}."
             )
 
-    def _draw(self, index: int, found: Objects) -> None:
+    def _draw(self, index: int, found: Objects, counts: np.ndarray) -> None:
         image, plan, detector = self.inputs[index], self.plans[index], self.detector
-        overview = Overview(image.footprint.place.width, image.footprint.place.height)
+        size = image.footprint.place.width, image.footprint.place.height
+        reopen = partial(open_scene, image.footprint.source, detector.bands, detector.stretch, {})
+        overview = Overview(*size)
         for tile in self.journal.tiles(image.key):
             if tile.patch:
                 part = overview.part(plan.tiles[tile.number])
                 part[:] = np.frombuffer(tile.patch, np.uint8).reshape(part.shape)
-        self.pictures.append(overview.draw(found, detector.classes))
+        # Those pieces are as coarse as the model saw them, so a small scene is read again.
+        if min(self._zoom(index)) < min(1, overview.scale):
+            with suppress(UserError), reopen() as scene:
+                overview = read_overview(scene)
+        picture = overview.draw(found, detector.classes)
+        self.pictures.append(with_legend(picture, detector.classes, counts))
         if plan.zoom and len(self.inputs) == 1:
-            reopen = partial(
-                open_scene, image.footprint.source, detector.bands, detector.stretch, {}
-            )
-            size = image.footprint.place.width, image.footprint.place.height
             self.pictures += draw_close_ups(reopen, size, found, detector.classes, plan.zoom)

@@ -1,6 +1,6 @@
 """From image files to a layer and its counts: the work of `mmrs predict`."""
 
-import errno
+import copy
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -8,20 +8,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mmrs.errors import UserError
-from mmrs.imagery.visits import APART, ONCE, Visits, sort_visits
+from mmrs.imagery.visits import APART, EACH, ONCE, Unclear, Visits, sort_visits
 from mmrs.inference.detector import Detector
-from mmrs.inference.inputs import PREVIEW_SUFFIX, check_not_an_input, find_images, source_name
+from mmrs.inference.inputs import PREVIEW_SUFFIX, distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
 from mmrs.inference.job.journal import Journal, Journals, Plan
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
 from mmrs.inference.outputs.counts import Tally, write_counts
-from mmrs.inference.outputs.overwrite import check_replaceable, replacing_ours
 from mmrs.inference.outputs.writers import check_output, check_placeable, reviewed_path, write_parts
+from mmrs.inference.prediction import Prediction
+from mmrs.overwrite import (
+    check_not_an_input,
+    check_replaceable,
+    is_ours,
+    remove_ours,
+    replacing_ours,
+)
 from mmrs.plots.detections import save_sheet
 
 PREVIEWED_IMAGES = 9
+_FOR_SCORING = (".json", ".zip")
 
 
 @dataclass
@@ -35,6 +43,8 @@ class Summary:
     tallies: list[Tally]  # given an area of interest, a file of counts or repeat visits
     notes: dict[str, list[str]]
     failures: dict[str, str]  # file -> what of it could not be read, and why
+    images_counted: int  # those that `counts` adds up
+    remarks: list[str]  # what to know before relying on the counts
 
 
 @dataclass(frozen=True)
@@ -44,15 +54,16 @@ class Outputs:
     preview: Path | None
     overwrite: bool
 
-    def check(self, inputs: Sequence[str | Path | None], has_aoi: bool) -> None:
+    def check(self, inputs: Sequence[str | Path | None]) -> None:
         """Refuse, before the work is done, what could not be written after it."""
         check_output(self.layer)
         if self.counts and self.counts.suffix.lower() != ".csv":
             raise UserError(f"--counts takes a .csv file, not {self.counts}.")
         if self.counts and self.counts.resolve() == self.layer.resolve():
             raise UserError("--counts and --out name the same file.")
-        reviewed = reviewed_path(self.layer) if has_aoi else None
-        for path in filter(None, (self.layer, self.counts, self.preview, reviewed)):
+        for path in filter(
+            None, (self.layer, self.counts, self.preview, reviewed_path(self.layer))
+        ):
             check_not_an_input(path, inputs)
             check_replaceable(path, self.overwrite)
 
@@ -78,10 +89,13 @@ def predict_files(
     outputs = Outputs(out, Path(counts) if counts else None, picture, overwrite)
     if same_ground not in (None, ONCE, APART):
         raise UserError(f"--same-ground is '{ONCE}' or '{APART}', not {same_ground!r}.")
-    if out.suffix.lower() == ".json" and not counts and not detector.aoi:
-        same_ground = same_ground or APART  # a COCO file is scored image by image
+    if out.suffix.lower() in _FOR_SCORING and not counts and not detector.aoi:
+        same_ground = EACH if same_ground != ONCE else ONCE  # it is scored image by image
+        if detector.score_thr is not None:
+            detector = copy.copy(detector)
+            detector.for_scoring = True
     images = find_images([inputs] if isinstance(inputs, str | Path) else list(inputs), listener.say)
-    outputs.check([*images, detector.aoi.path if detector.aoi else None], bool(detector.aoi))
+    outputs.check([*images, detector.aoi.path if detector.aoi else None])
 
     rank, journals = distributed.rank_and_size()[0], Journals(out)
     with _kept_if_stopped(journals), ExitStack() as held:
@@ -106,7 +120,7 @@ def predict_files(
             found = JobResults(
                 detector, readable, plans, visits, journal, bool(counts or detector.aoi)
             )
-            summary = _write(found, outputs, failures)
+            summary = _write(found, outputs, failures, journals)
         journals.is_needed = bool(summary.failures)
         return summary
 
@@ -116,15 +130,9 @@ def _kept_if_stopped(journals: Journals) -> Iterator[None]:
     try:
         yield
     except (sqlite3.OperationalError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EFBIG,
-        ):
-            raise
         raise UserError(
-            f"Could not write {journals.out}: {error}. Make room, and the same command continues "
-            "from what was found so far."
+            f"Could not write {journals.out}: {error}. Once that is put right, the same command "
+            "continues from what was found so far."
         ) from error
     except sqlite3.DatabaseError as error:
         raise UserError(f"The job's progress is damaged: delete {journals.folder}.") from error
@@ -134,13 +142,14 @@ def _read_inputs(
     detector: Detector, images: Sequence[str | Path], outputs: Outputs, listener: Listener
 ) -> tuple[list[Input], dict[str, str]]:
     readable, failures, settings = [], {}, detector.settings
-    for index, source in enumerate(images):
+    for index, (source, name) in enumerate(zip(images, distinct_names(images), strict=True)):
         try:
-            image = Input.read(source, settings, bool(outputs.preview) and index < PREVIEWED_IMAGES)
+            is_shown = bool(outputs.preview) and index < PREVIEWED_IMAGES
+            image = Input.read(source, name, settings, is_shown)
             check_placeable(outputs.layer, image.name, image.footprint.place.is_on_earth)
             readable.append(image)
         except IMAGE_ERRORS as error:
-            failures[source_name(source)] = explain(source_name(source), error)
+            failures[name] = explain(name, error)
     unplaced = [image for image in readable if image.footprint.place.crs is None]
     if unplaced and outputs.layer.suffix.lower() == ".gpkg":
         listener.say(f"{unplaced[0].name}: it has no CRS, so its boxes are not on a map")
@@ -148,13 +157,15 @@ def _read_inputs(
 
 
 def _sort_visits(inputs: Sequence[Input], same_ground: str | None, listener: Listener) -> Visits:
-    visits = sort_visits([image.footprint for image in inputs], same_ground)
-    for a, b in visits.unclear:
+    try:
+        visits = sort_visits([image.footprint for image in inputs], same_ground)
+    except Unclear as pair:
+        a, b = (inputs[index].name for index in pair.args)
         raise UserError(
-            f"{inputs[a].name} and {inputs[b].name} show much the same ground, and no dates in "
-            f"them tell whether at the same time. Give --same-ground {APART} if they are repeat "
-            f"visits, or --same-ground {ONCE} if an object in both is one object."
-        )
+            f"{a} and {b} overlap, and neither their dates nor their pixels show that they are one "
+            f"view. Give --same-ground {APART} if they are repeat visits, or --same-ground {ONCE} "
+            "if an object in both is one object."
+        ) from None
     if visits.neighbours:
         listener.say(f"{len(visits.neighbours):,} files adjoin: an object in two is reported once")
     return visits
@@ -194,25 +205,43 @@ def _check_searched(detector: Detector, plans: dict[int, Plan], failures: dict[s
         raise UserError(message.strip())
 
 
-def _write(found: JobResults, outputs: Outputs, failures: dict[str, str]) -> Summary:
+def _write(
+    found: JobResults, outputs: Outputs, failures: dict[str, str], journals: Journals
+) -> Summary:
     classes, images = found.detector.classes, [found.inputs[index] for index in found.plans]
+    out, reviewed = outputs.layer, found.reviewed if found.detector.aoi else None
+
+    def parts() -> Iterator[Prediction]:
+        yield from found.predictions()
+        failures.update(found.failures)
+        if failures.keys() - journals.left_out and is_ours(out) and not outputs.overwrite:
+            causes = "\n".join(failures.values())
+            raise UserError(
+                f"{causes}\n{out} was kept, since this result would lack more than it does. Run "
+                "the same command when all can be read, or replace it with --overwrite."
+            )
+
     places = [image.footprint.place for image in images]
-    reviewed = found.reviewed if found.detector.aoi else None
-    write_parts(found.predictions(), places, outputs.layer, outputs.overwrite, reviewed)
+    write_parts(parts(), places, out, outputs.overwrite, reviewed)
+    journals.note_left_out(failures)
     if outputs.counts:
         with replacing_ours(outputs.counts, outputs.overwrite) as staged:
             write_counts(found.tallies, classes, staged)
     if preview := outputs.preview if found.pictures else None:
         with replacing_ours(preview, outputs.overwrite) as staged:
             save_sheet(found.pictures, staged)
+    else:
+        remove_ours(out.with_name(out.stem + PREVIEW_SUFFIX))
     return Summary(
-        outputs.layer,
+        out,
         preview,
         classes,
         [image.name for image in images],
-        int(found.totals.sum()),
+        found.detections,
         None if found.has_repeats else dict(zip(classes, found.totals.tolist(), strict=True)),
         found.tallies,
         {found.inputs[i].name: plan.notes for i, plan in found.plans.items() if plan.notes},
-        failures | found.failures,
+        failures,
+        len(found.counted),
+        list(found.remarks()),
     )

@@ -1,6 +1,6 @@
 """The ground that a search really saw, in a scene's pixels, and its size on the Earth."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,12 @@ def densified(shape: Any, place: Georeference) -> Any:
     return shapely.segmentize(shape, max(place.width, place.height) / _STEPS_PER_SIDE)
 
 
-def square_kilometres(shape: Any, place: Georeference) -> float | None:
+def square_kilometres(shapes: Sequence[Any], place: Georeference) -> list[float | None]:
     if not place.is_on_earth:
-        return None
-    # An equal-area map, centred on the scene so that the antimeridian is far away.
-    longitude = place.to_lonlat(np.array([[place.width, place.height]]) / 2)[0, 0]
-    equal_area = f"+proj=cea +lon_0={longitude:.0f} +datum=WGS84"
-    on_map = shapely.transform(densified(shape, place), lambda xy: place.to_map(xy, equal_area))
-    return float(on_map.area) / 1e6
+        return [None] * len(shapes)
+    # An equal-area map that is centred on the scene, and so has no seam or pole in it.
+    longitude, latitude = place.to_lonlat(np.array([[place.width, place.height]]) / 2)[0]
+    equal_area = f"+proj=laea +lon_0={longitude:.0f} +lat_0={latitude:.0f} +datum=WGS84"
+    outlines = densified(np.array(shapes, object), place)
+    on_map = shapely.transform(outlines, lambda xy: place.to_map(xy, equal_area))
+    return (shapely.area(on_map) / 1e6).tolist()

@@ -4,26 +4,28 @@ Each rank adds to a database of its own. Rank 0 folds them into one, before and 
 """
 
 import json
+import re
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from mmrs.errors import UserError
+from mmrs.files import write_json
 from mmrs.geometry import Objects
-from mmrs.inference.outputs.overwrite import OWN_FOLDER
+from mmrs.overwrite import OWN_FOLDER
 
 _TABLES = {
     "plans": "image TEXT PRIMARY KEY, tiles, zoom, notes",
     "tiles": "image TEXT, number INT, found, blank, patch, holes, PRIMARY KEY (image, number)",
     "merged": "image TEXT, number INT, found, PRIMARY KEY (image, number)",
 }
-_FOLDED = "all.db"
+_FOLDED, _LEFT_OUT = "all.db", "left_out.json"
 
 
 class Plan(NamedTuple):
@@ -44,7 +46,7 @@ class Journal:
     """One database. An image's key stands for its content and for every setting."""
 
     def __init__(self, path: Path, read_only: bool = False) -> None:
-        uri = path.absolute().as_uri() + "?immutable=1" * read_only
+        uri = sqlite_uri(path.absolute()) + "?immutable=1" * read_only
         self.file = sqlite3.connect(uri, uri=True)
         if not read_only:
             # Whole after a power cut with no sync at each batch, and fit for a network's disk.
@@ -166,21 +168,35 @@ class Journals:
     def fold(self) -> None:
         for path in sorted(self.folder.glob("rank*.db")):
             Journal(path).close()  # takes in the log of a process that was killed
-            if Path(f"{path}-wal").exists():  # SQLite closes in silence if it has no room to
-                raise sqlite3.OperationalError("database or disk is full")
+            if Path(f"{path}-wal").exists():  # SQLite closes in silence if it cannot
+                raise sqlite3.OperationalError("the log of its progress could not be saved")
             if not (self.folder / _FOLDED).exists():
                 path.rename(self.folder / _FOLDED)
                 continue
             with self.folded() as whole, whole.file:
-                whole.file.execute("ATTACH ? AS part", [path.absolute().as_uri()])
+                whole.file.execute("ATTACH ? AS part", [sqlite_uri(path.absolute())])
                 for table in _TABLES:
                     whole.file.execute(f"REPLACE INTO {table} SELECT * FROM part.{table}")
             path.unlink()
         if Path(self.folder, f"{_FOLDED}-wal").exists():
             Journal(self.folder / _FOLDED).close()
 
+    @property
+    def left_out(self) -> set[str]:
+        """The images that the output lacks, in whole or in part, if this job has written it."""
+        path = self.folder / _LEFT_OUT
+        return set(json.loads(path.read_text())) if path.exists() else set()
+
+    def note_left_out(self, names: Iterable[str]) -> None:
+        write_json(self.folder / _LEFT_OUT, sorted(names))
+
     def folded(self) -> closing[Journal]:
         return closing(Journal(self.folder / _FOLDED))
+
+
+def sqlite_uri(path: PurePath) -> str:
+    """Return a file's URI. SQLite takes no host, so a Windows share's goes into the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
 
 
 def _pack(found: Objects) -> bytes:

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.geometry import Boxes, Georeference, Objects, RotatedBoxes
+from mmrs.geometry import Boxes, Georeference, Objects, RotatedBoxes, scaling
 from mmrs.geometry.selection import OTHER_CLASS_IOU
+from mmrs.imagery.description import Pair
 from mmrs.inference.job.ground import in_pixels_of
 from mmrs.inference.merging import same_class_iou
 
@@ -29,7 +30,7 @@ class Sheet:
     index: int  # of equal views, the earlier file's is kept
     place: Georeference
     seen: Any
-    zoom: float  # input pixels per pixel
+    zoom: Pair  # input pixels per pixel
     parts: Callable[[], Iterable[Objects]]
 
     @cached_property
@@ -39,7 +40,7 @@ class Sheet:
         return edge
 
     def margins(self, boxes: Boxes) -> np.ndarray:
-        return np.maximum(_EDGE_PIXELS / self.zoom, _EDGE_SHARE * boxes.sides.max(1))
+        return np.maximum(_EDGE_PIXELS / min(self.zoom), _EDGE_SHARE * boxes.sides.max(1))
 
     def clearance(self, boxes: Boxes) -> np.ndarray:
         """0 for a box that the edge cuts, and more for one that is further from it."""
@@ -80,11 +81,13 @@ def without_repeats(found: Objects, own: Sheet, others: Sequence[Sheet]) -> Obje
         pieces += zip(rows[a[both_cut]], corners[b[both_cut]], strict=True)
 
     values = found.boxes.values.copy()
+    to_square = scaling(1, own.zoom[1] / own.zoom[0])
     for row, piece in pieces:
         rest = (
             RotatedBoxes.of_corners(piece) if found.boxes.is_rotated else Boxes.around(piece[None])
         )
-        (values[row],) = Boxes.concatenate([Boxes.of(values[row]), rest]).joined().values
+        parts = Boxes.concatenate([Boxes.of(values[row]), rest]).mapped(to_square)
+        (values[row],) = parts.joined().mapped(np.linalg.inv(to_square)).values
     return found.with_boxes(Boxes.of(values))[is_kept]
 
 

@@ -13,10 +13,9 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, CoordinateError
-from mmrs.imagery import Window
+from mmrs.imagery import Window, open_scene
 from mmrs.imagery.visits import Footprint
 from mmrs.inference.detector import Detector, PreparedImage
-from mmrs.inference.inputs import file_state, source_name
 from mmrs.inference.job import distributed
 from mmrs.inference.job.journal import Journal, Plan, Tile
 from mmrs.inference.job.progress import Listener
@@ -36,12 +35,11 @@ class Input:
     is_shown: bool  # in the preview
 
     @classmethod
-    def read(cls, source: str | Path, settings: str, is_shown: bool) -> "Input":
-        footprint = Footprint.read(source)
-        state = repr((settings, file_state(source), footprint.place, footprint.taken, is_shown))
-        return cls(
-            footprint, source_name(source), hashlib.sha256(state.encode()).hexdigest(), is_shown
-        )
+    def read(cls, source: str | Path, name: str, settings: str, is_shown: bool) -> "Input":
+        with open_scene(source) as scene:
+            footprint = Footprint.of(source, scene)
+            state = repr((settings, scene.state, footprint.place, footprint.taken, is_shown))
+        return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest(), is_shown)
 
 
 def explain(name: str, error: BaseException) -> str:

@@ -11,8 +11,10 @@ import numpy as np
 
 from mmrs.evaluation.text import format_table
 from mmrs.files import csv_text
+from mmrs.inference.prediction import Origin
 
 COLUMNS = ("area", "scene", "date", "visit", "class", "count", "searched_km2")
+OF_ORIGIN = ("model", "threshold", "gsd_m", "terms")
 _MOST_EMPTY_COLUMNS = 8
 
 
@@ -26,6 +28,7 @@ class Tally:
     visit: int | None
     counts: np.ndarray  # by class
     searched_km2: float | None
+    origin: Origin | None = None
 
 
 def count_rows(tallies: Sequence[Tally], classes: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -33,13 +36,14 @@ def count_rows(tallies: Sequence[Tally], classes: Sequence[str]) -> Iterator[dic
         searched = None if each.searched_km2 is None else round(each.searched_km2, 6)
         for name, count in zip(classes, each.counts.tolist(), strict=True):
             row = each.area, each.scene, each.date, each.visit, name, count, searched
-            yield dict(zip(COLUMNS, row, strict=True))
+            made = each.origin.cells(name) | {"terms": each.origin.terms} if each.origin else {}
+            yield dict(zip(COLUMNS, row, strict=True)) | dict.fromkeys(OF_ORIGIN) | made
 
 
 def write_counts(tallies: Sequence[Tally], classes: Sequence[str], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(COLUMNS)
+        writer.writerow(COLUMNS + OF_ORIGIN)
         for row in count_rows(tallies, classes):
             writer.writerow(csv_text(v) if isinstance(v, str) else v for v in row.values())
 
@@ -55,9 +59,11 @@ def format_counts(tallies: Sequence[Tally], classes: Sequence[str]) -> str:
         if len(own) > 1:
             sizes = [each.searched_km2 for each in own if each.searched_km2 is not None]
             counts = np.sum([each.counts for each in own], axis=0)
-            lines.append(Tally(area, "in all", "", visit, counts, sum(sizes) if sizes else None))
+            days = sorted({each.date[:10] for each in own} - {""})
+            span = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+            lines.append(Tally(area, "in all", span, visit, counts, sum(sizes) if sizes else None))
 
-    has_repeats = any((each.visit or 1) > 1 for each in lines)
+    has_repeats = len({each.visit for each in lines} - {None}) > 1
     texts = {
         "area": [each.area for each in lines],
         "scene": [each.scene or "not searched" for each in lines],

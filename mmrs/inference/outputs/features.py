@@ -1,10 +1,13 @@
 """What the writers of map layers share, whether or not they need GDAL."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from mmrs.geometry import Georeference
+from mmrs.inference.prediction import Prediction
 
 DEGREE_DECIMALS = 10  # 0.01 mm. GDAL's default for GeoJSON, 7, is a pixel of drone imagery.
+ORIGIN = "mmrs_origin"  # in a file's metadata, as JSON
 
 
 class Reviewed(NamedTuple):
@@ -15,3 +18,14 @@ class Reviewed(NamedTuple):
     area: str
     source: str
     visit: int
+
+
+def noting_origin(parts: Iterable[Prediction], record: dict[str, Any]) -> Iterator[Prediction]:
+    """Yield the parts, and fill `record` with the model, the thresholds and every resolution."""
+    resolutions: set[float | None] = set()
+    for part in parts:
+        if origin := part.origin:
+            record.update(model=origin.model, terms=origin.terms, thresholds=origin.thresholds)
+            resolutions.add(origin.gsd)
+        yield part
+    record["gsd_m"] = sorted(filter(None, resolutions))

@@ -13,8 +13,8 @@ from mmrs.evaluation.errors import ON_A_CROWD, RIGHT, Outcomes, outcomes
 from mmrs.evaluation.matching import Matcher
 from mmrs.geometry import Objects
 from mmrs.imagery import Scene
-from mmrs.inference.outputs.overwrite import is_ours, remove_ours, replacing_ours
 from mmrs.inference.outputs.preview import busiest_windows, read_overview
+from mmrs.overwrite import is_ours, remove_ours, replacing_ours
 from mmrs.plots.detections import SHEET_CELL, draw_boxes, save_sheet, with_key
 
 LARGEST_SIDE = 4096

@@ -11,10 +11,12 @@ from mmrs.geometry import Boxes, Objects, scaling
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import PAD_VALUE, Scene, resized_size
 from mmrs.inference.tiling import read_tile
-from mmrs.plots.detections import SHEET_CELL, draw_boxes
+from mmrs.plots.colours import class_colour
+from mmrs.plots.detections import SHEET_CELL, draw_boxes, with_key
 
 _CLOSE_UPS = 3
 _LEGIBLE_SHRINK = 3  # beyond it, objects are dots in the overview
+_MOST_CLOSER = 3  # than the model's scale, or a close-up would hold a single object
 _READ_SIDE = 2048
 
 
@@ -24,7 +26,7 @@ class Overview:
     def __init__(self, width: int, height: int, size: int | None = None) -> None:
         columns, rows = resized_size(width, height, size or SHEET_CELL)
         self.pixels = np.full((rows, columns, 3), PAD_VALUE, np.uint8)
-        self.matrix = scaling(columns / width, rows / height)
+        self.matrix, self.scale = scaling(columns / width, rows / height), columns / width
 
     def part(self, box: np.ndarray) -> np.ndarray:
         """A view of the pixels that show a tile."""
@@ -44,7 +46,14 @@ class Overview:
         return draw_boxes(self.pixels, found.mapped(self.matrix), classes)
 
 
-def read_overview(scene: Scene, size: int) -> Overview:
+def with_legend(picture: np.ndarray, classes: Sequence[str], counts: np.ndarray) -> np.ndarray:
+    """Return the picture with the count of each class that was found, in its colour."""
+    order = [label for label in np.argsort(-counts, kind="stable").tolist() if counts[label]]
+    entries = {f"{counts[label]:,} {classes[label]}": class_colour(label) for label in order}
+    return with_key(picture, entries or {"nothing found": (200, 200, 200)})
+
+
+def read_overview(scene: Scene, size: int | None = None) -> Overview:
     """Read a part at a time, so the scene may be of any size."""
     overview = Overview(scene.width, scene.height, size)
     with scene.sweeping(_READ_SIDE):
@@ -60,7 +69,9 @@ def draw_close_ups(
     classes: Sequence[str],
     zoom: tuple[float, float],
 ) -> list[np.ndarray]:
-    """The busiest places of a large scene, at the scale at which the model saw them."""
+    """The busiest places of a large scene, with more of its own detail than the model saw."""
+    closer = float(np.clip(1 / min(zoom), 1, _MOST_CLOSER))
+    zoom = zoom[0] * closer, zoom[1] * closer
     size = np.array(scene_size)
     window = np.minimum(np.rint(SHEET_CELL / np.array(zoom)).astype(int), size)
     if (size / window).max() <= _LEGIBLE_SHRINK:

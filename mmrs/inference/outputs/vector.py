@@ -19,7 +19,7 @@ from mmrs.datasets.parsing.predicted import CHECKSUMS, REVIEWED, VISIT, checksum
 from mmrs.errors import UserError
 from mmrs.geometry import WGS84, Georeference
 from mmrs.inference.job.ground import densified
-from mmrs.inference.outputs.features import DEGREE_DECIMALS, Reviewed
+from mmrs.inference.outputs.features import DEGREE_DECIMALS, ORIGIN, Reviewed, noting_origin
 from mmrs.inference.outputs.styles import add_styles, class_style, outline_style
 from mmrs.inference.prediction import Prediction
 
@@ -78,16 +78,21 @@ def write_geopackage(
             styles[name] = style
             _add_checksums(sums, table)
 
-    write(detection_tables(parts), DETECTIONS, class_style(classes))
+    origin: dict[str, Any] = {}
+    write(detection_tables(noting_origin(parts, origin)), DETECTIONS, class_style(classes))
     write(reviewed_tables(reviewed or ()), REVIEWED, outline_style())
     # pyogrio sets a file's metadata only while it writes a layer.
-    nothing, metadata = Table(systems[0], np.zeros(0, object), {}), {CHECKSUMS: json.dumps(sums)}
+    nothing = Table(systems[0], np.zeros(0, object), {})
+    metadata = {CHECKSUMS: json.dumps(sums), ORIGIN: json.dumps(origin)}
     _write(path, nothing, "GPKG", layer=next(iter(styles)), append=True, dataset_metadata=metadata)
     add_styles(path, styles)
 
 
-def write_geojson(tables: Iterable[Table], name: str, path: Path) -> None:
-    """GDAL would load the whole file to add to it, so its batches are joined here."""
+def write_geojson(tables: Iterable[Table], name: str, path: Path, origin: dict[str, Any]) -> None:
+    """GDAL would load the whole file to add to it, so its batches are joined here.
+
+    `origin` is read after the last table.
+    """
     options = {"RFC7946": "YES", "COORDINATE_PRECISION": DEGREE_DECIMALS}
     separator = "\n"
     sums: Counter[str] = Counter()
@@ -99,7 +104,7 @@ def write_geojson(tables: Iterable[Table], name: str, path: Path) -> None:
                 file.write(separator + json.dumps(feature, ensure_ascii=False))
                 separator = ",\n"
             _add_checksums(sums, table)
-        file.write(f'\n], "{CHECKSUMS}": {json.dumps(json.dumps(sums))}}}\n')
+        file.write("\n], " + json.dumps({ORIGIN: origin, CHECKSUMS: json.dumps(sums)})[1:] + "\n")
 
 
 def _add_checksums(sums: Counter[str], table: Table) -> None:
@@ -163,6 +168,6 @@ def _write(path: Path | BytesIO, table: Table, driver: str, **options: Any) -> N
             )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise UserError(
-            f"Could not write the layer's draft in {tempfile.gettempdir()}: {error}. If that "
-            "disk is full, make room or set TMPDIR, and run the same command."
+            f"Could not write the layer's draft in {tempfile.gettempdir()}: {error}. Put that "
+            "right or set TMPDIR, and run the same command."
         ) from error

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +17,12 @@ from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
 from mmrs.datasets.formats.dota_writing import write_task1
 from mmrs.datasets.parsing.predicted import REVIEWED_SUFFIX
 from mmrs.errors import UserError
-from mmrs.files import csv_text
+from mmrs.files import csv_text, remove_drafts, staging_prefix
 from mmrs.geometry import Georeference
 from mmrs.inference.extras import require_extra
-from mmrs.inference.outputs.features import DEGREE_DECIMALS, Reviewed
-from mmrs.inference.outputs.overwrite import check_replaceable, replacing_ours
+from mmrs.inference.outputs.features import DEGREE_DECIMALS, ORIGIN, Reviewed, noting_origin
 from mmrs.inference.prediction import Prediction
+from mmrs.overwrite import check_replaceable, remove_ours, replacing_ours
 
 SUFFIXES = (".gpkg", ".geojson", ".csv", ".json", ".zip")
 
@@ -35,7 +36,8 @@ def write_predictions(
     """
     path = Path(path)
     check_output(path)
-    check_replaceable(path, overwrite)
+    for each in filter(None, (path, reviewed_path(path))):
+        check_replaceable(each, overwrite)
     for found in predictions:
         check_placeable(path, found.source, found.georeference.is_on_earth)
     write_parts(predictions, [found.georeference for found in predictions], path, overwrite)
@@ -59,27 +61,33 @@ def write_parts(
         return
     from mmrs.inference.outputs import vector
 
+    origin: dict[str, Any] = {}
     with _drafting(path, overwrite) as draft:
         if suffix == ".gpkg":
             vector.write_geopackage(parts, places, first.classes, reviewed, draft)
         else:
-            vector.write_geojson(
-                vector.detection_tables(parts, in_degrees=True), vector.DETECTIONS, draft
-            )
-    if reviewed and (beside := reviewed_path(path)):
+            tables = vector.detection_tables(noting_origin(parts, origin), in_degrees=True)
+            vector.write_geojson(tables, vector.DETECTIONS, draft, origin)
+    if (beside := reviewed_path(path)) and not reviewed:
+        remove_ours(beside, overwrite)  # which would limit training to an earlier job's ground
+    elif beside and reviewed:
         with _drafting(beside, overwrite) as draft:
             vector.write_geojson(
-                vector.reviewed_tables(reviewed, in_degrees=True), vector.REVIEWED, draft
+                vector.reviewed_tables(reviewed, in_degrees=True), vector.REVIEWED, draft, origin
             )
 
 
 @contextmanager
 def _drafting(path: Path, overwrite: bool) -> Iterator[Path]:
     """Under a plain name first: pyogrio takes a '!' in a path for an archive."""
-    with tempfile.TemporaryDirectory() as folder, replacing_ours(path, overwrite) as staged:
+    remove_drafts(path, Path(tempfile.gettempdir()))
+    with (
+        tempfile.TemporaryDirectory(prefix=staging_prefix(path)) as folder,
+        replacing_ours(path, overwrite) as staged,
+    ):
         draft = Path(folder, "draft" + path.suffix.lower())
         yield draft
-        shutil.move(draft, staged)
+        shutil.copyfile(draft, staged)  # moved, it would keep that folder's rights on Windows
 
 
 def reviewed_path(path: Path) -> Path | None:
@@ -105,7 +113,7 @@ def check_placeable(path: Path, source: str, is_on_earth: bool) -> None:
 
 def _write_csv(parts: Iterable[Prediction], path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
+        writer, has_terms = csv.writer(file), False
         for index, found in enumerate(parts):
             lonlat = np.full((len(found), 2), np.nan)
             if found.georeference.is_on_earth:
@@ -116,6 +124,14 @@ def _write_csv(parts: Iterable[Prediction], path: Path) -> None:
             if found.is_rotated:
                 names = (f"corner{number}_{axis}" for number in "1234" for axis in "xy")
                 table |= zip(names, found.corners.reshape(-1, 8).round(3).T, strict=True)
+            if origin := found.origin:
+                cells = [origin.cells(name) for name in found.classes]
+                table |= {
+                    k: np.array([c[k] for c in cells], object)[found.labels] for k in cells[0]
+                }
+                table["terms"] = np.full(len(found), "", object)
+                if len(found) and not has_terms:  # they are long, so only the first row has them
+                    table["terms"][0], has_terms = origin.terms, True
             if index == 0:
                 writer.writerow(table)
             for row in zip(*(column.tolist() for column in table.values()), strict=True):
@@ -125,10 +141,11 @@ def _write_csv(parts: Iterable[Prediction], path: Path) -> None:
 def _write_coco(parts: Iterable[Prediction], path: Path) -> None:
     """A whole COCO file: a bare list of results means nothing without its labels' ids."""
     images: list[dict] = []
+    origin: dict[str, Any] = {}
     written, last = 0, None
     with path.open("w") as file:
         file.write('{"annotations": [')
-        for found in parts:
+        for found in noting_origin(parts, origin):
             is_new = not last or found.georeference is not last[0] or found.source != last[1]
             last = found.georeference, found.source
             content = coco_file(
@@ -140,7 +157,9 @@ def _write_coco(parts: Iterable[Prediction], path: Path) -> None:
                 file.write(
                     ", " * (written > 1) + json.dumps(entry | {"id": written}, allow_nan=False)
                 )
-        file.write("], " + json.dumps(content | {"images": images})[1:] + "\n")
+        file.write(
+            "], " + json.dumps(content | {"images": images, "info": {ORIGIN: origin}})[1:] + "\n"
+        )
 
 
 def _write_dota(parts: Iterable[Prediction], path: Path) -> None:
@@ -163,5 +182,5 @@ def _coco_image(found: Prediction, image_id: int) -> CocoImage:
     return CocoImage(image_id, found.source, size, found.objects, columns)
 
 
-def _or_none(value: float) -> float | None:
-    return None if math.isnan(value) else value
+def _or_none(value: float | None) -> float | None:
+    return None if value is None or math.isnan(value) else value

@@ -74,7 +74,9 @@ def test_formats_of_upright_boxes(read, dialect):
 def test_a_polygon_gives_its_least_rectangle(read):
     shapely = pytest.importorskip("shapely")
     for seed in range(20):
-        points = np.random.default_rng(seed).uniform(10, 100, (3 + seed % 6, 2))
+        # Long, since a round outline has no orientation.
+        points = np.random.default_rng(seed).uniform(0, [70, 25], (3 + seed % 6, 2))
+        points = points @ [[0.8, 0.6], [-0.6, 0.8]] + [30, 10]
         _, record = read("a.json", {"shapes": [{"label": "x", "points": points.tolist()}]})
         rectangle, hull = shapely.Polygon(record.corners[0]), shapely.MultiPoint(points)
         assert rectangle.area == pytest.approx(hull.minimum_rotated_rectangle.area, rel=1e-5)
@@ -220,7 +222,7 @@ def one_object(inner):
         ("a.csv", f"{HEADER},label,rotation\na.png,1,1,9,9,car,30", "line 2: rotation is '30'"),
         ("a.csv", f"{HEADER},label\na.png,1,5,1,9,9,car", "line 2: 7 values under 6"),
         ("a.csv", f"{HEADER},xmin\na.png,1,1,9,9,2", "line 1: 'xmin'"),
-        ("a.csv", f"{HEADER},species\na.png,1,1,9,9,oak", "--class-field"),
+        ("a.csv", f"{HEADER},species\na.png,1,1,9,9,oak", "`class_field`"),
         ("boxes.csv", "picture,cx,cy\na.png,1,1", "boxes.csv is in no known format"),
         ("a.json", '{"regions": []}', "LabelMe, X-AnyLabeling, Label Studio"),
     ],

@@ -117,7 +117,7 @@ def test_an_unclear_class_field_is_asked_for(tmp_path, refusal):
     write_raster(tmp_path / "scene.tif", north_up())
     shapes = on_map([*BOXES, [1, 1, 4, 4]], north_up())
     write_layer(tmp_path / "fleet.gpkg", shapes, mapper=["A", "B", "A"], code=[3.0, 3.0, 12.0])
-    assert "--class-field" in refusal(tmp_path)
+    assert "`class_field`" in refusal(tmp_path)
     assert "not among ['mapper', 'code']" in refusal(tmp_path, class_field="kind")
     assert objects(tmp_path, class_field="code")["scene.tif"][0] == ["3", "3", "12"]
     assert objects(tmp_path, class_field="none")["scene.tif"][0] == ["fleet"] * 3

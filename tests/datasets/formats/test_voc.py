@@ -69,4 +69,4 @@ def test_faults_are_named(sample, tmp_path, refusal, damage, expected):
 
 def test_a_missing_image_is_counted_once(sample, tmp_path, refusal):
     (sample.voc(tmp_path) / "JPEGImages/a.jpg").unlink()
-    assert "--skip-missing (1)" in refusal(tmp_path)
+    assert "`skip_missing=True` (1)" in refusal(tmp_path)

@@ -7,7 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
+from mmrs import export
+from mmrs.datasets.generated import draw_scene
 from mmrs.errors import UserError
+from mmrs.geometry import Boxes
 from mmrs.inference import Detector
 from mmrs.inference.backends.folding import fold
 from mmrs.inference.backends.onnx_runtime import OnnxBackend
@@ -80,12 +83,15 @@ def test_foreign_and_truncated_files_are_refused(exported, tmp_path):
             Detector(tmp_path / name)
 
 
-def test_the_documented_script_gives_the_detectors_boxes(exported, tmp_path, monkeypatch):
+def docs_example():
     page = (Path(__file__).parents[3] / "docs/export.md").read_text()
-    script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    return re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+
+
+def test_the_documented_script_gives_the_detectors_boxes(exported, tmp_path, monkeypatch):
     monkeypatch.chdir(exported.parent)
     Image.fromarray(IMAGES[0, :48]).save("photo.jpg")
-    exec(script, names := {})
+    exec(docs_example(), names := {})
     expected = Detector(exported)("photo.jpg")
     assert len(expected) > 0
     found = np.array([box for _, _, box in names["detections"]])
@@ -109,3 +115,13 @@ def test_an_mmdet_head_predicts_but_does_not_export(make_model, tmp_path):
     np.testing.assert_allclose(boxes[0], expected.bboxes[0], atol=0.01)
     with pytest.raises(UserError, match="cannot be exported"):
         onnx_export.export_onnx(model, card, tmp_path / "a.onnx")
+
+
+def test_the_docs_example_reads_rotated_boxes(fixtures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    card = export(fixtures / "format2/rotated/last.pth", "model.onnx").card
+    Image.fromarray(draw_scene(card.img_scale, np.random.default_rng(0))[0]).save("photo.jpg")
+    exec(docs_example(), names := {})
+    expected = Detector("model.onnx", mode="resize")("photo.jpg").objects.boxes
+    found = Boxes.of(np.array([box for _, _, box in names["detections"]]))
+    assert len(expected) and expected.overlap(found).max(1).min() > 0.7  # it votes on its boxes

@@ -8,10 +8,14 @@ import pyogrio
 import pytest
 import shapely
 from PIL import Image
+from rasterio.crs import CRS
 from rasterio.transform import Affine
 from rasterio.warp import Resampling, reproject, transform_bounds
 
 from mmrs.errors import UserError
+from mmrs.geometry import Georeference
+from mmrs.imagery import visits
+from mmrs.imagery.dates import date_in
 from mmrs.inference import merging, predict_files
 from mmrs.inference.outputs.counts import format_counts
 
@@ -110,13 +114,88 @@ def test_undated_views_of_one_place_are_a_question(make_detector, cut, tmp_path,
     first = cut(painted(0)[0], "a.tif", 0, 0, 252, SIDE)
     scenes = [first, cut(painted(seed)[0], "b.tif", left, 0, left + 252, SIDE)]
     detector, out = make_detector(), tmp_path / "o.csv"
-    with pytest.raises(UserError, match=r"a\.tif and .*b\.tif.*--same-ground"):
+    with pytest.raises(UserError, match=r"a\.tif and .*b\.tif.*same_ground"):
         predict_files(detector, scenes, out)
     assert not detector.backend.images_seen
     apart = predict_files(detector, scenes, out, same_ground="apart")
     assert apart.counts is None and [each.counts[0] for each in apart.tallies] == [70, 70]
     if not left:
         assert predict_files(detector, scenes, out, same_ground="once").counts["car"] == 70
+
+
+def test_a_total_has_one_date_where_any_ground_has_two(make_detector, cut, write_areas, tmp_path):
+    image, detector = (
+        painted(0)[0],
+        make_detector(aoi=write_areas({"port": on_map(0, 0, 360, 360)})),
+    )
+    west, east = (0, 0, 144, SIDE), (216, 0, SIDE, SIDE)
+    january, june = ({"ACQUISITION_DATE": f"2024-{month}-10"} for month in ("01", "06"))
+    scenes = [cut(image, "a.tif", *west, tags=january), cut(image, "b.tif", *east, tags=june)]
+    report = predict_files(detector, scenes, tmp_path / "o.csv")
+    assert report.counts["car"] == 80 and "from 2024-01-10 to 2024-06-10" in report.remarks[0]
+    assert "2024-01-10 to 2024-06-10" in format_counts(report.tallies, report.classes)
+
+    report = predict_files(detector, [*scenes, cut(image, "c.tif", *west, tags=june)], report.out)
+    assert report.counts is None
+    assert [(t.visit, t.date[5:7]) for t in report.tallies] == [(1, "01"), (2, "06"), (2, "06")]
+
+
+def test_undated_mosaics_that_are_counted_apart_stay_whole(make_detector, cut, tmp_path):
+    for seed in range(2):
+        cut(painted(seed)[0], f"in/west{seed}.tif", 0, 0, 200, SIDE)
+        cut(painted(seed)[0], f"in/east{seed}.tif", 160, 0, SIDE, SIDE)
+    out = predict_files(
+        make_detector(), tmp_path / "in", tmp_path / "o.csv", same_ground="apart"
+    ).out
+    rows = [(row["visit"], row["source"][-5]) for row in read_csv(out)]
+    assert sorted(rows) == [("1", "0")] * 100 + [("2", "1")] * 100
+
+
+def test_a_narrow_overlap_that_differs_is_a_question(make_detector, cut, tmp_path):
+    scenes = [
+        cut(painted(0)[0], "a.tif", 0, 0, 200, SIDE),
+        cut(painted(1)[0], "b.tif", 160, 0, SIDE, SIDE),
+    ]
+    with pytest.raises(UserError, match="same_ground"):
+        predict_files(make_detector(), scenes, tmp_path / "o.csv")
+
+
+def test_sheets_on_a_grid_with_no_crs_count_their_overlap_once(make_detector, cut, tmp_path):
+    image = painted(0)[0]
+    scenes = [cut(image, f"{x}.tif", x, 0, x + 200, SIDE, crs=None) for x in (0, 160)]
+    assert predict_files(make_detector(), scenes, tmp_path / "o.csv").counts["car"] == 100
+
+
+def test_a_picture_with_no_place_is_not_added_to_a_map(make_detector, cut, tmp_path):
+    image = painted(0)[0]
+    Image.fromarray(image).save(picture := tmp_path / "quicklook.png")
+    scenes, detector = [cut(image, "a.tif", 0, 0, SIDE, SIDE), picture], make_detector()
+    report = predict_files(detector, scenes, tmp_path / "o.csv")
+    assert (report.counts["car"], report.detections, report.images_counted) == (100, 200, 1)
+    assert "no CRS" in report.remarks[0] and [t.visit for t in report.tallies] == [0, 1]
+    with pytest.raises(UserError, match=r"quicklook\.png has no CRS"):
+        predict_files(detector, scenes, tmp_path / "o.csv", same_ground="once")
+
+
+def test_a_series_of_dates_is_not_compared_pair_by_pair(monkeypatch):
+    place, calls = Georeference(100, 100, GRID, CRS.from_epsg(32631)), []
+    judge = visits._Pairs.is_repeat
+    monkeypatch.setattr(visits._Pairs, "is_repeat", lambda *a: calls.append(1) or judge(*a))
+    days = np.datetime64("2020-01-01") + np.random.default_rng(0).permutation(200)
+    series = [visits.Footprint("", place, date_in({"DATE": str(day)})) for day in days]
+    assert visits.sort_visits(series).numbers == (np.argsort(np.argsort(days)) + 1).tolist()
+    assert len(calls) <= len(series)
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_collar_is_not_searched_ground_but_a_roof_is(make_detector, cut, tmp_path, value):
+    image = painted(0)[0]
+    image[:, 216:], image[40:70, 40:70] = value, 255
+    scene = cut(image, "a.tif", 0, 0, SIDE, SIDE)
+    (tally,) = predict_files(
+        make_detector(), scene, tmp_path / "o.csv", counts=tmp_path / "n.csv"
+    ).tallies
+    assert tally.searched_km2 == pytest.approx(108 * 180 * TRUE_AREA, rel=0.005)
 
 
 def test_coco_results_stay_with_each_image(make_detector, cut, tmp_path):

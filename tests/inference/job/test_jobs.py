@@ -87,7 +87,7 @@ def test_mistakes_are_found_before_the_network_runs(make_detector, write_scene, 
 def test_the_picture_shows_the_scene_and_its_boxes(make_detector, write_scene, tmp_path, trained):
     report = predict_files(make_detector(trained, 400), [write_scene()], tmp_path / "o.csv")
     picture = np.array(Image.open(report.preview)).astype(int)
-    assert picture.shape == (778, 1024, 3)
+    assert picture.shape == (808, 1024, 3)  # with its legend
     assert picture[260:310, 300:335].min() > 200  # inside the second box, at 2.56 times the size
     assert np.ptp(picture[290, 275:292], axis=1).max() > 80  # its coloured left edge
 

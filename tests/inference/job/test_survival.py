@@ -47,7 +47,7 @@ def test_only_our_unedited_output_is_replaced(make_detector, write_scene, tmp_pa
     run(), run()
     edit(tmp_path / edited)
     content, detector.backend.images_seen = (tmp_path / edited).read_bytes(), 0
-    with pytest.raises(UserError, match=f"{edited} was changed.*--overwrite"):
+    with pytest.raises(UserError, match=f"{edited} was changed.*overwrite=True"):
         run()
     assert (tmp_path / edited).read_bytes() == content and not detector.backend.images_seen
     run(overwrite=True), run()
@@ -56,7 +56,7 @@ def test_only_our_unedited_output_is_replaced(make_detector, write_scene, tmp_pa
 
 def test_labels_are_not_replaced(make_detector, write_scene, tmp_path):
     (labels := tmp_path / "labels.geojson").write_text(text := json.dumps({"features": []}))
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="overwrite=True"):
         write_predictions([make_detector()(write_scene())], labels)
     assert labels.read_text() == text
 
@@ -70,7 +70,7 @@ def test_an_edit_made_during_the_job_survives_and_so_does_the_job(
 
     scene, out, detector = write_scene(), tmp_path / "o.gpkg", make_detector()
     predict_files(detector, [scene], out)
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="overwrite=True"):
         predict_files(detector, [scene], out, listener=Editor())
     assert pyogrio.read_info(out, 0)["features"] == 2
     detector.backend.images_seen = 0

@@ -120,7 +120,7 @@ def test_a_geopackage_with_other_layers_is_not_replaced(make_detector, write_sce
     out = tmp_path / "project.gpkg"
     wkb = np.array([shapely.Point(0, 0).wkb], object)
     pyogrio.raw.write(str(out), wkb, [], [], layer="roads", crs="EPSG:4326", geometry_type="Point")
-    with pytest.raises(UserError, match="--overwrite"):
+    with pytest.raises(UserError, match="overwrite=True"):
         write_predictions([make_detector()(write_scene())], out)
     assert pyogrio.list_layers(out)[:, 0].tolist() == ["roads"]
 

@@ -5,12 +5,12 @@ A CSV file has no room for a checksum, so every output's is kept in a hidden fol
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mmrs.errors import UserError
-from mmrs.files import replacing
+from mmrs.files import remove_drafts, replacing
 
 OWN_FOLDER = ".mmrs"
 _SQLITE, _SQLITE_HEADER = b"SQLite format 3\0", 100
@@ -21,10 +21,20 @@ def is_ours(path: Path) -> bool:
     return bool(known) and _checksum(path) in known
 
 
-def remove_ours(path: Path) -> None:
-    if is_ours(path):
+def remove_ours(path: Path, overwrite: bool = False) -> None:
+    """Delete an earlier output if it is unedited or, with `overwrite`, in any case."""
+    if path.is_file() and (overwrite or is_ours(path)):
         path.unlink()
-        _receipt(path).unlink()
+        _receipt(path).unlink(missing_ok=True)
+
+
+def check_not_an_input(output: Path, inputs: Iterable[str | Path | None]) -> None:
+    if not output.exists():
+        return
+    has_inodes = output.stat().st_ino != 0  # some network drives give every file 0
+    for path in (Path(each) for each in inputs if each and os.path.exists(each)):
+        if output.samefile(path) if has_inodes else output.resolve() == path.resolve():
+            raise UserError(f"{output} is an input, and is never overwritten. Choose another name.")
 
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
@@ -47,6 +57,8 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
 @contextmanager
 def replacing_ours(path: Path, overwrite: bool) -> Iterator[Path]:
     """As `replacing`. The old file is checked last, since a long job leaves time to edit it."""
+    remove_drafts(path, path.parent)
+    remove_drafts(_receipt(path), _receipt(path).parent)
     with replacing(path) as staged:
         yield staged
         check_replaceable(path, overwrite)

@@ -16,7 +16,7 @@ setup(
     package_dir={"mmrs.configs": "configs"},
     package_data={
         "mmrs": ["py.typed"],
-        "mmrs.models": ["overhead.pth"],
+        "mmrs.models": ["overhead.pth", "overhead.onnx"],
         "mmrs.suites": ["shipped/*.yaml"],
     },
     install_requires=requirements("runtime"),

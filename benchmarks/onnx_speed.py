@@ -1,4 +1,4 @@
-"""An exported model in onnxruntime against eager PyTorch, on the CPU, at batch 1.
+"""An exported model in onnxruntime and OpenVINO against eager PyTorch, in fp32 on one thread.
 
     python benchmarks/onnx_speed.py [CONFIG ...]
 
@@ -6,16 +6,15 @@ The weights are untrained, which does not change the time. Each run includes dec
 """
 
 import argparse
-import tempfile
-from pathlib import Path
 
 import torch
 from interleaving import median_seconds
 from torch.utils.flop_counter import FlopCounterMode
 
 from mmrs.inference.backends.onnx_runtime import OnnxBackend
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.inference.export.onnx_export import export_onnx, sample_images
+from mmrs.inference.export.onnx_export import sample_images, to_onnx
 from mmrs.models import build_detector
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import plain
@@ -36,14 +35,14 @@ def measure(config: str, size: int | None, rounds: int) -> None:
     card = ModelCard(
         tuple(map(str, range(model.num_classes))), size, "resize", plain(model_settings(cfg))
     )
-    with tempfile.TemporaryDirectory() as folder:
-        export_onnx(model, card, Path(folder, "model.onnx"))
-        exported = OnnxBackend(Path(folder, "model.onnx"))
+    file = to_onnx(model, card, config)[0]
+    onnxruntime, openvino = OnnxBackend(file), OpenVinoBackend(file)
     folded = TorchBackend(model, card, "cpu")
     contenders = {
         "eager": lambda: model.decode(normalise(pixels)),
         "folded": lambda: folded.network(torch.from_numpy(images)),
-        "ONNX": lambda: exported.decode(images, 0.25),
+        "onnxruntime": lambda: onnxruntime.decode(images, 0.25),
+        "OpenVINO": lambda: openvino.outputs(images[0], 0.25),
     }
     with torch.inference_mode():
         taken = median_seconds(contenders, rounds)
@@ -51,7 +50,7 @@ def measure(config: str, size: int | None, rounds: int) -> None:
     for name, value in taken.items():
         rate = counter.get_total_flops() / value / 1e9
         print(
-            f"  {name:<7}{value * 1e3:7.0f} ms {taken['eager'] / value:5.2f}x {rate:5.0f} GFLOP/s"
+            f"  {name:<12}{value * 1e3:7.0f} ms {taken['eager'] / value:5.2f}x {rate:5.0f} GFLOP/s"
         )
 
 

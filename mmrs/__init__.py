@@ -13,8 +13,8 @@ from mmrs.errors import UserError
 if TYPE_CHECKING:
     from mmrs.datasets import read_dataset
     from mmrs.engine.api import test, train
+    from mmrs.engine.exporting import export
     from mmrs.inference import Detector, Prediction, predict_files
-    from mmrs.inference.export.onnx_export import export
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 ]  # fmt: skip
 _HOMES = {
     "read_dataset": "datasets",
-    "export": "inference.export.onnx_export",
+    "export": "engine.exporting",
     **dict.fromkeys(("test", "train"), "engine.api"),
     **dict.fromkeys(("Detector", "Prediction", "predict_files"), "inference"),
 }

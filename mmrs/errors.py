@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SWITCHES = "all-dates amp cuda-graphs half overwrite resume skip-missing tta"
+_SWITCHES = "all-dates amp cuda-graphs exact half int8 overwrite resume skip-missing tta"
 _VALUED = (
     "aoi aoi-field bands batch boxes cfg-options class-field classes config counts data device "
     "epochs format gsd image-gsd imgsz launcher layer lists mode out range rename reviewed "
@@ -19,7 +19,7 @@ _KEYWORDS = {
 _CHOICES = "all|apart|cpu|crop|ignore|labels|once|only|resize|rotated|upright|yolo-polygons"
 # A command in backticks stays as it is.
 _FLAG = re.compile(
-    rf"`[^`]*`|(?<![^\s(])--([a-z-]+)"
+    rf"`[^`]*`|(?<![^\s(])--([a-z8-]+)"
     rf"(?: ({_CHOICES})\b| ([\w.]+)=None|(?:(?<=bands)|(?<=range)) (\d+(?:,\d+)*|LOW,HIGH))?"
 )
 # A Path has made one slash of a URL's two. A password may hold a slash, but a port has only digits.

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import mmrs
+from mmrs.cli.imagery_arguments import add_imagery_arguments
+from mmrs.cli.label_arguments import add_label_arguments
 
 
 def add_parser(subparsers: Any) -> None:
@@ -14,28 +16,39 @@ def add_parser(subparsers: Any) -> None:
         "export",
         help="write a checkpoint as a self-contained ONNX model",
         description="Write one ONNX file with normalisation, decoding, classes and a dynamic "
-        "batch. It is kept only if onnxruntime agrees with PyTorch.",
+        "batch. It is kept only if it agrees with PyTorch.",
     )
-    parser.add_argument("checkpoint", type=Path, help="a .pth file from `mmrs train`")
-    parser.add_argument("out", type=Path, metavar="OUT.onnx", help="the file to write")
-    parser.add_argument("--config", help="a trusted config, for a model with your own modules")
-    parser.add_argument("--overwrite", action="store_true", help="replace a file that is not ours")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add = parser.add_argument
+    add("checkpoint", type=Path, help="a .pth file from `mmrs train`")
+    add("out", type=Path, metavar="OUT.onnx", help="the file to write")
+    add("--int8", action="store_true", help="add the fast forms that score and count as fp32 does")
+    add(
+        "--data",
+        action="append",
+        metavar="PATH",
+        help="the dataset on which --int8 is checked (default: the run's own)",
+    )
+    add("--config", help="a trusted config, for a model with your own modules")
+    add("--overwrite", action="store_true", help="replace a file that is not ours")
+    add("--json", action="store_true", help="print the result as JSON")
+    add_label_arguments(parser)
+    add_imagery_arguments(parser, "the checkpoint")
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    out, card, agreement = mmrs.export(
-        args.checkpoint, args.out, config=args.config, overwrite=args.overwrite
-    )
+    done = mmrs.export(**{k: v for k, v in vars(args).items() if k not in ("run", "json")})
+    out, card, agreement = done.path, done.card, done.agreement
     if args.json:
         facts = {"out": str(out), "img_scale": card.img_scale, "classes": card.classes}
-        print(json.dumps({**facts, **asdict(agreement)}, indent=2))
+        checks = {"precision": done.precision, "checks": [each._asdict() for each in done.checks]}
+        print(json.dumps({**facts, **asdict(agreement), **checks}, indent=2))
         return
     side = card.img_scale
     print(
         f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB), which takes uint8 images "
-        f"of shape (batch, {side}, {side}, {card.imagery.channels}).\nonnxruntime agrees with "
-        f"PyTorch to "
-        f"{agreement.box_error:.1e} px in boxes and {agreement.score_error:.1e} in scores."
+        f"of shape (batch, {side}, {side}, {card.imagery.channels}).\nIt agrees with PyTorch to "
+        f"{agreement.box_error:.1e} px in boxes and {agreement.score_error:.1e} in scores.",
+        *done.describe(),
+        sep="\n",
     )

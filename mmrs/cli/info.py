@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import textwrap
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
-from mmrs.models.zoo import located
+from mmrs.models.zoo import SHIPPED, shipped
 from mmrs.suites.columns import FLOPS_SIZE
 
 _TRAINED_MODELS = (b"PK", b"\x80", b"\x08")  # how a zip file, a pickle and ONNX begin
@@ -22,8 +24,9 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument(
         "config",
+        nargs="?",
         metavar="MODEL",
-        help="a checkpoint, an ONNX file, a config file or a config's name",
+        help="a checkpoint, an ONNX file, a config or a name (default: list the shipped models)",
     )
     parser.add_argument(
         "--imgsz",
@@ -37,29 +40,42 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if (path := located(args.config)).is_file():
+    if args.config is None:
+        return _list_shipped(args.json)
+    if weights := shipped(args.config):
+        return _print_card(weights.exported, args.json)
+    if (path := Path(args.config)).is_file():
         with path.open("rb") as file:
             if file.read(2).startswith(_TRAINED_MODELS):
                 return _print_card(path, args.json)
     return _print_layers(args)
 
 
+def _list_shipped(as_json: bool) -> None:
+    terms = {name: weights.terms for name, weights in SHIPPED.items()}
+    lines = (
+        textwrap.fill(f"{n:<12}{t}", 100, subsequent_indent=" " * 12) for n, t in terms.items()
+    )
+    print(json.dumps(terms, indent=2) if as_json else "\n".join(lines))
+
+
 def _print_card(path: Path, as_json: bool) -> None:
-    from mmrs.inference.backends import is_onnx, open_backend
+    from mmrs.inference.backends.onnx_file import OnnxFile, is_onnx
     from mmrs.models.card_text import describe_card
 
-    run: dict[str, Any] = {}
+    checked: Sequence[str] = ()
     if is_onnx(path):
-        card = open_backend(path).card
+        file = OnnxFile.read(path)
+        card, run, checked = file.card, file.training.get("run", {}), file.checked
     else:
         from mmrs.models.checkpoints import read_checkpoint
 
         checkpoint = read_checkpoint(path)
         card, run = checkpoint.card, checkpoint.run
     print(
-        json.dumps({**card.to_dict(), "run": run}, indent=2)
+        json.dumps({**card.to_dict(), "run": run, "checked": checked}, indent=2)
         if as_json
-        else describe_card(card, run)
+        else describe_card(card, run, checked)
     )
 
 

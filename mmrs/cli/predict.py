@@ -20,7 +20,7 @@ def add_parser(subparsers: Any) -> None:
         description="Detect objects in images, folders or scenes of any size.",
     )
     add = parser.add_argument
-    add("model", type=Path, help="a .pth checkpoint, or an .onnx file from `mmrs export`")
+    add("model", type=Path, help="overhead, a .pth checkpoint, or an exported .onnx file")
     add("inputs", nargs="+", metavar="input", help="an image, a folder, or a GeoTIFF's URL")
     add(
         "--out",
@@ -49,11 +49,12 @@ def add_parser(subparsers: Any) -> None:
     add(
         "--mode", choices=("resize", "crop"), help="fit images whole, or tile (default: as trained)"
     )
-    add("--overlap", type=int, metavar="PX", help="tiles' overlap (default: a fifth of the input)")
+    add("--overlap", type=int, metavar="PX", help="tiles' overlap (default: a large object)")
 
     add = parser.add_argument_group("speed").add_argument
     add("--batch", type=int, help="tiles per batch (default: suits the device)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add("--exact", action="store_true", help="compute in fp32 (default: the fastest checked form)")
     add("--half", action="store_true", help="half precision")
     add("--cuda-graphs", action="store_true", help="replay CUDA graphs")
     parser.set_defaults(run=run)
@@ -79,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
         overlap=args.overlap,
         batch_size=args.batch,
         device=args.device,
+        exact=args.exact,
         half=args.half,
         cuda_graphs=args.cuda_graphs,
         tta=args.tta,
@@ -89,6 +91,8 @@ def run(args: argparse.Namespace) -> int:
             bar.say(note)
         if args.score_thr is None:
             bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
+        if (precision := detector.backend.precision) != "fp32":
+            bar.say(f"Computing in {precision}; --exact computes in fp32")
         options = {name: getattr(args, name) for name in ("counts", "same_ground", "overwrite")}
         report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar, **options)
     if report is None:  # not the first rank
@@ -96,7 +100,9 @@ def run(args: argparse.Namespace) -> int:
     for message in report.failures.values():
         print(f"mmrs: {message}", file=sys.stderr)
     print(
-        json.dumps(_summary(report, args.tta), indent=2) if args.json else _describe(report, args)
+        json.dumps(_summary(report, args.tta) | {"precision": precision}, indent=2)
+        if args.json
+        else _describe(report, args)
     )
     return 1 if report.failures else 0
 

@@ -45,6 +45,11 @@ def add_parser(subparsers: Any) -> None:
         action=argparse.BooleanOptionalAction,
         help="mixed precision (default: on a GPU, and on a CPU with native bfloat16)",
     )
+    parser.add_argument(
+        "--export",
+        action=argparse.BooleanOptionalAction,
+        help="end by writing model.onnx, as `mmrs export --int8` does (default: with no config)",
+    )
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the starting weights, or else the images")
     parser.set_defaults(run=run)
@@ -70,3 +75,6 @@ def run(args: argparse.Namespace) -> None:
         print(f"\nlast.pth on {trained.scored_on}:\n{format_scores(trained.scores)}")
         print(f"It predicts with a threshold of {describe_thresholds(trained.card)}.")
         print(f"Weights, metrics and plots are in {trained.last.parent}")
+        if exported := trained.exported:
+            print(f"\nPredict with {exported.path}, which is best.pth made fast for a CPU:")
+            print("\n".join(f"  {line}" for line in exported.describe()))

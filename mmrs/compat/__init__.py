@@ -15,6 +15,7 @@ from mmrs.compat import (
     opencv,
     ops,
     runner_type,
+    telemetry,
     threads,
     unpickling,
     yapf_grammar,
@@ -42,6 +43,7 @@ def install(models: str, on_reading: Callable[[Any], None], open_ours: mmdet_api
     for message in _NOISE:
         warnings.filterwarnings("ignore", message)
     threads.spin_briefly()
+    telemetry.withhold()
     opencv.explain_missing_libraries()
     when_imported("yapf_third_party._ylib2to3.pgen2.driver", yapf_grammar.skip_cache)
     for name in ("mmdet", "mmyolo"):

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mmengine.dist import is_main_process
+
 from mmrs.datasets.reading import Paths
+from mmrs.engine.exporting import Exported, write_export
 from mmrs.engine.plan.run import plan_run
-from mmrs.engine.records.work_folder import BEST, LAST
+from mmrs.engine.records.work_folder import BEST, EXPORTED, LAST
 from mmrs.engine.runner import Runner
 from mmrs.engine.testing import run_test
+from mmrs.errors import UserError
 from mmrs.inference.outputs.unlabelled import with_unlabelled_layer
 from mmrs.models.card import ModelCard
 from mmrs.settings import run_options
@@ -22,6 +26,7 @@ class Trained(NamedTuple):
     scores: dict[str, Any]  # empty if nothing was validated
     scored_on: str  # the split and the dataset, in words
     card: ModelCard
+    exported: Exported | None = None  # `best` in its fastest checked form
 
 
 def train(
@@ -34,6 +39,7 @@ def train(
     weights: str | Path | None = None,
     resume: bool | str | Path = False,
     amp: bool | None = None,
+    export: bool | None = None,
     data: Paths | None = None,
     format: str | None = None,
     class_field: str | None = None,
@@ -59,6 +65,7 @@ def train(
     The keywords are the flags of `mmrs train`.
     """
     flags = dict(locals())
+    del flags["export"]
     runner = Runner.from_plan(plan_run(flags.pop("config"), run_options(**flags)))
     runner.train()
     folder, labelled = Path(runner.work_dir), runner.data
@@ -66,7 +73,23 @@ def train(
     scores = runner.scored.get("last", {})
     if scores.get("unlabelled") and runner.val_loop and (matcher := runner.val_loop.metric.matcher):
         scores = with_unlabelled_layer(scores, matcher, labelled.records("val"), folder)
-    return Trained(folder / BEST, folder / LAST, scores, scored_on, runner.card)
+    is_wanted = config is None if export is None else export
+    exported = _exported(runner, config) if is_wanted and is_main_process() else None
+    return Trained(folder / BEST, folder / LAST, scores, scored_on, runner.card, exported)
+
+
+def _exported(runner: Runner, config: str | Path | None) -> Exported | None:
+    """Export the best weights. The run is done, and a failure here must not hide that."""
+    folder, cfg = Path(runner.work_dir), runner.cfg
+    image_gsd = cfg.data.get("image_gsd") if runner.card.imagery.gsd else None
+    runner.logger.info(f"Writing {EXPORTED}, and checking it in INT8")
+    try:
+        return write_export(
+            folder / BEST, folder / EXPORTED, config, data=runner.data, image_gsd=image_gsd
+        )
+    except UserError as error:
+        runner.logger.warning(f"{EXPORTED} was not written, so predict with {BEST}: {error}")
+        return None
 
 
 def test(
@@ -99,7 +122,7 @@ def test(
     launcher: str | None = None,
     cfg_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Score a checkpoint on the test split, and return what `mmrs test --json` prints.
+    """Score a checkpoint or an exported model on the test split, as `mmrs test --json` does.
 
     The keywords are the flags of `mmrs test`.
     """

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from pycocotools import mask
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from mmrs.evaluation.columns import Found, Labels, as_boxes
 from mmrs.evaluation.protocols import IOU_THRESHOLDS, Protocol
@@ -130,6 +128,9 @@ def claims(
 
 def _turns(score: np.ndarray, rows: np.ndarray, columns: np.ndarray, objects: int) -> np.ndarray:
     """Each detection's rank among those that it competes with. Equal ranks can choose at once."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     count = len(score)
     links = coo_array((np.ones(len(rows)), (rows, count + columns)), shape=(count + objects,) * 2)
     cluster = connected_components(links, directed=False)[1][:count] if count else rows

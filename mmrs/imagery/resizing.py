@@ -66,12 +66,15 @@ def letterbox(image: np.ndarray, size: int) -> tuple[np.ndarray, Letterbox]:
 
 
 def on_square(
-    resized: np.ndarray, size: int, width: int, height: int, centred: bool = True
+    resized: np.ndarray, size: int | tuple[int, int], width: int, height: int, centred: bool = True
 ) -> tuple[np.ndarray, Letterbox]:
-    """Lay on a grey square what has been resized from `width` x `height`."""
+    """Lay on grey, of a side or of rows and columns, what was resized from `width` x `height`."""
     rows, columns, bands = resized.shape
-    top, left = ((size - rows) // 2, (size - columns) // 2) if centred else (0, 0)
-    square = np.full((size, size, bands), PAD_VALUE, np.uint8)
-    square[top : top + rows, left : left + columns] = resized
+    shape = (size, size) if isinstance(size, int) else size
+    top, left = ((shape[0] - rows) // 2, (shape[1] - columns) // 2) if centred else (0, 0)
+    square = resized
+    if shape != (rows, columns):
+        square = np.full((*shape, bands), PAD_VALUE, np.uint8)
+        square[top : top + rows, left : left + columns] = resized
     matrix = translation(left, top) @ scaling(columns / width, rows / height)
     return square, Letterbox(width, height, matrix)

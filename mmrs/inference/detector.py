@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ from mmrs.errors import UserError, for_caller
 from mmrs.files import file_state
 from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.selection import one_class_each
-from mmrs.geometry.tiles import plan_tiles
+from mmrs.geometry.tiles import DEFAULT_OVERLAP, largest_tile, plan_tiles, rounded_up, zoomed_size
 from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
@@ -27,7 +28,7 @@ from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
 from mmrs.inference.inputs import source_name
 from mmrs.inference.prediction import Origin, Prediction
-from mmrs.inference.tiling import OnTile, PreparedImage, TileView, blank_cells, view_tiles
+from mmrs.inference.tiling import Feed, PreparedImage, TileInput, TileView, blank_cells, view_tiles
 from mmrs.inference.tta import detect_in_symmetries
 from mmrs.models.card import MODES
 from mmrs.models.card_text import describe_terms
@@ -37,6 +38,10 @@ Image = str | Path | np.ndarray
 
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
+# A network that is compiled for one shape is 40% faster, which repays that in so many tiles. The
+# rule asks only about the image itself, so that its result is the same in any job.
+_TILES_TO_SPECIALISE, _USUAL_CHIPS = 16, ((128, 128), (256, 256), (512, 512), (1024, 1024))
+_SEAM_MARGINS = 0.02  # of a tile: a box that ends this near a seam is taken to be cut by it
 # The share of a scene that its stretch may clip, and the 8-bit range that must be left if it does.
 _MOST_CLIPPED, _LEAST_CONTRAST = 0.5, 64
 
@@ -48,7 +53,7 @@ class Detector:
         found.boxes, found.scores, found.names
 
     Args:
-        model: A checkpoint, or an ONNX file from `mmrs export`.
+        model: A shipped model's name, a checkpoint, or an ONNX file from `mmrs export`.
         config: A trusted config, for a checkpoint whose model has the user's own modules.
         score_thr: Boxes must score above this. By default the model's own, class by class.
         classes: The classes to keep. By default all.
@@ -60,11 +65,12 @@ class Detector:
         range: The values that become 0 and 255. By default the model's scaling, or the scene's own.
         aoi: A vector file. Only objects centred in its polygons are sought.
         aoi_field: The field that names them. By default one that looks like a name.
-        overlap: The least overlap of tiles, in input pixels. By default a fifth of a tile.
+        overlap: The least overlap of tiles, in input pixels. By default a large object.
         tta: Merge the detections of all eight flips and quarter turns, at eight times the work.
         batch_size: Tiles per batch. By default it suits the device.
         device: As torch names it. By default a GPU, if there is one.
         half, cuda_graphs: Faster on a GPU.
+        exact: Compute in fp32. By default in the fastest form that was checked against that.
         for_scoring: Report an object under every class that it may be, as AP rewards. Such
             results must not be counted.
     """
@@ -89,6 +95,7 @@ class Detector:
         device: str | None = None,
         half: bool = False,
         cuda_graphs: bool = False,
+        exact: bool = False,
         tta: bool = False,
         for_scoring: bool = False,
     ) -> None:
@@ -109,7 +116,7 @@ class Detector:
             self.model_name = source_name(Path(model).name)
             if located(model).is_file():
                 self.model_name += f" {content_digest(located(model))}"
-            model = open_backend(model, config, device, half, cuda_graphs)
+            model = open_backend(model, config, device, half, cuda_graphs, exact)
         self.backend, self.card = model, model.card
         self.class_map = ClassMap(self.card.classes, classes, rename)
         self.classes = self.class_map.names
@@ -133,8 +140,7 @@ class Detector:
                 f"The overlap is in pixels, from 1 to {size - 1} for this model, not {overlap}. "
                 "Make it larger than the largest object."
             )
-        pixels = _GPU_BATCH_PIXELS if model.is_gpu else _CPU_BATCH_PIXELS
-        self.overlap, self.batch_size = overlap, batch_size or max(1, pixels // size**2)
+        self.overlap, self.batch_size = overlap, batch_size
 
     @overload
     def __call__(self, image: Image) -> Prediction: ...
@@ -143,10 +149,13 @@ class Detector:
 
     def __call__(self, image: Any) -> Prediction | list[Prediction]:
         if isinstance(image, list | tuple):
-            return [self(each) for each in image]
-        job = self.prepare(image)
-        with job.scene:
-            return self.run([job])[0]
+            return self.run(self._opened_in_turn(image))
+        return self.run(self._opened_in_turn([image]))[0]
+
+    def _opened_in_turn(self, images: Iterable[Image]) -> Iterator[PreparedImage]:
+        for job in map(self.prepare, images):
+            with job.scene:
+                yield job
 
     def prepare(
         self,
@@ -179,12 +188,20 @@ class Detector:
     def _plan(self, scene: Scene) -> PreparedImage:
         size = scene.width, scene.height
         framing = choose_framing(scene, self.card, self.mode, self.gsd, self.image_gsd)
-        tiles = np.array([[0, 0, *size]])
-        if framing.zoom:
-            tiles = plan_tiles(size, self.card.img_scale, self.overlap, framing.zoom)
-        job = PreparedImage(
-            scene, tiles, framing.zoom, [for_caller(framing.note)] if framing.note else []
-        )
+        tiles, side, zoom = np.array([[0, 0, *size]]), self.card.img_scale, framing.zoom
+        multiple = self.card.size_divisor if self.backend.takes_any_size else None
+        shape = side, side
+        if zoom:
+            tiles = plan_tiles(size, side, self._overlap_at(scene, zoom), zoom, multiple)
+        if zoom and multiple:
+            columns, rows = zoomed_size(
+                tiles[0, 2], tiles[0, 3], zoom, largest_tile(side, multiple)
+            )
+            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
+        recurs = len(tiles) >= _TILES_TO_SPECIALISE or shape in _USUAL_CHIPS
+        feed = Feed(shape, self._batch_size_for(shape), recurs)
+        job = PreparedImage(scene, tiles, zoom, feed)
+        job.notes += [for_caller(framing.note)] if framing.note else []
         if self.aoi:
             job.area = self.aoi.in_pixels(scene.georeference, scene.name)
             job.tiles = tiles[job.area.touches_tiles(tiles)]
@@ -193,6 +210,19 @@ class Detector:
         elif scene.stretch:
             job.notes += [f"values {scene.stretch}", *map(for_caller, self._check_values(scene))]
         return job
+
+    def _overlap_at(self, scene: Scene, zoom: Pair) -> int:
+        """Return enough for a large object, which is smaller where an input pixel is coarser."""
+        card, own = self.card, pixel_size(scene.georeference, self.image_gsd)
+        large = card.large_side or math.inf
+        if own and card.imagery.gsd:
+            large *= card.imagery.gsd * zoom[0] / own[0]
+        fitting = min(large + _SEAM_MARGINS * card.img_scale, DEFAULT_OVERLAP * card.img_scale)
+        return self.overlap or round(fitting)
+
+    def _batch_size_for(self, shape: tuple[int, int]) -> int:
+        pixels = _GPU_BATCH_PIXELS if self.backend.is_gpu else _CPU_BATCH_PIXELS
+        return 1 if self.backend.workers else self.batch_size or max(1, pixels // math.prod(shape))
 
     def _check_values(self, scene: Scene) -> Iterator[str]:
         """Refuse a scene that the stretch would leave nothing to see in, and yield any doubts."""
@@ -212,13 +242,21 @@ class Detector:
         if not (stretch.stated or stretch.encoding) and any(offset for _, offset in scene.encoding):
             yield "its offset tag is ignored, as it was when this model was trained"
 
-    def run(
-        self, images: Sequence[PreparedImage], on_tile: OnTile | None = None
-    ) -> list[Prediction]:
+    def run(self, images: Iterable[PreparedImage]) -> list[Prediction]:
         """Return each image's result. Their tiles share batches."""
-        views = iter([view for batch in self.view(images, on_tile) for view in batch])
+        begun: list[PreparedImage] = []
+
+        def tiles() -> Generator[TileInput, None, None]:
+            for image in images:
+                yield from image.read()
+                # Without its pixels, which a long list would pile up.
+                place = Scene(image.scene.name, image.scene.width, image.scene.height)
+                place.georeference = image.scene.georeference
+                begun.append(replace(image, scene=place, whole=None))
+
+        views = iter([view for batch in self.view(tiles()) for view in batch])
         results = []
-        for image in images:
+        for image in begun:
             found, areas = image.merged(list(islice(views, len(image.tiles)))), None
             if image.area:
                 found, areas = image.area.select(found)
@@ -238,10 +276,10 @@ class Detector:
         return results
 
     def view(
-        self, images: Sequence[PreparedImage], on_tile: OnTile | None = None
+        self, tiles: Generator[TileInput, None, None]
     ) -> Generator[list[TileView], None, None]:
         """Yield what the model makes of each tile, a batch at a time, before any merging."""
-        return view_tiles(images, self._detect, self.card.img_scale, self.batch_size, on_tile)
+        return view_tiles(tiles, self._detect, self.backend.workers)
 
     @property
     def settings(self) -> str:
@@ -249,7 +287,8 @@ class Detector:
         pixels = self.mode, self.gsd, self.image_gsd, self.bands, self.stretch, self.overlap
         aoi = self.aoi and self.aoi.digest
         kept = self.thresholds.tolist(), self.for_scoring, self.class_map.new_of
-        return repr((self.identity, self.card, kept, self.tta, pixels, aoi))
+        network = self.identity, self.backend.precision, self.backend.takes_any_size
+        return repr((network, self.card, kept, self.tta, pixels, aoi))
 
     def origin(self, place: Georeference, zoom: Pair | None) -> Origin:
         """Return how an image was searched, given its zoom if it was tiled."""
@@ -260,15 +299,14 @@ class Detector:
         for old, new in self.class_map.new_of.items():
             thresholds[new][old] = own[old]
         gsd = size and float(f"{size[0] / across:.4g}")
-        return Origin(self.model_name, describe_terms(self.card), thresholds, gsd)
-
-    def _detect(self, images: np.ndarray) -> list[Objects]:
-        least = float(self.thresholds.min())
-        found = (
-            detect_in_symmetries(self.backend, images, least)
-            if self.tta
-            else self.backend(images, least)
+        return Origin(
+            self.model_name, describe_terms(self.card), thresholds, gsd, self.backend.precision
         )
+
+    def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
+        least = float(self.thresholds.min())
+        backend = self.backend.specialised() if feed.recurs else self.backend
+        found = detect_in_symmetries(backend, images, least) if self.tta else backend(images, least)
         return list(map(self.reported, found))
 
     def reported(self, found: Objects) -> Objects:

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from mmrs.errors import UserError
 
-_MODULES = {"geo": ("rasterio", "pyogrio", "shapely"), "onnx": ("onnx", "onnxruntime")}
+_MODULES = {"geo": ("rasterio", "pyogrio", "shapely"), "onnx": ("onnxruntime",)}
 
 
 def require_extra(extra: str, purpose: str) -> None:

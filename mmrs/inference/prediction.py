@@ -28,11 +28,13 @@ class Origin(NamedTuple):
     terms: str
     thresholds: dict[str, dict[str, float]]  # for each class, of the model's classes that it holds
     gsd: float | None  # metres an input pixel
+    precision: str  # of the network's arithmetic
 
     def cells(self, name: str) -> dict[str, Any]:
         """Return it as the columns of a table's row about one class."""
         thresholds = "; ".join(dict.fromkeys(map(str, self.thresholds[name].values())))
-        return {"model": self.model, "threshold": thresholds, "gsd_m": self.gsd}
+        cells = {"model": self.model, "threshold": thresholds, "gsd_m": self.gsd}
+        return cells | {"precision": self.precision}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

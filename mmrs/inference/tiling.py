@@ -1,7 +1,7 @@
 """Sweeping a scene tile by tile, in memory that does not grow with it."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,24 +11,20 @@ import numpy as np
 from mmrs.geometry import Objects
 from mmrs.geometry.tiles import zoomed_size
 from mmrs.imagery import Scene, on_square, resize
+from mmrs.imagery.resizing import Letterbox
 from mmrs.inference.merging import merge_tiles
-from mmrs.loading.prefetch import read_ahead
+from mmrs.loading.prefetch import prefetched, read_ahead
 
 _STRIP_PIXELS = 2**24
 _CELLS = 128  # across a tile's mask of blank ground
 
-# From (B, S, S, bands) uint8 to each image's detections, in input pixels.
-DetectBatch = Callable[[np.ndarray], list[Objects]]
-# Told of each tile in turn: its xyxy box, and its pixels unless it was skipped as empty.
-OnTile = Callable[[np.ndarray, np.ndarray | None], None]
 
+class Feed(NamedTuple):
+    """How an image's tiles enter the network. Images with equal feeds share batches."""
 
-class TileView(NamedTuple):
-    """What the model made of one tile."""
-
-    box: np.ndarray  # xyxy
-    found: Objects | None  # in the scene's pixels; None if the tile was skipped as empty
-    blank: np.ndarray | None  # a coarse mask of where it holds no data, if anywhere
+    shape: tuple[int, int]  # rows and columns
+    batch_size: int
+    recurs: bool = False  # so often that the network is worth preparing for this shape
 
 
 @dataclass(eq=False)
@@ -38,13 +34,23 @@ class PreparedImage:
     scene: Scene
     tiles: np.ndarray  # (T, 4) xyxy; an image that is resized whole is one tile
     zoom: tuple[float, float] | None
+    feed: Feed
     notes: list[str] = field(default_factory=list)
     area: Any = None  # the area of interest in the scene's pixels
     whole: np.ndarray | None = None  # an image that is not tiled, at the input's scale
     blank: np.ndarray | None = None  # where that holds no data
     reopen: Callable[[], Scene] | None = None
 
-    def merged(self, views: Sequence[TileView]) -> Objects:
+    def read(self) -> Generator["TileInput", None, None]:
+        rows = int((self.tiles[:, 3] - self.tiles[:, 1]).max(initial=1))
+        with self.scene.sweeping(rows) if self.zoom else nullcontext():
+            for box in self.tiles:
+                pixels, blank = self.whole, self.blank
+                if self.zoom:
+                    pixels, blank = read_tile(self.scene, box, max(self.feed.shape), self.zoom)
+                yield TileInput(self, box, pixels, blank)
+
+    def merged(self, views: Sequence["TileView"]) -> Objects:
         """Return each object once, given the views of this image's tiles."""
         seen = [(view.box, view.found) for view in views if view.found is not None]
         if seen and not self.zoom:
@@ -53,47 +59,76 @@ class PreparedImage:
         return merge_tiles(boxes, found, (self.scene.width, self.scene.height), self.zoom)
 
 
+class TileInput(NamedTuple):
+    """One tile, as it was read."""
+
+    image: PreparedImage
+    box: np.ndarray  # xyxy
+    pixels: np.ndarray | None  # at the input's scale; None if it is empty
+    blank: np.ndarray | None  # a coarse mask of where it holds no data, if anywhere
+    tag: Any = None  # the caller's own, which its view carries
+
+    def padded(self) -> tuple[np.ndarray, Letterbox]:
+        assert self.pixels is not None
+        width, height = (self.box[2:] - self.box[:2]).tolist()
+        return on_square(self.pixels, self.image.feed.shape, width, height, not self.image.zoom)
+
+
+class TileView(NamedTuple):
+    """What the model made of one tile."""
+
+    box: np.ndarray
+    found: Objects | None  # in the scene's pixels; None if the tile was skipped as empty
+    blank: np.ndarray | None
+    tag: Any
+
+
 def view_tiles(
-    images: Sequence[PreparedImage],
-    detect_batch: DetectBatch,
-    tile_size: int,
-    batch_size: int,
-    on_tile: OnTile | None = None,
+    tiles: Generator[TileInput, None, None],
+    detect_batch: Callable[[np.ndarray, Feed], list[Objects]],
+    workers: int = 0,
 ) -> Generator[list[TileView], None, None]:
-    """Yield the views of all the images' tiles in order, a batch at a time.
+    """Yield the tiles' views in order, a batch at a time. A thread reads ahead.
 
-    Empty tiles take no place in a batch. A thread reads ahead.
+    Args:
+        detect_batch: From (B, H, W, bands) uint8 to each image's detections, in input pixels.
+        workers: Threads that call it. With none, this one does.
     """
-    tiles = [(image, box) for image in images for box in image.tiles]
 
-    def read_batches() -> Iterator[tuple]:
-        listed, squares = [], []
-        for number, (image, box) in enumerate(tiles, 1):
-            pixels, blank, placed = image.whole, image.blank, None
-            if image.zoom:
-                pixels, blank = read_tile(image.scene, box, tile_size, image.zoom)
-            if on_tile:
-                on_tile(box, pixels)
-            if pixels is not None:
-                width, height = (box[2:] - box[:2]).tolist()
-                square, placed = on_square(pixels, tile_size, width, height, centred=not image.zoom)
-                squares.append(square)
-            listed.append((box, placed, blank))
-            if len(squares) in (0, batch_size) or number == len(tiles):
-                yield listed, np.stack(squares) if squares else None
-                listed, squares = [], []
+    def view(batch: list[TileInput]) -> list[TileView]:
+        seen = [tile for tile in batch if tile.pixels is not None]
+        padded = [tile.padded() for tile in seen]
+        inputs = [pixels for pixels, _ in padded]
+        found = detect_batch(np.stack(inputs), seen[0].image.feed) if seen else []
+        restored = (placed.restore(own) for (_, placed), own in zip(padded, found, strict=True))
+        return [
+            TileView(box, None if pixels is None else next(restored).moved(*box[:2]), blank, tag)
+            for _, box, pixels, blank, tag in batch
+        ]
 
-    with ExitStack() as reading:
-        # The last bound on the cache holds, and the widest scene needs the most.
-        for image in sorted((i for i in images if i.zoom), key=lambda i: i.scene.width):
-            rows = int((image.tiles[:, 3] - image.tiles[:, 1]).max(initial=1))
-            reading.enter_context(image.scene.sweeping(rows))
-        for listed, inputs in reading.enter_context(closing(read_ahead(read_batches()))):
-            found = iter(() if inputs is None else detect_batch(inputs))
-            yield [
-                TileView(box, placed and placed.restore(next(found)).moved(*box[:2]), blank)
-                for box, placed, blank in listed
-            ]
+    with (
+        closing(tiles),
+        closing(read_ahead(_batched(tiles))) as batches,
+        closing(prefetched(view, ([b] for b in batches), workers, 2 * workers)) as results,
+    ):
+        yield from (views for (views,) in results)
+
+
+def _batched(tiles: Iterable[TileInput]) -> Iterator[list[TileInput]]:
+    """Empty tiles take no place in a batch."""
+    batch: list[TileInput] = []
+    count = 0
+    for tile in tiles:
+        if batch and tile.image.feed != batch[0].image.feed:
+            yield batch
+            batch, count = [], 0
+        batch.append(tile)
+        count += tile.pixels is not None
+        if count in (0, tile.image.feed.batch_size):
+            yield batch
+            batch, count = [], 0
+    if batch:
+        yield batch
 
 
 def read_tile(

@@ -1,4 +1,4 @@
-"""Test-time augmentation: detecting in all eight flips and quarter turns of a square image."""
+"""Test-time augmentation: detecting in all eight flips and quarter turns of an image."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -12,16 +12,17 @@ from mmrs.inference.merging import same_class_iou
 
 
 def detect_in_symmetries(backend: Backend, images: np.ndarray, score_thr: float) -> list[Objects]:
-    """The fused detections of each of (B, S, S, 3) images. The threshold is for the mean score."""
-    side, test_cfg = images.shape[1], backend.card.test_cfg
+    """The fused detections of each of (B, H, W, 3) images. The threshold is for the mean score."""
+    (height, width), test_cfg = images.shape[1:3], backend.card.test_cfg
     views = []
     for transposed, across, down in product((False, True), (1, -1), (1, -1)):
         pixels = (images.swapaxes(1, 2) if transposed else images)[:, ::down, ::across]
-        back = translation(side * (across < 0), side * (down < 0)) @ scaling(across, down)
+        rows, columns = pixels.shape[1:3]
+        back = translation(columns * (across < 0), rows * (down < 0)) @ scaling(across, down)
         back = back[[1, 0, 2]] if transposed else back
         # A view that is under the threshold still counts towards the mean.
         found = backend(np.ascontiguousarray(pixels), min(score_thr, test_cfg["score_thr"]))
-        views.append([each.mapped(back).inside(side, side) for each in found])
+        views.append([each.mapped(back).inside(width, height) for each in found])
     fused = map(fuse_views, zip(*views, strict=True))
     return [capped(each[each.scores > score_thr], test_cfg["max_per_img"]) for each in fused]
 

@@ -1,7 +1,7 @@
 """Preparing batches in threads, which share one cache and copy nothing between processes."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -12,8 +12,11 @@ BATCHES_AHEAD = 3
 
 
 def prefetched(
-    work: Callable[[Job], Result], batches: Iterable[Iterable[Job]], threads: int
-) -> Iterator[list[Result]]:
+    work: Callable[[Job], Result],
+    batches: Iterable[Iterable[Job]],
+    threads: int,
+    ahead: int = BATCHES_AHEAD,
+) -> Generator[list[Result], None, None]:
     """Yield the results of each batch of jobs, in order."""
     if not threads:
         yield from ([work(job) for job in batch] for batch in batches)
@@ -23,7 +26,7 @@ def prefetched(
     try:
         for batch in batches:
             pending.append([pool.submit(work, job) for job in batch])
-            if len(pending) > BATCHES_AHEAD:
+            if len(pending) > ahead:
                 yield [future.result() for future in pending.popleft()]
         while pending:
             yield [future.result() for future in pending.popleft()]

@@ -32,11 +32,16 @@ class ModelCard:
     about: dict[str, str] = field(default_factory=dict)  # shipped weights' scores and limits
     terms: str | None = None  # of use, which it takes over from its starting weights
     undercounted: list[str] = field(default_factory=list)  # classes whose labels seemed incomplete
+    large_side: float | None = None  # that 99% of training boxes fit within, in input pixels
 
     @property
     def test_cfg(self) -> dict[str, Any]:
         """The settings of NMS, and the threshold and cap that the model is scored with."""
         return self.model["test_cfg"]
+
+    @property
+    def size_divisor(self) -> int:
+        return self.model.get("size_divisor", 32)
 
     @property
     def zoom(self) -> float:

@@ -1,7 +1,7 @@
 """A model's card in words."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmrs.datasets.problems import printable
@@ -9,8 +9,8 @@ from mmrs.imagery import Imagery
 from mmrs.models.card import ModelCard
 
 
-def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
-    """`run` is a checkpoint's record of its training. An ONNX file has none."""
+def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str] = ()) -> str:
+    """`run` is the record of its training, and `checked` an exported model's fast forms."""
     seen = "resized whole" if card.mode == "resize" else "read in tiles"
     rows = {
         "Classes": ", ".join(card.classes),
@@ -23,6 +23,7 @@ def describe_card(card: ModelCard, run: Mapping[str, Any]) -> str:
         "Counts": card.undercounted
         and f"may be low for {', '.join(card.undercounted)}, whose labels seemed incomplete",
     }
+    rows["Fast forms"] = ", ".join(checked)
     rows["Terms"] = describe_terms(card)
     rows |= card.about
     if run:

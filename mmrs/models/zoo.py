@@ -9,6 +9,11 @@ class ShippedWeights(NamedTuple):
     terms: str  # which hold for every model made from them too
     configs: tuple[str, ...]  # that trained them, and that suit nothing else
 
+    @property
+    def exported(self) -> Path:
+        """The same weights with their checked fast forms, which is what a CPU predicts with."""
+        return self.file.with_suffix(".onnx")
+
 
 SHIPPED = {
     "overhead": ShippedWeights(
@@ -20,7 +25,10 @@ SHIPPED = {
 }
 
 
+def shipped(model: str | Path) -> ShippedWeights | None:
+    """Return the weights that a name stands for. A file of your own by that name comes first."""
+    return None if Path(model).is_file() else SHIPPED.get(str(model))
+
+
 def located(model: str | Path) -> Path:
-    """Return the file that a model's name stands for. One of your own by that name comes first."""
-    is_shipped = str(model) in SHIPPED and not Path(model).is_file()
-    return SHIPPED[str(model)].file if is_shipped else Path(model)
+    return weights.file if (weights := shipped(model)) else Path(model)

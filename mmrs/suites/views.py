@@ -60,10 +60,9 @@ def _run(
     detector: Detector, job: PreparedImage
 ) -> tuple[Prediction, list[tuple[np.ndarray, np.ndarray]]]:
     """The result, and each tile that was looked at, with its pixels."""
-    seen: list[Any] = []
     with job.scene:
-        (found,) = detector.run([job], lambda *tile: seen.append(tile))
-    return found, [tile for tile in seen if tile[1] is not None]
+        seen = [(tile.box, tile.pixels) for tile in job.read() if tile.pixels is not None]
+        return detector.run([job])[0], seen
 
 
 def _on_input(

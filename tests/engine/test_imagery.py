@@ -229,7 +229,7 @@ def test_a_task_that_only_a_fourth_band_can_solve_is_learned(train, tmp_path):
     whole, part = (Detector(path).prepare(each).scene.read_masked()[0] for each in (shuffled, dark))
     assert np.array_equal(whole[:3], part)
     reflectance = write_raster(tmp_path / "d.tif", (values / 1e4).astype(np.float32), names=NAMES)
-    with pytest.raises(UserError, match="--range"):
+    with pytest.raises(UserError, match="`range"):
         Detector(path)(reflectance)
     assert recall(Detector(path, range=(0.045, 0.16))(reflectance), objects) == 1
     assert train(data, "--weights", path)[1].imagery == card.imagery

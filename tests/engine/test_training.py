@@ -51,7 +51,7 @@ def test_mmengines_own_runner_gives_the_same_run_and_calls_users_hooks(
             self.steps += 1
 
     cfg = Config.fromfile(fixtures / "tiny.py")
-    cfg.merge_from_dict(run_options(data=scenes, work_dir=tmp_path, device="cpu"))
+    cfg.merge_from_dict(run_options(data=scenes, work_dir=tmp_path, device="cpu", amp=False))
     cfg.train_dataloader.num_workers = 0
     runner, hook = mmengine.runner.Runner.from_cfg(cfg), Counting()
     runner.register_hook(hook)
@@ -67,7 +67,8 @@ def test_the_best_epoch_is_chosen_by_ap_and_labelled_when_that_is_on_test(
 ):
     scores = iter([{"AP": 0.1, "AP50": 0.9}, {"AP": 0.3, "AP50": 0.4}, {"AP": 0.2, "AP50": 0.5}])
     monkeypatch.setattr(
-        "mmrs.engine.loops.metric.summarise", lambda *_: next(scores) | {"notes": []}
+        "mmrs.engine.loops.metric.summarise",
+        lambda *_: next(scores) | {"notes": [], "unlabelled": {}},
     )
     assert main(train_words(tmp_path, "--json", "--cfg-options", "data.roles.val=test")) == 0
     assert read_checkpoint(tmp_path / "best.pth").run["epoch"] == 2

@@ -9,7 +9,7 @@ from mmrs.geometry import Boxes, Objects
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import open_scene
 from mmrs.inference import tiling
-from mmrs.inference.tiling import PreparedImage, view_tiles
+from mmrs.inference.tiling import Feed, PreparedImage, view_tiles
 from mmrs.loading.prefetch import read_ahead
 
 BOXES = [[0, 0, 16, 12], [52, 48, 72, 68], [100, 20, 280, 40], [284, 180, 300, 200]]
@@ -28,9 +28,9 @@ def find_white(images):
         yield Objects.of(Boxes.from_xywh(stats[:, :4]))
 
 
-def sweep(scene, tiles, detect, tile, zoom=(1.0, 1.0), batch_size=4, on_tile=None):
-    image = PreparedImage(scene, tiles, zoom)
-    batches = view_tiles([image], detect, tile, batch_size, on_tile)
+def sweep(scene, tiles, detect, tile, zoom=(1.0, 1.0), batch_size=4, workers=0):
+    image = PreparedImage(scene, tiles, zoom, Feed((tile, tile), batch_size))
+    batches = view_tiles(image.read(), lambda images, _: detect(images), workers)
     return image.merged([view for batch in batches for view in batch])
 
 
@@ -48,10 +48,23 @@ def test_tiles_cover_the_scene_with_the_overlap_asked(seed):
     assert len(tiles) == 1 or (len(tiles) - 1) * (tile - overlap) + overlap < width
 
 
+@pytest.mark.parametrize("seed", range(100))
+def test_fitted_tiles_are_as_few_and_as_small_as_the_overlap_allows(seed):
+    rng = np.random.default_rng(seed)
+    width, overlap, zoom = rng.integers(1, 5000), rng.integers(1, 64), rng.choice([1, 0.37, 2.5])
+    tiles = plan_tiles((width, 50), 256, overlap, (zoom, 1), 32)
+    assert len(tiles) == len(plan_tiles((width, 50), 320, overlap, (zoom, 1)))
+    assert tiles[0, 0] == 0 and tiles[-1, 2] == width
+    assert ((tiles[:-1, 2] - tiles[1:, 0]) * zoom >= overlap).all()
+    least = (width * zoom + (len(tiles) - 1) * overlap) / len(tiles)
+    assert least - 1e-6 <= tiles[0, 2] * zoom <= min(least + 32 + 2 * zoom, 320 + zoom)
+
+
+@pytest.mark.parametrize("workers", [0, 3])
 @pytest.mark.parametrize(("tile", "batch"), [(64, 1), (96, 5), (256, 2), (512, 2)])
-def test_objects_in_a_file_come_back_in_its_pixels(tmp_path, tile, batch):
+def test_objects_in_a_file_come_back_in_its_pixels(tmp_path, tile, batch, workers):
     cv2.imwrite(str(tmp_path / "a.tif"), painted())
-    found = detect_tiled(tmp_path / "a.tif", find_white, tile, batch_size=batch)
+    found = detect_tiled(tmp_path / "a.tif", find_white, tile, batch_size=batch, workers=workers)
     assert sorted(found.boxes.values.tolist()) == BOXES
 
 

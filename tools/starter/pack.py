@@ -12,6 +12,7 @@ import numpy as np
 
 from mmrs.datasets import coco_labels, read_dataset
 from mmrs.engine.loops.calibration import tta_factor_of
+from mmrs.engine.plan.card import large_side
 from mmrs.evaluation.matching import Matcher
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.packed import PackedResults, pack
@@ -87,16 +88,14 @@ card = replace(card, thresholds=[threshold] * len(card.classes))
 tta_factor = tta_factor_of(resizing(best), data.splits["val"], None, 8)
 scores = {size: scored(data.records("test"), size) for size in SIZES}
 figures = (f"{100 * s['AP50']:.1f} / {100 * s['AP']:.1f} at {size}" for size, s in scores.items())
+sides = np.vstack([record.counted.boxes.sides for record in data.records("train")])
 card = replace(
     card,
     img_scale=INPUT,
     mode="crop",
     imagery=Imagery(gsd=round(gsd * INPUT / best, 2), coarsest_gsd=COARSEST * gsd),
-    object_side=float(
-        np.median(np.concatenate([r.counted.boxes.areas for r in data.records("train")])) ** 0.5
-        * best
-        / INPUT
-    ),
+    object_side=float(np.median(sides.prod(1)) ** 0.5 * best / INPUT),
+    large_side=large_side(sides * best / INPUT, is_rotated=False),
     tta_factor=tta_factor,
     started_from=NAME,
     terms=zoo.SHIPPED[NAME].terms,

@@ -21,6 +21,7 @@ from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import open_scene
 from mmrs.inference import Detector
+from mmrs.inference.backends import open_backend
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.inference.detector import PreparedImage
 from mmrs.loading.cache import ImageCache
@@ -112,7 +113,13 @@ class _Scoring:
         if self.stage == "val":
             asked = {"mode": asked["mode"], "image_gsd": card.imagery.gsd and asked["image_gsd"]}
         self.said: set[str] = set()
-        backend = TorchBackend(runner.detector, card, str(runner.device))
+        stored, device = runner.plan.stored, str(runner.device)
+        if stored.tested and not stored.tested.state_dict:
+            backend = open_backend(stored.path, device=device)
+            backend.card = card
+            self.metric.notes.append(f"The exported model ran in {backend.precision}.")
+        else:
+            backend = TorchBackend(runner.detector, card, device)
         self.counter: Any = Detector(backend, tta=self.tta, **self.naming)
         self.dataloader.detector = Detector(
             backend,

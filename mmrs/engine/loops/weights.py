@@ -9,7 +9,7 @@ import numpy as np
 
 from mmrs.datasets.anchors import fit_anchors
 from mmrs.engine.loops.linear_probe import fit_class_rows
-from mmrs.engine.plan.card import input_sides
+from mmrs.engine.plan.card import input_sides, large_side
 from mmrs.engine.records.provenance import continued
 from mmrs.engine.records.work_folder import BEST, LAST
 from mmrs.errors import UserError
@@ -73,6 +73,7 @@ def fit_to_labels(runner: Any) -> None:
         runner.card,
         anchors=head.anchors.tolist() if hasattr(head, "anchors") else None,
         object_side=float(np.median(np.sqrt(sizes.prod(1)))),
+        large_side=large_side(sizes, runner.card.boxes == "rotated"),
     )
     unmatched = runner.detector.count_unmatched(sizes)
     runner.logger.log(
@@ -106,7 +107,10 @@ def resume_from(runner: Any, path: Path) -> None:
 
 def load_for_scoring(runner: Any, checkpoint: Checkpoint, path: str | Path) -> ModelCard:
     """Load the weights, and return their card with the input size and NMS of the run's config."""
-    load_exactly(runner.detector, checkpoint.state_dict, path)
+    if checkpoint.state_dict:
+        load_exactly(runner.detector, checkpoint.state_dict, path)
+    elif runner.cfg.img_scale != checkpoint.card.img_scale:
+        raise UserError(f"{path} was exported at {checkpoint.card.img_scale} px: drop --imgsz.")
     if checkpoint.card.classes != runner.plan.card.classes:
         raise UserError(f"{path} detects {checkpoint.card.classes}, not {runner.data.classes}")
     cfg, card = runner.cfg, checkpoint.card

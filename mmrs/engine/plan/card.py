@@ -100,3 +100,8 @@ def input_sides(data: LabelledData, img_scale: int, zooms: list[Pair] | None) ->
     if not sum(map(len, sides)):
         raise UserError(f"the training images of {data.root} have no boxes")
     return np.concatenate(sides).clip(max=img_scale)
+
+
+def large_side(sides: np.ndarray, is_rotated: bool) -> float:
+    """Return the side of an upright square that 99% of these boxes fit within, at any angle."""
+    return float(np.percentile(np.hypot(*sides.T) if is_rotated else sides.max(1), 99))

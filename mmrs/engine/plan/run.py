@@ -34,7 +34,7 @@ from mmrs.imagery.description import Pair
 from mmrs.inference.classes import ClassMap
 from mmrs.loading.sources import TrainingViews
 from mmrs.models.card import ModelCard
-from mmrs.models.checkpoints import build_described, describe_model, plain, read_checkpoint
+from mmrs.models.checkpoints import build_described, describe_model, plain
 from mmrs.models.dry_run import rehearse
 from mmrs.models.zoo import SHIPPED, located
 from mmrs.settings import flatten, model_settings, shipped_configs
@@ -75,7 +75,10 @@ class RunPlan:
 
 
 def plan_run(
-    config: Source, flags: Mapping[str, Any] | None = None, tested: str | Path | None = None
+    config: Source,
+    flags: Mapping[str, Any] | None = None,
+    tested: str | Path | None = None,
+    as_trained: bool = False,
 ) -> RunPlan:
     """Plan to train a config or, with `tested`, to score that checkpoint.
 
@@ -83,6 +86,7 @@ def plan_run(
         config: A file or a shipped name. A `Config` is taken as it is, with no options from a
             stored run. With None, the stored run and the data stand in for one.
         flags: Dotted settings, as `run_options` gives them.
+        as_trained: Keep the tested model's own classes, and rename only the labels.
     """
     flags = dict(flags or {})
     written, options, stored, device = (
@@ -113,7 +117,7 @@ def plan_run(
     if stored.tested:
         card, zooms, views, notes = stored.tested.card, None, None, list[str]()
         cfg.merge_from_dict(recipe_options(cfg, stored.tested.run))
-        cfg.test_cfg.rename = storage.renaming_for_model(stored.tested, flags)
+        cfg.test_cfg.rename = [] if as_trained else storage.renaming_for_model(stored.tested, flags)
         labelled = data = _to_score(data, card, cfg.test_cfg)
         cfg.work_dir = str(Path(cfg.work_dir, TEST_TTA if cfg.test_cfg.get("tta") else TEST))
         if card.boxes == "rotated" or "boxes" in cfg:
@@ -197,11 +201,13 @@ def _for_testing(
     config: Source, flags: dict[str, Any], path: str | Path
 ) -> tuple[Config, dict[str, Any], Stored, torch.device]:
     """As `_for_training`. With no config, the network is the one that the checkpoint describes."""
-    tested = replace(read_checkpoint(path), training=None)
+    tested = storage.read_tested(path)
     shipped = [name for name, weights in SHIPPED.items() if weights.file == located(path)]
     options: dict[str, Any] = {"img_scale": tested.card.img_scale}
     if not isinstance(config, Config):
         options["work_dir"] = str(Path("work_dirs", *shipped) if shipped else Path(path).parent)
+    if not tested.state_dict:  # an exported model, which runs on a GPU only if asked
+        options["device"] = "cpu"
     written = config if isinstance(config, Config) else read_config(config or OWN_DATA)
     if config is None:
         build_described(tested.card, path)

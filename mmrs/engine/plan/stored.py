@@ -16,6 +16,7 @@ from mmrs.engine.distributed import from_first_rank
 from mmrs.engine.plan.data import ABOUT_PIXELS, read_data
 from mmrs.engine.records.work_folder import checkpoint_to_resume
 from mmrs.errors import UserError
+from mmrs.inference.backends.onnx_file import OnnxFile, is_onnx
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import (
     Checkpoint,
@@ -70,6 +71,15 @@ def find_stored(cfg: Config) -> Stored:
         return Stored(path, resumed=replace(read_checkpoint(path), state_dict={}, training=None))
     weights = starting_weights(cfg)
     return Stored(weights, start=read_weights(weights)) if weights else Stored()
+
+
+def read_tested(path: str | Path) -> Checkpoint:
+    """Open a checkpoint, or an exported model as one that has no tensors."""
+    if not is_onnx(path):
+        return replace(read_checkpoint(path), training=None)
+    file = OnnxFile.read(path)
+    images = file.training.get("trained_on", ()), file.training.get("validated_on")
+    return Checkpoint(file.card, {}, file.training.get("run", {}), None, *images)
 
 
 def own_config(run: Mapping[str, Any]) -> str:

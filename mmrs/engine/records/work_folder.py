@@ -11,6 +11,7 @@ from mmrs.errors import UserError
 from mmrs.files import STAGING_PREFIX
 
 LAST, BEST, METRICS = "last.pth", "best.pth", "metrics.json"
+EXPORTED = "model.onnx"
 TEST, TEST_TTA = "test", "test_tta"
 EPOCHS = "epoch_*.pth"
 

@@ -1,17 +1,14 @@
-"""What runs a network: PyTorch for a checkpoint, and onnxruntime for an exported model."""
+"""What runs a network: PyTorch for a checkpoint, and OpenVINO or onnxruntime for an export."""
 
+import os
+import shutil
+import sys
 from pathlib import Path
 
 from mmrs.errors import UserError
 from mmrs.inference.backends.base import Backend
-
-
-def is_onnx(path: str | Path) -> bool:
-    """Its first field is the version of ONNX, whatever the file is called."""
-    if not Path(path).is_file():
-        return False
-    with open(path, "rb") as file:
-        return file.read(1) == b"\x08"
+from mmrs.inference.backends.onnx_file import FP32, OnnxFile, is_onnx
+from mmrs.models.zoo import shipped
 
 
 def open_backend(
@@ -20,19 +17,39 @@ def open_backend(
     device: str | None = None,
     half: bool = False,
     cuda_graphs: bool = False,
+    exact: bool = False,
 ) -> Backend:
-    """The runner for a checkpoint or an .onnx file."""
-    if is_onnx(path):
-        if config or half or cuda_graphs:
-            raise UserError(
-                "An ONNX model runs as it was exported. --config, --half and --cuda-graphs are "
-                "for .pth checkpoints."
-            )
-        from mmrs.inference.backends.onnx_runtime import OnnxBackend
+    """Return the runner for a shipped model, a checkpoint or an exported one."""
+    if exact and half:
+        raise UserError("--exact computes in fp32, so it cannot go with --half.")
+    needs_torch = config or half or cuda_graphs
+    if (weights := shipped(path)) and not needs_torch and _is_cpu(device):
+        path, device = weights.exported, "cpu"
+    if not is_onnx(path):
+        from mmrs.inference.backends.pytorch import TorchBackend
+        from mmrs.models.checkpoints import load_model
 
-        return OnnxBackend(Path(path), device)
-    from mmrs.inference.backends.pytorch import TorchBackend
-    from mmrs.models.checkpoints import load_model
+        return TorchBackend(*load_model(path, config), device, half, cuda_graphs)
+    if needs_torch:
+        raise UserError(
+            "An ONNX model runs as it was exported. --config, --half and --cuda-graphs are "
+            "for .pth checkpoints."
+        )
+    if device in (None, "auto", "cpu"):
+        from mmrs.inference.backends.openvino_runtime import OpenVinoBackend
 
-    model, card = load_model(path, config)
-    return TorchBackend(model, card, device, half, cuda_graphs)
+        return OpenVinoBackend(OnnxFile.read(path), FP32 if exact else None)
+    from mmrs.inference.backends.onnx_runtime import OnnxBackend
+
+    return OnnxBackend(OnnxFile.read(path), device)
+
+
+def _is_cpu(device: str | None) -> bool:
+    """Importing torch takes seconds, so it is asked only where a GPU's driver is installed."""
+    if device not in (None, "auto"):
+        return device == "cpu"
+    if not (shutil.which("nvidia-smi") or os.path.exists("/dev/kfd") or "torch" in sys.modules):
+        return True
+    from mmrs.devices import choose_device
+
+    return choose_device(device, fall_back=lambda line: print(line, file=sys.stderr)).type == "cpu"

@@ -1,4 +1,4 @@
-"""What the PyTorch and ONNX runners share."""
+"""What every runner of a network shares."""
 
 from collections.abc import Iterable
 
@@ -11,12 +11,19 @@ from mmrs.models.card import ModelCard
 
 
 class Backend:
-    """Runs a model on (B, S, S, bands) uint8 batches. Subclasses supply `decode`."""
+    """Runs a model on (B, H, W, bands) uint8 batches. Subclasses supply `decode`."""
 
     is_gpu = False
+    precision = "fp32"
+    takes_any_size = False  # or only the square that its card states
+    workers = 0  # threads that should each call it with one image; with none, it takes batches
 
     def __init__(self, card: ModelCard) -> None:
         self.card = card
+
+    def specialised(self) -> "Backend":
+        """Return a runner that may take longer to prepare for each shape, and then runs faster."""
+        return self
 
     def decode(self, images: np.ndarray, score_thr: float) -> Iterable[tuple[Boxes, np.ndarray]]:
         """Per image, boxes and their (N, classes) scores before NMS. Low ones may be left out."""

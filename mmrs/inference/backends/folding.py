@@ -15,6 +15,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from mmrs.models.backbones import TimmBackbone
 from mmrs.models.layers import CBCC, Concat
+from mmrs.models.layers.mhldet import PBL
 from mmrs.models.necks import SCMYOLONeck
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -29,6 +30,8 @@ def fold(model: Network) -> Network:
             module.switch_to_deploy()
         elif isinstance(module, SCMYOLONeck):
             _fold_fusion_weights(module)
+        elif isinstance(module, PBL):
+            _even_out(module)
         elif isinstance(module, TimmBackbone):
             module.fold()
     for module in list(model.modules()):
@@ -52,6 +55,17 @@ def _fold_batch_norm(block: ConvModule) -> None:
         setattr(block, block.norm_name, nn.Identity())
     if isinstance(getattr(block, "activate", None), nn.LeakyReLU) and block.order[0] == "conv":
         block.activate.inplace = True
+
+
+def _even_out(block: Any) -> None:
+    """With no BatchNorm, the partial convolution outgrows the channels that share its INT8 range.
+
+    The next layer undoes the scaling, which is by powers of two and so rounds nothing.
+    """
+    weight = block.partial_conv.weight
+    gain = weight.flatten(1).norm(dim=1).clamp(min=1).log2().round().exp2()
+    weight.div_(gain.view(-1, 1, 1, 1))
+    block.mix.conv.weight[:, : len(gain)] *= gain.view(1, -1, 1, 1)
 
 
 def _fold_fusion_weights(neck: Any) -> None:

@@ -25,7 +25,7 @@ _WARM_UP_RUNS = 3
 
 
 class PixelsToBoxes(nn.Module):
-    """(B, S, S, 3) RGB uint8 to boxes (B, N, 4) and scores (B, N, classes): what is exported."""
+    """(B, H, W, 3) RGB uint8 to boxes (B, N, 4) and scores (B, N, classes): what is exported."""
 
     def __init__(self, model: OneStageDetector) -> None:
         super().__init__()
@@ -54,6 +54,7 @@ class TorchBackend(Backend):
         if cuda_graphs and not (self.is_gpu and model.can_decode):
             raise UserError("CUDA graphs need a GPU, and a YOLO or PicoDet head.")
         self.half, self.cuda_graphs = half, cuda_graphs
+        self.precision, self.takes_any_size = "fp16" if half else "fp32", card.mode == "crop"
         with naming_memory_settings("what else is using the device"):
             self.model = fold(model).to(self.device)
         self.network = PixelsToBoxes(self.model).to(memory_format=torch.channels_last)
@@ -76,7 +77,7 @@ class TorchBackend(Backend):
 
     def decode(self, images: np.ndarray, score_thr: float) -> Iterator[tuple[Boxes, np.ndarray]]:
         pixels = self._upload(images)
-        if self.cuda_graphs and (self.graph is None or len(pixels) > len(self.graph.pixels)):
+        if self.cuda_graphs and not (self.graph and self.graph.fits(pixels)):
             self.graph = _CudaGraph(self.network, pixels)
         boxes, scores = (self.graph or self.network)(pixels)
         return passing(boxes, scores, score_thr)
@@ -86,7 +87,7 @@ class TorchBackend(Backend):
 
 
 class _CudaGraph:
-    """A network recorded for one batch size, which smaller batches share."""
+    """A network recorded for one shape, which smaller batches share."""
 
     def __init__(self, network: nn.Module, pixels: Tensor) -> None:
         self.pixels = pixels.clone()
@@ -100,6 +101,9 @@ class _CudaGraph:
             self.graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(self.graph):
                 self.outputs = network(self.pixels)
+
+    def fits(self, pixels: Tensor) -> bool:
+        return pixels.shape == self.pixels[: len(pixels)].shape
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         self.pixels[: len(pixels)] = pixels

@@ -1,12 +1,11 @@
-"""A checkpoint as one ONNX file, checked against PyTorch before it is kept."""
+"""A checkpoint as an ONNX graph, checked against PyTorch."""
 
 import io
-import json
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,13 +15,12 @@ from mmrs.errors import UserError
 from mmrs.geometry import Boxes
 from mmrs.imagery import resize
 from mmrs.inference.backends.folding import fold
-from mmrs.inference.backends.onnx_runtime import CARD_KEY, FORMAT_VERSION, VERSION_KEY, OnnxBackend
+from mmrs.inference.backends.onnx_file import OnnxFile
+from mmrs.inference.backends.onnx_runtime import OnnxBackend
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend
 from mmrs.inference.backends.pytorch import PixelsToBoxes
-from mmrs.inference.extras import require_extra
 from mmrs.models.card import ModelCard
-from mmrs.models.checkpoints import load_model
 from mmrs.models.detector import OneStageDetector
-from mmrs.overwrite import check_not_an_input, check_replaceable, replacing_ours
 
 OPSET = 17
 SCORE_TOLERANCE = 1e-3
@@ -41,66 +39,54 @@ class Agreement:
         return self.box_error <= BOX_TOLERANCE and self.score_error <= SCORE_TOLERANCE
 
 
-class Exported(NamedTuple):
-    path: Path
-    card: ModelCard
-    agreement: Agreement
+def to_onnx(
+    model: OneStageDetector, card: ModelCard, name: str, folded: bool = True
+) -> tuple[OnnxFile, Agreement]:
+    """Return a model in eval mode as a graph with its normalisation and decoding, once checked.
 
-
-def export(
-    checkpoint: str | Path,
-    out: str | Path,
-    *,
-    config: str | Path | None = None,
-    overwrite: bool = False,
-) -> Exported:
-    """Write a checkpoint as one ONNX file, which is kept only if it agrees with PyTorch.
-
-    `config` is a trusted one, for a model with the user's own modules.
+    A model that reads tiles takes any size, if its trace does.
     """
-    out = Path(out)
-    if out.suffix.lower() != ".onnx" or out.is_dir():
-        raise UserError(f"{out}: the output must be a file whose name ends in .onnx.")
-    check_not_an_input(out, [checkpoint])
-    check_replaceable(out, overwrite)
-    model, card = load_model(checkpoint, config)
-    return Exported(out, card, export_onnx(model, card, out, overwrite))
-
-
-def export_onnx(
-    model: OneStageDetector, card: ModelCard, path: str | Path, overwrite: bool = False
-) -> Agreement:
-    """Write a model in eval mode with its normalisation, decoding and card inside."""
-    require_extra("onnx", "Exporting")
     import onnx
 
     images = sample_images(card.img_scale, card.imagery.channels)
-    with torch.no_grad():
-        expected = [output.numpy() for output in PixelsToBoxes(model)(torch.from_numpy(images))]
-    # Traced at one batch size and checked at another, which proves the batch dynamic.
-    exported = onnx.load_from_string(_trace(PixelsToBoxes(fold(model)).eval(), images[:1]))
-    for output, example in zip(exported.graph.output, expected, strict=True):
-        for dimension, size in zip(
-            output.type.tensor_type.shape.dim[1:], example.shape[1:], strict=True
-        ):
-            dimension.dim_value = size
-    metadata = {CARD_KEY: json.dumps(card.to_dict()), VERSION_KEY: FORMAT_VERSION}
-    onnx.helper.set_model_props(exported, metadata)
-    with replacing_ours(Path(path), overwrite) as staged:
-        staged.write_bytes(exported.SerializeToString())
-        session = OnnxBackend(staged).session
+    oblong = np.ascontiguousarray(images[:, card.size_divisor :, : 3 * card.size_divisor])
+    network = PixelsToBoxes(fold(model) if folded else model).eval()
+    for any_size in (True, False) if card.mode == "crop" and oblong.size else (False,):
+        # Traced at one batch size and checked at another, which proves the batch dynamic.
+        checked = oblong if any_size else images
+        with torch.no_grad():
+            expected = [each.numpy() for each in PixelsToBoxes(model)(torch.from_numpy(checked))]
+        proto = onnx.load_from_string(_trace(network, images[:1], any_size, folded))
+        for output, example in zip(proto.graph.output, expected, strict=True):
+            for axis in (2,) if any_size else (1, 2):
+                output.type.tensor_type.shape.dim[axis].dim_value = example.shape[axis]
+        file = OnnxFile(name, proto.SerializeToString(), card, any_size)
         try:
-            found = session.run(["boxes", "scores"], {"images": images})
+            return file, _checked(file, checked, expected)
+        except UserError as error:
+            cause = error
+    raise cause
+
+
+def _checked(file: OnnxFile, images: np.ndarray, expected: list[np.ndarray]) -> Agreement:
+    """Run the graph in OpenVINO, and in onnxruntime if that is installed."""
+    backend = OpenVinoBackend(file)
+    rows = [backend.outputs(image, -np.inf) for image in images]
+    results = [[np.stack(part) for part in zip(*rows, strict=True)]]
+    if find_spec("onnxruntime"):
+        session = OnnxBackend(file).session
+        try:
+            results.append(session.run(["boxes", "scores"], {"images": images}))
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise UserError(
                 f"The exported model does not run, so it was not kept: {error}"
             ) from error
-        agreement = compare(expected, found)
-        if not agreement.is_close:
-            raise UserError(
-                f"The exported model disagrees with PyTorch, by {agreement.box_error:.3g} px in "
-                f"boxes and {agreement.score_error:.3g} in scores. Nothing was written."
-            )
+    agreement = Agreement(*np.max([astuple(compare(expected, r)) for r in results], 0).tolist())
+    if not agreement.is_close:
+        raise UserError(
+            f"The exported model disagrees with PyTorch, by {agreement.box_error:.3g} px in "
+            f"boxes and {agreement.score_error:.3g} in scores. Nothing was written."
+        )
     return agreement
 
 
@@ -128,10 +114,14 @@ class _UnflattenAsReshape(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
+def _trace(network: torch.nn.Module, images: np.ndarray, any_size: bool, folded: bool) -> bytes:
     buffer = io.BytesIO()
+    axes = {name: {0: "batch"} for name in ("images", "boxes", "scores")}
+    if any_size:
+        axes["images"] |= {1: "height", 2: "width"}
+        axes["boxes"][1] = axes["scores"][1] = "points"
     with warnings.catch_warnings(), _UnflattenAsReshape():
-        # The tracer warns of every size that it fixes, and only the batch is meant to vary.
+        # The tracer warns of every size that it fixes. The check finds any that matters.
         warnings.simplefilter("ignore")
         # The tracer takes seconds, and needs no further package, unlike the dynamo exporter.
         torch.onnx.export(
@@ -140,8 +130,9 @@ def _trace(network: torch.nn.Module, images: np.ndarray) -> bytes:
             buffer,  # type: ignore[arg-type]
             input_names=["images"],
             output_names=["boxes", "scores"],
-            dynamic_axes={name: {0: "batch"} for name in ("images", "boxes", "scores")},
+            dynamic_axes=axes,
             opset_version=OPSET,
+            do_constant_folding=folded,
             dynamo=False,
         )
     return buffer.getvalue()

@@ -58,11 +58,6 @@ class Journal:
     def close(self) -> None:
         self.file.close()
 
-    def add_plan(self, image: str, plan: Plan) -> None:
-        row = image, plan.tiles.astype(np.int64).tobytes(), *map(json.dumps, plan[1:])
-        with self.file:
-            self.file.execute("REPLACE INTO plans VALUES (?, ?, ?, ?)", row)
-
     def plan(self, image: str) -> Plan | None:
         query = "SELECT tiles, zoom, notes FROM plans WHERE image = ?"
         for tiles, zoom, notes in self.file.execute(query, [image]):
@@ -71,7 +66,12 @@ class Journal:
             )
         return None
 
-    def add_tiles(self, image: str, tiles: Iterable[Tile]) -> None:
+    def add(self, plans: Iterable[tuple[str, Plan]], tiles: Iterable[tuple[str, Tile]]) -> None:
+        """Save these, each after its image's key."""
+        planned = (
+            (image, plan.tiles.astype(np.int64).tobytes(), *map(json.dumps, plan[1:]))
+            for image, plan in plans
+        )
         rows = (
             (
                 image,
@@ -81,9 +81,10 @@ class Journal:
                 patch,
                 json.dumps(holes),
             )
-            for number, found, blank, patch, holes in tiles
+            for image, (number, found, blank, patch, holes) in tiles
         )
         with self.file:
+            self.file.executemany("REPLACE INTO plans VALUES (?, ?, ?, ?)", planned)
             self.file.executemany("REPLACE INTO tiles VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def tiles(self, image: str) -> Iterator[Tile]:

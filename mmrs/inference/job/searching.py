@@ -3,13 +3,15 @@
 import hashlib
 import math
 import os
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
-import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, CoordinateError
@@ -20,7 +22,7 @@ from mmrs.inference.job import distributed
 from mmrs.inference.job.journal import Journal, Plan, Tile
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.outputs.preview import Overview
-from mmrs.loading.prefetch import read_ahead
+from mmrs.inference.tiling import TileInput
 
 # These cost one image, and not the job. OpenCV has its own error for a lack of memory.
 IMAGE_ERRORS = (UserError, CoordinateError, OSError, MemoryError, cv2.error)
@@ -56,23 +58,29 @@ class Search:
     journal: Journal
     earlier: Journal | None
     listener: Listener
+    failures: list[tuple[int, str]] = field(default_factory=list)
 
     def run(self) -> list[tuple[int, str]]:
-        """The index of each image that failed, and why."""
+        """Return the index of each image that failed, and why."""
         rank, size = distributed.rank_and_size()
         pixels = [each.footprint.place.width * each.footprint.place.height for each in self.inputs]
         large = sum(pixels) / (size * _RUNS_PER_RANK)
         own = [i for i, count in enumerate(pixels) if count > large or i % size == rank]
-        todo = [index for index in own if not self._is_finished(self.inputs[index])]
+        # Here, since a database belongs to one thread.
+        done = {
+            i: self.earlier.finished(self.inputs[i].key) if self.earlier else set() for i in own
+        }
+        todo = [index for index in own if not self._is_finished(index, done[index])]
         self.listener.start(len(own))
         self.listener.advance(len(own) - len(todo))
-        failures, said = [], set()
-        with closing(read_ahead(map(self._prepare, todo))) as prepared:
-            for index, (job, holes) in zip(todo, prepared, strict=True):
-                image = self.inputs[index]
+        plans: deque[tuple[str, Plan]] = deque()
+
+        def tiles() -> Generator[TileInput, None, None]:
+            said: set[str] = set()
+            for index in todo:
+                image, holes = self.inputs[index], dict[Window, str]()
                 try:
-                    if isinstance(job, BaseException):
-                        raise job
+                    job = self.detector.prepare(image.footprint.source, holes=holes)
                     with job.scene:
                         # A folder of like images gets each note once, not once a file.
                         for note in (
@@ -80,58 +88,59 @@ class Search:
                         ):
                             self.listener.say(f"{image.name}: {note}")
                         said.update(job.notes)
-                        numbers = np.arange(len(job.tiles))
-                        if pixels[index] > large:
-                            runs = numbers // self._run_length(len(numbers), size)
-                            numbers = numbers[(index + runs) % size == rank]
-                        self._search(image, job, numbers, holes)
+                        plans.append((image.key, Plan(job.tiles, job.zoom, job.notes)))
+                        share = (
+                            _share(job, index) if pixels[index] > large else range(len(job.tiles))
+                        )
+                        yield from self._read(image, job, share, done[index], holes)
                 except IMAGE_ERRORS as error:
-                    failures.append((index, explain(image.name, error)))
-        return failures
+                    self.failures.append((index, explain(image.name, error)))
 
-    def _run_length(self, tiles: int, ranks: int) -> int:
-        batch = self.detector.batch_size
-        length = max(1, math.ceil(tiles / (ranks * _RUNS_PER_RANK)))
-        return length if tiles <= batch * (ranks - 1) else batch * math.ceil(length / batch)
+        with closing(self.detector.view(tiles())) as batches:
+            for views in chain(batches, [[]]):  # the last images may have a plan and no tile
+                self.journal.add(
+                    [plans.popleft() for _ in range(len(plans))],
+                    [(view.tag.key, view.tag.tile._replace(found=view.found)) for view in views],
+                )
+                if views:
+                    self.listener.advance(sum(view.tag.share for view in views))
+        return self.failures
 
-    def _is_finished(self, image: Input) -> bool:
-        if not self.earlier or not (plan := self.earlier.plan(image.key)):
-            return False
-        return len(self.earlier.finished(image.key)) == len(plan.tiles)
+    def _is_finished(self, index: int, done: set[int]) -> bool:
+        plan = self.earlier and self.earlier.plan(self.inputs[index].key)
+        return len(done) == len(plan.tiles) if plan else False
 
-    def _prepare(self, index: int) -> tuple[PreparedImage | BaseException, dict[Window, str]]:
-        holes: dict[Window, str] = {}
-        try:
-            return self.detector.prepare(self.inputs[index].footprint.source, holes=holes), holes
-        except IMAGE_ERRORS as error:
-            return error, holes
-
-    def _search(
-        self, image: Input, job: PreparedImage, share: np.ndarray, holes: dict[Window, str]
-    ) -> None:
-        self.journal.add_plan(image.key, Plan(job.tiles, job.zoom, job.notes))
-        finished = self.earlier.finished(image.key) if self.earlier else set()
-        todo = [number for number in share.tolist() if number not in finished]
+    def _read(
+        self,
+        image: Input,
+        job: PreparedImage,
+        share: Sequence[int],
+        done: set[int],
+        holes: dict[Window, str],
+    ) -> Iterator[TileInput]:
+        """Yield the tiles that are still to do, each with the rest of its row in the journal."""
+        todo, scene = [number for number in share if number not in done], job.scene
         self.listener.advance(1 - len(todo) / max(len(share), 1))
-        scene, numbers, patches = job.scene, iter(todo), {}
         overview = Overview(scene.width, scene.height) if image.is_shown else None
+        with closing(replace(job, tiles=job.tiles[todo]).read()) as tiles:
+            for number, tile in zip(todo, tiles, strict=True):
+                patch, lost = None, Boxes.from_xywh(list(holes))
+                if overview and tile.pixels is not None:
+                    patch = overview.shrink(tile.box, scene.as_picture(tile.pixels)).tobytes()
+                unread = lost[lost.clipped(*tile.box).has_area].envelopes.astype(int).tolist()
+                row = Tile(number, None, tile.blank, patch, unread)
+                yield tile._replace(tag=_Pending(image.key, row, 1 / len(share)))
 
-        def on_tile(box: np.ndarray, pixels: np.ndarray | None) -> None:
-            if overview and pixels is not None:
-                patches[box.tobytes()] = overview.shrink(box, scene.as_picture(pixels)).tobytes()
 
-        with closing(self.detector.view([replace(job, tiles=job.tiles[todo])], on_tile)) as batches:
-            for views in batches:
-                lost = Boxes.from_xywh(list(holes))
-                tiles = [
-                    Tile(
-                        next(numbers),
-                        found,
-                        blank,
-                        patches.pop(box.tobytes(), None),
-                        lost[lost.clipped(*box).has_area].envelopes.astype(int).tolist(),
-                    )
-                    for box, found, blank in views
-                ]
-                self.journal.add_tiles(image.key, tiles)
-                self.listener.advance(len(views) / len(share))
+class _Pending(NamedTuple):
+    key: str
+    tile: Tile
+    share: float  # of this rank's work on its image
+
+
+def _share(job: PreparedImage, index: int) -> list[int]:
+    """Return the numbers of this rank's tiles of a large image, in runs of whole batches."""
+    (rank, ranks), tiles, batch = distributed.rank_and_size(), len(job.tiles), job.feed.batch_size
+    length = max(1, math.ceil(tiles / (ranks * _RUNS_PER_RANK)))
+    length = length if tiles <= batch * (ranks - 1) else batch * math.ceil(length / batch)
+    return [number for number in range(tiles) if (index + number // length) % ranks == rank]

@@ -14,7 +14,7 @@ from mmrs.files import csv_text
 from mmrs.inference.prediction import Origin
 
 COLUMNS = ("area", "scene", "date", "visit", "class", "count", "searched_km2")
-OF_ORIGIN = ("model", "threshold", "gsd_m", "terms")
+OF_ORIGIN = ("model", "threshold", "gsd_m", "precision", "terms")
 _MOST_EMPTY_COLUMNS = 8
 
 

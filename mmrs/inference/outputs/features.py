@@ -26,6 +26,7 @@ def noting_origin(parts: Iterable[Prediction], record: dict[str, Any]) -> Iterat
     for part in parts:
         if origin := part.origin:
             record.update(model=origin.model, terms=origin.terms, thresholds=origin.thresholds)
+            record["precision"] = origin.precision
             resolutions.add(origin.gsd)
         yield part
     record["gsd_m"] = sorted(filter(None, resolutions))

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,11 @@ import torch
 from PIL import Image
 
 from mmrs import export
-from mmrs.datasets.generated import draw_scene
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes
 from mmrs.inference import Detector
 from mmrs.inference.backends.folding import fold
+from mmrs.inference.backends.onnx_file import OnnxFile
 from mmrs.inference.backends.onnx_runtime import OnnxBackend
 from mmrs.inference.backends.pytorch import PixelsToBoxes, TorchBackend
 from mmrs.inference.export import onnx_export
@@ -40,8 +41,10 @@ def test_folded_and_exported_models_equal_the_plain_one(make_model, tmp_path, co
     folded = fold(model)
     left = {type(module).__name__ for module in folded.modules()}
     assert not left & {"BatchNorm2d", "ImplicitA", "ImplicitM", "CBCC"}
-    onnx_export.export_onnx(model, card, tmp_path / "a.onnx")
-    backend = OnnxBackend(tmp_path / "a.onnx")
+    file = onnx_export.to_onnx(model, replace(card, mode="crop"), "a")[0]
+    assert file.takes_any_size
+    (tmp_path / "a.onnx").write_bytes(file.to_bytes())
+    backend = OnnxBackend(OnnxFile.read(tmp_path / "a.onnx"))
     for found in (plain_outputs(folded), backend.session.run(None, {"images": IMAGES})):
         np.testing.assert_allclose(found[0], boxes, rtol=1e-4, atol=0.01)
         np.testing.assert_allclose(found[1], scores, atol=5e-5)
@@ -57,11 +60,11 @@ def small(make_model):
 @pytest.fixture(scope="module")
 def exported(small, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "model.onnx"
-    onnx_export.export_onnx(*small, path)
+    path.write_bytes(onnx_export.to_onnx(*small, "a")[0].to_bytes())
     return path
 
 
-def test_an_export_that_disagrees_is_not_kept(small, tmp_path, monkeypatch):
+def test_an_export_that_disagrees_is_not_kept(fixtures, tmp_path, monkeypatch):
     def fold_wrongly(model):
         folded = fold(model)
         folded.bbox_head.anchors *= 1.01
@@ -69,7 +72,7 @@ def test_an_export_that_disagrees_is_not_kept(small, tmp_path, monkeypatch):
 
     monkeypatch.setattr(onnx_export, "fold", fold_wrongly)
     with pytest.raises(UserError, match="disagrees with PyTorch"):
-        onnx_export.export_onnx(*small, tmp_path / "a.onnx")
+        export(fixtures / "format1/last.pth", tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
 
 
@@ -104,7 +107,7 @@ def test_half_precision_keeps_decoding_in_full(small):
     assert np.abs(half.boxes.values - full.boxes.values[0]).max(axis=1).min() < 0.5
 
 
-def test_an_mmdet_head_predicts_but_does_not_export(make_model, tmp_path):
+def test_an_mmdet_head_predicts_but_does_not_export(make_model):
     model, card = make_model("fcos_r50_scratch_simd")
     model.test_cfg["score_thr"] = 0.001
     expected = model.detect(PixelsToBoxes(model).normalise(torch.from_numpy(IMAGES[:1])))[0]
@@ -114,13 +117,13 @@ def test_an_mmdet_head_predicts_but_does_not_export(make_model, tmp_path):
     np.testing.assert_allclose(scores[:20], expected.scores[:20], atol=1e-4)
     np.testing.assert_allclose(boxes[0], expected.bboxes[0], atol=0.01)
     with pytest.raises(UserError, match="cannot be exported"):
-        onnx_export.export_onnx(model, card, tmp_path / "a.onnx")
+        onnx_export.to_onnx(model, card, "a")
 
 
-def test_the_docs_example_reads_rotated_boxes(fixtures, tmp_path, monkeypatch):
+def test_the_docs_example_reads_rotated_boxes(fixtures, harbours, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    card = export(fixtures / "format2/rotated/last.pth", "model.onnx").card
-    Image.fromarray(draw_scene(card.img_scale, np.random.default_rng(0))[0]).save("photo.jpg")
+    export(fixtures / "format2/rotated/last.pth", "model.onnx")
+    Image.open(harbours / "val/images/val0.png").save("photo.jpg")
     exec(docs_example(), names := {})
     expected = Detector("model.onnx", mode="resize")("photo.jpg").objects.boxes
     found = Boxes.of(np.array([box for _, _, box in names["detections"]]))

@@ -1,0 +1,130 @@
+"""Running an exported model on the CPU with OpenVINO, an image to a core."""
+
+import copy
+import os
+import platform
+import threading
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import psutil
+
+from mmrs.errors import UserError
+from mmrs.geometry import Boxes
+from mmrs.inference.backends.base import Backend
+from mmrs.inference.backends.onnx_file import BFLOAT16, FP32, INT8, OnnxFile
+
+_MOST_WORKERS = 16  # one thread reads for them all
+_SHAPES_KEPT = 3
+_ANY_SHAPE = (-1, -1)
+
+
+class OpenVinoBackend(Backend):
+    """An image goes through alone and on one thread, so its result depends on nothing else."""
+
+    def __init__(self, file: OnnxFile, precision: str | None = None) -> None:
+        """By default it takes the fastest of the file's checked forms that suits the processor."""
+        super().__init__(file.card)
+        self.name, self.takes_any_size = file.name, file.takes_any_size
+        self.precision = precision or next(filter(runs_well, file.checked), FP32)
+        self.workers = usable_cores()
+        self._model = read_model(file, self.precision)
+        self._is_specialised = not self.takes_any_size
+        self._compiled = lru_cache(_SHAPES_KEPT)(self._compile)
+        self._compiling = threading.Lock()
+
+    def specialised(self) -> Backend:
+        twin = copy.copy(self)
+        twin._is_specialised = True
+        return twin
+
+    def _compile(self, shape: tuple[int, int]) -> tuple[Any, SimpleQueue]:
+        """Return the compiled model, and a queue for its idle requests."""
+        model = self._model.clone()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "bf16" if self.precision == BFLOAT16 else "f32",
+            "NUM_STREAMS": self.workers,
+            "INFERENCE_NUM_THREADS": self.workers,
+            "ENABLE_CPU_PINNING": False,
+        }
+        try:
+            model.reshape([1, *shape, self.card.imagery.channels])
+            return _core().compile_model(model, "CPU", settings), SimpleQueue()
+        except RuntimeError as error:
+            raise _unusable(self.name, error) from error
+
+    def outputs(self, image: np.ndarray, score_thr: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return one image's rows of boxes and scores that may pass the threshold."""
+        with self._compiling:
+            compiled, idle = self._compiled(image.shape[:2] if self._is_specialised else _ANY_SHAPE)
+        try:
+            request = idle.get_nowait()
+        except Empty:
+            request = compiled.create_infer_request()
+        try:
+            found = request.infer([image[None]], share_inputs=True, share_outputs=True)
+        except RuntimeError as error:
+            raise _unusable(self.name, error) from error
+        (boxes,), (scores,) = found["boxes"], found["scores"]
+        # Over the flat scores, which is far faster than a maximum of each row. NaN passes.
+        rows = np.unique(np.flatnonzero(~(scores <= score_thr)) // scores.shape[1])
+        passed = boxes[rows], scores[rows]
+        idle.put(request)  # whose memory those were in
+        return passed
+
+    def decode(self, images: np.ndarray, score_thr: float) -> Iterator[tuple[Boxes, np.ndarray]]:
+        for boxes, scores in (self.outputs(image, score_thr) for image in images):
+            yield Boxes.of(boxes), scores
+
+
+def read_model(file: OnnxFile, precision: str = FP32) -> Any:
+    try:
+        if precision == INT8 and file.int8:
+            return _core().read_model(*file.int8)
+        return _core().read_model(file.content)
+    except RuntimeError as error:
+        raise _unusable(file.name, error) from error
+
+
+def _unusable(name: str, error: RuntimeError) -> UserError:
+    return UserError(f"{name} does not run in OpenVINO: {str(error).strip().splitlines()[-1]}")
+
+
+@cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def usable_cores() -> int:
+    """As torch does, it obeys OMP_NUM_THREADS, so that the ranks of torchrun share the cores."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _MOST_WORKERS
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    wanted = int(asked) if asked.isdecimal() else min(psutil.cpu_count(False) or 1, _MOST_WORKERS)
+    return max(1, min(wanted, allowed))
+
+
+@cache
+def runs_well(precision: str) -> bool:
+    """Whether this processor has instructions of its own for a precision."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    # Every processor with bfloat16 has VNNI, unless its instructions have been restricted.
+    has_bfloat16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return (precision == INT8 or (precision == BFLOAT16 and has_bfloat16)) and _sums_bytes_exactly()
+
+
+def _sums_bytes_exactly() -> bool:
+    """Without VNNI, pairs of products are summed in 16 bits, and 2 x 255 x 127 saturates."""
+    ops, shape = ov.opset13, [1, 64, 4, 4]
+    pixels = ops.parameter(shape, np.float32)
+    as_bytes = ops.fake_quantize(pixels, *np.array([0, 255, 0, 255], np.float32), 256)
+    weights = ops.convert(ops.constant(np.full((16, 64, 1, 1), 127, np.int8)), np.float32)
+    weights = ops.multiply(weights, np.full((16, 1, 1, 1), 1 / 127, np.float32))
+    sums = ops.convolution(as_bytes, weights, [1, 1], [0, 0], [0, 0], [1, 1])
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    compiled = _core().compile_model(ov.Model([sums], [pixels]), "CPU", settings)
+    return np.allclose(compiled(np.full(shape, 255, np.float32))[0], 64 * 255)

@@ -1,0 +1,126 @@
+"""An exported model in INT8 and bfloat16, each kept only if it scores and counts as fp32 does."""
+
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+import openvino as ov
+
+from mmrs.datasets import Record, coco_labels
+from mmrs.evaluation.matching import Matcher
+from mmrs.evaluation.metric import summarise
+from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.geometry import Boxes
+from mmrs.inference.backends.onnx_file import BFLOAT16, FP32, INT8, OnnxFile, Quantised
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, read_model, runs_well
+from mmrs.inference.detector import Detector
+
+AP_TOLERANCE, COUNT_TOLERANCE = 0.005, 0.02
+_CALIBRATED_ON, _MOST_CHECKED = 32, 300  # images
+
+
+class Check(NamedTuple):
+    """How one precision did on the validation images. With no AP, this processor lacks it."""
+
+    precision: str
+    AP: float | None
+    detections: int
+    is_kept: bool
+
+
+def with_fast_forms(
+    file: OnnxFile, training: Sequence[Record], validation: Sequence[Record], **reading: Any
+) -> tuple[OnnxFile, list[Check]]:
+    """Return the file with the forms that passed, and the check of each, with fp32's first.
+
+    `reading` is as for `Detector`, and says how to read these images.
+    """
+    validation, exact = _spread(validation, _MOST_CHECKED), OpenVinoBackend(file, FP32)
+    checks = [Check(FP32, *_measured(exact, validation, reading), True)]
+    _, ap, count, _ = checks[0]
+    if runs_well(INT8):
+        inputs = _busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON))
+        file = replace(file, int8=quantised(file, list(inputs)))
+    for precision in (INT8, BFLOAT16):
+        if not runs_well(precision):
+            checks.append(Check(precision, None, 0, False))
+            continue
+        own_ap, own_count = _measured(OpenVinoBackend(file, precision), validation, reading)
+        # Where fp32 finds nothing, agreeing with it proves nothing.
+        is_kept = bool(ap and count and abs(own_ap - ap) <= AP_TOLERANCE)
+        is_kept &= abs(own_count - count) <= COUNT_TOLERANCE * count
+        checks.append(Check(precision, own_ap, own_count, is_kept))
+    kept = tuple(check.precision for check in checks[1:] if check.is_kept)
+    return replace(file, checked=kept, int8=file.int8 if INT8 in kept else None), checks
+
+
+def quantised(file: OnnxFile, inputs: Sequence[np.ndarray]) -> Quantised:
+    """Return the network with its convolutions in INT8, over the ranges that these inputs give."""
+    import nncf
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+
+    nncf.set_log_level(logging.ERROR)
+    model = read_model(file)
+    model.reshape([1, *model.input().partial_shape[1:]])
+    settings = nncf.AdvancedQuantizationParameters(
+        overflow_fix=nncf.OverflowFix.DISABLE,  # no sum saturates with VNNI, which alone runs it
+        # The usual mean of the images' extremes clips the surest objects, and costs 0.6 AP.
+        activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+    )
+    with redirect_stdout(io.StringIO()), TemporaryDirectory() as folder:  # its progress bars
+        model = nncf.quantize(
+            model,
+            nncf.Dataset([each[None] for each in inputs]),
+            preset=nncf.QuantizationPreset.MIXED,
+            subset_size=len(inputs),
+            ignored_scope=nncf.IgnoredScope(names=_left_in_floats(model), validate=False),
+            advanced_parameters=settings,
+        )
+        ov.save_model(model, graph := Path(folder, "model.xml"), compress_to_fp16=False)
+        return Quantised(graph.read_bytes(), graph.with_suffix(".bin").read_bytes())
+
+
+def _left_in_floats(model: Any) -> list[str]:
+    """Name SimAM, and all from the last convolutions on, where 256 levels cannot place a box."""
+    feeding = set()
+    for node in reversed(nodes := model.get_ordered_ops()):
+        if "Convolution" in node.get_type_name() or node.get_name() in feeding:
+            feeding |= {value.get_node().get_name() for value in node.input_values()}
+    return [
+        node.get_friendly_name()
+        for node in nodes
+        if node.get_name() not in feeding or "/attention/" in node.get_friendly_name()
+    ]
+
+
+def _spread(records: Sequence[Record], most: int) -> Sequence[Record]:
+    return records[:: -(-len(records) // most)]
+
+
+def _busiest_inputs(detector: Detector, records: Sequence[Record]) -> Iterator[np.ndarray]:
+    """Yield what the network is given for each image, or for its tiles with most objects."""
+    for record in records:
+        job = detector.prepare(record.path)
+        objects_in = (Boxes(job.tiles).overlap(record.counted.boxes[:1000]) > 0).sum(1)
+        job.tiles = job.tiles[np.argsort(-objects_in)[: _CALIBRATED_ON // len(records)]]
+        with job.scene:
+            yield from (tile.padded()[0] for tile in job.read() if tile.pixels is not None)
+
+
+def _measured(
+    backend: OpenVinoBackend, records: Sequence[Record], reading: dict[str, Any]
+) -> tuple[float, int]:
+    """Return the AP, and the count at the model's own thresholds."""
+    least, counter = backend.card.test_cfg["score_thr"], Detector(backend)
+    detector = Detector(backend, score_thr=least, for_scoring=True, **reading)
+    found = [each.objects for each in detector([record.path for record in records])]
+    numbered = [replace(record, image_id=number) for number, record in enumerate(records)]
+    results = PackedResults(dict(enumerate(map(pack, found))), range(1, len(counter.classes) + 1))
+    scores = summarise(Matcher(coco_labels(numbered, counter.classes), results))
+    return scores["AP"] or 0.0, sum(len(counter.reported(each)) for each in found)

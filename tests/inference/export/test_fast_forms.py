@@ -1,0 +1,140 @@
+"""INT8 and bfloat16 give fp32's boxes, or are not kept."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+
+import mmrs
+from mmrs.datasets.generated import draw_scene, generate_scenes
+from mmrs.inference.backends.onnx_file import OnnxFile
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, runs_well
+from mmrs.inference.export import fast_forms
+from mmrs.models.checkpoints import read_checkpoint
+from mmrs.models.zoo import SHIPPED
+
+needs_vnni = pytest.mark.skipif(not runs_well("int8"), reason="needs a processor with VNNI")
+IMAGE = np.hstack([draw_scene(192, np.random.default_rng(n))[0] for n in range(3)])
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return generate_scenes(tmp_path_factory.mktemp("fast") / "data", 8, 12, 4, size=96)
+
+
+@pytest.fixture
+def tolerant(monkeypatch):
+    """So few objects are counted that one would be over 2%."""
+    monkeypatch.setattr(fast_forms, "AP_TOLERANCE", 0.05)
+    monkeypatch.setattr(fast_forms, "COUNT_TOLERANCE", 0.15)
+
+
+def assert_same_objects(found, expected, iou):
+    for one, other in ((found, expected), (expected, found)):
+        sure = one.objects[one.scores > np.median(expected.scores)]
+        assert len(sure) and sure.boxes.overlap(other.objects.boxes).max(1).min() > iou
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("precision", ["fp32", "bfloat16", "int8"])
+def test_each_form_of_a_shipped_model_gives_its_checkpoints_boxes(name, precision):
+    if precision != "fp32" and not runs_well(precision):
+        pytest.skip(f"this processor lacks {precision}")
+    file, checkpoint = OnnxFile.read(SHIPPED[name].exported), SHIPPED[name].file
+    assert file.checked == ["int8", "bfloat16"]
+    assert json.dumps(file.card.to_dict()) == json.dumps(read_checkpoint(name).card.to_dict())
+    expected = mmrs.Detector(checkpoint, device="cpu", score_thr=0.1)(IMAGE)
+    found = mmrs.Detector(OpenVinoBackend(file, precision), score_thr=0.1)(IMAGE)
+    assert_same_objects(found, expected, 0.999 if precision == "fp32" else 0.75)
+
+
+@needs_vnni
+@pytest.mark.parametrize("run", ["format1/plus", "format2/rotated"])
+def test_an_int8_export_is_one_file_that_predicts_and_is_tested(
+    fixtures, data, harbours, tolerant, tmp_path, run
+):
+    checkpoint, data = fixtures / run / "last.pth", harbours if "rotated" in run else data
+    done = mmrs.export(checkpoint, tmp_path / "a.onnx", int8=True, data=data)
+    image = mmrs.read_dataset(data).records("test")[0].path
+    fast, exact = (mmrs.Detector(done.path, exact=exact)(image) for exact in (False, True))
+    assert (done.precision, fast.origin.precision, exact.origin.precision) == (
+        "int8",
+        "int8",
+        "fp32",
+    )
+    assert_same_objects(exact, mmrs.Detector(checkpoint)(image), 0.999)
+    assert_same_objects(fast, exact, 0.7)
+    assert onnxruntime.InferenceSession(done.path).get_outputs()[0].name == "boxes"
+    scores, usual = (mmrs.test(m, data=data, work_dir=tmp_path) for m in (done.path, checkpoint))
+    assert 0 < abs(scores["AP"] - usual["AP"]) < 0.08 and "ran in int8" in scores["notes"][-1]
+    assert str(fixtures.parent).encode() not in done.path.read_bytes()
+
+
+@needs_vnni
+def test_a_form_that_gives_wrong_boxes_is_not_kept(fixtures, data, tolerant, tmp_path, monkeypatch):
+    def flat(detector, records):
+        return [np.zeros((detector.card.img_scale,) * 2 + (3,), np.uint8)]
+
+    monkeypatch.setattr(fast_forms, "_busiest_inputs", flat)
+    checkpoint = fixtures / "format1/plus/last.pth"
+    done = mmrs.export(checkpoint, tmp_path / "a.onnx", int8=True, data=data)
+    assert done.precision != "int8" and "int8: AP" in (text := "\n".join(done.describe()))
+    assert "not kept" in text and OnnxFile.read(done.path).int8 is None
+    assert mmrs.Detector(done.path).backend.precision == done.precision
+
+
+def test_a_processor_that_cannot_check_a_form_does_not_keep_it(
+    fixtures, data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(fast_forms, "runs_well", lambda _: False)
+    done = mmrs.export(
+        fixtures / "format1/plus/last.pth", tmp_path / "a.onnx", int8=True, data=data
+    )
+    assert done.precision == "fp32" and "cannot check" in "".join(done.describe())
+
+
+def run_python(program, **settings):
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="asks Linux")
+def test_int8_is_taken_only_with_vnni():
+    flags = Path("/proc/cpuinfo").read_text()
+    assert runs_well("int8") == ("avx512_vnni" in flags or "avx_vnni" in flags)
+    program = "import mmrs; print(mmrs.Detector('overhead', device='cpu').backend.precision)"
+    assert run_python(program, ONEDNN_MAX_CPU_ISA="AVX2") == ["fp32"]
+
+
+def test_a_shipped_model_predicts_with_no_torch_and_nothing_reports_home(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), IMAGE)
+    program = f"""
+import sys
+sys.addaudithook(lambda event, _: event.startswith(("socket.con", "socket.get")) and sys.exit(9))
+from mmrs.cli import main
+main(["predict", "overhead", "{tmp_path}/a.png", "--out", "{tmp_path}/o.gpkg", "--device", "cpu"])
+has_torch = "torch" in sys.modules
+import nncf.telemetry.wrapper as reporting
+print(has_torch, bool(sys.modules["openvino_telemetry"]), type(reporting.telemetry).__name__)
+"""
+    assert run_python(program, HOME=str(tmp_path))[-3:] == ["False", "False", "MagicMock"]
+    assert not (tmp_path / "intel").exists()  # where they keep an identifier
+
+
+def test_an_image_gets_one_answer_in_any_job(monkeypatch):
+    monkeypatch.setattr("mmrs.inference.backends.openvino_runtime.usable_cores", lambda: 3)
+    others = [IMAGE[:128, :128], IMAGE[:100, :300]]
+    among = mmrs.Detector("overhead", device="cpu", score_thr=0.1)([*others, IMAGE, *others])
+    monkeypatch.undo()
+    for index, image in ((2, IMAGE), (3, others[0])):
+        alone = mmrs.Detector("overhead", device="cpu", score_thr=0.1)(image)
+        assert len(alone) and np.array_equal(alone.boxes, among[index].boxes)
+        assert np.array_equal(alone.scores, among[index].scores)

@@ -12,7 +12,7 @@ install: $(INSTALLED)
 # mmengine requires OpenCV's desktop build, which needs libGL. The headless one runs anywhere.
 $(INSTALLED): setup.py pyproject.toml $(wildcard requirements/*.txt)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable '.[geo,onnx,tensorboard,tests]'
+	$(BIN)/pip install --no-compile --editable '.[geo,onnx,parquet,tensorboard,tests]'
 	$(BIN)/pip uninstall --yes --quiet opencv-python opencv-python-headless
 	$(BIN)/pip install --no-deps opencv-python-headless
 	touch $@

@@ -20,5 +20,7 @@ setup(
         "mmrs.suites": ["shipped/*.yaml"],
     },
     install_requires=requirements("runtime"),
-    extras_require={name: requirements(name) for name in ("geo", "onnx", "tensorboard", "tests")},
+    extras_require={
+        name: requirements(name) for name in ("geo", "onnx", "parquet", "tensorboard", "tests")
+    },
 )

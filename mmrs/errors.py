@@ -7,8 +7,8 @@ from contextlib import contextmanager
 _SWITCHES = "all-dates amp cuda-graphs exact half int8 overwrite resume skip-missing tta"
 _VALUED = (
     "aoi aoi-field bands batch boxes cfg-options class-field classes config counts data device "
-    "epochs format gsd image-gsd imgsz launcher layer lists mode out range rename reviewed "
-    "same-ground show-dir weights work-dir"
+    "epochs format gsd image-gsd imgsz launcher layer lists mode out point-size range rename "
+    "reviewed same-ground show-dir weights work-dir"
 )
 _KEYWORDS = {
     **{flag: flag.replace("-", "_") for flag in _VALUED.split()},
@@ -16,7 +16,7 @@ _KEYWORDS = {
     "layer": "layers",
     "no-amp": "amp=False",
 }
-_CHOICES = "all|apart|cpu|crop|ignore|labels|once|only|resize|rotated|upright|yolo-polygons"
+_CHOICES = "all|apart|cpu|crop|ignore|labels|once|only|resize|rotated|upright|yolo-\\w+"
 # A command in backticks stays as it is.
 _FLAG = re.compile(
     rf"`[^`]*`|(?<![^\s(])--([a-z8-]+)"

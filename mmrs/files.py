@@ -1,19 +1,31 @@
-"""Writing files so that they appear whole or not at all."""
+"""Finding files, and writing them so that they appear whole or not at all."""
 
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 from uuid import uuid4
 
 STAGING_PREFIX = ".mmrs-partial-"
 # On Windows, a virus scanner or an indexer holds a new file for a moment.
 LOCK_WAIT_SECONDS = (0.05, 0.2, 0.5, 1.0, 3.0)
+_SKIPPED_FOLDERS = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "lost+found",
+    "node_modules",
+    "runs",
+    "work_dirs",
+}
+# A folder that holds one of these is a training run or a Python environment.
+_SKIPPED_MARKERS = {"last.pth", "pyvenv.cfg"}
 
 
 @contextmanager
@@ -70,3 +82,41 @@ def write_json(path: str | Path, content: Any, indent: int | None = None) -> Non
 def csv_text(text: str) -> str:
     """Keep a spreadsheet from reading a user's text as a formula."""
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
+def cache_folder(kind: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mmrs", kind)
+
+
+def cached_file(kind: str, suffix: str, content: bytes) -> Path:
+    """Return a file in the user's cache that holds this content."""
+    path = cache_folder(kind) / (hashlib.sha256(content).hexdigest()[:24] + suffix)
+    if not path.exists():
+        with replacing(path) as staged:
+            staged.write_bytes(content)
+    return path
+
+
+def walk(top: Path, seen: set[str]) -> Iterator[Path]:
+    """Regular files in name order. Links are followed, last, and each folder is entered once."""
+    pending = [top]
+    linked: list[Path] = []
+    while pending or linked:
+        folder = pending.pop() if pending else linked.pop()
+        if (real := os.path.realpath(folder)) in seen:  # on some network drives every inode is 0
+            continue
+        seen.add(real)
+        with os.scandir(folder) as listing:
+            entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
+        if folder != top and any(entry.name in _SKIPPED_MARKERS for entry in entries):
+            continue
+        # A broken link is listed, so that it is reported and not passed over.
+        yield from (folder / e.name for e in entries if e.is_file() or not os.path.exists(e))
+        for entry in reversed(entries):
+            if entry.is_dir() and entry.name.lower() not in _SKIPPED_FOLDERS:
+                (linked if entry.is_symlink() else pending).append(folder / entry.name)
+
+
+def sqlite_uri(path: PurePath) -> str:
+    """Return a file's URI. SQLite takes no host, so a Windows share's goes into the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())

@@ -16,9 +16,10 @@ from PIL import Image
 from mmrs import files
 from mmrs.datasets import read_dataset
 from mmrs.errors import UserError
+from mmrs.files import sqlite_uri
 from mmrs.imagery import gdal, open_scene
 from mmrs.inference.job.files import _kept_if_stopped
-from mmrs.inference.job.journal import Journals, sqlite_uri
+from mmrs.inference.job.journal import Journals
 from mmrs.overwrite import check_not_an_input
 from mmrs.suites import pool
 

@@ -31,7 +31,7 @@ def add_parser(subparsers: Any) -> None:
     add("--config", help="a trusted config, for a model with your own modules")
     add("--overwrite", action="store_true", help="replace a file that is not ours")
     add("--json", action="store_true", help="print the result as JSON")
-    add_label_arguments(parser)
+    add_label_arguments(parser, with_gsd=False)
     add_imagery_arguments(parser, "the checkpoint")
     parser.set_defaults(run=run)
 

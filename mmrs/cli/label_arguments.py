@@ -3,7 +3,17 @@
 import argparse
 from typing import Any
 
-NAMES = ("class_field", "rename", "skip_missing", "lists", "layers", "all_dates", "reviewed")
+NAMES = (
+    "class_field",
+    "rename",
+    "skip_missing",
+    "lists",
+    "layers",
+    "all_dates",
+    "reviewed",
+    "point_size",
+    "image_gsd",
+)
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -28,7 +38,8 @@ CLASSES: dict[str, Any] = {
 }
 
 
-def add_label_arguments(parser: argparse.ArgumentParser) -> None:
+def add_label_arguments(parser: argparse.ArgumentParser, with_gsd: bool = True) -> None:
+    """Without `with_gsd`, the imagery's arguments supply --image-gsd."""
     add = parser.add_argument_group("labels").add_argument
     add(
         "--format",
@@ -49,6 +60,9 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a vector layer to read as labels. Repeatable (default: all but outlines of areas)",
     )
+    add("--point-size", type=float, metavar="METRES", help="the size of objects marked by points")
+    if with_gsd:
+        add("--image-gsd", type=float, metavar="METRES", help="for points on images with no CRS")
     add("--all-dates", action="store_true", help="vector labels hold for every raster under them")
     add(
         "--reviewed",

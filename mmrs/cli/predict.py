@@ -26,7 +26,7 @@ def add_parser(subparsers: Any) -> None:
         "--out",
         type=Path,
         required=True,
-        help="a .gpkg, .geojson, .csv, COCO .json or DOTA .zip file",
+        help="a .gpkg, .geojson, .shp, .kml, .fgb, .parquet, .csv, COCO .json or DOTA .zip file",
     )
     add("--counts", type=Path, metavar="FILE.csv", help="also count by area, scene and class")
     add("--overwrite", action="store_true", help="replace outputs even if they were edited")

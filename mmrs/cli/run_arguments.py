@@ -15,7 +15,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a dataset, in place of the config's; repeat it to join several",
     )
-    add_label_arguments(parser)
+    add_label_arguments(parser, with_gsd=False)
     parser.add_argument(
         "--work-dir",
         metavar="DIR",

@@ -14,3 +14,6 @@ IMAGE_LABEL_BYTES = 64 * 2**20
 DATASET_LABEL_BYTES = 2 * 2**30
 SETTINGS_BYTES = 2**20
 RESULTS_BYTES = 8 * 2**30
+
+# A zip file's entries, its bytes once unpacked, and how many times its own size those may be.
+ARCHIVE_ENTRIES, ARCHIVE_BYTES, ARCHIVE_RATIO = 1_000_000, 200 * 2**30, 200

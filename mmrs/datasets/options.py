@@ -1,5 +1,6 @@
 """The settings that say how a dataset is read. A config has them under `data`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,10 @@ class Options:
     all_dates: bool = False
     # Of a raster whose labels leave most of it untouched: 'all', or only around the 'labels'.
     reviewed: str | None = None
+    # The side of the box that each point stands for, in metres.
+    point_size: float | None = None
+    # The metres a pixel of images that are not georeferenced.
+    image_gsd: float | None = None
     # For each of several datasets, by the end of its path, the fields of `SourceOptions`.
     sources: Mapping[str, Mapping[str, Any]] | None = None
 
@@ -38,6 +43,8 @@ class Options:
             raise UserError(f"data.lists is {self.lists!r}; it must be one of {', '.join(LISTS)}.")
         if self.reviewed not in (None, "all", "labels"):
             raise UserError(f"data.reviewed is {self.reviewed!r}; it must be all or labels.")
+        if self.point_size is not None and not 0 < self.point_size < math.inf:
+            raise UserError(f"--point-size is a positive number of metres, not {self.point_size}.")
         if isinstance(self.layers, str):
             object.__setattr__(self, "layers", [self.layers])
 

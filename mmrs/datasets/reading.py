@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmrs.datasets.checks.image_scan import Depth, Look, look_at
+from mmrs.datasets.checks.points import grow_points
 from mmrs.datasets.checks.validation import make_records
 from mmrs.datasets.formats.recognition import PAPERS
 from mmrs.datasets.joining import apply_source_options, options_by_path
@@ -109,12 +110,10 @@ def survey(
     elif len(sources) > 1:
         unite_classes([source.labels for source in sources], {})
     if any(source.labels.format == "vector" for source in sources):
-        from mmrs.datasets.reviewing import apply_corrections, settle_part_labelled
+        from mmrs.datasets.reviewing import apply_corrections
 
         apply_corrections([source.labels.drafts for source in sources], report)
         sources = [source for source in sources if source.labels.drafts] or sources[:1]
-        drafts = [draft for source in sources for draft in source.labels.drafts]
-        settle_part_labelled(drafts, options.reviewed, report)
     for source, its in options_of if not report.problems else ():
         apply_source_options(source.labels, its, report)
 
@@ -126,7 +125,7 @@ def survey(
     may_split = not as_in_papers and "val" not in (options.roles or {})
     if may_split and any(source.lacks_val for source in sources):
         depth = depth._replace(sketches=True)
-    parts, sameness = _records_of(sources, depth, report, is_paper)
+    parts, sameness = _records_of(sources, depth, options, report, is_paper)
     if not report.problems and not any(len(r.boxes) for p in parts for s in p.values() for r in s):
         count = sum(len(source.labels.drafts) for source in sources)
         detail = " ".join([f"{count:,} images were read.", *report.notes()])
@@ -173,7 +172,7 @@ def survey(
 
 
 def _records_of(
-    sources: list[Source], depth: Depth, report: Report, as_published: bool
+    sources: list[Source], depth: Depth, options: Options, report: Report, as_published: bool
 ) -> tuple[list[Splits], Sameness]:
     owners: dict[Path, Source] = {}
     for source in sources:
@@ -183,10 +182,19 @@ def _records_of(
     looks = look_at(list(owners), depth)
     on_map = {d.image for source in sources for d in source.labels.drafts if d.on_map}
     sameness = Sameness({p: look for p, look in looks.items() if isinstance(look, Look)}, on_map)
+    every = [draft for source in sources for draft in source.labels.drafts]
+    has_points = grow_points(every, looks, options, report)
+    if any(source.labels.format == "vector" for source in sources):
+        from mmrs.datasets.reviewing import settle_part_labelled
+
+        settle_part_labelled(every, options.reviewed, report)
     parts = []
     for source in sources:
         drafts = [draft for draft in source.labels.drafts if owners[draft.image] is source]
-        parts.append(by_split(make_records(drafts, looks, report, as_published), report))
+        records = make_records(drafts, looks, report, as_published)
+        if has_points:
+            records = {draft: replace(record, are_points=True) for draft, record in records.items()}
+        parts.append(by_split(records, report))
     for part, source in zip(parts, sources, strict=True):
         if source.lacks_val and "train" in part and sameness.places:
             ground = {path: str(number) for path, number in sameness.ground.items()}

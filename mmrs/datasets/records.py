@@ -13,6 +13,7 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
+from mmrs.imagery.deliveries.finding import stored_file
 
 SPLITS = ("train", "val", "test")
 DIGESTED_WHOLE = 2**24  # bytes
@@ -61,6 +62,8 @@ class Record:
     # Names of classes that nobody looked for in this image, and so are not background in it.
     unlabelled: frozenset[str] = frozenset()
     sampling: Sampling = Sampling()  # noqa: RUF009
+    # Whether only the boxes' centres mean anything, as in a dataset of point labels.
+    are_points: bool = False
 
     @property
     def mark(self) -> str:
@@ -184,6 +187,11 @@ class LabelledData:
 
         return replace(self, splits={n: list(map(kept, own)) for n, own in self.splits.items()})
 
+    def as_points(self) -> "LabelledData":
+        """Return the same data, to be matched by its objects' centres."""
+        splits = {n: [replace(r, are_points=True) for r in own] for n, own in self.splits.items()}
+        return replace(self, splits=splits)
+
     def with_classes(self, classes: Sequence[str]) -> "LabelledData":
         """The same data with labels that index `classes`, a model's for instance, by name."""
         index = {name: label for label, name in enumerate(classes)}
@@ -208,7 +216,7 @@ class LabelledData:
 
 def sample_of(path: Path) -> bytes:
     """Enough of a file to notice that it was replaced: its length, and a page from its middle."""
-    with path.open("rb") as file:
+    with stored_file(path).open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(size // 2)
         return size.to_bytes(8, "little") + file.read(4096)
@@ -216,7 +224,7 @@ def sample_of(path: Path) -> bytes:
 
 def content_digest(path: Path) -> str:
     """The same for a file under any name. A large one is sampled at 256 places."""
-    size = path.stat().st_size
+    size = (path := stored_file(path)).stat().st_size
     digest = hashlib.sha256(str(size).encode())
     step, length = (DIGESTED_WHOLE, size) if size <= DIGESTED_WHOLE else (size // 256, 2**16)
     with path.open("rb") as file:

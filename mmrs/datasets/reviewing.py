@@ -13,6 +13,7 @@ from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import Record, content_digest
 from mmrs.geometry import Boxes, Objects
+from mmrs.imagery.deliveries.finding import stored_file
 
 PART_LABELLED = (
     "A raster's labels leave most of it untouched, which would be learned as background. "
@@ -64,12 +65,12 @@ def apply_corrections(sources: Sequence[list[RawLabels]], report: Report) -> Non
     by_size = defaultdict(list)
     for drafts in sources:
         for index, draft in enumerate(drafts):
-            if not draft.is_predicted and draft.image.is_file():
-                by_size[draft.image.stat().st_size].append((drafts, index))
+            if not draft.is_predicted and stored_file(draft.image).is_file():
+                by_size[stored_file(draft.image).stat().st_size].append((drafts, index))
     for own in sources:
         settled = set()
         for draft in [each for each in own if each.is_predicted]:
-            for drafts, index in by_size[draft.image.stat().st_size]:
+            for drafts, index in by_size[stored_file(draft.image).stat().st_size]:
                 older = drafts[index]
                 if drafts is own or not _is_same_file(older.image, draft.image):
                     continue

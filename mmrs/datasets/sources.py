@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, Folder
+from mmrs.datasets.discovery.vector_files import vector_files
 from mmrs.datasets.formats.recognition import has_gis_libraries, read_labels
 from mmrs.datasets.options import Options
 from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, UNPAIRED, Labels, RawLabels
@@ -35,7 +36,9 @@ def read_source(path: Path, format: str | None, options: Options) -> Source:
 
 def corrections_beside(source: Source, options: Options) -> Source | None:
     """Corrected layers from `mmrs predict`, in a folder whose labels are of another format."""
-    files = source.folder.files(".gpkg", ".geojson", ".shp")
+    files = vector_files(
+        source.folder.files(".gpkg", ".geojson", ".shp", ".fgb", ".parquet", ".kml")
+    )
     if source.labels.format == "vector" or not files or not has_gis_libraries():
         return None
     from mmrs.datasets.formats import vector

@@ -61,6 +61,7 @@ def export(
     layers: Sequence[str] | None = None,
     all_dates: bool = False,
     reviewed: str | None = None,
+    point_size: float | None = None,
     gsd: float | None = None,
     image_gsd: float | None = None,
     bands: Sequence[int | str] | None = None,

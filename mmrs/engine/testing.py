@@ -7,7 +7,7 @@ import numpy as np
 from mmengine.dist import is_main_process
 
 from mmrs.datasets.records import LabelledData, Record, content_digest
-from mmrs.datasets.splits.scenes import scene_name
+from mmrs.datasets.splits.scenes import scene_names
 from mmrs.engine.plan.run import RunPlan
 from mmrs.engine.records.run_files import METRICS_VERSION
 from mmrs.engine.records.work_folder import METRICS
@@ -40,7 +40,7 @@ def run_test(
     if is_main_process():
         by_id = {record.image_id: record for record in plan.data.records("test")}
         records = [by_id[image["id"]] for image in metric.matcher.labels.images]
-        names = [r.ground or f"{r.path.parent}/{scene_name(r)}" for r in records]
+        names = [r.ground or f"{r.path.parent}/{name}" for r, name in scene_names(records).items()]
         scenes = np.unique(names, return_inverse=True)[1]
         is_new = _are_new(records, saved, plan.data)
         scores = with_count_errors(metric.scores, metric.matcher, metric.counted, scenes, is_new)

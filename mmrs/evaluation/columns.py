@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from mmrs.datasets.formats.coco_parsing import (
+    POINTS_KEY,
     Annotation,
     canonical_id,
     outline_of,
@@ -44,6 +45,7 @@ class Labels:
     region: np.ndarray  # overlap with it is the share of a detection that it covers
     difficult: np.ndarray
     unlabelled: Mapping[int, list[int]]  # by image: classes whose detections are not judged there
+    are_points: bool = False  # which are matched by distance
 
     @property
     def is_rotated(self) -> bool:
@@ -134,6 +136,7 @@ def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
     return Labels(
         images=[images[id_].entry for id_ in ids],
         classes=classes,
+        are_points=isinstance(info := content.get("info"), dict) and info.get(POINTS_KEY) is True,
         image_of_id={id_: index for index, id_ in enumerate(ids)},
         label_of_id=label_of_id,
         image=np.repeat(np.arange(len(ids)), [len(images[id_].annotations) for id_ in ids]),

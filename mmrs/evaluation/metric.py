@@ -48,11 +48,13 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
         }
         for label, name in enumerate(matcher.labels.classes)
     }
+    of_boxes = {"AP75": _mean(precision[AT_75, ..., 0])}
+    of_boxes |= {key: _mean(precision[..., n]) for n, key in enumerate(matcher.protocol.sizes, 1)}
+    kind = "rotated" if matcher.labels.is_rotated else "upright"
     return {
         "AP": _mean(precision[..., 0]),
         "AP50": _mean(precision[AT_50, ..., 0]),
-        "AP75": _mean(precision[AT_75, ..., 0]),
-        **{key: _mean(precision[..., size]) for size, key in enumerate(matcher.protocol.sizes, 1)},
+        **(dict.fromkeys(of_boxes) if matcher.labels.are_points else of_boxes),
         **{key: _mean(np.array([point[key] for point in at_best.values()])) for key in point_keys},
         "score_thr": threshold,
         "counted_at": "score_thr",
@@ -60,7 +62,7 @@ def summarise(matcher: Matcher) -> dict[str, Any]:
         "lost_AP50": {key: _mean(np.array([own[key] for own in lost if own])) for key in CAUSES},
         "per_class": per_class,
         "protocol": matcher.protocol.name,
-        "boxes": "rotated" if matcher.labels.is_rotated else "upright",
+        "boxes": "points" if matcher.labels.are_points else kind,
         "max_dets": matcher.protocol.max_dets,
         "images": len(matcher.labels.images),
         "labels": sum(int(verdicts.objects.sum()) for verdicts in matches.values()),

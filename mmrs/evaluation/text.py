@@ -13,10 +13,14 @@ CLASS_COLUMNS = ("AP", "AP50", "precision", "recall")
 def format_scores(scores: Mapping[str, Any]) -> str:
     """The result of `score` as plain text; a dash marks a figure that has no labels."""
     headline = [key for key in scores if key.startswith("AP")] + ["precision", "recall"]
-    rows = [["class", "labels", *CLASS_COLUMNS]]
+    columns, match = list(CLASS_COLUMNS), "IoU 0.5"
+    overlap = " on rotated boxes, by polygon IoU" if scores.get("boxes") == "rotated" else ""
+    if are_points := scores.get("boxes") == "points":
+        headline = columns = ["AP", "precision", "recall", "f1"]
+        overlap, match = " on points, matched within their size of each other", "by centres"
+    rows = [["class", "labels", *columns]]
     for name, row in scores["per_class"].items():
-        rows.append([name, str(row["labels"]), *_figures(row, CLASS_COLUMNS)])
-    overlap = " on rotated boxes, by polygon IoU" * (scores.get("boxes") == "rotated")
+        rows.append([name, str(row["labels"]), *_figures(row, columns)])
     most = scores["max_dets"]
     cap = f"at most {most} detections per image and class" if most else "11 points and no cap"
     lines = [
@@ -31,12 +35,13 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     ]
     if scores["score_thr"] is not None:
         lines.append(
-            f"Precision and recall: IoU 0.5, score {scores['score_thr']:.3f} (the best F1)."
+            f"Precision and recall: {match}, score {scores['score_thr']:.3f} (the best F1)."
         )
     if "lost_AP50" in scores and scores["AP50"] is not None:  # results of format 1 have none
         causes = sorted(scores["lost_AP50"].items(), key=lambda item: -item[1])
         lost = ", ".join(f"{cause.replace('_', ' ')} {share:.3f}" for cause, share in causes)
-        lines.append(f"AP50 lost to: {lost}.")
+        lost = lost.replace("poor boxes", "repeats") if are_points else lost
+        lines.append(f"{'AP' if are_points else 'AP50'} lost to: {lost}.")
     lines += [f"Note: {note}" for note in scores["notes"]]
     return "\n".join([*lines, *(_counts(scores) if "counted_scenes" in scores else ())])
 

@@ -54,6 +54,8 @@ def overlapping_pairs(boxes: np.ndarray, truth: Labels, objects: np.ndarray, lea
     step = max(_PAIRS_AT_ONCE // max(len(objects), 1), 1)
     for start in range(0, len(boxes) if len(objects) else 0, step):
         iou = mask.iou(ours[start : start + step], theirs, is_region.view(np.uint8))
+        if truth.are_points:
+            iou = np.where(is_region, iou, _nearness(ours[start : start + step], theirs))
         row, column = np.nonzero(iou > 0 if truth.is_rotated else iou >= least)
         pairs = Pairs(start + row, objects[column], iou[row, column])
         if truth.is_rotated:
@@ -62,6 +64,13 @@ def overlapping_pairs(boxes: np.ndarray, truth: Labels, objects: np.ndarray, lea
             pairs = pairs._replace(iou=exact).take(exact >= least)
         parts.append(pairs)
     return Pairs.joined(parts)
+
+
+def _nearness(found: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """Stand in for IoU: above every threshold within a label's side of it, and more if nearer."""
+    ours, theirs = as_boxes(found).centres, as_boxes(labelled).centres
+    gaps = np.hypot(*(ours.T[:, :, None] - theirs.T[:, None])) / labelled[:, 2:].max(1).clip(1e-9)
+    return np.where(gaps <= 1, 1 - gaps / 100, 0)
 
 
 def judge(

@@ -28,6 +28,7 @@ class Georeference:
     height: int
     transform: Any = None  # affine.Affine, from pixels to the map
     crs: Any = None  # rasterio.crs.CRS
+    gsd: float | None = None  # metres a pixel, of a photo that knows only those
 
     @property
     def is_on_earth(self) -> bool:

@@ -1,7 +1,9 @@
 """Which of a file's bands a model reads. Bands count from 1, as in GDAL."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -37,12 +39,9 @@ class Bands:
         data = data_bands(names)
         if any(self.names) and any(names[number - 1] for number in data):
             unnamed = [number for number in data if not names[number - 1]]
-            missing = sum(not name or name not in names for name in self.names)
-            if missing in (0, len(unnamed)):
-                return [
-                    names.index(name) + 1 if name and name in names else unnamed.pop(0)
-                    for name in self.names
-                ]
+            found = [number_of(name, names) for name in self.names]
+            if found.count(None) in (0, len(unnamed)):
+                return [number or unnamed.pop(0) for number in found]
             # A band that says nothing of itself is told by its place among those that do.
             own = tuple(names[n - 1] for n in self.numbers if n <= len(names))
             if len(data) == self.out_of and own == self.names:
@@ -57,22 +56,41 @@ class Bands:
         )
 
 
+def number_of(name: str | None, names: Names) -> int | None:
+    """Return the number of the band that has a name. B4 is B04.
+
+    A product's bands are called CODE/COMMON, such as b04/red. Two such names are compared by the
+    common one, since satellites number their bands differently.
+    """
+    wanted = _spellings(name)
+    for number, own in enumerate(map(_spellings, names), 1):
+        if own[-1:] == wanted[-1:] if len(own) == len(wanted) else set(own) & set(wanted):
+            return number if wanted else None
+    return None
+
+
+@cache
+def _spellings(name: str | None) -> list[str]:
+    return re.sub(r"\bb0+(?=\d)", "b", name.lower()).split("/") if name else []
+
+
+def is_rgb(names: Names) -> bool:
+    return len(names) == 3 and [number_of(colour, names) for colour in RGB] == [1, 2, 3]
+
+
 def data_bands(names: Names) -> list[int]:
     return [number for number, name in enumerate(names, 1) if name != ALPHA]
 
 
 def picture_bands(names: Names) -> list[int] | None:
     """Red, green and blue, or the one grey band. Four unnamed ones may be BGRN or RGBN."""
-    if all(colour in names for colour in RGB):
-        return [names.index(colour) + 1 for colour in RGB]
+    if len(found := [n for colour in RGB if (n := number_of(colour, names))]) == len(RGB):
+        return found
     return data if len(data := data_bands(names)) in (1, 3) else None
 
 
 def chosen_bands(source: str, choice: Choice, names: Names) -> list[int]:
-    numbers = [
-        band if not isinstance(band, str) else (*names, band.lower()).index(band.lower()) + 1
-        for band in choice
-    ]
+    numbers = [number_of(band, names) or 0 if isinstance(band, str) else band for band in choice]
     if not numbers or not all(1 <= number <= len(names) for number in numbers):
         raise UserError(
             f"{source}: cannot use bands {','.join(map(str, choice))}. It has {describe(names)}: "
@@ -94,7 +112,7 @@ def input_channels(bands: int) -> int:
 def as_picture(pixels: np.ndarray, names: Names = ()) -> np.ndarray:
     """Three of (H, W, bands) pixels to look at: red, green and blue if named, else the first."""
     count = pixels.shape[2]
-    if count == 3:
+    shown = [n - 1 for n in picture_bands(names) or ()] if len(names) == count >= 3 else []
+    if count == 3 and shown in ([], [0, 1, 2]):
         return pixels
-    shown = [n - 1 for n in picture_bands(names) or ()] if len(names) == count > 3 else []
     return np.ascontiguousarray(pixels[..., shown or [0, 1 % count, 2 % count]])

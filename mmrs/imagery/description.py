@@ -64,7 +64,7 @@ class Imagery:
 def pixel_size(place: Georeference, stated: float | None = None) -> Pair | None:
     """Metres across and down the middle pixel. `stated` serves an image that does not know."""
     if not place.is_on_earth:
-        return (stated, stated) if stated else None
+        return (side, side) if (side := stated or place.gsd) else None
     x, y = place.width / 2, place.height / 2
     across, down = place.sides_in_metres(Boxes([x, y, x + 1, y + 1]))[0].tolist()
     return across, down

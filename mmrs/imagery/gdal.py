@@ -23,7 +23,10 @@ from mmrs.imagery.header import read_header
 from mmrs.imagery.remote import gdal_name
 
 # Formats that hold their own pixels. Others (WMS, STAC, tile indexes) describe services.
-_DRIVERS = ["GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP", "ENVI", "EHdr"]
+_DRIVERS = [
+    *("GTiff", "JP2OpenJPEG", "HFA", "NITF", "JPEG", "PNG", "BMP", "WEBP", "ENVI", "EHdr"),
+    *("MBTiles", "GPKG"),
+]
 _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
 _MAX_VRT_DEPTH = 8
 _MOST_PAGES = 256

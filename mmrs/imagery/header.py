@@ -12,6 +12,7 @@ from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImag
 from PIL import TiffImagePlugin as tiff
 
 from mmrs.errors import UserError
+from mmrs.imagery.camera import Camera, read_camera
 
 _ORIENTATION = 274
 _GEOTIFF_TAGS = (33550, 33922, 34264, 34735)
@@ -36,6 +37,7 @@ class Header:
     has_alpha: bool = False
     is_grey: bool = False
     is_plain_jpeg: bool = False  # and not CMYK
+    camera: Camera | None = None
 
     @property
     def upright_size(self) -> tuple[int, int]:
@@ -83,6 +85,7 @@ def _picture_header(path: Path, image: Image.Image, start: bytes) -> Header:
         has_alpha=image.has_transparency_data,
         is_grey=image.mode in ("1", "L", "LA", "I", "I;16"),
         is_plain_jpeg=image.format in ("JPEG", "MPO") and image.mode != "CMYK",
+        camera=read_camera(image),
     )
 
 

@@ -10,17 +10,13 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.imagery.bands import Bands, Choice
+from mmrs.imagery.deliveries.finding import product_at, stored_file
 from mmrs.imagery.description import Imagery
 from mmrs.imagery.header import Header, read_header
 from mmrs.imagery.photo import ArrayScene, Photo
 from mmrs.imagery.remote import is_url, public_name
 from mmrs.imagery.scene import Scene, Window
 from mmrs.imagery.stretch import Stretch
-
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"),
-    *(".vrt", ".jp2", ".img", ".ntf", ".nitf"),  # only through rasterio
-)
 
 _STREAMED_PIXELS = 2**26  # a larger JPEG or PNG is read by rows where rasterio can do it
 _FIRST_TO_LAST_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}  # JPEG, PNG
@@ -47,7 +43,7 @@ def open_scene(
 
 def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:
     path = Path(source)
-    header = None if is_url(source) else read_header(path)
+    header = None if is_url(source) or product_at(path) else read_header(path)
     if header and not _suits_gdal(header):
         return Photo(path, header)
     if find_spec("rasterio"):
@@ -89,7 +85,7 @@ def _opened(
 ) -> Scene:
     scene = open_scene(path, bands, stretch)
     if window and not stretch and not scene.is_8_bit:
-        status = os.stat(path)
+        status = stored_file(Path(path)).stat()
         scene.stretch = _stretch(
             os.path.abspath(path), tuple(scene.bands), status.st_mtime_ns, status.st_size
         )
@@ -106,7 +102,7 @@ def _stretch(path: str, bands: tuple[int, ...], modified: int, size: int) -> Str
 def check_complete(path: str | Path) -> tuple[int, int]:
     """Width and height, of a file that was not cut short. A whole file is seldom decoded."""
     with open_scene(path) as scene:
-        if not _ends_properly(Path(path)):
+        if not _ends_properly(stored_file(Path(path))):
             scene.read_values((scene.width - 1, scene.height - 1, 1, 1))
         return scene.width, scene.height
 

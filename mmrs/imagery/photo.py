@@ -8,7 +8,9 @@ import numpy as np
 from PIL import Image, TiffImagePlugin
 
 from mmrs.errors import UserError
+from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
+from mmrs.imagery.deliveries.web_tiles import place_by_name
 from mmrs.imagery.header import Header, damaged
 from mmrs.imagery.jpeg import decode_strictly
 from mmrs.imagery.scene import Scene, Window, is_mask
@@ -71,6 +73,8 @@ class Photo(_DecodedScene):
         self.check_fits_memory(self.width, self.height)
         self.path = path
         self.header = header
+        size, gsd = header.upright_size, header.camera and header.camera.gsd
+        self.georeference = place_by_name(path, size) or Georeference(*size, gsd=gsd)
 
     @cached_property
     def band_names(self) -> Names:

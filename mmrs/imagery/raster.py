@@ -20,6 +20,7 @@ from mmrs.files import file_state
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
 from mmrs.imagery.dates import Taken, date_in
+from mmrs.imagery.deliveries.finding import raster_file
 from mmrs.imagery.gdal import (
     block_cache,
     environment,
@@ -75,7 +76,7 @@ class Raster(Scene):
         if self.url:
             self.dataset, self.pages = self._retrying(partial(open_remote, self.url)), []
         else:
-            self.dataset = open_local(self.path)
+            self.dataset = open_local(raster_file(self.path))
             self.pages = open_pages(self.dataset)
 
     @property
@@ -113,7 +114,7 @@ class Raster(Scene):
         return tuple(names)
 
     def _is_mask(self, band: int) -> bool:
-        if self.dataset.driver in ("PNG", "WEBP", "BMP"):
+        if self.dataset.driver in ("PNG", "WEBP", "BMP", "MBTiles", "GPKG"):
             return True
 
         def read(window: Window) -> Values:

@@ -12,8 +12,10 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference
+from mmrs.imagery.camera import Camera, overlapping
 from mmrs.imagery.dates import Taken
 from mmrs.imagery.opening import open_scene
+from mmrs.imagery.photo import Photo
 from mmrs.imagery.scene import Scene
 
 ONCE, APART = "once", "apart"
@@ -30,6 +32,7 @@ class Footprint:
     source: str | Path
     place: Georeference
     taken: Taken | None = None
+    camera: Camera | None = None
 
     @classmethod
     def read(cls, source: str | Path) -> "Footprint":
@@ -38,7 +41,8 @@ class Footprint:
 
     @classmethod
     def of(cls, source: str | Path, scene: Scene) -> "Footprint":
-        return cls(source, scene.georeference, getattr(scene, "taken", None))
+        camera = scene.header.camera if isinstance(scene, Photo) else None
+        return cls(source, scene.georeference, getattr(scene, "taken", None), camera)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Visits:
 
     numbers: list[int]  # from 1, in order of date
     neighbours: dict[int, list[int]]  # those that touch it, and show the same objects
+    overlapping_photos: int = 0  # each of which is a visit of its own
 
 
 class Unclear(Exception):
@@ -80,7 +85,21 @@ def sort_visits(footprints: Sequence[Footprint], same_ground: str | None = None)
             for member in groups[index]:
                 numbers[member] = number
         earlier = max((numbers[index] for index in members), default=0)
-    return Visits(numbers, dict(neighbours))
+    photos = [] if placed else _overlapping_photos(footprints)
+    for number, index in enumerate(photos, 1 + (len(photos) < len(footprints))):
+        numbers[index] = number
+    return Visits(numbers, dict(neighbours), len(photos))
+
+
+def _overlapping_photos(footprints: Sequence[Footprint]) -> list[int]:
+    """Their positions are too rough to tell which objects they share."""
+    cameras = {
+        i: each.camera for i, each in enumerate(footprints) if each.camera and each.camera.lonlat
+    }
+    if len(cameras) < 2:
+        return []
+    sizes = [(footprints[i].place.width, footprints[i].place.height) for i in cameras]
+    return np.array(list(cameras))[overlapping(list(cameras.values()), sizes)].tolist()
 
 
 def _placed(footprints: Sequence[Footprint]) -> list[int]:

@@ -13,7 +13,6 @@ from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError, for_caller
 from mmrs.geometry import Georeference, Objects
 
-SUFFIXES = (".gpkg", ".geojson", ".json", ".shp")
 _NAME_FIELDS = ("name", "areaname", "sitename", "area", "site", "title", "label", "名称")
 # A centre on the border of two areas is moved, by this many pixels, into one of them.
 _OFF_THE_BORDER = (1e-6, 1.7e-6)
@@ -56,10 +55,8 @@ class AreaOfInterest:
 
     def __init__(self, path: str | Path, field: str | None = None) -> None:
         self.path = Path(path)
-        if self.path.suffix.lower() not in SUFFIXES or not self.path.is_file():
-            raise UserError(
-                f"{path}: an area of interest is an existing {', '.join(SUFFIXES)} file."
-            )
+        if not (self.path.is_file() or any(self.path.glob("*.gdbtable"))):
+            raise UserError(f"{path}: an area of interest is an existing vector file.")
         with refusing(path):
             layers = read_layers(self.path)
         self.layers: list[tuple[Any, list[str], shapely.STRtree]] = []

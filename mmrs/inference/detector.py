@@ -271,6 +271,7 @@ class Detector:
                     reopen=image.reopen,
                     is_rotated=self.card.boxes == "rotated",
                     origin=self.origin(image.scene.georeference, image.zoom),
+                    are_points=bool(self.card.point_size),
                 )
             )
         return results

@@ -4,7 +4,11 @@ from importlib.util import find_spec
 
 from mmrs.errors import UserError
 
-_MODULES = {"geo": ("rasterio", "pyogrio", "shapely"), "onnx": ("onnxruntime",)}
+_MODULES = {
+    "geo": ("rasterio", "pyogrio", "shapely"),
+    "onnx": ("onnxruntime",),
+    "parquet": ("pyarrow",),
+}
 
 
 def require_extra(extra: str, purpose: str) -> None:

@@ -51,6 +51,7 @@ class Prediction:
     reopen: Callable[[], Scene] | None = None
     is_rotated: bool = False
     origin: Origin | None = None
+    are_points: bool = False  # of a model that learned from points, whose boxes mean nothing
 
     def __len__(self) -> int:
         return len(self.objects)
@@ -92,6 +93,18 @@ class Prediction:
         return self.objects.boxes.corners
 
     @property
+    def centres(self) -> np.ndarray:
+        return self.objects.boxes.centres
+
+    def shapes(self, move: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return shapely's points or polygons, given a map from pixels to their coordinates."""
+        import shapely
+
+        if self.are_points:
+            return shapely.points(move(self.centres[:, None])[:, 0])
+        return shapely.orient_polygons(shapely.polygons(move(self.corners)))
+
+    @property
     def scores(self) -> np.ndarray:
         return self.objects.scores
 
@@ -119,10 +132,14 @@ class Prediction:
 
     def columns(self) -> dict[str, np.ndarray]:
         """The attributes that every output has."""
-        return {
+        columns = {
             "class": np.array(self.classes, object)[self.labels],
             "score": self.scores.astype(np.float64).round(6),
             "source": np.array([self.source] * len(self), object),
+        }
+        if self.are_points:
+            return columns | dict(zip(("x_px", "y_px"), self.centres.round(3).T, strict=True))
+        return columns | {
             **{name: values.round(3) for name, values in self.measures.items()},
             **dict(zip(("x1", "y1", "x2", "y2"), self.boxes.round(3).T, strict=True)),
         }
@@ -139,13 +156,11 @@ class Prediction:
         if not find_spec("geopandas"):
             raise UserError("A GeoDataFrame needs GeoPandas: pip install geopandas")
         import geopandas
-        import shapely
 
         place = self.georeference
-        polygons = shapely.polygons(place.to_layer(self.corners))
         return geopandas.GeoDataFrame(
             self.columns() | self.survey_columns(),
-            geometry=shapely.orient_polygons(polygons),
+            geometry=self.shapes(place.to_layer),
             crs=place.crs.to_wkt(version="WKT2_2019") if place.crs else None,
         )
 

@@ -32,6 +32,7 @@ class ModelCard:
     about: dict[str, str] = field(default_factory=dict)  # shipped weights' scores and limits
     terms: str | None = None  # of use, which it takes over from its starting weights
     undercounted: list[str] = field(default_factory=list)  # classes whose labels seemed incomplete
+    point_size: float | None = None  # in metres, if it learned from points and so reports them
     large_side: float | None = None  # that 99% of training boxes fit within, in input pixels
 
     @property

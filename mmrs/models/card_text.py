@@ -14,7 +14,7 @@ def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str
     seen = "resized whole" if card.mode == "resize" else "read in tiles"
     rows = {
         "Classes": ", ".join(card.classes),
-        "Boxes": card.boxes,
+        "Boxes": describe_boxes(card),
         "Input": f"{card.img_scale} x {card.img_scale} px; images are {seen}",
         **describe_imagery(card.imagery),
         "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",
@@ -34,6 +34,10 @@ def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str
         )
     lines = (printable(f"{name:<12}{text}") for name, text in rows.items() if text)
     return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 12) for line in lines)
+
+
+def describe_boxes(card: ModelCard) -> str:
+    return f"none; points, learned as {card.point_size:g} m" if card.point_size else card.boxes
 
 
 def describe_terms(card: ModelCard) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 _OF_DATA = (
     "format", "class_field", "rename", "skip_missing", "lists", "layers", "all_dates", "reviewed",
-    "mode", "gsd", "image_gsd", "bands", "range",
+    "mode", "gsd", "image_gsd", "bands", "range", "point_size",
 )  # fmt: skip
 _SETTINGS = {
     **{flag: flag for flag in ("work_dir", "device", "launcher", "weights", "resume", "boxes")},

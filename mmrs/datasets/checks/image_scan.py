@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,9 +15,10 @@ from mmrs.datasets.splits.near_copies import sketch
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery import Scene, check_complete, open_scene
+from mmrs.imagery.deliveries.finding import raster_file
 from mmrs.imagery.photo import Photo
 
-PIXELS_PER_READ = 2**24
+PIXELS_PER_READ, CELL = 2**24, 512
 THREADS = min(8, os.cpu_count() or 1)
 # In batches, so that Ctrl-C does not wait for the whole dataset.
 IMAGES_PER_BATCH = 256
@@ -30,6 +32,7 @@ class Look(NamedTuple):
     size: tuple[int, int]
     grid: Georeference | None  # where it is georeferenced
     is_turned: bool
+    gsd: float | None = None  # of a photo that states it
     # Where it was decoded. An image too large to be held whole has no sketch.
     digest: bytes | None = None
     sketch: np.ndarray | None = None
@@ -68,7 +71,7 @@ def _look(path: Path, depth: Depth) -> Look:
         pixels = scene.width * scene.height
         grid = scene.georeference if scene.georeference.transform else None
         is_turned = isinstance(scene, Photo) and scene.header.is_turned
-        look = Look((scene.width, scene.height), grid, is_turned)
+        look = Look((scene.width, scene.height), grid, is_turned, scene.georeference.gsd)
         is_small = pixels <= limits.PIXELS_COMPARED
         decodes = (depth.sketches and is_small) or depth.every_pixel
         if not decodes or pixels > limits.PIXELS_PER_IMAGE:
@@ -102,18 +105,24 @@ def on_nodata(path: Path, boxes: np.ndarray) -> np.ndarray:
     from mmrs.imagery.gdal import open_local
 
     empty = np.zeros(len(boxes), bool)
-    with open_local(path) as raster:
+    with open_local(raster_file(path)) as raster:
         if all(flags == [MaskFlags.all_valid] for flags in raster.mask_flag_enums):
             return empty
 
-    def is_empty(x: int, y: int, width: int, height: int) -> bool:
-        valid = scene.read_values((x, y, width, height))[1]
-        return valid is not None and not valid.any()
+    def has_data(x: int, y: int, right: int, bottom: int) -> np.ndarray:
+        valid = scene.read_values((x, y, right - x, bottom - y))[1]
+        return np.ones((bottom - y, right - x), bool) if valid is None else valid
 
     whole = np.hstack([np.floor(boxes[:, :2] + 1e-6), np.ceil(boxes[:, 2:] - 1e-6)]).astype(int)
-    with open_scene(path) as scene:
-        for row, (x1, y1, x2, y2) in enumerate(whole.tolist()):
-            if 0 < (x2 - x1) * (y2 - y1) <= PIXELS_PER_READ:
-                centre = (x1 + x2) // 2, (y1 + y2) // 2
-                empty[row] = is_empty(*centre, 1, 1) and is_empty(x1, y1, x2 - x1, y2 - y1)
+    sizes, centres = (whole[:, 2:] - whole[:, :2]).prod(1), (whole[:, :2] + whole[:, 2:]) // 2
+    cells = defaultdict(list)
+    for row in np.flatnonzero((sizes > 0) & (sizes <= PIXELS_PER_READ)).tolist():
+        cells[tuple(centres[row] // CELL)].append(row)
+    with open_scene(path) as scene, scene.sweeping(CELL):
+        # One read settles the centres of a whole cell, and with them nearly every box.
+        for rows in cells.values():
+            low, high = centres[rows].min(0), centres[rows].max(0) + 1
+            x, y = (centres[rows] - low).T
+            for row in np.array(rows)[~has_data(*low.tolist(), *high.tolist())[y, x]]:
+                empty[row] = not has_data(*whole[row].tolist()).any()
     return empty

@@ -48,7 +48,7 @@ def make_records(
         if isinstance(look, Exception):
             report_unreadable(draft.image, look, report)
         elif _fits(draft, look, report):
-            name = "/".join(draft.image.parts[len(report.root.parts) :])
+            name = "/".join(draft.image.parts[len(report.root.parts) :]) or draft.image.name
             records[draft] = _make_record(draft, name, look, report, losses, as_published)
             if draft.reviewed is not None:
                 from mmrs.datasets.reviewing import within_reviewed

@@ -1,33 +1,23 @@
 """The files under a dataset's folder, and finding the one that a label file means."""
 
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from mmrs.datasets import limits
-from mmrs.datasets.parsing.predicted import PREVIEW_SUFFIX
 from mmrs.datasets.parsing.text import read_json
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.errors import UserError
-from mmrs.imagery import IMAGE_SUFFIXES
-
-SKIPPED_FOLDERS = {
-    "__macosx",
-    "__pycache__",
-    "@eadir",
-    "lost+found",
-    "node_modules",
-    "runs",
-    "work_dirs",
-}
-# A folder that holds one of these is a training run or a Python environment.
-SKIPPED_MARKERS = {"last.pth", "pyvenv.cfg"}
+from mmrs.files import walk
+from mmrs.imagery import IMAGE_SUFFIXES, open_scene
+from mmrs.imagery.deliveries.finding import find_scenes
 
 SPLIT_WORDS = {
     "trainval": "trainval",
@@ -97,14 +87,23 @@ class Folder:
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
         self._splits: dict[Path, str | None] = {}
         seen: set[str] = set()
-        files = (file for top in tops or [root] for file in _walk(top, seen))
-        for count, file in enumerate(files):
-            if count >= limits.FILES:
-                raise UserError(f"{root} holds more than {limits.FILES:,} files, the limit.")
-            self._by_suffix[file.suffix.lower()].append(file)
+        files = list(
+            islice((f for top in tops or [root] for f in walk(top, seen)), limits.FILES + 1)
+        )
+        if len(files) > limits.FILES:
+            raise UserError(f"{root} holds more than {limits.FILES:,} files, the limit.")
+        self.images, taken, self.notes = find_scenes(files)
+        for file in files:
+            if not (taken and file in taken):
+                self._by_suffix[file.suffix.lower()].append(file)
 
     def files(self, *suffixes: str) -> list[Path]:
         return [file for suffix in suffixes for file in self._by_suffix.get(suffix, ())]
+
+    def keep_images(self, images: list[Path]) -> None:
+        self.images = images
+        for index in ("images_by_stem", "_decoded_stems", "_images_by_ending"):
+            vars(self).pop(index, None)
 
     def take_json(self, file: Path) -> Any:
         return self.parsed.pop(file) if file in self.parsed else read_json(file)
@@ -124,11 +123,6 @@ class Folder:
     @cached_property
     def _decoded_stems(self) -> dict[str, str]:
         return {_unescaped(stem): stem for stem in self.images_by_stem}
-
-    @cached_property
-    def images(self) -> list[Path]:
-        images = self.files(*sorted(IMAGE_SUFFIXES))
-        return [image for image in images if not image.name.endswith(PREVIEW_SUFFIX)]
 
     @cached_property
     def images_by_stem(self) -> dict[str, list[Path]]:
@@ -162,11 +156,13 @@ class Folder:
             self._splits[parent] = next(filter(None, map(split_in_folder, names)), None)
         return self._splits[parent]
 
-    def find_image(self, written: str, source: Path, split: str | None = None) -> Path | None:
+    def find_image(
+        self, written: str, source: Path, split: str | None = None, size: object = None
+    ) -> Path | None:
         """The image that `source` calls `written`, perhaps by its path on another machine.
 
         A name with no image suffix is a stem. The longest matching end of the path wins, then the
-        image in the same split, then the one nearest to `source`.
+        image in the same split, then the one nearest to `source`, then the one of this `size`.
         """
         for text in dict.fromkeys([written, unquote(written)]):
             parts = written_parts(text)
@@ -176,7 +172,7 @@ class Folder:
                 allowed = {split, "trainval", None, *map(split_in, parts[:-1])}
                 candidates = [c for c in candidates if self.split_of(c) in allowed]
             if candidates:
-                return self._nearest(candidates, parts, source, split)
+                return self._nearest(candidates, parts, source, split, size)
         return None
 
     def _ending_with(self, parts: list[str]) -> list[Path]:
@@ -189,8 +185,13 @@ class Folder:
         return self.images_by_stem.get(ending[-1], [])
 
     def _nearest(
-        self, candidates: list[Path], parts: list[str], source: Path, split: str | None
-    ) -> Path:
+        self,
+        candidates: list[Path],
+        parts: list[str],
+        source: Path,
+        split: str | None,
+        size: object,
+    ) -> Path | None:
         def rank(image: Path) -> tuple:
             return (
                 shared_start(map(folded, reversed(image.parts)), map(folded, reversed(parts))),
@@ -201,7 +202,19 @@ class Folder:
                 -len(image.parts),
             )
 
-        return only_best(candidates, rank, parts[-1], self)
+        try:
+            return only_best(candidates, rank, parts[-1], self)
+        except BadLabel:
+            if not size:
+                raise
+        fitting = [image for image in candidates if _size(image) == size]
+        return only_best(fitting, rank, parts[-1], self) if fitting else None
+
+
+def _size(image: Path) -> tuple[int, ...]:
+    with suppress(UserError), open_scene(image) as scene:
+        return scene.width, scene.height
+    return ()
 
 
 def only_best(
@@ -235,23 +248,3 @@ def shared_start(first: Iterable[str], second: Iterable[str]) -> int:
             break
         count += 1
     return count
-
-
-def _walk(top: Path, seen: set[str]) -> Iterator[Path]:
-    """Regular files in name order. Links are followed, last, and each folder is entered once."""
-    pending = [top]
-    linked: list[Path] = []
-    while pending or linked:
-        folder = pending.pop() if pending else linked.pop()
-        if (real := os.path.realpath(folder)) in seen:  # on some network drives every inode is 0
-            continue
-        seen.add(real)
-        with os.scandir(folder) as listing:
-            entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
-        if folder != top and any(entry.name in SKIPPED_MARKERS for entry in entries):
-            continue
-        # A broken link is listed, so that it is reported and not passed over.
-        yield from (folder / e.name for e in entries if e.is_file() or not os.path.exists(e))
-        for entry in reversed(entries):
-            if entry.is_dir() and entry.name.lower() not in SKIPPED_FOLDERS:
-                (linked if entry.is_symlink() else pending).append(folder / entry.name)

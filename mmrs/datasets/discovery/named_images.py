@@ -37,7 +37,7 @@ def read_named(
             for entry in entries_of(file):
                 try:
                     split = marked_split(entry.split) or split_of_file(file, folder)
-                    image = find_listed(entry.name, file, split, folder)
+                    image = find_listed(entry.name, file, split, folder, stated_size(*entry.size))
                     key = (image, split or folder.split_of(image))
                     if key in found and not joined:
                         raise BadLabel("Two entries lead to one image", folder.name_of(image))
@@ -57,10 +57,10 @@ def read_named(
     return drafts
 
 
-def find_listed(name: object, file: Path, split: str | None, folder: Folder) -> Path:
+def find_listed(name: object, file: Path, split: str | None, folder: Folder, size: object) -> Path:
     if not isinstance(name, str) or not name:
         raise BadLabel("An image has no file name", quoted(name))
-    if (image := folder.find_image(name, file, split)) is None:
+    if (image := folder.find_image(name, file, split, size)) is None:
         raise BadLabel(MISSING_IMAGE, quoted(name))
     return image
 

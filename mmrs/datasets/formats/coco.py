@@ -146,11 +146,11 @@ def _read_images(
             if not isinstance(name := entry.get("file_name"), str):
                 raise BadLabel("An image has no file_name", quoted(entry))
             split = of_file or marked_split(entry.get("split"))
-            image = find_listed(name, file, split, folder)
+            size = stated_size(entry.get("width"), entry.get("height"))
+            image = find_listed(name, file, split, folder, size)
             if image in paths:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
-            size = stated_size(entry.get("width"), entry.get("height"))
             yield RawLabels(
                 image,
                 file,

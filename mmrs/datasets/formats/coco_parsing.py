@@ -15,6 +15,7 @@ Entry = dict[str, Any]
 
 # Keys that change what an annotation's bbox means. Few files have any.
 RARE_KEYS = {"attributes", "bbox_mode", "difficult", *TURNING_KEYS, *IGNORING_KEYS} - {"iscrowd"}
+POINTS_KEY = "boxes_stand_for_points"  # in `info`
 UNLABELLED_KEY = "not_exhaustive_category_ids"  # of an image, as in LVIS
 XYWH_MODE = 1  # detectron2's BoxMode.XYWH_ABS
 

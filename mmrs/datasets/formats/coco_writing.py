@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmrs.datasets.formats.coco_parsing import UNLABELLED_KEY
+from mmrs.datasets.formats.coco_parsing import POINTS_KEY, UNLABELLED_KEY
 from mmrs.datasets.records import Id, Record
 from mmrs.geometry import Objects
 
@@ -29,6 +29,8 @@ def coco_labels(
         columns = {key: each.tolist() for key, each in known.items() if each is not None}
         images.append(CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, columns))
     content = coco_file(images, classes, category_ids)
+    if any(record.are_points for record in records):
+        content["info"][POINTS_KEY] = True
     for entry, record in zip(content["images"], records, strict=True):
         if record.unlabelled:
             unlabelled = (c for c in content["categories"] if c["name"] in record.unlabelled)

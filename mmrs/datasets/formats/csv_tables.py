@@ -49,6 +49,7 @@ BOX_COLUMNS = (
     ("x1", "y1", "x2", "y2"),
     ("left", "top", "right", "bottom"),
     *(("geometry",), ("wkt",), ("polygon",), ("polygonwktpix",), ("bounds",)),
+    ("x", "y"),  # of a point
 )
 # keras-retinanet's, which have no header.
 BARE_COLUMNS = ["imagepath", "xmin", "ymin", "xmax", "ymax", "class"]
@@ -66,7 +67,7 @@ UNTELLING_COLUMNS = {
     "ignore",
 }
 ROWS_ABOVE_HEADER = 20
-POLYGON_WKT = re.compile(r"(multi)?polygon(?=\s*\()", re.I)
+POLYGON_WKT = re.compile(r"((multi)?polygon|point)(?=\s*\()", re.I)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -80,7 +81,10 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _box_columns(columns: Row | list[str]) -> tuple[str, ...]:
-    return next((keys for keys in BOX_COLUMNS if all(key in columns for key in keys)), ())
+    """With a size, x and y may be a box's corner or its centre."""
+    is_sized = "w" in columns or "width" in columns
+    found = (keys for keys in BOX_COLUMNS[: -1 if is_sized else None] if set(keys) <= set(columns))
+    return next(found, ())
 
 
 def _find_header(text: str) -> tuple[str, int, list[str]]:
@@ -171,11 +175,13 @@ def _parse_row(row: Row, met: ClassIndex) -> Box | None:
     if len(values) == 4:
         refuse_turning(row)
         return with_flags(Box(values[0], values[1], values[2], values[3], label), row)
-    return with_flags(box_around(values if len(cells) == 8 else polygon(values), label), row)
+    return with_flags(
+        box_around(values if len(cells) == 8 or len(values) == 2 else polygon(values), label), row
+    )
 
 
 def _geometry(text: str) -> list[float]:
-    """A WKT polygon, a list of points, or x1, y1, x2, y2."""
+    """A WKT polygon or point, a list of points, or x1, y1, x2, y2."""
     if not (match := POLYGON_WKT.match(text)) and text[:1].isalpha():
         raise BadLabel(NOT_A_BOX, quoted(text))
     inner = text[match.end() :] if match else text

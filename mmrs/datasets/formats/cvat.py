@@ -68,6 +68,8 @@ def _parse_shape(shape: Element, met: ClassIndex) -> Box | None:
     elif shape.tag == "polygon":
         points = shape.get("points", "").replace(";", ",").split(",")
         box = box_around(polygon(to_numbers(points)), label)
+    elif shape.tag == "points" and len(points := shape.get("points", "").split(",")) == 2:
+        box = box_around(to_numbers(points), label)
     elif shape.tag == "mask":
         x, y, width, height = numbers("left", "top", "width", "height")
         box = Box(x, y, x + width, y + height, label)

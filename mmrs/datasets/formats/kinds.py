@@ -7,7 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.formats import comma_text, csv_tables, cvat, dota, label_studio, voc, xview
+from mmrs.datasets.discovery.vector_files import VECTOR_SUFFIXES, vector_files
+from mmrs.datasets.formats import (
+    comma_text,
+    csv_tables,
+    cvat,
+    dota,
+    label_studio,
+    soda,
+    spaced_text,
+    voc,
+    xview,
+)
 from mmrs.datasets.parsing.text import opening, read_json
 from mmrs.datasets.parsing.xml_files import parse_xml, root_tag
 from mmrs.datasets.problems import BadLabel
@@ -16,36 +27,41 @@ FILES_SAMPLED = 50
 # Kinds of file that are not formats.
 DAMAGED_JSON, DAMAGED_XML, ARCGIS_CLASSES = "damaged JSON", "damaged XML", "ArcGIS classes"
 GEOJSON_TYPES = ("FeatureCollection", "Feature", "Polygon", "MultiPolygon", "GeometryCollection")
-SUFFIXES = (".xml", ".gpkg", ".geojson", ".shp", ".json", *csv_tables.SUFFIXES)
+SUFFIXES = (".xml", ".geojson", ".json", *csv_tables.SUFFIXES)
 
 
 def files_by_kind(folder: Folder) -> dict[str, list[Path]]:
     found = defaultdict(list)
     texts = [file for file in folder.files(".txt") if folder.images_named(file.stem)]
-    if kind := _kind_of_texts(texts):
+    if kind := kind_of_texts(texts):
         found[kind] = texts
+    elif texts := [file for file in folder.files(".txt") if folder.images_named(f"{file.stem}_co")]:
+        found["vedai"] = texts if kind_of_texts(texts) == "vedai" else []
     for file in folder.files(*SUFFIXES):
         if kind := kind_of(file, folder):
             found[kind].append(file)
+    found["vector"] += vector_files(folder.files(*(s for s in VECTOR_SUFFIXES if s != ".geojson")))
     return found
 
 
 def kind_of(file: Path, folder: Folder) -> str | None:
     suffix = file.suffix.lower()
     if suffix in csv_tables.SUFFIXES:
+        if label_studio.is_table(file):
+            return "label-studio"
         return "csv" if csv_tables.holds_labels(file) else None
     if suffix == ".xml":
         return _kind_of_xml(file, folder)
-    if suffix in (".gpkg", ".shp"):
-        return "vector"
     if suffix not in (".json", ".geojson"):
-        return None
+        return "vector" if suffix in (*VECTOR_SUFFIXES, ".gdb") else None
     try:
         content = read_json(file)
     except (BadLabel, OSError):
         return DAMAGED_JSON if suffix == ".json" else "vector"
+    if isinstance(content, dict) and "stac_version" in content:  # an image's footprint
+        return None
     kind = _kind_of_json(content) or ("vector" if suffix == ".geojson" else None)
-    if kind not in (None, "labelme"):
+    if kind not in (None, "labelme", "soda"):
         folder.parsed[file] = content
     return kind
 
@@ -59,6 +75,8 @@ def _kind_of_json(content: Any) -> str | None:
         return "xview" if any(map(xview.is_feature, features[:1])) else "vector"
     if content.get("type") in GEOJSON_TYPES:
         return "vector"
+    if soda.looks_like(content):
+        return "soda"
     if "shapes" in content:
         return "labelme"
     if isinstance(content.get("Classes"), list):
@@ -87,7 +105,7 @@ def _kind_of_xml(file: Path, folder: Folder) -> str | None:
     return "cvat" if tag == cvat.ROOT_TAG else None
 
 
-def _kind_of_texts(files: list[Path]) -> str | None:
+def kind_of_texts(files: list[Path]) -> str | None:
     """What most of their first lines are. Notes and captions may share an image's name too."""
     starts = ((line.strip() for line in opening(file).splitlines()) for file in files)
     firsts = (next((line for line in lines if line and line[0] != "#"), "") for lines in starts)
@@ -100,6 +118,8 @@ def _kind_of_line(line: str) -> str | None:
         with suppress(BadLabel):
             parse(line)
             return kind
+    if spaced := spaced_text.kind_of(line):
+        return spaced
     if dota.looks_like(line):
         return "dota"
     return "yolo" if line[0].isdigit() and len(line.split()) > 1 else None

@@ -1,23 +1,38 @@
-"""Label Studio's JSON and JSON-MIN exports: tasks, with regions in percent of their image."""
+"""Label Studio's JSON, JSON-MIN and CSV exports: tasks, with regions in percent of an image."""
 
+import csv
+import io
+import json
 import math
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
+from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
 from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, in_name_order
 from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, turned
-from mmrs.datasets.parsing.text import objects_under, to_name, to_number, to_numbers, to_points
+from mmrs.datasets.parsing.text import (
+    objects_under,
+    opening,
+    read_text,
+    to_name,
+    to_number,
+    to_numbers,
+    to_points,
+)
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.imagery import IMAGE_SUFFIXES
 
 Json = dict[str, Any]
 
-LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
+LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "keypointlabels", "labels")
 PLACING_KEYS = {"x", "points", "rle", "vertices", "sequence", "imageDataURL"}
 # An upload is stored under its name with eight hexadecimal digits in front.
 UPLOAD_PREFIX = re.compile(r"^.*/[0-9a-f]{8}-")
@@ -29,6 +44,24 @@ def is_task(value: object) -> bool:
     )
 
 
+def is_table(file: Path) -> bool:
+    return "annotation_id" in opening(file).partition("\n")[0].replace('"', "").split(",")
+
+
+def _table(file: Path) -> list[Json]:
+    """A row is a task of JSON-MIN, whose lists are JSON."""
+    try:
+        rows = csv.DictReader(io.StringIO(read_text(file, limits.DATASET_LABEL_BYTES)), restval="")
+        return [{k: json.loads(v) if v[:2] == "[{" else v for k, v in row.items()} for row in rows]
+    except (csv.Error, ValueError, RecursionError) as error:
+        raise BadLabel("A file is not valid CSV", str(error)[:100]) from None
+
+
+def _as_uploaded(name: str) -> str:
+    """Return a file's name as Django stores it."""
+    return re.sub(r"[^-\w.]", "", unicodedata.normalize("NFC", name).strip().replace(" ", "_"))
+
+
 def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     met = ClassIndex()
     entries = partial(_entries, folder=folder, report=report)
@@ -38,7 +71,10 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
 
 
 def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
-    content = folder.take_json(file)
+    content = _table(file) if is_table(file) else folder.take_json(file)
+    uploads = defaultdict(list)
+    for image in folder.images:
+        uploads[_as_uploaded(image.name)].append(image.name)
     tasks = objects_under({"tasks": [content] if is_task(content) else content}, "tasks")
     for number, task in enumerate(tasks, 1):
         place = f"task {number}"
@@ -50,6 +86,8 @@ def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
             name = _image_name(task.get("data", task))
             if not folder.find_image(name, file):
                 name = UPLOAD_PREFIX.sub("", name)
+                if len(own := set(uploads[unquote(name).rpartition("/")[2]])) == 1:
+                    (name,) = own
             sized = regions[0] if regions else {}
             size = sized.get("original_width"), sized.get("original_height")
             yield Entry(name, place, [(number, region) for region in regions], size)
@@ -79,7 +117,11 @@ def _regions(task: Json) -> list[Json] | None:
     for index, result in enumerate(objects_under(done[0], "result")):
         if not isinstance(value := result.get("value", {}), dict):
             raise BadLabel("A result's value is not a JSON object", quoted(value))
-        if PLACING_KEYS & set(value) or result.get("type") not in ("choices", "textarea"):
+        if PLACING_KEYS & set(value) or result.get("type") not in (
+            "choices",
+            "textarea",
+            "relation",
+        ):
             key = (quoted(result.get("id", index)), quoted([value.get("x"), value.get("points")]))
             regions.setdefault(key, {}).update(result | value)
     return [r for r in regions.values() if PLACING_KEYS & set(r) or set(LABEL_KEYS) & set(r)]
@@ -98,7 +140,7 @@ def _parse_region(region: Json, met: ClassIndex) -> Box:
     def scaled(percents: list[float]) -> list[float]:
         return [value * size[index % 2] / 100 for index, value in enumerate(percents)]
 
-    if not {"points", "radiusX", "height"} & set(region):
+    if not {"points", "radiusX", "height", "keypointlabels"} & set(region):
         raise BadLabel(NOT_A_BOX, quoted(region.get("type", list(region))))
     if to_number(region.get("image_rotation") or 0):
         raise BadLabel("A region was drawn on a turned image", quoted(region["image_rotation"]))
@@ -108,6 +150,8 @@ def _parse_region(region: Json, met: ClassIndex) -> Box:
         raise BadLabel("A region does not have exactly one label", quoted(names))
     label = met[to_name(names[0])]
     radians = math.radians(to_number(region.get("rotation") or 0))
+    if "keypointlabels" in region:
+        return box_around(pixels("x", "y"), label)
     if "points" in region:
         return box_around(polygon(scaled(to_points(region["points"]))), label)
     if "radiusX" in region:

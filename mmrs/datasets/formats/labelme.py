@@ -77,6 +77,8 @@ def _parse_object(parts: list[dict[str, Any]], met: ClassIndex) -> Box:
     elif kind in ("rectangle", "mask") and len(points) == 4:
         refuse_turning(shape)
         box = Box(*envelope(points), label)
+    elif kind == "point" and len(points) == 2:
+        box = box_around(points, label)
     elif kind == "circle" and len(points) == 4:
         side = 2 * math.dist(points[:2], points[2:])
         box = Box(*centred(points[0], points[1], side, side), label)

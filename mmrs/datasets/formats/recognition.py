@@ -18,19 +18,24 @@ from mmrs.datasets.formats import (
     label_studio,
     labelme,
     simd,
+    soda,
+    spaced_text,
     ucas_aod,
     voc,
     xview,
     yolo,
+    yolo_angles,
     yolo_description,
 )
-from mmrs.datasets.formats.class_names import arcgis_names
+from mmrs.datasets.formats.class_names import arcgis_names, names_files
 from mmrs.datasets.options import Options
+from mmrs.datasets.parsing.archives import entries_of, unpacked
 from mmrs.datasets.parsing.raw_labels import Labels
 from mmrs.datasets.parsing.text import opening, read_json
 from mmrs.datasets.parsing.xml_files import parse_xml
-from mmrs.datasets.problems import Report, quoted
+from mmrs.datasets.problems import Report, printable, quoted
 from mmrs.errors import UserError
+from mmrs.imagery import IMAGE_SUFFIXES
 
 Found = Mapping[str, list[Path]]
 
@@ -40,13 +45,14 @@ PAPERS: dict[str, tuple[str, ModuleType]] = {
     "aitod": ("AI-TOD", aitod),
 }
 # In order of preference: one file of all the labels is more often an export than the original.
-PER_IMAGE = ("yolo", "dota", "visdrone", "nwpu", "voc")
+PER_IMAGE = ("yolo", "dota", "visdrone", "nwpu", "kitti", "vedai", "voc", "soda")
 RECOGNISED = (*PER_IMAGE, "coco", "vector", "labelme", "cvat", "label-studio", "xview", "csv")
-FORMATS = (*PAPERS, *RECOGNISED, "yolo-polygons")
+FORMATS = (*PAPERS, *RECOGNISED, "yolo-polygons", *yolo_angles.UNITS)
 READABLE = (
-    "mmrs reads YOLO, DOTA, VisDrone and NWPU VHR-10 text; Pascal VOC, rotated VOC, HRSC2016 and "
-    "CVAT XML; COCO, LabelMe, X-AnyLabeling, Label Studio and xView JSON; CSV with an image column "
-    "and corner or geometry columns; and GeoPackage, GeoJSON and Shapefile layers."
+    "mmrs reads YOLO, DOTA, VisDrone, NWPU VHR-10, KITTI and VEDAI text; Pascal VOC, rotated VOC, "
+    "FAIR1M, HRSC2016 and CVAT XML; COCO, SODA-A, LabelMe, X-AnyLabeling, Label Studio and xView "
+    "JSON; CSV with an image column and corner or geometry columns; and GeoPackage, GeoJSON, "
+    "Shapefile, KML, FlatGeobuf, GeoParquet and File Geodatabase layers."
 )
 
 
@@ -55,8 +61,16 @@ def read_labels(path: Path, format: str | None, options: Options) -> tuple[Label
         raise UserError(f"There is no format {format!r}. The formats are {', '.join(FORMATS)}.")
     if not path.exists():
         raise UserError(f"{path} does not exist.{_where_to_get(format, path)}")
-    file = None if path.is_dir() else path
+    file = None if path.is_dir() and path.suffix.lower() != ".gdb" else path
+    if (
+        file
+        and any(name.endswith(IMAGE_SUFFIXES) for name in entries_of(file))
+        and file.suffix.lower() != ".kmz"
+    ):
+        return _read_archives([file], file.stem, format, options)
     folder = _folder_around(file, options) if file else Folder(path, lists=options.lists)
+    if not (file or folder.images) and (archives := folder.files(".zip")):
+        return _read_archives(archives, path.name, format, options)
     report = Report(folder.root)
     if file:
         kind = _format_of_file(file, folder, format)
@@ -66,10 +80,11 @@ def read_labels(path: Path, format: str | None, options: Options) -> tuple[Label
         kind = _choose_format(folder, found, format, report)
 
     if kind.startswith("yolo"):
-        labels, folder = yolo.read(folder, report, file, polygons=format == "yolo-polygons")
+        labels, folder = yolo.read(folder, report, file, format)
     else:
         labels = _read(kind, folder, found, report, format, options)
     folder.parsed.clear()
+    report.remarks[:0] = (f"{printable(note)}." for note in folder.notes)
     if format is None:
         _check_background(labels, kind, found, folder, report)
 
@@ -82,6 +97,15 @@ def read_labels(path: Path, format: str | None, options: Options) -> tuple[Label
     if options.split is not None and options.split not in splits:
         choice = f"Its splits are {', '.join(splits)}." if splits else "It has one split only."
         raise UserError(f"{path} has no published split {options.split!r}. {choice}")
+    return labels, folder, report
+
+
+def _read_archives(
+    files: list[Path], name: str, format: str | None, options: Options
+) -> tuple[Labels, Folder, Report]:
+    labels, folder, report = read_labels(root := unpacked(files, name), format, options)
+    if not folder.root.is_relative_to(root):
+        raise UserError(f"{files[0]} names files outside itself. Unpack it, and pass that folder.")
     return labels, folder, report
 
 
@@ -101,8 +125,10 @@ def _read(
         if is_aitod and aitod.has_its_classes(labels):
             return aitod.adopt(labels, report, options.split)
         return labels
-    if kind == "voc":
+    if kind in ("voc", *spaced_text.DIALECTS):
         names = arcgis_names(found.get(kinds.ARCGIS_CLASSES, []), folder, report)
+        if kind != "voc":
+            return spaced_text.read(folder, report, kind, names)
         labels = voc.read(folder, report, files, names)
         is_simd = asked == "simd" or (asked is None and len(labels.drafts) == simd.IMAGES)
         return (is_simd and simd.adopt_voc(labels)) or labels
@@ -120,7 +146,7 @@ def _read(
 
         return vector.read(folder, report, files, options)
     readers = {"labelme": labelme, "cvat": cvat, "label-studio": label_studio, "xview": xview}
-    return readers[kind].read(folder, report, files)
+    return (readers | {"soda": soda})[kind].read(folder, report, files)
 
 
 def has_gis_libraries() -> bool:
@@ -131,9 +157,9 @@ def _files_to_read(kind: str, folder: Folder, found: Found) -> list[Path]:
     """With the damaged files that may be of the same format, so that they are reported."""
     files = found.get("coco" if kind == "aitod" else kind, [])
     damaged = found.get(kinds.DAMAGED_XML if kind in ("voc", "cvat") else kinds.DAMAGED_JSON, [])
-    if kind == "labelme":
+    if kind in ("labelme", "soda"):
         damaged = [file for file in folder.files(".json") if file not in folder.parsed]
-    if kind in ("voc", "labelme"):
+    if kind in ("voc", "labelme", "soda"):
         damaged = [file for file in damaged if folder.images_named(file.stem)]
     return files if kind == "csv" else list(dict.fromkeys(files + damaged))
 
@@ -158,7 +184,7 @@ def _has_objects(file: Path) -> bool:
         if file.suffix.lower() == ".xml":
             return bool(voc.objects_in(parse_xml(file)))
         if file.suffix.lower() == ".json":
-            return bool(read_json(file)["shapes"])
+            return any(map(read_json(file).get, ("shapes", "annotations")))
     return bool(opening(file).strip())
 
 
@@ -181,19 +207,19 @@ def _format_of_file(file: Path, folder: Folder, asked: str | None) -> str:
     suffix = file.suffix.lower()
     if suffix in yolo_description.SUFFIXES:
         return "yolo"
-    if suffix in csv_tables.SUFFIXES:
-        return "csv"
     kind = kinds.kind_of(file, folder)
+    if suffix in csv_tables.SUFFIXES:
+        return kind or "csv"
     if kind == "xview" and asked == "vector":
         return asked
     if kind == "coco" and asked != "coco" and aitod.label_files([file]):
         return "aitod"
-    if kind in RECOGNISED and kind not in ("voc", "labelme"):
+    if kind in RECOGNISED and kind not in ("voc", "labelme", "soda"):
         return kind
     if kind in (kinds.DAMAGED_JSON, kinds.DAMAGED_XML):
         return "coco" if suffix == ".json" else "cvat"
     raise UserError(
-        f"{file} is not a dataset. Pass a folder (unpack an archive first), a data.yaml, or a "
+        f"{file} is not a dataset. Pass a folder, a zip file of one, a data.yaml, or a "
         f"file that labels many images. {READABLE}"
     )
 
@@ -213,6 +239,9 @@ def _choose_format(folder: Folder, found: Found, expected: str | None, report: R
         coco.is_predicted(folder.parsed[file]) for file in found["coco"]
     ):
         formats.remove("coco")
+    in_yolo, in_voc = ({file.stem for file in found.get(each, ())} for each in ("yolo", "voc"))
+    if in_yolo == in_voc and not (described or names_files(folder)):
+        formats.sort(key="voc".__ne__)  # which alone names the classes
     report.formats = formats
     if formats:
         return formats[0]
@@ -231,10 +260,15 @@ def _no_labels(folder: Folder) -> str:
     if not folder.images:
         return f"{folder.root} holds no images."
     others = label_candidates(folder, ".txt") + folder.files(
-        *kinds.SUFFIXES, ".jsonl", ".ndjson", ".kml", ".xlsx", ".mat", ".parquet", ".tfrecord"
+        *kinds.SUFFIXES, ".jsonl", ".ndjson", ".xlsx", ".mat", ".parquet", ".tfrecord"
     )
     others.sort(key=lambda file: not folder.images_named(file.stem))
     unread = ""
+    if others and others[0].suffix == ".txt" and kinds.kind_of_texts(others[:1]):
+        return (
+            f"{folder.root} holds labels, but none has an image's name: no image is called "
+            f"{quoted(others[0].stem)}, and the first is {quoted(folder.images[0].name)}."
+        )
     if others:
         start = opening(others[0], 60).strip().partition("\n")[0]
         unread = f" {folder.name_of(others[0])} is in no known format: line 1 is {quoted(start)}."

@@ -10,6 +10,7 @@ import shapely
 
 from mmrs.datasets.checks.validation import report_unreadable
 from mmrs.datasets.discovery.folder import Folder, marked_split, split_in
+from mmrs.datasets.discovery.pairing import make_drafts, read_lists
 from mmrs.datasets.formats.vector_corrections import Review, without_searched_areas
 from mmrs.datasets.formats.vector_layers import Layer, find_class_field, is_filled, read_layers
 from mmrs.datasets.formats.vector_meanings import (
@@ -101,7 +102,8 @@ def _labels(layers: list[Layer], folder: Folder, report: Report, options: Option
                 found[image].append(placed)
 
     review.complete(found, layers)
-    for image in (image for image in grids if image not in found):
+    listing = [] if any(each.is_predicted for each in layers) else read_lists(folder, report) or []
+    for image in sorted(grids.keys() - found.keys() - {image for image, _ in listing}):
         report.count("Images left out because the labels do not reach them", image)
     if not options.all_dates:
         check_dates(found, grids, report)
@@ -110,6 +112,11 @@ def _labels(layers: list[Layer], folder: Folder, report: Report, options: Option
         review.draft(image, own, partial(_draft, image, grids[image], folder, report))
         for image, own in found.items()
     ]
+    if listing:
+        # As for label files: the lists give the splits, and a listed image with none is background.
+        own = {draft.image: draft for draft in drafts}
+        pairs = {image: draft.source for image, draft in own.items()}
+        drafts = make_drafts(pairs, listing, lambda image, _: own[image], folder, report)
     return Labels("vector", in_name_order(drafts, met), drafts)
 
 
@@ -148,8 +155,8 @@ def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -
             if empty[index]:
                 report.count("Features dropped for having no geometry", layer.file, place)
                 continue
-            if dimensions[index] == 0:
-                raise BadLabel("A feature is a point, which has no size; buffer it into a polygon")
+            if dimensions[index] == 0 and parts[index] > 1:
+                raise BadLabel("A feature has several points; make each a feature of its own")
             if not finite[index]:
                 raise BadLabel("A value is not a usable number")
             if parts[index] > 1:

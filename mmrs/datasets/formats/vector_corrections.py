@@ -19,7 +19,7 @@ from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.reviewing import CORRECTED, NOT_READ, with_corrections
 
 _MOVED = 0.1  # px
-_PIXEL_BOX = ("x1", "y1", "x2", "y2")
+_PIXEL_BOX, _PIXEL_POINT = ("x1", "y1", "x2", "y2"), ("x_px", "y_px") * 2
 
 
 def without_searched_areas(layers: Sequence[Layer], report: Report) -> list[Layer]:
@@ -122,11 +122,12 @@ class Review:
         for source in set(sources):
             if self._written[source] and self._now[layer][source] not in self._written[source]:
                 return True
-            if set(_PIXEL_BOX) <= set(layer.fields) and image == self.folder.find_image(
+            keys = _PIXEL_POINT if _PIXEL_POINT[0] in layer.fields else _PIXEL_BOX
+            if set(keys) <= set(layer.fields) and image == self.folder.find_image(
                 source, layer.file
             ):
                 own = sources == source
-                written = [[layer.fields[key][row] for key in _PIXEL_BOX] for row in rows[own]]
+                written = [[layer.fields[key][row] for key in keys] for row in rows[own]]
                 if np.abs(np.array(written, float) - placed.table[own, :4]).max() > _MOVED:
                     return True
         return False

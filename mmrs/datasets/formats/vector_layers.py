@@ -1,4 +1,4 @@
-"""Layers of a GeoPackage, Shapefile or GeoJSON file, and which of their fields is the class."""
+"""Layers of a vector file, and which of their fields is the class."""
 
 import dataclasses
 import json
@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from mmrs.datasets import limits
+from mmrs.datasets.discovery.vector_files import UNREAD_VECTORS, vector_files
+from mmrs.datasets.formats.vector_kml import read_kml
+from mmrs.datasets.parsing.archives import is_zip, unpack
 from mmrs.datasets.parsing.predicted import CHECKSUMS, REVIEWED, REVIEWED_SUFFIX, read_checksums
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
@@ -26,13 +30,21 @@ from mmrs.datasets.parsing.raw_labels import (
     NO_FIELD,
     UNCLEAR_FIELD,
 )
-from mmrs.datasets.parsing.text import check_size, field_key, read_json
+from mmrs.datasets.parsing.text import check_size, field_key, opening, read_json
+from mmrs.datasets.parsing.xml_files import root_tag
 from mmrs.datasets.problems import BadLabel, quoted
+from mmrs.files import walk
 from mmrs.imagery.gdal import environment
 
 DAMAGED = "A file of vector labels cannot be read"
 # GDAL tells a format by content, and some of its formats fetch from a network.
-SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
+SIGNATURES = {
+    ".gpkg": b"SQLite format 3\0",
+    ".shp": b"\0\0\x27\x0a",
+    ".fgb": b"fgb\x03fgb",
+    ".parquet": b"PAR1",
+    ".zip": b"PK\x03\x04",
+}
 SIDE_FILES = {".gpkg": (".gpkg-wal",), ".shp": (".shx", ".dbf", ".prj", ".cpg")}
 # These hold the class if their values repeat, and not if each object has its own.
 KIND_FIELDS = ("type", "kind", "species", "object", "typeid")
@@ -62,7 +74,9 @@ class Layer:
     @property
     def is_predicted(self) -> bool:
         """Whether `mmrs predict` wrote it."""
-        return {"score", "source", "width_m"} <= set(self.fields)
+        return {"score", "source"} <= set(self.fields) and bool(
+            {"width_m", "x_px"} & set(self.fields)
+        )
 
     @property
     def is_reviewed_ground(self) -> bool:
@@ -87,32 +101,104 @@ class Layer:
 
 
 def read_layers(file: Path, read: Callable[[Path], Any] = read_json) -> list[Layer]:
-    if file.suffix.lower() not in SIGNATURES:
+    """Read a file, or a File Geodatabase's folder, as what its content shows it to be."""
+    if not file.is_dir():
+        check_size(file, limits.DATASET_LABEL_BYTES)
+    kind = ".gdb" if file.is_dir() else _kind_of(file)
+    if kind == ".geojson":
         return [_read_geojson(file, read(file))]
-    check_size(file, limits.DATASET_LABEL_BYTES)
-    with file.open("rb") as content:
-        if not content.read(16).startswith(SIGNATURES[file.suffix.lower()]):
-            raise BadLabel(DAMAGED, f"its content is not that of a {file.suffix} file")
+    if kind == ".kml":
+        return _read_kml(file, set())
     try:
         with warnings.catch_warnings(), tempfile.TemporaryDirectory() as scratch:
             warnings.simplefilter("ignore")
-            copy = _copy(file, Path(scratch))
+            if kind == ".zip":
+                return _read_zip(file, Path(scratch))
+            if kind == ".parquet":
+                return [_read_parquet(file)]
+            copy = _copy(file, kind, Path(scratch))
             names = [name for name, geometry in pyogrio.list_layers(copy) if geometry]
             return [_read_layer(file, copy, name) for name in names]
     except (DataSourceError, DataLayerError, CRSError, shapely.GEOSException, ValueError) as error:
         raise BadLabel(DAMAGED, str(error)[:200]) from None
 
 
-def _copy(file: Path, folder: Path) -> Path:
+def _kind_of(file: Path) -> str:
+    with file.open("rb") as content:
+        start = content.read(16)
+    if kind := next((kind for kind, sign in SIGNATURES.items() if start.startswith(sign)), None):
+        return kind
+    if opening(file).lstrip().startswith("<") and (root_tag(file) or "kml") == "kml":
+        return ".kml"
+    if file.suffix.lower() in (".json", ".geojson") or opening(file).lstrip().startswith("{"):
+        return ".geojson"
+    if file.suffix.lower() in UNREAD_VECTORS:
+        raise BadLabel("A layer is in a format that is not read; save it as a GeoPackage")
+    raise BadLabel(DAMAGED, f"its content is not that of a {file.suffix} file")
+
+
+def _copy(file: Path, kind: str, folder: Path) -> Path:
     """SQLite writes beside a file that it reads, and pyogrio takes '!' in a path for an archive."""
-    suffix = file.suffix.lower()
-    shutil.copyfile(file, folder / f"labels{suffix}")
-    for part in SIDE_FILES[suffix]:
-        for source in (file.with_suffix(part), file.with_suffix(part.upper())):
-            if source.is_file():
-                check_size(source, limits.DATASET_LABEL_BYTES)
-                shutil.copyfile(source, folder / f"labels{part}")
-    return folder / f"labels{suffix}"
+    copy = folder / f"labels{kind}"
+    if kind == ".gdb":
+        copy.mkdir()
+        parts = {copy / part.name: part for part in file.glob("a0*")}
+    else:
+        sides = (end for part in SIDE_FILES.get(kind, ()) for end in (part.upper(), part))
+        found = {end.lower(): side for end in sides if (side := file.with_suffix(end)).is_file()}
+        parts = {copy: file} | {copy.with_suffix(end): side for end, side in found.items()}
+    for target, source in parts.items():
+        check_size(source, limits.DATASET_LABEL_BYTES)
+        shutil.copyfile(source, target)
+    return copy
+
+
+def _read_zip(file: Path, folder: Path) -> list[Layer]:
+    """Read a KMZ file, or zipped layers of any other kind."""
+    unpack(file, folder, limits.DATASET_LABEL_BYTES)
+    inner = vector_files(list(walk(folder, set())))
+    layers = []
+    for each in (each for each in inner if not is_zip(each)):
+        is_kml = each.suffix.lower() == ".kml"
+        layers += (
+            _read_kml(each, {f.name for f in inner}, file.stem) if is_kml else read_layers(each)
+        )
+    return [dataclasses.replace(layer, file=file) for layer in layers]
+
+
+def _read_kml(file: Path, beside: set[str], name: str = "") -> list[Layer]:
+    layers = []
+    for own, features in read_kml(file, name or file.stem, beside).items():
+        keys = list(dict.fromkeys(key for _, row in features for key in row))[: limits.FIELDS]
+        fields = {key: [row.get(key) for _, row in features] for key in keys}
+        shapes = np.array([shape for shape, _ in features], object)
+        layers.append(Layer(file, own, CRS.from_epsg(4326), shapes, fields))
+    return layers
+
+
+def _read_parquet(file: Path) -> Layer:
+    """pyogrio's wheel has no driver for it."""
+    if not find_spec("pyarrow"):
+        raise BadLabel("GeoParquet needs pyarrow: pip install pyarrow")
+    import pyarrow.parquet
+
+    try:
+        with file.open("rb") as content:
+            table = pyarrow.parquet.read_table(content, use_threads=False)
+        geo = json.loads((table.schema.metadata or {})[b"geo"])
+        about = geo["columns"][geo["primary_column"]]
+        if about["encoding"] != "WKB":
+            raise BadLabel(DAMAGED, "only GeoParquet's WKB encoding is read")
+        shapes = shapely.from_wkb(table[geo["primary_column"]].to_pylist(), on_invalid="fix")
+        kept = (each.name for each in table.schema if not pyarrow.types.is_nested(each.type))
+        fields = {name: table[name].to_pylist() for name in kept if name not in geo["columns"]}
+    except (pyarrow.ArrowException, KeyError, TypeError, OSError) as error:
+        raise BadLabel(DAMAGED, f"it is not GeoParquet ({str(error)[:200]})") from None
+    with environment():
+        stated = about.get("crs", "")  # by default WGS 84, and unknown if null
+        crs = CRS.from_user_input(json.dumps(stated)) if stated else None
+    crs = CRS.from_epsg(4326) if stated == "" else crs
+    return Layer(file, file.stem, crs, shapely.force_2d(shapes), fields)
 
 
 def _read_layer(file: Path, copy: Path, name: str) -> Layer:
@@ -129,7 +215,7 @@ def _read_layer(file: Path, copy: Path, name: str) -> Layer:
         cause = "A layer's text is not UTF-8, and no .cpg file gives its code page"
         detail = f"write the code page, such as GBK or 1252, in {file.stem}.cpg"
         raise BadLabel(cause, detail) from None
-    if copy.suffix == ".shp":
+    if copy.suffix in (".shp", ".fgb"):
         name = file.stem
     unknown = not meta["crs"] or re.search('"Undefined ', meta["crs"])
     with environment():

@@ -1,4 +1,4 @@
-"""An XML file per image: Pascal VOC, its rotated dialects, and HRSC2016."""
+"""An XML file per image: Pascal VOC, its rotated dialects, FAIR1M and HRSC2016."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -33,7 +33,7 @@ def read(folder: Folder, report: Report, files: list[Path], names: dict[str, str
         if element.tag == "hrsc_object":
             box, is_plain = parse_hrsc_object(element, met), False
         else:
-            name = to_name(text_of(element, "name"))
+            name = to_name(text_of(element, "name") or text_of(element, "possibleresult/name"))
             box, is_plain = parse_object(element, met[names.get(name, name)])
         are_plain.add(is_plain)
         return box

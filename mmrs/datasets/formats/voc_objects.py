@@ -1,11 +1,11 @@
-"""One object of VOC XML, as LabelImg, CVAT, roLabelImg, SSDD, DIOR-R and HRSC2016 write it."""
+"""One object of VOC XML, as LabelImg, CVAT, roLabelImg, SSDD, DIOR-R and others write it."""
 
 import math
 from xml.etree.ElementTree import Element
 
 from mmrs.datasets.parsing.raw_labels import ClassIndex, refuse_turning, with_flags
 from mmrs.datasets.parsing.shapes import Box, box_around, centred, polygon, turned
-from mmrs.datasets.parsing.text import to_name, to_number
+from mmrs.datasets.parsing.text import to_name, to_number, to_points
 from mmrs.datasets.parsing.xml_files import child, numbers_in, text_of
 from mmrs.datasets.problems import BadLabel
 
@@ -15,7 +15,7 @@ DIOR_CORNERS = [
     for corner in ("left_top", "right_top", "right_bottom", "left_bottom")
     for axis in "xy"
 ]
-OUTLINE_TAGS = ("robndbox", "rotated_bndbox", "polygon")
+OUTLINE_TAGS = ("robndbox", "rotated_bndbox", "polygon", "points")
 PLACING_TAGS = {"bndbox", "robndbox", "rotated_bndbox", "xmin", "xtl", "box_xmin", "mbox_cx"}
 
 
@@ -33,6 +33,8 @@ def parse_object(element: Element, label: int) -> tuple[Box, bool]:
     outlines = (child(element, tag) for tag in OUTLINE_TAGS)
     outline = next((_outline(each) for each in outlines if each is not None and len(each)), [])
     if upright is None:
+        if text_of(element, "coordinate") not in ("", "pixel"):
+            raise BadLabel("An object's coordinates are not pixels", text_of(element, "coordinate"))
         if not outline:
             raise BadLabel("An object has no bndbox, robndbox, rotated_bndbox or polygon")
         box = box_around(outline, label)
@@ -48,6 +50,9 @@ def _outline(element: Element) -> list[float]:
     tags = {each.tag for each in element}
     if DIOR_CORNERS[0] in tags:
         return numbers_in(element, *DIOR_CORNERS)
+    if "point" in tags:  # FAIR1M's, which end where they began
+        pairs = to_points([(each.text or "").split(",") for each in element.findall("point")])
+        return pairs[:8] if len(pairs) == 10 and pairs[:2] == pairs[8:] else polygon(pairs)
     if "pt" in tags:
         return polygon([v for point in element.findall("pt") for v in numbers_in(point, "x", "y")])
     if "x1" in tags:

@@ -10,11 +10,13 @@ from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
 from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, in_name_order
-from mmrs.datasets.parsing.shapes import Box
+from mmrs.datasets.parsing.shapes import DROPPED, Box
 from mmrs.datasets.parsing.text import objects_under, read_lines, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 BOX_KEY = "bounds_imcoords"
+# The official labels name this image, which is not distributed, and these ids, which are no class.
+WITHHELD_IMAGE, STRAY_IDS = "1395.tif", ("75", "82")
 NAMES_FILE = "xview_class_labels.txt"
 
 
@@ -40,17 +42,22 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
             raise BadLabel(f"A {BOX_KEY} is not 'xmin,ymin,xmax,ymax'", quoted(box))
         x1, y1, x2, y2 = to_numbers(values)
         key = to_name(properties.get("type_id"))
-        return Box(x1, y1, x2, y2, met[names.get(key, key)])
+        is_stray = key in STRAY_IDS and key not in names
+        return Box(x1, y1, x2, y2, DROPPED if is_stray else met[names.get(key, key)])
 
-    drafts = read_named(files, partial(_entries, folder=folder), parse, folder, report, "feature")
+    entries = partial(_entries, folder=folder, report=report)
+    drafts = read_named(files, entries, parse, folder, report, "feature")
     return Labels("xview", in_name_order(drafts, met), drafts)
 
 
-def _entries(file: Path, folder: Folder) -> Iterator[Entry]:
+def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
     images = defaultdict(list)
     for number, feature in enumerate(objects_under(folder.take_json(file), "features"), 1):
         if not is_feature(feature):
             cause = f"A feature lacks one of {BOX_KEY}, image_id and type_id"
             raise BadLabel(cause, place=f"feature {number}")
         images[str(feature["properties"]["image_id"])].append((number, feature["properties"]))
+    if not folder.find_image(WITHHELD_IMAGE, file) and WITHHELD_IMAGE in images:
+        del images[WITHHELD_IMAGE]
+        report.remarks.append(f"{WITHHELD_IMAGE}, which xView does not distribute, was left out.")
     return (Entry(name, f"feature {own[0][0]}", own) for name, own in images.items())

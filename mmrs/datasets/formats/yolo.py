@@ -13,7 +13,7 @@ from mmrs.datasets.discovery.pairing import (
     read_list,
     read_per_image,
 )
-from mmrs.datasets.formats import yolo_description
+from mmrs.datasets.formats import yolo_angles, yolo_description
 from mmrs.datasets.formats.class_names import check_no_title, folder_names, names_files
 from mmrs.datasets.formats.yolo_description import Description, read_description
 from mmrs.datasets.formats.yolo_lines import check_polygons, read_label_file
@@ -43,7 +43,7 @@ def description_files(folder: Folder) -> list[Path]:
 
 
 def read(
-    folder: Folder, report: Report, file: Path | None = None, polygons: bool = False
+    folder: Folder, report: Report, file: Path | None = None, format: str | None = None
 ) -> tuple[Labels, Folder]:
     """The labels, and the folder that holds them: a description may point to another."""
     files = [file] if file else description_files(folder)
@@ -64,8 +64,20 @@ def read(
         read_label_file, class_count=count, report=report, keypoints=description.keypoints
     )
     files, listing = label_candidates(folder, ".txt"), _listed(description, folder, report)
+    if format not in yolo_angles.UNITS and len(sixths := yolo_angles.sixth_values(files)):
+        if format := yolo_angles.certain_unit(sixths):
+            report.remarks.append(
+                f"Each line ends in an angle, which is read as --format {format}."
+            )
+        else:
+            report.problem(
+                files[0], yolo_angles.UNCERTAIN, f"from {sixths.min():g} to {sixths.max():g}"
+            )
+            format = "yolo-radians"  # for the files' other problems
+    if format in yolo_angles.UNITS:
+        read_file = partial(yolo_angles.read_file, class_count=count, report=report, format=format)
     drafts = read_per_image(files, read_file, folder, report, listing=listing)
-    if not polygons:
+    if format not in ("yolo-polygons", *yolo_angles.UNITS):
         check_polygons(drafts, report)
     if listed_names:
         used = {label for draft in drafts for label in draft.table[:, 4].tolist()}

@@ -7,7 +7,6 @@ from typing import Any
 CHECKSUMS = "mmrs_checksums"  # in the file's metadata: one for each source image, as JSON
 REVIEWED = "reviewed"  # a field that marks a layer of reviewed areas
 REVIEWED_SUFFIX = ".reviewed.geojson"
-PREVIEW_SUFFIX = ".preview.jpg"
 VISIT = "visit"
 
 

@@ -14,7 +14,7 @@ from mmrs.datasets.splits.scenes import (
     linked_groups,
     original_name,
     overlapping_tiles,
-    scene_name,
+    scene_names,
 )
 from mmrs.errors import UserError
 
@@ -93,13 +93,22 @@ def _choose(
         return not barred or taken.isdisjoint(key for r in group for key in sameness.keys(r))
 
     parents = {record.name.rpartition("/")[0] for record in records}
-    folders = groups_by(folder_and_scene, sameness.keys) if len(parents) >= FEWEST_FOLDERS else []
+    scene_of, folders = scene_names(records), []
+    if len(parents) >= FEWEST_FOLDERS:
+        folders = groups_by(lambda r: folder_and_scene(r, scene_of[r]), sameness.keys)
     if len(folders) >= FEWEST_FOLDERS and (held := _take(folders, is_free)):
         return held, set(), f"by scene, a folder being one ({len(folders):,} scenes)"
-    scenes = groups_by(lambda record: [scene_name(record)], sameness.keys)
+    scenes = groups_by(lambda record: [scene_of[record]], sameness.keys)
     held = _take(scenes, is_free)
     if barred and not held:
         held = _smallest_labelled(scenes, is_free)
+    if not held:
+        # A map server's "no imagery here" is the same picture in every scene, and shows no object.
+        apart = groups_by(
+            lambda r: [scene_of[r]], lambda r: sameness.keys(r) if len(r.boxes) else []
+        )
+        if held := _take(apart, is_free):
+            scenes = apart
     if held:
         return held, set(), f"by scene ({len(scenes):,} scenes)"
 

@@ -3,8 +3,6 @@
 Each part is a small VRT file in the user's cache folder, which points at the scene's pixels.
 """
 
-import hashlib
-import os
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -16,9 +14,10 @@ import numpy as np
 
 from mmrs.datasets.records import LabelledData, Record, Roles, content_digest, window_mark
 from mmrs.datasets.splits.holding_out import HELD_OUT
-from mmrs.files import replacing
+from mmrs.files import cached_file
 from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import Window, open_scene
+from mmrs.imagery.deliveries.finding import raster_file
 
 # A smaller picture with no place on the map is a photo, not a scene.
 SMALLEST_PLAIN_SCENE = 1500
@@ -125,7 +124,7 @@ def _part(record: Record, window: Window) -> Record:
     clipped = moved.boxes.clipped(0, 0, width, height)
     return replace(
         record,
-        path=_write_window(record.path, window),
+        path=_write_window(raster_file(record.path), window),
         name=record.name + window_mark(window),
         width=width,
         height=height,
@@ -165,6 +164,7 @@ def in_whole_scene(part: Record) -> Record:
         objects,
         any_class=np.concatenate([any_class, rest.ignored]),
         unlabelled=whole.unlabelled,
+        are_points=whole.are_points,
     )
 
 
@@ -197,6 +197,8 @@ def _write_window(source: Path, window: Window) -> Path:
         for index, number in enumerate(raster.indexes):
             band = add_band(root, raster.dtypes[index], str(number))
             add(band, "Description").text = raster.descriptions[index]
+            add(band, "Scale").text = repr(raster.scales[index])
+            add(band, "Offset").text = repr(raster.offsets[index])
             add(band, "ColorInterp").text = raster.colorinterp[index].name
             if raster.nodatavals[index] is not None:
                 add(band, "NoDataValue").text = repr(raster.nodatavals[index])
@@ -207,12 +209,6 @@ def _write_window(source: Path, window: Window) -> Path:
         if raster.mask_flag_enums[0] == [MaskFlags.per_dataset]:
             add_band(add(root, "MaskBand"), "uint8", "mask,1")
 
-    text = ElementTree.tostring(root, encoding="utf-8")
-    status = source.stat()
-    key = hashlib.sha256(text + f"{status.st_size} {status.st_mtime_ns}".encode()).hexdigest()[:24]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "mmrs" / "windows" / f"{key}.vrt"
-    if not path.exists():
-        with replacing(path) as staged:
-            staged.write_bytes(text)
-    return path
+    # So that the window is another file once the scene has changed.
+    root.append(ElementTree.Comment(content_digest(source)))
+    return cached_file("windows", ".vrt", ElementTree.tostring(root, encoding="utf-8"))

@@ -12,6 +12,7 @@ import numpy as np
 from mmrs.datasets.records import Record, sample_of
 from mmrs.errors import UserError
 from mmrs.imagery import open_scene
+from mmrs.imagery.deliveries.finding import stored_file
 
 # Roboflow names each augmented copy of x.jpg x_jpg.rf.HASH.jpg.
 ROBOFLOW_COPY = re.compile(r"(_(jpe?g|png|tiff?|bmp|webp))*\.rf\.\w+$", re.I)
@@ -23,6 +24,9 @@ TILE_POSITION = re.compile(
     r"(__[\d.]+(?=__))?([_-]+(x|y|r|c|row|col)?\d{1,9}){2}([_-]\d{1,9}){0,2}$", re.I
 )
 TILE_NUMBER = re.compile(r"(?<=.)[_-]+(tile|chip|patch|crop|frame|slice|part)[_-]?\d+$", re.I)
+# A numbered chip of a satellite's scene, whose name holds its time.
+TIMED_CHIP = re.compile(r"(.*\d{8}[_T]\d{6}_.*[a-z].*?)(_\d+)+", re.I)
+LEAST_STRIDE = 32  # px
 COUNTED = re.compile(r"(frame|img|image|tile|chip|patch|dji|dsc)?[\d_-]*", re.I)
 # Of the pixels that two tiles share, which may have been compressed or stretched apart.
 LEAST_CORRELATION = 0.8
@@ -38,12 +42,30 @@ def original_name(record: Record) -> str:
 def scene_name(record: Record) -> str:
     """The name of the scene that the image was cut from, or else its own."""
     stem = original_name(record)
+    if timed := TIMED_CHIP.fullmatch(stem):
+        return timed[1]
     return TILE_POSITION.sub("", TILE_NUMBER.sub("", stem))
 
 
-def folder_and_scene(record: Record) -> list[str]:
+def scene_names(records: Sequence[Record]) -> dict[Record, str]:
+    """As `scene_name`, except where one number counts and the other does not.
+
+    A tile's row and column both count, or are both in pixels. In img_173_1000, 173 is a site.
+    """
+    names = {record: scene_name(record) for record in records}
+    numbers: dict[str, dict[Record, tuple[int, ...]]] = defaultdict(dict)
+    for record, name in names.items():
+        if pair := re.fullmatch(r"_(\d{1,9})_(\d{1,9})", original_name(record).removeprefix(name)):
+            numbers[name][record] = tuple(map(int, pair.groups()))
+    for name, own in numbers.items():
+        steps = [np.diff(np.unique(each)) for each in zip(*own.values(), strict=True)]
+        if all(map(len, steps)) and steps[0].min() == 1 and steps[1].min() >= LEAST_STRIDE:
+            names |= {record: f"{name}_{site}" for record, (site, _) in own.items()}
+    return names
+
+
+def folder_and_scene(record: Record, scene: str) -> list[str]:
     """The image's folder, and its scene unless the name is only a count, as in every folder."""
-    scene = scene_name(record)
     folder = f"{posixpath.dirname(record.name) or '.'}/"
     return [folder] if COUNTED.fullmatch(scene) else [folder, scene]
 
@@ -56,7 +78,7 @@ def identical_files(paths: Iterable[Path]) -> dict[Path, bytes]:
     by_digest = defaultdict(list)
     for path in (path for group in alike.values() if len(group) > 1 for path in group):
         digest = hashlib.sha256()
-        with path.open("rb") as file:
+        with stored_file(path).open("rb") as file:
             while chunk := file.read(2**20):
                 digest.update(chunk)
         by_digest[digest.digest()].append(path)

@@ -15,7 +15,7 @@ from mmrs.errors import UserError, for_caller
 from mmrs.evaluation import detection_cap
 from mmrs.imagery.description import Pair
 from mmrs.models.card import ModelCard
-from mmrs.models.card_text import describe_imagery, describe_terms
+from mmrs.models.card_text import describe_boxes, describe_imagery, describe_terms
 
 
 class Followed(NamedTuple):
@@ -55,12 +55,13 @@ def follow_data(
             image_side=side,
             imagery=imagery,
             boxes=cfg.get("boxes", "upright"),
+            point_size=cfg.data.get("point_size") if records[0].are_points else None,
             **origin,
         )
     zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None
     lines = [
         f"Mode: {card.mode} at {cfg.img_scale} px ({reason})",
-        f"Boxes: {card.boxes}",
+        f"Boxes: {describe_boxes(card)}",
         *(f"{name}: {text}" for name, text in describe_imagery(card.imagery).items()),
     ]
     if zooms:

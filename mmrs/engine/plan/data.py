@@ -19,15 +19,14 @@ def read_data(
     """`trained_on` is from `LabelledData.trained_on`: those images are never held out."""
     options = cfg.to_dict()["data"]
     root, expected = options.pop("root"), options.pop("format", "auto")
-    for key in ABOUT_PIXELS:
+    for key in ABOUT_PIXELS[:-1]:  # the last also sizes points
         options.pop(key, None)
     if "val" in (options.get("roles") or {}).get("train", ()):
         trained_on = ()  # what is held out is trained on anyway
     known = [field.name for field in fields(Options)]
     if unknown := sorted(set(options) - set(known)):
-        raise UserError(
-            f"data has no {unknown[0]!r}; it has root, format, {', '.join([*ABOUT_PIXELS, *known])}"
-        )
+        names = ", ".join([*ABOUT_PIXELS[:-1], *known])
+        raise UserError(f"data has no {unknown[0]!r}; it has root, format, {names}")
     return read_dataset(
         root,
         None if expected == "auto" else expected,

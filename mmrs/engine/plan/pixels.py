@@ -18,6 +18,7 @@ from mmrs.imagery.bands import (
     chosen_bands,
     data_bands,
     describe,
+    is_rgb,
     picture_bands,
 )
 from mmrs.imagery.description import Pair, pixel_size
@@ -69,7 +70,7 @@ def fit_pixels(files: Sequence[Surveyed], settings: Any, start: Imagery | None) 
         fitted = kept if kept and kept.suits(samples) else Stretch.fit(samples)
         stretch = replace(fitted, encoding=encoding)
     has_colour = any(len(picture_bands(names) or ()) == 3 for names in layouts)
-    return Imagery(bands, stretch or kept, is_colour=bands.names == RGB if bands else has_colour)
+    return Imagery(bands, stretch or kept, is_colour=is_rgb(bands.names) if bands else has_colour)
 
 
 def _chosen(choice: Choice, layouts: dict[Names, str]) -> Bands:

@@ -14,6 +14,7 @@ from mmengine.dist import get_world_size
 
 from mmrs.datasets import LabelledData
 from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.datasets.parsing.archives import is_zip
 from mmrs.datasets.rotation import are_rotated, check_rotated_labels, with_rotated_boxes
 from mmrs.devices import naming_memory_settings
 from mmrs.engine.distributed import from_first_rank, start_device
@@ -227,6 +228,7 @@ def _to_score(data: LabelledData, card: ModelCard, test_cfg: Any) -> LabelledDat
     """Return the data under the classes that the model will report."""
     names = ClassMap(card.classes, test_cfg.get("classes"), test_cfg.rename).names
     data = (data.only(names) if test_cfg.get("classes") else data).with_classes(names)
+    data = data.as_points() if card.point_size else data
     if not any(len(record.boxes) for record in data.records("test")):
         raise UserError(f"The test split of {data.root} has no boxes, so it cannot score a model.")
     return data
@@ -242,7 +244,8 @@ def _work_dir_for(flags: Mapping[str, Any]) -> Path:
     if not (root := flags.get("data.root")):
         raise UserError(_NO_DATA)
     paths = [Path(os.path.abspath(each)) for each in ([root] if isinstance(root, str) else root)]
-    return Path("work_dirs", "+".join((p.parent if p.is_file() else p).name for p in paths))
+    names = (p.stem if is_zip(p) else (p.parent if p.is_file() else p).name for p in paths)
+    return Path("work_dirs", "+".join(names))
 
 
 def _to_record(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -82,7 +82,12 @@ class JobResults:
             self.inputs[i].footprint.taken for i in self.counted if len(self.plans[i].tiles)
         )
         days = sorted({str(taken)[:10] for taken in searched if taken and taken.is_sure})
-        if self.has_repeats:
+        if photos := self.visits.overlapping_photos:
+            yield (
+                f"By their positions, {photos:,} photos overlap, so they are not added up. For a "
+                "total, make an orthomosaic of them, for example with OpenDroneMap."
+            )
+        elif self.has_repeats:
             yield "Some ground is shown more than once, so the visits are not added up."
         elif len(days) > 1:
             yield f"The total adds up scenes of {len(days):,} dates, from {days[0]} to {days[-1]}."
@@ -104,7 +109,17 @@ class JobResults:
         for found in self._parts(index):
             found, names = area.select(found) if area else (found, None)
             part = Prediction(
-                found, classes, image.name, place, (), names, extras, None, is_rotated, origin
+                found,
+                classes,
+                image.name,
+                place,
+                (),
+                names,
+                extras,
+                None,
+                is_rotated,
+                origin,
+                bool(self.detector.card.point_size),
             )
             part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
             yield part

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mmrs.errors import UserError
+from mmrs.imagery.deliveries.finding import PREVIEW_SUFFIX
 from mmrs.imagery.visits import APART, EACH, ONCE, Unclear, Visits, sort_visits
 from mmrs.inference.detector import Detector
-from mmrs.inference.inputs import PREVIEW_SUFFIX, distinct_names, find_images
+from mmrs.inference.inputs import distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
 from mmrs.inference.job.journal import Journal, Journals, Plan
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
 from mmrs.inference.outputs.counts import Tally, write_counts
-from mmrs.inference.outputs.writers import check_output, check_placeable, reviewed_path, write_parts
+from mmrs.inference.outputs.writers import check_output, check_placeable, companions, write_parts
 from mmrs.inference.prediction import Prediction
 from mmrs.overwrite import (
     check_not_an_input,
@@ -61,9 +62,7 @@ class Outputs:
             raise UserError(f"--counts takes a .csv file, not {self.counts}.")
         if self.counts and self.counts.resolve() == self.layer.resolve():
             raise UserError("--counts and --out name the same file.")
-        for path in filter(
-            None, (self.layer, self.counts, self.preview, reviewed_path(self.layer))
-        ):
+        for path in filter(None, (self.layer, self.counts, self.preview, *companions(self.layer))):
             check_not_an_input(path, inputs)
             check_replaceable(path, self.overwrite)
 

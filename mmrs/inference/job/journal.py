@@ -4,19 +4,18 @@ Each rank adds to a database of its own. Rank 0 folds them into one, before and 
 """
 
 import json
-import re
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from mmrs.errors import UserError
-from mmrs.files import write_json
+from mmrs.files import sqlite_uri, write_json
 from mmrs.geometry import Objects
 from mmrs.overwrite import OWN_FOLDER
 
@@ -193,11 +192,6 @@ class Journals:
 
     def folded(self) -> closing[Journal]:
         return closing(Journal(self.folder / _FOLDED))
-
-
-def sqlite_uri(path: PurePath) -> str:
-    """Return a file's URI. SQLite takes no host, so a Windows share's goes into the path."""
-    return re.sub("^file://(?!/)", "file:////", path.as_uri())
 
 
 def _pack(found: Objects) -> bytes:

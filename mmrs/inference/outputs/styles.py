@@ -16,8 +16,8 @@ _TABLE = """CREATE TABLE layer_styles (
     owner TEXT(30), ui TEXT(30), update_time DATETIME)"""
 
 
-def class_style(classes: Sequence[str]) -> str:
-    """Outlines in the preview's colours, and in white for a class that a user adds."""
+def class_style(classes: Sequence[str], as_dots: bool = False) -> str:
+    """Outlines or dots in the preview's colours, and in white for a class that a user adds."""
     root, renderer = _document(type="categorizedSymbol", attr="class")
     categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
     # QGIS gives every other value to the category that has none.
@@ -31,7 +31,7 @@ def class_style(classes: Sequence[str]) -> str:
             symbol=str(index),
             render="true",
         )
-        _add_outline(symbols, index, class_colour(index) if name else _WHITE, "solid")
+        _add_outline(symbols, index, class_colour(index) if name else _WHITE, "solid", as_dots)
     return tostring(root, "unicode")
 
 
@@ -63,9 +63,12 @@ def _document(**renderer: str) -> tuple[Element, Element]:
     return root, SubElement(root, "renderer-v2", renderer)
 
 
-def _add_outline(symbols: Element, index: int, colour: Sequence[int], line: str) -> None:
-    symbol = SubElement(symbols, "symbol", type="fill", name=str(index), alpha="1")
-    layer = SubElement(symbol, "layer", {"class": "SimpleFill", "enabled": "1"})
+def _add_outline(
+    symbols: Element, index: int, colour: Sequence[int], line: str, is_dot: bool = False
+) -> None:
+    kind = "marker" if is_dot else "fill"
+    symbol = SubElement(symbols, "symbol", type=kind, name=str(index), alpha="1")
+    layer = SubElement(symbol, "layer", {"class": f"Simple{kind.title()}", "enabled": "1"})
     options = SubElement(layer, "Option", type="Map")
     rgba = ",".join(map(str, [*colour, 255]))
     values = {"style": "no", "color": rgba, "outline_color": rgba, "outline_style": line}

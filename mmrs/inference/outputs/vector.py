@@ -4,7 +4,7 @@ import json
 import tempfile
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -25,22 +25,22 @@ from mmrs.inference.prediction import Prediction
 
 DETECTIONS = "detections"
 _ROWS_AT_ONCE = 10_000
+_DRIVERS = {".shp": "ESRI Shapefile", ".fgb": "FlatGeobuf", ".kml": "KML"}
 
 
 class Table(NamedTuple):
     crs: str | None
     shapes: np.ndarray
     columns: dict[str, np.ndarray]
+    geometry: str = "Polygon"
 
 
 def detection_tables(parts: Iterable[Prediction], in_degrees: bool = False) -> Iterator[Table]:
     for found in parts:
-        place, corners = found.georeference, found.objects.boxes.corners
-        shapes = shapely.polygons(
-            _in_degrees(place, corners) if in_degrees else place.to_layer(corners)
-        )
-        crs = WGS84 if in_degrees else _crs_text(place)
-        yield Table(crs, shapes, found.columns() | found.survey_columns())
+        place, geometry = found.georeference, "Point" if found.are_points else "Polygon"
+        shapes = found.shapes(partial(_in_degrees, place) if in_degrees else place.to_layer)
+        crs = WGS84 if in_degrees else crs_text(place)
+        yield Table(crs, shapes, found.columns() | found.survey_columns(), geometry)
 
 
 def reviewed_tables(reviewed: Iterable[Reviewed], in_degrees: bool = False) -> Iterator[Table]:
@@ -52,7 +52,9 @@ def reviewed_tables(reviewed: Iterable[Reviewed], in_degrees: bool = False) -> I
         values = {"area": area, "source": source, REVIEWED: "yes"}
         columns = {name: np.array([value] * len(shapes), object) for name, value in values.items()}
         columns[VISIT] = np.full(len(shapes), visit)
-        yield Table(WGS84 if in_degrees else _crs_text(place), shapes, columns)
+        yield Table(
+            WGS84 if in_degrees else crs_text(place), shapely.orient_polygons(shapes), columns
+        )
 
 
 def write_geopackage(
@@ -63,11 +65,11 @@ def write_geopackage(
     path: Path,
 ) -> None:
     """One layer per CRS, so that no coordinate is moved."""
-    systems = list(dict.fromkeys(map(_crs_text, places)))
+    systems = list(dict.fromkeys(map(crs_text, places)))
     styles: dict[str, str] = {}
     sums: Counter[str] = Counter()
 
-    def write(tables: Iterable[Table], kind: str, style: str) -> None:
+    def write(tables: Iterable[Table], kind: str, style: Callable[[bool], str]) -> None:
         for table in _batched(tables):
             crs = table.crs or "no_crs"
             code = f"crs{systems.index(table.crs) + 1}" if "[" in crs else crs.replace(":", "")
@@ -75,12 +77,12 @@ def write_geopackage(
             # Version 1.4, GDAL's newest, makes the long-term release of QGIS warn.
             version = None if styles else {"VERSION": "1.3"}
             _write(path, table, "GPKG", layer=name, append=name in styles, dataset_options=version)
-            styles[name] = style
+            styles[name] = style(table.geometry == "Point")
             _add_checksums(sums, table)
 
     origin: dict[str, Any] = {}
-    write(detection_tables(noting_origin(parts, origin)), DETECTIONS, class_style(classes))
-    write(reviewed_tables(reviewed or ()), REVIEWED, outline_style())
+    write(detection_tables(noting_origin(parts, origin)), DETECTIONS, partial(class_style, classes))
+    write(reviewed_tables(reviewed or ()), REVIEWED, lambda _: outline_style())
     # pyogrio sets a file's metadata only while it writes a layer.
     nothing = Table(systems[0], np.zeros(0, object), {})
     metadata = {CHECKSUMS: json.dumps(sums), ORIGIN: json.dumps(origin)}
@@ -107,6 +109,33 @@ def write_geojson(tables: Iterable[Table], name: str, path: Path, origin: dict[s
         file.write("\n], " + json.dumps({ORIGIN: origin, CHECKSUMS: json.dumps(sums)})[1:] + "\n")
 
 
+def write_whole(tables: Iterable[Table], path: Path) -> None:
+    """Write a format that holds one layer and cannot be added to."""
+    table, suffix = _joined(list(tables)), path.suffix
+    if suffix == ".parquet":
+        return _write_parquet(table, path)
+    if suffix == ".shp":  # whose names have ten characters
+        table = table._replace(columns={name[:10]: each for name, each in table.columns.items()})
+    _write(path, table, _DRIVERS[suffix], layer=DETECTIONS)
+
+
+def _write_parquet(table: Table, path: Path) -> None:
+    """pyogrio's wheel has no driver for it."""
+    import pyarrow.parquet
+
+    crs = table.crs and CRS.from_user_input(table.crs).to_dict(projjson=True)
+    about = {"encoding": "WKB", "geometry_types": [table.geometry], "crs": crs}
+    geo = {"version": "1.0.0", "primary_column": "geometry", "columns": {"geometry": about}}
+    columns = {
+        name: pyarrow.array(
+            each, pyarrow.string() if each.dtype == object else None, from_pandas=True
+        )
+        for name, each in table.columns.items()
+    }
+    columns["geometry"] = pyarrow.array(shapely.to_wkb(table.shapes), pyarrow.binary())
+    pyarrow.parquet.write_table(pyarrow.table(columns, metadata={"geo": json.dumps(geo)}), path)
+
+
 def _add_checksums(sums: Counter[str], table: Table) -> None:
     """By which training tells on which images a user has corrected the layer."""
     if "score" in table.columns:
@@ -122,7 +151,7 @@ def _in_degrees(place: Georeference, pixels: np.ndarray) -> np.ndarray:
     return lonlat
 
 
-def _crs_text(place: Georeference) -> str | None:
+def crs_text(place: Georeference) -> str | None:
     return _exact_text(place.crs.to_wkt(version="WKT2_2019")) if place.crs else None
 
 
@@ -149,7 +178,7 @@ def _batched(tables: Iterable[Table]) -> Iterator[Table]:
 def _joined(tables: Sequence[Table]) -> Table:
     names = [name for name in tables[0].columns if all(name in each.columns for each in tables)]
     columns = {name: np.concatenate([each.columns[name] for each in tables]) for name in names}
-    return Table(tables[0].crs, np.concatenate([each.shapes for each in tables]), columns)
+    return tables[0]._replace(shapes=np.concatenate([t.shapes for t in tables]), columns=columns)
 
 
 def _write(path: Path | BytesIO, table: Table, driver: str, **options: Any) -> None:
@@ -158,11 +187,11 @@ def _write(path: Path | BytesIO, table: Table, driver: str, **options: Any) -> N
             warnings.filterwarnings("ignore", "'crs' was not provided")
             pyogrio.raw.write(
                 path,
-                shapely.to_wkb(shapely.orient_polygons(table.shapes)),
+                shapely.to_wkb(table.shapes),
                 list(table.columns.values()),
                 list(table.columns),
                 driver=driver,
-                geometry_type="Polygon",
+                geometry_type=table.geometry,
                 crs=table.crs,
                 **options,
             )

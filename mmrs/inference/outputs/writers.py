@@ -1,4 +1,4 @@
-"""Predictions as GeoPackage, GeoJSON, CSV, COCO JSON or DOTA's zip, written a part at a time."""
+"""Predictions as a map layer, CSV, COCO JSON or DOTA's zip, written a part at a time."""
 
 import csv
 import json
@@ -24,7 +24,10 @@ from mmrs.inference.outputs.features import DEGREE_DECIMALS, ORIGIN, Reviewed, n
 from mmrs.inference.prediction import Prediction
 from mmrs.overwrite import check_replaceable, remove_ours, replacing_ours
 
-SUFFIXES = (".gpkg", ".geojson", ".csv", ".json", ".zip")
+_WRITTEN_WHOLE = (".shp", ".kml", ".fgb", ".parquet")
+_LAYERS, _IN_DEGREES = (".gpkg", ".geojson", *_WRITTEN_WHOLE), (".geojson", ".kml")
+SUFFIXES = (*_LAYERS, ".csv", ".json", ".zip")
+_SHAPEFILE_PARTS = (".dbf", ".shx", ".prj", ".cpg")
 
 
 def write_predictions(
@@ -36,7 +39,7 @@ def write_predictions(
     """
     path = Path(path)
     check_output(path)
-    for each in filter(None, (path, reviewed_path(path))):
+    for each in (path, *companions(path)):
         check_replaceable(each, overwrite)
     for found in predictions:
         check_placeable(path, found.source, found.georeference.is_on_earth)
@@ -66,8 +69,16 @@ def write_parts(
         if suffix == ".gpkg":
             vector.write_geopackage(parts, places, first.classes, reviewed, draft)
         else:
-            tables = vector.detection_tables(noting_origin(parts, origin), in_degrees=True)
-            vector.write_geojson(tables, vector.DETECTIONS, draft, origin)
+            in_degrees = suffix in _IN_DEGREES or len(set(map(vector.crs_text, places))) > 1
+            if in_degrees and not all(place.is_on_earth for place in places):
+                raise UserError(f"{path} holds one CRS, and some images have none: write .gpkg.")
+            tables = vector.detection_tables(noting_origin(parts, origin), in_degrees)
+            if suffix == ".geojson":
+                vector.write_geojson(tables, vector.DETECTIONS, draft, origin)
+            else:
+                vector.write_whole(tables, draft)
+                _write_companions(path, draft, origin, overwrite)
+    reviewed = [each for each in reviewed or () if each.place.is_on_earth]
     if (beside := reviewed_path(path)) and not reviewed:
         remove_ours(beside, overwrite)  # which would limit training to an earlier job's ground
     elif beside and reviewed:
@@ -90,23 +101,50 @@ def _drafting(path: Path, overwrite: bool) -> Iterator[Path]:
         shutil.copyfile(draft, staged)  # moved, it would keep that folder's rights on Windows
 
 
+def _write_companions(path: Path, draft: Path, origin: dict[str, Any], overwrite: bool) -> None:
+    for each in (path, *companions(path)):
+        check_replaceable(each, overwrite)
+    with replacing_ours(_origin_path(path), overwrite) as staged:
+        staged.write_text(json.dumps({ORIGIN: origin}))
+    for part in _SHAPEFILE_PARTS if draft.suffix == ".shp" else ():
+        if draft.with_suffix(part).exists():
+            with replacing_ours(path.with_suffix(part), overwrite) as staged:
+                shutil.copyfile(draft.with_suffix(part), staged)
+        else:
+            remove_ours(path.with_suffix(part), overwrite)
+
+
+def _origin_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.origin.json")
+
+
 def reviewed_path(path: Path) -> Path | None:
-    """GeoJSON holds one layer, so the ground that was searched is a second file."""
-    return path.with_suffix(REVIEWED_SUFFIX) if path.suffix.lower() == ".geojson" else None
+    """Only a GeoPackage holds two layers, so elsewhere the searched ground is a second file."""
+    return path.with_suffix(REVIEWED_SUFFIX) if path.suffix.lower() in _LAYERS[1:] else None
+
+
+def companions(path: Path) -> list[Path]:
+    """Return the other files that may be written with an output."""
+    suffix = path.suffix.lower()
+    parts = [path.with_suffix(part) for part in _SHAPEFILE_PARTS] if suffix == ".shp" else []
+    origin = _origin_path(path) if suffix in _WRITTEN_WHOLE else None
+    return [*parts, *filter(None, (origin, reviewed_path(path)))]
 
 
 def check_output(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise UserError(f"{path}: the output's name must end in {', '.join(SUFFIXES)}.")
-    if suffix in (".gpkg", ".geojson"):
+    if suffix in _LAYERS:
         require_extra("geo", f"Writing {suffix}")
+    if suffix == ".parquet":
+        require_extra("parquet", "Writing GeoParquet")
 
 
 def check_placeable(path: Path, source: str, is_on_earth: bool) -> None:
-    if path.suffix.lower() == ".geojson" and not is_on_earth:
+    if path.suffix.lower() in _IN_DEGREES and not is_on_earth:
         raise UserError(
-            f"{source} has no CRS, and GeoJSON holds only longitudes and latitudes. "
+            f"{source} has no CRS, and {path.suffix} holds only longitudes and latitudes. "
             "Write .gpkg, .csv or .json instead."
         )
 
@@ -175,7 +213,10 @@ def _coco_image(found: Prediction, image_id: int) -> CocoImage:
         "file_name": table["source"],
         "category_name": table["class"],
         "score": table["score"],
-        **{side: list(map(_or_none, table[side])) for side in found.measures},
+        **{
+            side: list(map(_or_none, values.round(3).tolist()))
+            for side, values in found.measures.items()
+        },
         **({} if found.areas is None else {"area_name": found.areas}),
     }
     size = found.georeference.width, found.georeference.height

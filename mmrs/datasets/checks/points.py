@@ -1,0 +1,46 @@
+"""Point labels as boxes of one size on the ground."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mmrs.datasets.checks.image_scan import Look
+from mmrs.datasets.options import Options
+from mmrs.datasets.parsing.raw_labels import RawLabels
+from mmrs.datasets.problems import Report
+from mmrs.geometry import Georeference
+from mmrs.imagery.description import pixel_size
+
+NO_SIZE = "Labels are points, which have no size; give a typical object's metres with --point-size"
+NO_SCALE = (
+    "--point-size is in metres, and an image has no CRS; state its resolution with --image-gsd"
+)
+
+
+def grow_points(
+    drafts: Sequence[RawLabels],
+    looks: Mapping[Path, Look | Exception],
+    options: Options,
+    report: Report,
+) -> bool:
+    """Give each point its box, and return whether there was any."""
+    has_points = False
+    for draft in drafts:
+        rows = [row for row, points in draft.outlines.items() if len(points) == 1]
+        if not rows or isinstance(look := looks[draft.image], Exception):
+            continue
+        has_points, sides = True, np.ones(2)
+        with report.reading(draft.image):
+            place = look.grid or Georeference(*look.size, gsd=look.gsd)
+            if not options.point_size:
+                report.problem(draft.source, NO_SIZE, place=draft.place(rows[0]))
+            elif pixel := pixel_size(place, options.image_gsd):
+                sides = options.point_size / np.array(pixel)
+            else:
+                report.problem(draft.image, NO_SCALE)
+        draft.table[rows, :4] += np.hstack([-sides, sides]) / 2
+        draft.outlines = {row: each for row, each in draft.outlines.items() if len(each) > 1}
+    if options.point_size and not has_points:
+        report.remarks.append("No label is a point, so --point-size does nothing.")
+    return has_points

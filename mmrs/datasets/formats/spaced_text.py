@@ -1,0 +1,90 @@
+"""Text files per image, in pixels, whose values are set apart by spaces: KITTI and VEDAI."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from mmrs.datasets.discovery.folder import Folder
+from mmrs.datasets.discovery.pairing import label_candidates, read_per_image
+from mmrs.datasets.parsing.raw_labels import (
+    ClassIndex,
+    Labels,
+    RawLabels,
+    in_name_order,
+    parse_boxes,
+)
+from mmrs.datasets.parsing.shapes import ANY_CLASS, Box, box_around
+from mmrs.datasets.parsing.text import read_lines, to_name, to_numbers
+from mmrs.datasets.problems import BadLabel, Report, quoted
+
+# The nine classes of its benchmark. Rarer ones keep their numbers.
+VEDAI_NAMES = {
+    "1": "car", "2": "truck", "4": "tractor", "5": "camping car", "9": "van", "10": "other",
+    "11": "pickup", "23": "boat", "31": "plane",
+}  # fmt: skip
+_KITTI_IGNORED = "DontCare"
+_KITTI_VALUES = 14
+
+
+def parse_kitti(line: str) -> tuple[str, Box]:
+    """`class truncated occluded alpha left top right bottom`, and seven values for 3D."""
+    name, *fields = line.rsplit(None, _KITTI_VALUES)
+    values = to_numbers(fields)
+    has_score = (
+        name.split()[1:] and name.split()[-1].replace(".", "", 1).isdecimal() and "." in name
+    )
+    if (
+        len(values) != _KITTI_VALUES
+        or has_score
+        or values[1] not in (-1, 0, 1, 2, 3)
+        or abs(values[0]) > 1
+    ):
+        cause = "A line is not 'class truncated occluded alpha left top right bottom' and 7 numbers"
+        raise BadLabel(cause, quoted(line))
+    return to_name(name), Box(values[3], values[4], values[5], values[6], 0)
+
+
+def parse_vedai(line: str) -> tuple[str, Box]:
+    """`x y angle class contained occluded`, four x and four y."""
+    values = to_numbers(line.split())
+    if len(values) != 14 or not (values[3].is_integer() and set(values[4:6]) <= {0, 1}):
+        cause = "A line is not 'x y angle class contained occluded', four x and four y"
+        raise BadLabel(cause, quoted(line))
+    corners = [value for pair in zip(values[6:10], values[10:], strict=True) for value in pair]
+    return to_name(values[3]), box_around(corners, 0)
+
+
+DIALECTS = {"kitti": parse_kitti, "vedai": parse_vedai}
+
+
+def kind_of(line: str) -> str | None:
+    """A YOLO polygon of as many values has only fractions."""
+    for kind, parse in DIALECTS.items():
+        with suppress(BadLabel):
+            if max(parse(line)[1][:4]) > 2:
+                return kind
+    return None
+
+
+def read(folder: Folder, report: Report, format: str, names: dict[str, str]) -> Labels:
+    """`names` gives the class that each of ArcGIS's class values stands for."""
+    met, names = ClassIndex(), VEDAI_NAMES if format == "vedai" else names
+
+    def parse(line: str) -> Box:
+        name, box = DIALECTS[format](line)
+        return box._replace(
+            label=ANY_CLASS if name == _KITTI_IGNORED else met[names.get(name, name)]
+        )
+
+    def read_file(image: Path, file: Path) -> RawLabels:
+        return RawLabels(image, file, *parse_boxes(read_lines(file), parse, file, report))
+
+    files = label_candidates(folder, ".txt")
+    if format == "vedai" and (colour := [i for i in folder.images if not i.stem.endswith("_ir")]):
+        # Each image is there in colour and in infrared, and other files list folds or all objects.
+        if infrared := set(folder.images).difference(colour):
+            report.count("Infrared copies left out", min(infrared), number=len(infrared))
+        folder.keep_images(colour)
+        files = [file for file in files if file.stem.isdecimal() or folder.images_named(file.stem)]
+    named = (lambda file: f"{file.stem}_co") if format == "vedai" else None
+    drafts = read_per_image(files, read_file, folder, report, named)
+    return Labels(format, in_name_order(drafts, met), drafts)

@@ -1,0 +1,1 @@
+"""Imagery as it is delivered: which files are scenes, and which make up one product."""

@@ -1,0 +1,244 @@
+"""Generated deliveries in their makers' layouts. Each is one scene, in prediction and training."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import rasterio
+import rasterio.shutil
+from hypothesis import given
+from hypothesis import settings as tries
+from hypothesis import strategies as st
+from PIL import Image
+from rasterio import Affine
+
+from mmrs import UserError, read_dataset
+from mmrs.imagery import open_scene
+from mmrs.imagery.bands import Bands
+from mmrs.imagery.deliveries.finding import find_scenes
+from mmrs.inference.inputs import find_images
+
+VALUES = np.random.default_rng(0).integers(1, 4000, (6, 64, 96), np.uint16)
+SAFE = "S2B_MSIL2A_20240615T104619_N0510_R051_T31UES_20240615T130000.SAFE"
+LANDSAT = "LC09_L2SP_199024_20240615_20240616_02_T1"
+ITEM, CATALOGUE = "20240615_104619_12_24ab", "103001005D31F500"
+
+
+def raster(path, values, x=0, step=1, **profile):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    values = values.reshape(-1, *values.shape[-2:])
+    profile = dict(crs="EPSG:32631", transform=Affine(step, 0, 5e5 + x, 0, -step, 57e5)) | profile
+    shape = dict(zip(("count", "height", "width"), values.shape, strict=True))
+    with rasterio.open(path, "w", "GTiff", dtype=values.dtype, **shape, **profile) as file:
+        file.write(values)
+    return path
+
+
+def footprint(path, **properties):
+    ring = [[3, 51], [4, 51], [4, 52], [3, 52], [3, 51]]
+    geometry = {"type": "Polygon", "coordinates": [ring]}
+    path.write_text(json.dumps({"type": "Feature", "geometry": geometry, "properties": properties}))
+
+
+def sentinel(root):
+    folder = root / SAFE / "GRANULE/L2A/IMG_DATA"
+    for index, code in enumerate(("B04", "B03", "B02")):
+        raster(folder / f"R10m/T31UES_20240615T104619_{code}_10m.jp2", VALUES[index])
+        raster(folder / f"R20m/T31UES_20240615T104619_{code}_20m.jp2", VALUES[3, :32, :48], step=2)
+    raster(folder / "R20m/T31UES_20240615T104619_B11_20m.jp2", VALUES[4, :32, :48], step=2)
+    raster(folder / "R20m/T31UES_20240615T104619_SCL_20m.jp2", VALUES[5])
+    raster(folder / "../QI_DATA/MSK_CLDPRB_20m.jp2", VALUES[5])
+    return root / SAFE, (1e-4, -0.1)
+
+
+def landsat(root):
+    for index, code in enumerate(("SR_B4", "SR_B3", "SR_B2", "SR_B5", "QA_PIXEL", "ST_B10")):
+        raster(root / f"{LANDSAT}_{code}.TIF", VALUES[index])
+    (root / f"{LANDSAT}_MTL.txt").write_text('SCENE_CENTER_TIME = "10:46:19.1234560Z"')
+    return root / LANDSAT, (2.75e-5, -0.2)
+
+
+def planet(root):
+    image = raster(root / f"{ITEM}_3B_AnalyticMS_SR_clip.tif", VALUES[[2, 1, 0, 3]])
+    with rasterio.open(image, "r+") as file:
+        file.descriptions = "blue", "green", "red", "nir"
+    for other in ("udm2_clip", "Visual_clip"):
+        raster(root / f"{ITEM}_3B_{other}.tif", VALUES[3:])
+    footprint(root / f"{ITEM}_metadata.json", item_type="PSScene", acquired="2024-06-15T10:46:19Z")
+    return image, (1e-4, 0)
+
+
+def maxar(root):
+    for column, x in enumerate((0, 64), 1):
+        raster(root / f"M2AS_R1C{column}-01.TIF", VALUES[[2, 1, 0, 3], :, x : x + 64], x)
+    (root / "M2AS-01.TIL").write_text(
+        'filename = "M2AS_R1C1-01.TIF";\nfilename = "M2AS_R1C2-01.TIF";'
+    )
+    groups = "".join(f"BEGIN_GROUP = BAND_{code}\n" for code in "BGRN")
+    (root / "M2AS-01.IMD").write_text(groups + "firstLineTime = 2024-06-15T10:46:19.5Z;")
+    Image.new("RGB", (9, 9)).save(root / "M2AS-01-BROWSE.JPG")
+    (root / "01_ORDER_SHAPE.shp").write_text("not read")
+    return root / "M2AS-01.TIL", (1, 0)
+
+
+def ard(root):
+    for kind in ("pan", "clouds", "ms-saturation"):
+        raster(root / f"{CATALOGUE}-{kind}.tif", VALUES[5])
+    (root / f"{CATALOGUE}-cloud-mask.gpkg").write_text("not read")
+    footprint(root / f"{CATALOGUE}.json", datetime="2024-06-15 10:46:19Z")
+    return raster(root / f"{CATALOGUE}-visual.tif", VALUES[:3]), (1, 0)
+
+
+def pleiades(root):
+    files = ""
+    for kind, bands in (("RGB", VALUES[:3]), ("NED", VALUES[3:])):
+        for column, x in enumerate((0, 64), 1):
+            tile = raster(
+                root / f"IMG_01/IMG_PNEO3_{kind}_R1C{column}.TIF", bands[..., x : x + 64], x
+            )
+            files += f'<DATA_FILE_PATH href="{tile.name}"/>'
+    when = "<IMAGING_DATE>2024-06-15</IMAGING_DATE><IMAGING_TIME>10:46:19.5Z</IMAGING_TIME>"
+    (path := root / "IMG_01/DIM_PNEO3.XML").write_text(
+        f"<Dimap_Document>{files}{when}</Dimap_Document>"
+    )
+    Image.new("RGB", (9, 9)).save(root / "IMG_01/PREVIEW_PNEO3.JPG")
+    return path, (1, 0)
+
+
+PRODUCTS = [sentinel, landsat, planet, maxar, ard, pleiades]
+
+
+@pytest.mark.parametrize("deliver", PRODUCTS)
+def test_a_product_is_one_scene_with_its_colours_date_and_scale(tmp_path, deliver):
+    path, encoding = deliver(tmp_path)
+    assert find_images([tmp_path], (said := []).append) == find_images([path], print) == [path]
+    assert "Set aside" in said[-1]
+    with open_scene(path) as scene:
+        assert np.array_equal(scene.read_values((0, 0, 96, 64))[0], VALUES[:3].transpose(1, 2, 0))
+        assert (str(scene.taken), scene.encoding) == ("2024-06-15 10:46", (encoding,))
+        assert scene.georeference.transform == Affine(1, 0, 5e5, 0, -1, 57e5)
+
+    crs = {"type": "name", "properties": {"name": "EPSG:32631"}}
+    boxes = [[10, 10, 20, 30], [70, 40, 90, 50]]
+    rings = [
+        [[5e5 + box[a], 57e5 - box[b]] for a, b in ((0, 1), (2, 1), (2, 3), (0, 3), (0, 1))]
+        for box in boxes
+    ]
+    features = [{"geometry": {"type": "Polygon", "coordinates": [ring]}} for ring in rings]
+    (tmp_path / "ships.geojson").write_text(json.dumps({"crs": crs, "features": features}))
+    data = read_dataset(tmp_path, reviewed="all")
+    (train,), (val,) = data.records("train"), data.records("val")
+    assert (train.cut_from.path, train.cut_from.boxes.tolist()) == (path, boxes)
+    with open_scene(val.path) as strip:
+        assert strip.encoding == (encoding,) and data.fingerprint() and data.classes == ("ships",)
+
+
+def test_bands_are_found_by_code_or_colour_and_never_by_another_satellites_number(tmp_path):
+    first, second = sentinel(tmp_path / "a")[0], landsat(tmp_path / "b")[0]
+    with open_scene(first, ["B4", "swir16"]) as scene:
+        assert [scene.band_names[n - 1] for n in scene.bands] == ["b04/red", "b11/swir16"]
+        assert scene.read_values((0, 0, 96, 64))[0][..., 1].mean() == pytest.approx(2000, rel=0.05)
+    with open_scene(second, Bands((1, 2), ("b08/nir", "b04"), 4)) as scene:
+        assert np.array_equal(
+            scene.read_values((0, 0, 96, 64))[0], VALUES[[3, 0]].transpose(1, 2, 0)
+        )
+    with pytest.raises(UserError, match="b05/rededge1"):
+        open_scene(second, Bands((1,), ("b05/rededge1",), 13))
+
+
+def test_a_tile_list_cannot_lead_out_of_its_folder(tmp_path):
+    raster(tmp_path / "outside.tif", VALUES[:3])
+    (tmp_path / "a").mkdir()
+    (path := tmp_path / "a/a.TIL").write_text('filename = "../outside.tif";')
+    with pytest.raises(UserError, match=r"a.outside\.tif: cannot open"):
+        open_scene(path)
+
+
+@pytest.mark.parametrize("deliver", [maxar, pleiades, planet, landsat])
+def test_damaged_metadata_gives_a_scene_or_a_message(tmp_path_factory, deliver):
+    deliver(root := tmp_path_factory.mktemp("fuzzed"))
+    files = sorted(file for file in root.rglob("*") if file.is_file())
+    texts = {
+        f: f.read_bytes() for f in files if f.suffix in (".TIL", ".IMD", ".XML", ".json", ".txt")
+    }
+
+    @tries(max_examples=25)
+    @given(
+        st.sampled_from(sorted(texts)),
+        st.integers(0, 300),
+        st.integers(0, 9),
+        st.binary(max_size=9),
+    )
+    def check(file, start, lost, noise):
+        file.write_bytes(texts[file][:start] + noise + texts[file][start + lost :])
+        (file.parent / "touched").mkdir()
+        (file.parent / "touched").rmdir()
+        for path in find_scenes(files).scenes:
+            try:
+                with open_scene(path) as scene:
+                    assert scene.read_values((0, 0, 1, 1))[0].size
+                    assert scene.taken is None or scene.taken.time.year > 0
+            except UserError as error:
+                assert str(root) in str(error)
+
+    check()
+
+
+def lonlat_of(zoom, x, y):
+    """By OpenStreetMap's formula."""
+    return x / 2**zoom * 360 - 180, math.degrees(
+        math.atan(math.sinh(math.pi * (1 - y / 2 ** (zoom - 1))))
+    )
+
+
+@pytest.mark.parametrize("from_south", [False, True])
+def test_a_folder_of_web_tiles_is_one_scene_at_its_finest_zoom(tmp_path, from_south):
+    colours = {(0, 0): (200, 10, 10), (1, 0): (90, 90, 90), (1, 1): (10, 10, 200)}
+    for ((x, y), colour), mode in zip(colours.items(), ("RGBA", "L", "P"), strict=True):
+        row = 2**18 - 1 - (87_000 + y) if from_south else 87_000 + y
+        (path := tmp_path / f"map/18/{133_000 + x}/{row}.png").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.new("RGB", (256, 256), colour).convert(mode, palette=Image.Palette.ADAPTIVE).save(
+            path
+        )
+    (tmp_path / "map/3/4").mkdir(parents=True)
+    Image.new("RGB", (256, 256)).save(tmp_path / "map/3/4/2.png")
+    if from_south:
+        (tmp_path / "map/tilemapresource.xml").touch()
+    assert find_images([tmp_path], print) == [tmp_path / "map"]
+    with open_scene(tmp_path / "map") as scene:
+        pixels, valid = scene.read_masked()
+        corner = scene.georeference.to_lonlat(np.array([[512.0, 512]]))[0]
+    assert corner == pytest.approx(lonlat_of(18, 133_002, 87_002), abs=1e-9)
+    assert {(x, y): tuple(pixels[256 * y + 9, 256 * x + 9]) for x, y in colours} == colours
+    assert not valid[256:, :256].any() and valid[:256].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "is_placed"), [("OAM-1238448-1046528-21", True), ("img-1-2-15", False)]
+)
+def test_a_tile_is_placed_by_its_name_unless_the_numbers_only_count(tmp_path, name, is_placed):
+    Image.new("RGB", (256, 256)).save(path := tmp_path / f"{name}.png")
+    place = open_scene(path).georeference
+    assert place.is_on_earth == is_placed
+    if is_placed:
+        assert place.to_lonlat(np.zeros((1, 2)))[0] == pytest.approx(
+            lonlat_of(21, 1238448, 1046528)
+        )
+
+
+@pytest.mark.parametrize(("driver", "name"), [("GPKG", "ortho.gpkg"), ("MBTiles", "ortho.mbtiles")])
+def test_a_database_of_tiles_is_a_scene(tmp_path, driver, name):
+    step = 2 * math.pi * 6378137 / 2**26
+    grid = Affine(step, 0, 2560 * 256 * step, 0, -step, 5120 * 256 * step)
+    values = (VALUES[:3] % 250).astype(np.uint8)
+    source = raster(tmp_path / "source.tif", values, crs="EPSG:3857", transform=grid)
+    (folder := tmp_path / "in").mkdir()
+    rasterio.shutil.copy(source, folder / name, driver, TILE_FORMAT="PNG", RESAMPLING="NEAREST")
+    assert find_images([folder], print) == [folder / name]
+    with open_scene(folder / name) as scene:
+        assert np.array_equal(scene.read((0, 0, 90, 60)), values.transpose(1, 2, 0)[:60, :90])
+    with pytest.raises(UserError, match="holds 1 images, but no labels"):
+        read_dataset(folder)

@@ -5,14 +5,14 @@ INSTALLED := .venv/.installed
 # Containers often set this, and each process that a test starts would then compile torch afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint browser
 
 install: $(INSTALLED)
 
 # mmengine requires OpenCV's desktop build, which needs libGL. The headless one runs anywhere.
 $(INSTALLED): setup.py pyproject.toml $(wildcard requirements/*.txt)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable '.[geo,onnx,parquet,tensorboard,tests]'
+	$(BIN)/pip install --no-compile --editable '.[geo,onnx,parquet,review,tensorboard,tests]'
 	$(BIN)/pip uninstall --yes --quiet opencv-python opencv-python-headless
 	$(BIN)/pip install --no-deps opencv-python-headless
 	touch $@
@@ -26,5 +26,11 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-test: lint
+# The review page is tested in Chromium: one on the PATH, or Debian's, or Playwright's own.
+browser: $(INSTALLED)
+	command -v chromium || command -v chromium-browser || command -v google-chrome \
+	  || { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq --no-install-recommends chromium; } \
+	  || $(BIN)/playwright install chromium
+
+test: lint browser
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -17,10 +17,12 @@ setup(
     package_data={
         "mmrs": ["py.typed"],
         "mmrs.models": ["overhead.pth", "overhead.onnx"],
+        "mmrs.review": ["report.html", "page/*"],
         "mmrs.suites": ["shipped/*.yaml"],
     },
     install_requires=requirements("runtime"),
     extras_require={
-        name: requirements(name) for name in ("geo", "onnx", "parquet", "tensorboard", "tests")
+        name: requirements(name)
+        for name in ("geo", "onnx", "parquet", "review", "tensorboard", "tests")
     },
 )

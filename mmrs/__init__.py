@@ -15,15 +15,17 @@ if TYPE_CHECKING:
     from mmrs.engine.api import test, train
     from mmrs.engine.exporting import export
     from mmrs.inference import Detector, Prediction, predict_files
+    from mmrs.review.counting import count
 
 __version__ = "0.1.0"
 __all__ = [
-    "Detector", "Prediction", "UserError", "export", "predict_files", "read_dataset", "test",
-    "train",
+    "Detector", "Prediction", "UserError", "count", "export", "predict_files", "read_dataset",
+    "test", "train",
 ]  # fmt: skip
 _HOMES = {
     "read_dataset": "datasets",
     "export": "engine.exporting",
+    "count": "review.counting",
     **dict.fromkeys(("test", "train"), "engine.api"),
     **dict.fromkeys(("Detector", "Prediction", "predict_files"), "inference"),
 }

@@ -8,7 +8,7 @@ _SWITCHES = "all-dates amp cuda-graphs exact half int8 overwrite resume skip-mis
 _VALUED = (
     "aoi aoi-field bands batch boxes cfg-options class-field classes config counts data device "
     "epochs format gsd image-gsd imgsz launcher layer lists mode out point-size range rename "
-    "reviewed same-ground show-dir weights work-dir"
+    "draw precision report reviewed same-ground seed show-dir weights work-dir"
 )
 _KEYWORDS = {
     **{flag: flag.replace("-", "_") for flag in _VALUED.split()},

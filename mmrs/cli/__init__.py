@@ -18,6 +18,8 @@ COMMANDS: tuple[str, ...] = (
     "benchmark",
     "data",
     "predict",
+    "review",
+    "count",
     "export",
     "tool",
 )

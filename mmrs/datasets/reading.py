@@ -24,6 +24,7 @@ from mmrs.datasets.sources import Source, by_split, corrections_beside, read_sou
 from mmrs.datasets.splits.holding_out import LEAST_HELD_OUT, chosen_roles, hold_out, usual_roles
 from mmrs.datasets.splits.leakage import Sameness
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
+from mmrs.datasets.splits.plots import cut_plots
 from mmrs.errors import UserError
 
 Paths = str | Path | Sequence[str | Path]
@@ -59,6 +60,7 @@ def read_dataset(
     )
     if problems:
         raise DataError(data.root, problems)
+    data = cut_plots(data, trained_on)
     return cut_lone_scene(data, trained_on) if is_lone_scene(data) else data
 
 
@@ -183,7 +185,7 @@ def _records_of(
     on_map = {d.image for source in sources for d in source.labels.drafts if d.on_map}
     sameness = Sameness({p: look for p, look in looks.items() if isinstance(look, Look)}, on_map)
     every = [draft for source in sources for draft in source.labels.drafts]
-    has_points = grow_points(every, looks, options, report)
+    point_size = grow_points(every, looks, options, report)
     if any(source.labels.format == "vector" for source in sources):
         from mmrs.datasets.reviewing import settle_part_labelled
 
@@ -192,8 +194,10 @@ def _records_of(
     for source in sources:
         drafts = [draft for draft in source.labels.drafts if owners[draft.image] is source]
         records = make_records(drafts, looks, report, as_published)
-        if has_points:
-            records = {draft: replace(record, are_points=True) for draft, record in records.items()}
+        if point_size:
+            records = {
+                draft: replace(record, point_size=point_size) for draft, record in records.items()
+            }
         parts.append(by_split(records, report))
     for part, source in zip(parts, sources, strict=True):
         if source.lacks_val and "train" in part and sameness.places:

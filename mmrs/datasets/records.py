@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -62,8 +63,10 @@ class Record:
     # Names of classes that nobody looked for in this image, and so are not background in it.
     unlabelled: frozenset[str] = frozenset()
     sampling: Sampling = Sampling()  # noqa: RUF009
-    # Whether only the boxes' centres mean anything, as in a dataset of point labels.
-    are_points: bool = False
+    # The x, y, width and height of each checked plot, where nothing else of a scene is labelled.
+    plots: Sequence[tuple[int, int, int, int]] = ()
+    # In a dataset of point labels, their boxes' metres. Only the centres then mean anything.
+    point_size: float | None = None
 
     @property
     def mark(self) -> str:
@@ -187,9 +190,9 @@ class LabelledData:
 
         return replace(self, splits={n: list(map(kept, own)) for n, own in self.splits.items()})
 
-    def as_points(self) -> "LabelledData":
+    def as_points(self, size: float) -> "LabelledData":
         """Return the same data, to be matched by its objects' centres."""
-        splits = {n: [replace(r, are_points=True) for r in own] for n, own in self.splits.items()}
+        splits = {n: [replace(r, point_size=size) for r in own] for n, own in self.splits.items()}
         return replace(self, splits=splits)
 
     def with_classes(self, classes: Sequence[str]) -> "LabelledData":
@@ -236,6 +239,12 @@ def content_digest(path: Path) -> str:
 
 def window_mark(window: tuple[int, int, int, int] | None) -> str:
     return "@{},{},{}x{}".format(*window) if window else ""
+
+
+def trained_windows(digest: str, trained_on: Collection[str], width: int, height: int) -> list:
+    """Return x, y, width and height of each part of an image that was trained on."""
+    marks = (entry.removeprefix(digest) for entry in trained_on if entry.startswith(digest))
+    return [[*map(int, re.findall(r"\d+", mark))] or [0, 0, width, height] for mark in marks]
 
 
 def complete_ids(classes: Sequence[str], known: dict[str, Id]) -> tuple[Id, ...]:

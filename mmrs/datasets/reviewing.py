@@ -51,6 +51,7 @@ def with_corrections(older: RawLabels, corrected: RawLabels) -> RawLabels:
         reviewed=None if is_whole else older.reviewed.union(ground),
         is_predicted=ground is None or older.is_predicted,
         is_corrected=True,
+        plots=[*older.plots, *corrected.plots] if older.plots and corrected.plots else (),
     )
 
 
@@ -164,7 +165,7 @@ def _grid_lines(ground: Any, axis: int, size: int) -> np.ndarray:
         np.linspace(ends[:, 0], ends[:, 1], _STEPS_PER_AREA + 1).round().clip(0, size)
     )
     return np.unique(
-        [0, size, *lines[:: 1 + len(lines) // _MOST_STEPS], *ends.round().clip(0, size).flat][
+        [0, size, *lines[:: 1 + len(lines) // _MOST_STEPS], *np.unique(ends.round().clip(0, size))][
             : 3 * _MOST_STEPS
         ]
     )

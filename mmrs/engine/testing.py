@@ -7,6 +7,7 @@ import numpy as np
 from mmengine.dist import is_main_process
 
 from mmrs.datasets.records import LabelledData, Record, content_digest
+from mmrs.datasets.splits.plots import is_trained_on
 from mmrs.datasets.splits.scenes import scene_names
 from mmrs.engine.plan.run import RunPlan
 from mmrs.engine.records.run_files import METRICS_VERSION
@@ -100,7 +101,7 @@ def _are_new(records: list[Record], saved: Checkpoint, data: LabelledData) -> np
     return np.array(
         [
             not (saved.card.thresholds and record.mark in chose)
-            and not (trained and not record.cut_from and content_digest(record.path) in trained)
+            and not is_trained_on(record, saved.trained_on)
             for record in records
         ]
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from mmrs.datasets import LabelledData, coco_labels
 from mmrs.datasets.rotation import rotated
-from mmrs.datasets.splits.lone_scene import in_whole_scene
+from mmrs.datasets.splits.lone_scene import in_whole_scenes
 from mmrs.evaluation.columns import Results, file_names, has_turned_boxes
 from mmrs.evaluation.conventions import check_box_convention
 from mmrs.evaluation.matching import Matcher
@@ -17,7 +17,7 @@ def labels_for(results: Results, data: LabelledData, split: str) -> dict[str, An
     records, names = data.records(split), file_names(results)
     # `mmrs test` gives results in a strip's own pixels, and `predict` in the whole scene's.
     if names and not names & {Path(record.name).name for record in records if record.cut_from}:
-        records = list(map(in_whole_scene, records))
+        records = in_whole_scenes(records)
     if has_turned_boxes(results):
         records = list(map(rotated, records))
     return coco_labels(records, data.classes, data.category_ids)

@@ -16,6 +16,7 @@ OTHER_CLASS_IOU = 0.7  # from which boxes of two classes show one object
 _OF_ANY_NMS = ("type", "iou_threshold", "rotated_iou_threshold", "class_agnostic", "vote_iou")
 NMS_SETTINGS = {"nms": _OF_ANY_NMS, "soft_nms": (*_OF_ANY_NMS, "method", "sigma", "min_score")}
 _MOST_VOTERS = 1000  # the best candidates, since every pair is compared
+_MOST_FAINT, _FAINT_IOU = 5000, 0.5
 _MOST_SURE = 30_000  # a broken model is sure of everything, and NMS is quadratic
 
 
@@ -64,6 +65,19 @@ def suppressed(found: Objects, nms: Mapping, limit: int, score_thr: float) -> Ob
     else:
         kept = found[_survivors(found.boxes, groups, iou, limit)]
     return _voted(kept, found[:_MOST_VOTERS], nms["vote_iou"]) if nms.get("vote_iou") else kept
+
+
+def faint(boxes: Boxes, scores: np.ndarray, least: float, below: np.ndarray) -> Objects:
+    """Return the objects that score from `least` up to their class's threshold, marked ignored.
+
+    They only show where objects may have been missed, so one quick NMS serves all classes.
+    """
+    labels, best = scores.argmax(1), scores.max(1)
+    rows = _best(best, _MOST_FAINT)
+    rows = rows[best[rows] > least]
+    rows = rows[boxes[rows].suppress(ROTATED_IOU if boxes.is_rotated else _FAINT_IOU)]
+    rows = rows[best[rows] <= below[labels[rows]]]
+    return Objects.of(boxes[rows], labels[rows], best[rows], ignored=True)
 
 
 def capped(found: Objects, cap: int) -> Objects:

@@ -23,6 +23,7 @@ from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
 from mmrs.inference.backends import Backend, open_backend
+from mmrs.inference.backends.base import FAINT
 from mmrs.inference.classes import ClassMap, Renaming
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing
@@ -74,6 +75,8 @@ class Detector:
         for_scoring: Report an object under every class that it may be, as AP rewards. Such
             results must not be counted.
     """
+
+    keeps_faint = False  # in tiles' views, for a job whose layer may be reviewed
 
     def __init__(
         self,
@@ -287,7 +290,7 @@ class Detector:
         """All that decides what is found in a file, so that a stopped job is safe to continue."""
         pixels = self.mode, self.gsd, self.image_gsd, self.bands, self.stretch, self.overlap
         aoi = self.aoi and self.aoi.digest
-        kept = self.thresholds.tolist(), self.for_scoring, self.class_map.new_of
+        kept = self.thresholds.tolist(), self.for_scoring, self.keeps_faint, self.class_map.new_of
         network = self.identity, self.backend.precision, self.backend.takes_any_size
         return repr((network, self.card, kept, self.tta, pixels, aoi))
 
@@ -300,15 +303,28 @@ class Detector:
         for old, new in self.class_map.new_of.items():
             thresholds[new][old] = own[old]
         gsd = size and float(f"{size[0] / across:.4g}")
-        return Origin(
-            self.model_name, describe_terms(self.card), thresholds, gsd, self.backend.precision
-        )
+        model = self.model_name, describe_terms(self.card)
+        return Origin(*model, thresholds, gsd, self.backend.precision, self.card.point_size)
 
     def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
         least = float(self.thresholds.min())
         backend = self.backend.specialised() if feed.recurs else self.backend
-        found = detect_in_symmetries(backend, images, least) if self.tta else backend(images, least)
-        return list(map(self.reported, found))
+        if not self.keeps_faint:
+            found = (
+                detect_in_symmetries(backend, images, least) if self.tta else backend(images, least)
+            )
+            return list(map(self.reported, found))
+        thresholds = self.thresholds.astype(np.float32)
+        if self.tta:
+            found = detect_in_symmetries(backend, images, min(least, FAINT))
+            found = [each[one_class_each(each)] for each in found]
+            found = [
+                replace(each, ignored=each.scores <= thresholds[each.labels]) for each in found
+            ]
+        else:
+            found = backend(images, least, thresholds)
+        parts = ((self.reported(each[~each.ignored]), each[each.ignored]) for each in found)
+        return [Objects.concatenate([sure, self.class_map(faint)]) for sure, faint in parts]
 
     def reported(self, found: Objects) -> Objects:
         """Return what passes the thresholds, of detections that have the model's own labels."""

@@ -8,6 +8,7 @@ _MODULES = {
     "geo": ("rasterio", "pyogrio", "shapely"),
     "onnx": ("onnxruntime",),
     "parquet": ("pyarrow",),
+    "review": ("rasterio", "pyogrio", "shapely", "flask"),
 }
 
 

@@ -29,6 +29,7 @@ class Origin(NamedTuple):
     thresholds: dict[str, dict[str, float]]  # for each class, of the model's classes that it holds
     gsd: float | None  # metres an input pixel
     precision: str  # of the network's arithmetic
+    point_size: float | None = None
 
     def cells(self, name: str) -> dict[str, Any]:
         """Return it as the columns of a table's row about one class."""

@@ -15,7 +15,7 @@ def test_points_match_the_nearest_free_label_within_their_size(tmp_path, seed):
         rng.uniform(1, 30, 30),
     )
     record = Record(
-        tmp_path, "a", 1, 100, 100, Objects.of(np.c_[truth - 4, truth + 4]), are_points=True
+        tmp_path, "a", 1, 100, 100, Objects.of(np.c_[truth - 4, truth + 4]), point_size=4
     )
     results = [
         {

@@ -23,9 +23,10 @@ def grow_points(
     looks: Mapping[Path, Look | Exception],
     options: Options,
     report: Report,
-) -> bool:
-    """Give each point its box, and return whether there was any."""
+) -> float | None:
+    """Give each point its box, and return their size if there was any."""
     has_points = False
+    size = options.point_size or next(filter(None, (draft.point_size for draft in drafts)), None)
     for draft in drafts:
         rows = [row for row, points in draft.outlines.items() if len(points) == 1]
         if not rows or isinstance(look := looks[draft.image], Exception):
@@ -33,14 +34,14 @@ def grow_points(
         has_points, sides = True, np.ones(2)
         with report.reading(draft.image):
             place = look.grid or Georeference(*look.size, gsd=look.gsd)
-            if not options.point_size:
+            if not size:
                 report.problem(draft.source, NO_SIZE, place=draft.place(rows[0]))
             elif pixel := pixel_size(place, options.image_gsd):
-                sides = options.point_size / np.array(pixel)
+                sides = size / np.array(pixel)
             else:
                 report.problem(draft.image, NO_SCALE)
         draft.table[rows, :4] += np.hstack([-sides, sides]) / 2
         draft.outlines = {row: each for row, each in draft.outlines.items() if len(each) > 1}
     if options.point_size and not has_points:
         report.remarks.append("No label is a point, so --point-size does nothing.")
-    return has_points
+    return size if has_points else None

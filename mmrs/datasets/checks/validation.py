@@ -178,6 +178,7 @@ def _make_record(
         is_turned=look.is_turned,
         unlabelled=draft.unlabelled,
         sampling=draft.sampling,
+        plots=draft.plots,
     )
 
 

@@ -9,12 +9,12 @@ from mmrs.datasets.parsing.text import opening
 from mmrs.imagery import IMAGE_SUFFIXES
 from mmrs.imagery.deliveries.finding import geopackage_contents
 
-_ALWAYS = (".shp", ".fgb", ".geojson", ".geoparquet")
+_ALWAYS = (".geojson", ".shp", ".fgb", ".geoparquet")
 # Their reader stops the run, since passing over one would make its objects background.
 UNREAD_VECTORS = (".gml", ".gpx", ".mif", ".dxf", ".geojsonl", ".geojsons", ".sqlite", ".topojson")
 VECTOR_SUFFIXES = (
-    *_ALWAYS,
     ".gpkg",
+    *_ALWAYS,
     ".kml",
     ".kmz",
     ".parquet",

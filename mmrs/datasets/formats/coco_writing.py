@@ -29,7 +29,7 @@ def coco_labels(
         columns = {key: each.tolist() for key, each in known.items() if each is not None}
         images.append(CocoImage(r.image_id, r.name, (r.width, r.height), r.objects, columns))
     content = coco_file(images, classes, category_ids)
-    if any(record.are_points for record in records):
+    if any(record.point_size for record in records):
         content["info"][POINTS_KEY] = True
     for entry, record in zip(content["images"], records, strict=True):
         if record.unlabelled:

@@ -27,7 +27,7 @@ FILES_SAMPLED = 50
 # Kinds of file that are not formats.
 DAMAGED_JSON, DAMAGED_XML, ARCGIS_CLASSES = "damaged JSON", "damaged XML", "ArcGIS classes"
 GEOJSON_TYPES = ("FeatureCollection", "Feature", "Polygon", "MultiPolygon", "GeometryCollection")
-SUFFIXES = (".xml", ".geojson", ".json", *csv_tables.SUFFIXES)
+SUFFIXES = (".xml", ".json", *csv_tables.SUFFIXES)
 
 
 def files_by_kind(folder: Folder) -> dict[str, list[Path]]:
@@ -37,10 +37,9 @@ def files_by_kind(folder: Folder) -> dict[str, list[Path]]:
         found[kind] = texts
     elif texts := [file for file in folder.files(".txt") if folder.images_named(f"{file.stem}_co")]:
         found["vedai"] = texts if kind_of_texts(texts) == "vedai" else []
-    for file in folder.files(*SUFFIXES):
+    for file in vector_files(folder.files(*VECTOR_SUFFIXES)) + folder.files(*SUFFIXES):
         if kind := kind_of(file, folder):
             found[kind].append(file)
-    found["vector"] += vector_files(folder.files(*(s for s in VECTOR_SUFFIXES if s != ".geojson")))
     return found
 
 

@@ -50,7 +50,11 @@ def read_corrections(
     layers = _read_files(folder, Report(folder.root), files)
     if not any(layer.is_predicted for layer in layers):
         return None
-    own = [layer for layer in layers if layer.is_predicted or layer.is_searched_ground]
+    own = [
+        layer
+        for layer in layers
+        if layer.is_predicted or layer.is_searched_ground or layer.is_plots
+    ]
     return _labels(own, folder, report, replace(options, class_field=None, layers=()))
 
 
@@ -67,7 +71,7 @@ def _labels(layers: list[Layer], folder: Folder, report: Report, options: Option
     names = [layer.name for layer in layers]
     if (unknown := set(options.layers) - set(names)) and not report.problems:
         raise UserError(f"There is no layer {min(unknown)!r}: the layers are {quoted(names)}.")
-    every_layer = layers
+    every_layer, layers = layers, [layer for layer in layers if not layer.is_plots]
     areas = [layer for layer in layers if layer.is_reviewed_ground]
     others = without_searched_areas(layers, report)
     if options.layers:
@@ -210,4 +214,5 @@ def _draft(
         stated_size=size,
         split=split,
         on_map=True,
+        point_size=layers[0].point_size,
     )

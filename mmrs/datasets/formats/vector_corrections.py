@@ -1,7 +1,7 @@
 """On which rasters a layer from `mmrs predict` was corrected, and which ground was reviewed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
@@ -13,12 +13,14 @@ import shapely
 
 from mmrs.datasets.formats.vector_layers import Layer, is_filled, repaired
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
-from mmrs.datasets.parsing.predicted import checksum
+from mmrs.datasets.parsing.predicted import CHECKED, checksum
 from mmrs.datasets.parsing.raw_labels import CLASS_FIELDS, COLUMNS, LABEL, PLACE, RawLabels
+from mmrs.datasets.parsing.text import to_flag
 from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.reviewing import CORRECTED, NOT_READ, with_corrections
+from mmrs.geometry import Boxes
 
-_MOVED = 0.1  # px
+_MOVED, _LEAST_PLOT = 0.1, 16  # px, and square px
 _PIXEL_BOX, _PIXEL_POINT = ("x1", "y1", "x2", "y2"), ("x_px", "y_px") * 2
 
 
@@ -53,6 +55,12 @@ class Review:
         for area in areas:
             with report.reading(area.file):
                 self._grounds[area] = _reviewed_ground(area, rasters)
+        # Of each file that has checked plots, those on each raster.
+        self._plots: dict[Path, dict[Path, list[Any]]] = {}
+        for layer in (layer for layer in layers if layer.is_plots):
+            with report.reading(layer.file):
+                for image, plots in _checked_plots(layer, rasters):
+                    self._plots.setdefault(layer.file, {}).setdefault(image, []).extend(plots)
 
     def complete(self, found: dict[Path, list[Placed]], layers: Sequence[Layer]) -> None:
         """Add the rasters whose every detection was deleted, and drop unreviewed empty ones."""
@@ -69,6 +77,14 @@ class Review:
                     self._emptied |= {
                         (image, each.layer) for each in own if each.layer.file == file
                     }
+        for file, plots in self._plots.items():
+            for layer in [each for each in layers if each.file == file][:1]:
+                for image in plots:
+                    found.setdefault(image, []).append(Placed(layer, *nothing, True))
+            for image in found.keys() - plots.keys():
+                found[image] = [each for each in found[image] if each.layer.file != file]
+                if not found[image]:
+                    del found[image]
         drawn = [own for area, own in self._grounds.items() if not area.is_searched_ground]
         for image in list(found) if drawn else ():
             is_known = any(len(each.table) or each.is_predicted for each in found[image])
@@ -76,6 +92,31 @@ class Review:
                 del found[image]
 
     def draft(
+        self, image: Path, found: list[Placed], make: Callable[[list[Placed]], RawLabels]
+    ) -> RawLabels:
+        """Where a layer has checked plots, only those are labels."""
+        rest = [each for each in found if each.layer.file not in self._plots]
+        if len(rest) == len(found):
+            return self._without_plots(image, found, make)
+        rounds = []
+        if any(self._is_corrected(image, e) if e.is_predicted else len(e.table) for e in rest):
+            rounds.append(self._without_plots(image, rest, make))
+        for file in dict.fromkeys(
+            each.layer.file for each in found if each.layer.file in self._plots
+        ):
+            plots = self._plots[file][image]
+            ground = shapely.union_all(plots)
+            own = [_reaching(each, ground) for each in found if each.layer.file == file]
+            windows = Boxes(shapely.bounds(plots).round()).xywh.astype(int).tolist()
+            marks: Any = {
+                "is_predicted": True,
+                "is_corrected": True,
+                "plots": [*map(tuple, windows)],
+            }
+            rounds.append(replace(make(own), reviewed=ground, **marks))
+        return reduce(with_corrections, rounds)
+
+    def _without_plots(
         self, image: Path, found: list[Placed], make: Callable[[list[Placed]], RawLabels]
     ) -> RawLabels:
         def made(parts: list[Placed]) -> RawLabels:
@@ -149,6 +190,22 @@ def _disagree(one: RawLabels, other: RawLabels) -> bool:
         return False  # one layer, saved in two formats
     is_whole = one.reviewed is None or other.reviewed is None
     return is_whole or one.reviewed.intersection(other.reviewed).area > 1
+
+
+def _checked_plots(layer: Layer, rasters: Rasters) -> Iterator[tuple[Path, list[Any]]]:
+    rows = [n for n, flag in enumerate(layer.fields[CHECKED]) if is_filled(flag) and to_flag(flag)]
+    fields = {name: [values[row] for row in rows] for name, values in layer.fields.items()}
+    for image, shapes in rasters.areas(replace(layer, shapes=layer.shapes[rows], fields=fields)):
+        frame = shapely.box(0, 0, rasters.grids[image].width, rasters.grids[image].height)
+        plots = shapely.intersection(repaired(shapes), frame)
+        if len(plots := plots[shapely.area(plots) >= _LEAST_PLOT]):
+            yield image, list(plots)
+
+
+def _reaching(placed: Placed, ground: Any) -> Placed:
+    rows = shapely.intersects(placed.shapes, ground)
+    columns = placed.table[rows], placed.shapes[rows], placed.is_by_ground[rows]
+    return Placed(placed.layer, *columns, placed.is_predicted)
 
 
 def _reviewed_ground(layer: Layer, rasters: Rasters) -> dict[Path, Any]:

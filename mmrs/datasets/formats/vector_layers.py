@@ -22,7 +22,15 @@ from mmrs.datasets import limits
 from mmrs.datasets.discovery.vector_files import UNREAD_VECTORS, vector_files
 from mmrs.datasets.formats.vector_kml import read_kml
 from mmrs.datasets.parsing.archives import is_zip, unpack
-from mmrs.datasets.parsing.predicted import CHECKSUMS, REVIEWED, REVIEWED_SUFFIX, read_checksums
+from mmrs.datasets.parsing.predicted import (
+    CHECKED,
+    CHECKSUMS,
+    ORIGIN,
+    PLOTS,
+    REVIEWED,
+    REVIEWED_SUFFIX,
+    read_metadata,
+)
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
@@ -30,7 +38,7 @@ from mmrs.datasets.parsing.raw_labels import (
     NO_FIELD,
     UNCLEAR_FIELD,
 )
-from mmrs.datasets.parsing.text import check_size, field_key, opening, read_json
+from mmrs.datasets.parsing.text import LARGEST_NUMBER, check_size, field_key, opening, read_json
 from mmrs.datasets.parsing.xml_files import root_tag
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.files import walk
@@ -70,6 +78,12 @@ class Layer:
     shapes: np.ndarray
     fields: dict[str, list[Any]]
     checksums: dict[str, Any] = dataclasses.field(default_factory=dict)
+    point_size: float | None = None  # that the model of a layer of predicted points learned
+
+    @property
+    def is_plots(self) -> bool:
+        """Whether `mmrs review` or `mmrs count` wrote it."""
+        return self.name.startswith(PLOTS) and CHECKED in self.fields and "number" in self.fields
 
     @property
     def is_predicted(self) -> bool:
@@ -224,7 +238,11 @@ def _read_layer(file: Path, copy: Path, name: str) -> Layer:
     layer = Layer(file, name, crs, shapely.from_wkb(shapes, on_invalid="fix"), fields)
     if layer.is_predicted and copy.suffix == ".gpkg":
         metadata = pyogrio.read_info(copy, name)["dataset_metadata"] or {}
-        layer.checksums = read_checksums(metadata.get(CHECKSUMS))
+        layer.checksums = read_metadata(metadata.get(CHECKSUMS))
+        size = read_metadata(metadata.get(ORIGIN)).get("point_size")
+        layer.point_size = (
+            size if isinstance(size, float | int) and 0 < size < LARGEST_NUMBER else None
+        )
     return layer
 
 
@@ -253,7 +271,7 @@ def _read_geojson(file: Path, content: Any) -> Layer:
             raise BadLabel(cause, str(error)[:200], f"feature {index + 1}") from None
     crs, checksums = (
         _geojson_crs(content.get("crs"), shapes),
-        read_checksums(content.get(CHECKSUMS)),
+        read_metadata(content.get(CHECKSUMS)),
     )
     if checksums and not features:
         fields = {"score": [], "source": [], "width_m": []}

@@ -8,6 +8,8 @@ CHECKSUMS = "mmrs_checksums"  # in the file's metadata: one for each source imag
 REVIEWED = "reviewed"  # a field that marks a layer of reviewed areas
 REVIEWED_SUFFIX = ".reviewed.geojson"
 VISIT = "visit"
+ORIGIN = "mmrs_origin"  # in the file's metadata, as JSON
+PLOTS, CHECKED = "plots", "checked"  # the layer of plots to check, and its field
 
 
 def checksum(name: Any, score: Any) -> int:
@@ -15,7 +17,7 @@ def checksum(name: Any, score: Any) -> int:
     return 1 + zlib.crc32(ascii((str(name), score)).encode())
 
 
-def read_checksums(text: Any) -> dict[str, Any]:
+def read_metadata(text: Any) -> dict[str, Any]:
     try:
         content = json.loads(text)
     except (TypeError, ValueError):

@@ -58,6 +58,8 @@ class RawLabels:
     is_predicted: bool = False
     is_corrected: bool = False
     # As in a `Record`.
+    point_size: float | None = None
+    plots: Sequence[tuple[int, int, int, int]] = ()
     unlabelled: frozenset[str] = frozenset()
     sampling: Sampling = Sampling()  # noqa: RUF009
 

@@ -3,16 +3,23 @@
 Each part is a small VRT file in the user's cache folder, which points at the scene's pixels.
 """
 
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 
-from mmrs.datasets.records import LabelledData, Record, Roles, content_digest, window_mark
+from mmrs.datasets.records import (
+    LabelledData,
+    Record,
+    Roles,
+    content_digest,
+    trained_windows,
+    window_mark,
+)
 from mmrs.datasets.splits.holding_out import HELD_OUT
 from mmrs.files import cached_file
 from mmrs.geometry import Boxes, Objects
@@ -28,6 +35,8 @@ CUTS_TRIED = 33
 def is_lone_scene(data: LabelledData) -> bool:
     """Whether nothing is there to validate on, and the training images can be cut."""
     records = data.splits.get("train", [])
+    if any(record.cut_from for record in records):
+        return False
     if data.roles.val or sum(len(r.boxes) for r in records) < 2 or not find_spec("rasterio"):
         return False
     if all(record.ground for record in records):
@@ -46,7 +55,7 @@ def cut_lone_scene(data: LabelledData, trained_on: Collection[str] = ()) -> Labe
     boxes = Boxes.concatenate([record.counted.boxes.mapped(matrix) for record, matrix in pairs])
     axis = int(np.ptp(boxes.centres, axis=0).argmax())
     # Ground that an earlier run trained on stays on the training side.
-    trained = [_trained_windows(record, trained_on) for record in records]
+    trained = [trained_parts(record, trained_on) for record in records]
     reach = Boxes.concatenate([w.mapped(m) for w, m in zip(trained, to_first, strict=True)])
     ends = np.ceil(reach.envelopes[:, 2:].max(0, initial=-np.inf) - 1e-3)
     if not (boxes.centres[:, axis] > ends[axis]).any():
@@ -56,7 +65,7 @@ def cut_lone_scene(data: LabelledData, trained_on: Collection[str] = ()) -> Labe
     parts: dict[str, list[Record]] = {"train": [], "val": []}
     for record, matrix in zip(records, to_first, strict=True):
         for split, window in _windows(record, matrix[axis], cut).items():
-            parts[split].append(_part(record, window))
+            parts[split].append(cut_out(record, window))
     counts = [sum(len(record.boxes) for record in part) for part in parts.values()]
     if not all(counts):
         return data
@@ -71,11 +80,9 @@ def cut_lone_scene(data: LabelledData, trained_on: Collection[str] = ()) -> Labe
     return replace(data, splits={**data.splits, **parts}, roles=roles, notes=notes, why_no_val="")
 
 
-def _trained_windows(record: Record, trained_on: Collection[str]) -> Boxes:
+def trained_parts(record: Record, trained_on: Collection[str]) -> Boxes:
     digest = content_digest(record.path) if trained_on else ""
-    marks = (entry.removeprefix(digest) for entry in trained_on if entry.startswith(digest))
-    whole = [0, 0, record.width, record.height]
-    return Boxes.from_xywh([[*map(int, re.findall(r"\d+", mark))] or whole for mark in marks])
+    return Boxes.from_xywh(trained_windows(digest, trained_on, record.width, record.height))
 
 
 def _to_pixels_of(first: Record, record: Record) -> np.ndarray:
@@ -113,7 +120,7 @@ def _windows(record: Record, row: np.ndarray, cut: int) -> dict[str, Window]:
     }
 
 
-def _part(record: Record, window: Window) -> Record:
+def cut_out(record: Record, window: Window) -> Record:
     """A box on the cut belongs to the side with its centre, and is ignored on the other."""
     x, y, width, height = window
     if (width, height) == (record.width, record.height):
@@ -133,23 +140,31 @@ def _part(record: Record, window: Window) -> Record:
         corners=None if record.corners is None else record.corners - [x, y],
         cut_from=record,
         window=window,
+        plots=(),
     ).with_rows(clipped.has_area)
 
 
-def in_whole_scene(part: Record) -> Record:
-    """The scene of a part, in which only its objects count, and all the other ground is ignored."""
-    if not (part.cut_from and part.window):
-        return part
-    whole, (x, y, width, height) = part.cut_from, part.window
-    centres = whole.objects.boxes.centres
-    is_own = ((centres >= [x, y]) & (centres < [x + width, y + height])).all(1)
-    right, bottom = whole.width, whole.height
-    sides = [
-        [0, 0, x, bottom],
-        [x + width, 0, right, bottom],
-        [0, 0, right, y],
-        [0, y + height, right, bottom],
+def in_whole_scenes(records: list[Record]) -> list[Record]:
+    """Return the scenes that these were cut from. All the other ground is ignored in them."""
+    parts: dict[Record, list[Record]] = {}
+    for part in records:
+        parts.setdefault(part.cut_from or part, []).append(part)
+    return [_only_in(whole, own) if own[0].window else whole for whole, own in parts.items()]
+
+
+def _only_in(whole: Record, parts: list[Record]) -> Record:
+    windows = [part.window for part in parts]
+    centres, ends = whole.objects.boxes.centres, Boxes.from_xywh(windows).values
+    is_own = ((centres[:, None] >= ends[:, :2]) & (centres[:, None] < ends[:, 2:])).all(2).any(1)
+    (x1, y1, x2, y2), right, bottom = ends[0], whole.width, whole.height
+    sides: Any = [
+        [0, 0, x1, bottom],
+        [x2, 0, right, bottom],
+        [0, 0, right, y1],
+        [0, y2, right, bottom],
     ]
+    if whole.plots:  # the ground between them is ignored already
+        sides = Boxes.from_xywh([each for each in whole.plots if each not in windows]).values
     rest = Objects.of(sides, ignored=True).inside(right, bottom)
     objects = Objects.concatenate(
         [replace(whole.objects, ignored=whole.objects.ignored | ~is_own), rest]
@@ -158,13 +173,13 @@ def in_whole_scene(part: Record) -> Record:
     return Record(
         whole.path,
         whole.name,
-        whole.image_id,
+        parts[0].image_id,
         right,
         bottom,
         objects,
         any_class=np.concatenate([any_class, rest.ignored]),
         unlabelled=whole.unlabelled,
-        are_points=whole.are_points,
+        point_size=whole.point_size,
     )
 
 

@@ -55,7 +55,7 @@ def follow_data(
             image_side=side,
             imagery=imagery,
             boxes=cfg.get("boxes", "upright"),
-            point_size=cfg.data.get("point_size") if records[0].are_points else None,
+            point_size=records[0].point_size,
             **origin,
         )
     zooms = list(map(card.imagery.zoom_of, sizes)) if card.mode == "crop" else None

@@ -228,7 +228,7 @@ def _to_score(data: LabelledData, card: ModelCard, test_cfg: Any) -> LabelledDat
     """Return the data under the classes that the model will report."""
     names = ClassMap(card.classes, test_cfg.get("classes"), test_cfg.rename).names
     data = (data.only(names) if test_cfg.get("classes") else data).with_classes(names)
-    data = data.as_points() if card.point_size else data
+    data = data.as_points(card.point_size) if card.point_size else data
     if not any(len(record.boxes) for record in data.records("test")):
         raise UserError(f"The test split of {data.root} has no boxes, so it cannot score a model.")
     return data

@@ -57,7 +57,7 @@ class Product:
 
         parts = [list(self._pieces(part.files)) for part in self.parts]
         finest = min((pieces[0].transform for pieces in parts), key=lambda t: abs(t.determinant))
-        frames = [[_frame(~finest * each.transform, each.size) for each in own] for own in parts]
+        frames = [[_frame(~finest @ each.transform, each.size) for each in own] for own in parts]
         every = np.concatenate(frames)
         origin, end = every[:, :2].min(0), (every[:, :2] + every[:, 2:]).max(0)
         width, height = (str(round(side)) for side in end - origin)
@@ -68,7 +68,7 @@ class Product:
             firsts = [files.enter_context(open_local(own[0].file)) for own in parts]
             if crs := "EPSG:3857" if self.grids else firsts[0].crs and firsts[0].crs.to_wkt():
                 SubElement(root, "SRS").text = crs
-                grid = finest * Affine.translation(*origin.tolist())
+                grid = finest @ Affine.translation(*origin.tolist())
                 SubElement(root, "GeoTransform").text = ", ".join(map(repr, grid.to_gdal()))
             for part, first, pieces, own in zip(self.parts, firsts, parts, frames, strict=True):
                 placed = list(zip(pieces, np.array(own) - [*origin, 0, 0], strict=True))
@@ -86,7 +86,7 @@ class Product:
             with open_local(file) as raster:
                 size, grid, step = raster.shape[::-1], raster.transform, step or raster.shape
                 if file in self.grids:
-                    grid = self.grids[file] * Affine.scale(1 / size[0], 1 / size[1])
+                    grid = self.grids[file] @ Affine.scale(1 / size[0], 1 / size[1])
                 elif not raster.crs:  # in the sensor's geometry, where names give the order
                     place = re.search(r"R(\d+)C(\d+)", file.name, re.I)
                     row, column = map(int, place.groups()) if place else (1, 1)

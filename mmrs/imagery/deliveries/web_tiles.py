@@ -45,7 +45,7 @@ def place_by_name(path: Path, size: tuple[int, int]) -> Georeference | None:
         return None
     from rasterio import CRS, Affine
 
-    return Georeference(*size, _grid(zoom, x, y) * Affine.scale(1 / size[0]), CRS.from_epsg(3857))
+    return Georeference(*size, _grid(zoom, x, y) @ Affine.scale(1 / size[0]), CRS.from_epsg(3857))
 
 
 def tile_folders(files: Sequence[Path]) -> Iterator[Product]:

@@ -27,9 +27,11 @@ def open_backend(
         path, device = weights.exported, "cpu"
     if not is_onnx(path):
         from mmrs.inference.backends.pytorch import TorchBackend
-        from mmrs.models.checkpoints import load_model
+        from mmrs.models.checkpoints import load_model, read_checkpoint
 
-        return TorchBackend(*load_model(path, config), device, half, cuda_graphs)
+        backend = TorchBackend(*load_model(path, config), device, half, cuda_graphs)
+        backend.trained_on = read_checkpoint(path).trained_on
+        return backend
     if needs_torch:
         raise UserError(
             "An ONNX model runs as it was exported. --config, --half and --cuda-graphs are "

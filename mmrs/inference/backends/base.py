@@ -1,13 +1,15 @@
 """What every runner of a network shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
-from mmrs.geometry.selection import select
+from mmrs.geometry.selection import faint, select
 from mmrs.models.card import ModelCard
+
+FAINT = 0.03  # the least score that hints at a missed object
 
 
 class Backend:
@@ -17,6 +19,7 @@ class Backend:
     precision = "fp32"
     takes_any_size = False  # or only the square that its card states
     workers = 0  # threads that should each call it with one image; with none, it takes batches
+    trained_on: Sequence[str] = ()  # as a checkpoint has it
 
     def __init__(self, card: ModelCard) -> None:
         self.card = card
@@ -29,14 +32,22 @@ class Backend:
         """Per image, boxes and their (N, classes) scores before NMS. Low ones may be left out."""
         raise NotImplementedError
 
-    def __call__(self, images: np.ndarray, score_thr: float) -> list[Objects]:
-        """Each image's detections, in input pixels."""
-        results = []
-        for boxes, scores in self.decode(images, score_thr):
+    def __call__(
+        self, images: np.ndarray, score_thr: float, faint_below: np.ndarray | None = None
+    ) -> list[Objects]:
+        """Return each image's detections, in input pixels.
+
+        Given each class's threshold as `faint_below`, its faint objects follow, marked ignored.
+        """
+        results, least = [], score_thr if faint_below is None else min(score_thr, FAINT)
+        for boxes, scores in self.decode(images, least):
             if np.isnan(scores).any():
                 raise UserError(
                     "the model's scores are not numbers: its weights are damaged, "
                     "or overflow in half precision."
                 )
-            results.append(select(boxes, scores, {**self.card.test_cfg, "score_thr": score_thr}))
+            found = select(boxes, scores, {**self.card.test_cfg, "score_thr": score_thr})
+            if faint_below is not None and len(scores):
+                found = Objects.concatenate([found, faint(boxes, scores, FAINT, faint_below)])
+            results.append(found)
         return results

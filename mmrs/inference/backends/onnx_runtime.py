@@ -28,6 +28,7 @@ class OnnxBackend(Backend):
         except Exception as error:  # onnxruntime's errors have no base class of their own
             raise UserError(f"{file.name} does not open in onnxruntime ({error})") from error
         self.is_gpu, self.takes_any_size = providers != [_CPU], file.takes_any_size
+        self.trained_on = file.training.get("trained_on", ())
         # onnxruntime falls back to the CPU when a provider's libraries do not load.
         if self.is_gpu and self.session.get_providers()[0] == _CPU:
             raise UserError(

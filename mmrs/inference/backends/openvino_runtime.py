@@ -31,6 +31,7 @@ class OpenVinoBackend(Backend):
         super().__init__(file.card)
         self.name, self.takes_any_size = file.name, file.takes_any_size
         self.precision = precision or next(filter(runs_well, file.checked), FP32)
+        self.trained_on = file.training.get("trained_on", ())
         self.workers = usable_cores()
         self._model = read_model(file, self.precision)
         self._is_specialised = not self.takes_any_size

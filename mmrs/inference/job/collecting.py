@@ -9,17 +9,19 @@ import numpy as np
 
 from mmrs.datasets.problems import quoted
 from mmrs.errors import UserError
-from mmrs.geometry import Boxes, CoordinateError, Objects
+from mmrs.geometry import Boxes, CoordinateError, Georeference, Objects
 from mmrs.geometry.selection import one_class_each
 from mmrs.imagery import open_scene
 from mmrs.imagery.description import Pair
 from mmrs.imagery.visits import OFF_THE_MAP, Visits
 from mmrs.inference.detector import Detector
+from mmrs.inference.job.frame import describe_scene, nearest_to_tile
 from mmrs.inference.job.journal import Journal, Plan
 from mmrs.inference.job.searching import Input, explain
 from mmrs.inference.merging import merge_in_parts
 from mmrs.inference.outputs.counts import Tally
 from mmrs.inference.outputs.features import Reviewed
+from mmrs.inference.outputs.frame import FrameWriter
 from mmrs.inference.outputs.preview import Overview, draw_close_ups, read_overview, with_legend
 from mmrs.inference.prediction import Prediction
 
@@ -38,10 +40,11 @@ class JobResults:
         visits: Visits,
         journal: Journal,
         measures: bool,
+        frame: FrameWriter | None = None,
     ) -> None:
         """`plans` holds the images that were searched. With `measures`, so is their ground."""
         self.detector, self.inputs, self.plans = detector, inputs, plans
-        self.visits, self.journal = visits, journal
+        self.visits, self.journal, self.frame = visits, journal, frame
         self.counted = {index for index in plans if visits.numbers[index] != OFF_THE_MAP}
         self.has_repeats = len({visits.numbers[index] for index in self.counted}) > 1
         self._has_visits = self.has_repeats or len(self.counted) < len(plans)
@@ -51,6 +54,7 @@ class JobResults:
         self.reviewed: list[Reviewed] = []
         self.pictures: list[np.ndarray] = []
         self.failures: dict[str, str] = {}
+        self._suffixes: dict[str | None, str] = {}
         self._sheet = cache(self._make_sheet)
 
     def predictions(self) -> Iterator[Prediction]:
@@ -124,6 +128,8 @@ class JobResults:
             part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
             yield part
             self.detections += len(found)
+            if self.frame:
+                self.frame.add_objects(index, found)
             if self.detector.for_scoring:
                 found = found[one_class_each(found)]
             total += np.bincount(found.labels, minlength=len(classes))
@@ -133,10 +139,16 @@ class JobResults:
             if image.is_shown:
                 drawn = Objects.concatenate([drawn, found]).best_first()[:_MOST_DRAWN]
         self.totals += total * (index in self.counted)
+        is_mapped = self.measures and (area or place.is_on_earth)
+        grounds = self._searched(index, area) if is_mapped or self.frame else []
         if self.measures:
-            for name, own, size in zip(areas, counts, self._searched(index, area), strict=True):
+            for name, own, size in zip(
+                areas, counts, self._sizes(grounds, len(areas), place), strict=True
+            ):
                 if size != 0 or own.any() or not area:
                     self.tallies.append(Tally(name, image.name, date, visit, own, size, origin))
+        if self.frame:
+            self._add_to_frame(self.frame, index, dict(zip(areas, grounds, strict=True)))
         self._note_holes(index)
         if image.is_shown and len(self.plans[index].tiles):
             self._draw(index, drawn, total)
@@ -144,7 +156,7 @@ class JobResults:
     def _merged(self, index: int) -> Iterator[Objects]:
         image, boxes = self.inputs[index], self.plans[index].tiles
         tiles = self.journal.tiles(image.key)
-        seen = ((boxes[tile.number], tile.found) for tile in tiles if tile.found is not None)
+        seen = ((boxes[t.number], t.found[~t.found.ignored]) for t in tiles if t.found is not None)
         size = image.footprint.place.width, image.footprint.place.height
         return merge_in_parts(seen, size, self.plans[index].zoom)
 
@@ -178,24 +190,48 @@ class JobResults:
 
         return seen_ground(self.plans[index].tiles, self.journal.tiles(self.inputs[index].key))
 
-    def _searched(self, index: int, area: Any) -> list[float | None]:
-        """Square kilometres of each area. What neighbours share goes to the earlier one."""
+    def _add_to_frame(self, frame: FrameWriter, index: int, grounds: dict[str, Any]) -> None:
+        image, boxes = self.inputs[index], self.plans[index].tiles
+        middles = [np.unique(boxes[:, axis::2].mean(1)) for axis in (0, 1)]
+        for tile in self.journal.tiles(image.key):
+            if tile.found is not None and len(faint := tile.found[tile.found.ignored]):
+                frame.add_objects(index, nearest_to_tile(faint, boxes[tile.number], middles))
+        file, about = describe_scene(self.detector, image, self._zoom(index))
+        about |= {"visit": self.visits.numbers[index], "neighbours": self._neighbours(index)}
+        about["suffix"] = self._suffix_of(image.footprint.place)
+        frame.add_scene(index, file, about, {name: g.wkb for name, g in grounds.items() if g.area})
+
+    def _suffix_of(self, place: Georeference) -> str:
+        from mmrs.inference.outputs.vector import crs_text, layer_suffixes
+
+        if not self._suffixes:
+            self._suffixes = layer_suffixes(self.inputs[i].footprint.place for i in self.plans)
+        return self._suffixes[crs_text(place)]
+
+    @staticmethod
+    def _sizes(grounds: Sequence[Any], count: int, place: Georeference) -> Sequence[float | None]:
+        if not place.is_on_earth:
+            return [None] * count
+        from mmrs.inference.job.ground import square_kilometres
+
+        return square_kilometres(grounds, place)
+
+    def _searched(self, index: int, area: Any) -> list[Any]:
+        """Return each area's ground. What neighbours share goes to the earlier one."""
         image, place = self.inputs[index], self.inputs[index].footprint.place
-        if not area and not place.is_on_earth:
-            return [None]
-        from mmrs.inference.job.ground import in_pixels_of, square_kilometres
+        from mmrs.inference.job.ground import in_pixels_of
 
         seen = own = self._seen(index)
         for other in (self._sheet(each) for each in self._neighbours(index) if each < index):
             own = own.difference(in_pixels_of(place, other.seen, other.place))
         if not area:
-            return square_kilometres([own], place)
+            return [own]
         for name, polygon in area.polygons.items():
             if (part := seen.intersection(polygon)).area:
                 self.reviewed.append(
                     Reviewed(part, place, name, image.name, self.visits.numbers[index])
                 )
-        return square_kilometres(own.intersection(list(area.polygons.values())), place)
+        return list(own.intersection(np.array(list(area.polygons.values()), object)))
 
     def _note_holes(self, index: int) -> None:
         image = self.inputs[index]

@@ -14,10 +14,12 @@ from mmrs.inference.detector import Detector
 from mmrs.inference.inputs import distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
+from mmrs.inference.job.frame import describe_job
 from mmrs.inference.job.journal import Journal, Journals, Plan
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
 from mmrs.inference.outputs.counts import Tally, write_counts
+from mmrs.inference.outputs.frame import FrameWriter
 from mmrs.inference.outputs.writers import check_output, check_placeable, companions, write_parts
 from mmrs.inference.prediction import Prediction
 from mmrs.overwrite import (
@@ -93,6 +95,9 @@ def predict_files(
         if detector.score_thr is not None:
             detector = copy.copy(detector)
             detector.for_scoring = True
+    if out.suffix.lower() == ".gpkg":
+        detector = copy.copy(detector)
+        detector.keeps_faint = True
     images = find_images([inputs] if isinstance(inputs, str | Path) else list(inputs), listener.say)
     outputs.check([*images, detector.aoi.path if detector.aoi else None])
 
@@ -116,8 +121,9 @@ def predict_files(
             journals.is_needed = was_needed or journal.has_tiles()
             plans = _finished_plans(readable, journal, {index for index, _ in failed}, failures)
             _check_searched(detector, plans, failures)
+            frame = FrameWriter(out, describe_job(detector)) if detector.keeps_faint else None
             found = JobResults(
-                detector, readable, plans, visits, journal, bool(counts or detector.aoi)
+                detector, readable, plans, visits, journal, bool(counts or detector.aoi), frame
             )
             summary = _write(found, outputs, failures, journals)
         journals.is_needed = bool(summary.failures)
@@ -221,7 +227,7 @@ def _write(
             )
 
     places = [image.footprint.place for image in images]
-    write_parts(parts(), places, out, outputs.overwrite, reviewed)
+    write_parts(parts(), places, out, outputs.overwrite, reviewed, found.frame)
     journals.note_left_out(failures)
     if outputs.counts:
         with replacing_ours(outputs.counts, outputs.overwrite) as staged:

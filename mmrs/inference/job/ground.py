@@ -40,9 +40,7 @@ def densified(shape: Any, place: Georeference) -> Any:
     return shapely.segmentize(shape, max(place.width, place.height) / _STEPS_PER_SIDE)
 
 
-def square_kilometres(shapes: Sequence[Any], place: Georeference) -> list[float | None]:
-    if not place.is_on_earth:
-        return [None] * len(shapes)
+def square_kilometres(shapes: Sequence[Any], place: Georeference) -> list[float]:
     # An equal-area map that is centred on the scene, and so has no seam or pole in it.
     longitude, latitude = place.to_lonlat(np.array([[place.width, place.height]]) / 2)[0]
     equal_area = f"+proj=laea +lon_0={longitude:.0f} +lat_0={latitude:.0f} +datum=WGS84"

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from mmrs.errors import UserError
 from mmrs.files import sqlite_uri, write_json
 from mmrs.geometry import Objects
+from mmrs.inference.outputs.frame import pack_objects, unpack_objects
 from mmrs.overwrite import OWN_FOLDER
 
 _TABLES = {
@@ -75,7 +76,7 @@ class Journal:
             (
                 image,
                 number,
-                None if found is None else _pack(found),
+                None if found is None else pack_objects(found),
                 None if blank is None else _pack_mask(blank),
                 patch,
                 json.dumps(holes),
@@ -91,7 +92,7 @@ class Journal:
         for _, number, found, blank, patch, holes in self.file.execute(query, [image]):
             yield Tile(
                 number,
-                None if found is None else _unpack(found),
+                None if found is None else unpack_objects(found),
                 None if blank is None else _unpack_mask(blank),
                 patch,
                 json.loads(holes),
@@ -119,12 +120,12 @@ class Journal:
             self.file.execute("DELETE FROM merged WHERE image = ?", [image])
             for number, part in enumerate(parts):
                 self.file.execute(
-                    "INSERT INTO merged VALUES (?, ?, ?)", (image, number, _pack(part))
+                    "INSERT INTO merged VALUES (?, ?, ?)", (image, number, pack_objects(part))
                 )
 
     def merged(self, image: str) -> Iterator[Objects]:
         query = "SELECT found FROM merged WHERE image = ? ORDER BY number"
-        return (_unpack(found) for (found,) in self.file.execute(query, [image]))
+        return (unpack_objects(found) for (found,) in self.file.execute(query, [image]))
 
 
 class Journals:
@@ -192,18 +193,6 @@ class Journals:
 
     def folded(self) -> closing[Journal]:
         return closing(Journal(self.folder / _FOLDED))
-
-
-def _pack(found: Objects) -> bytes:
-    """Rows of a label, a score and the box's numbers, after the length of a row."""
-    rows = np.column_stack([found.labels, found.scores, found.boxes.values])
-    return np.append(rows.shape[1], rows).tobytes()
-
-
-def _unpack(content: bytes) -> Objects:
-    numbers = np.frombuffer(content)
-    rows = numbers[1:].reshape(-1, int(numbers[0]))
-    return Objects.of(rows[:, 2:], rows[:, 0], rows[:, 1])
 
 
 def _pack_mask(mask: np.ndarray) -> bytes:

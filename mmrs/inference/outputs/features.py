@@ -7,7 +7,6 @@ from mmrs.geometry import Georeference
 from mmrs.inference.prediction import Prediction
 
 DEGREE_DECIMALS = 10  # 0.01 mm. GDAL's default for GeoJSON, 7, is a pixel of drone imagery.
-ORIGIN = "mmrs_origin"  # in a file's metadata, as JSON
 
 
 class Reviewed(NamedTuple):
@@ -26,7 +25,7 @@ def noting_origin(parts: Iterable[Prediction], record: dict[str, Any]) -> Iterat
     for part in parts:
         if origin := part.origin:
             record.update(model=origin.model, terms=origin.terms, thresholds=origin.thresholds)
-            record["precision"] = origin.precision
+            record.update(precision=origin.precision, point_size=origin.point_size)
             resolutions.add(origin.gsd)
         yield part
     record["gsd_m"] = sorted(filter(None, resolutions))

@@ -14,6 +14,9 @@ _TABLE = """CREATE TABLE layer_styles (
     f_table_schema TEXT(256), f_table_name TEXT(256), f_geometry_column TEXT(256),
     styleName TEXT(30), styleQML TEXT, styleSLD TEXT, useAsDefault BOOLEAN, description TEXT,
     owner TEXT(30), ui TEXT(30), update_time DATETIME)"""
+ADD_STYLE = """INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name,
+    f_geometry_column, styleName, styleQML, useAsDefault)
+    VALUES ('', '', ?, 'geom', 'mmrs', ?, 1)"""
 
 
 def class_style(classes: Sequence[str], as_dots: bool = False) -> str:
@@ -50,12 +53,7 @@ def add_styles(path: Path, styles: Mapping[str, str]) -> None:
             "INSERT INTO gpkg_contents (table_name, data_type, identifier, srs_id) "
             "VALUES ('layer_styles', 'attributes', 'layer_styles', 0)"
         )
-        file.executemany(
-            "INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name, "
-            "f_geometry_column, styleName, styleQML, useAsDefault) "
-            "VALUES ('', '', ?, 'geom', 'mmrs', ?, 1)",
-            styles.items(),
-        )
+        file.executemany(ADD_STYLE, styles.items())
 
 
 def _document(**renderer: str) -> tuple[Element, Element]:

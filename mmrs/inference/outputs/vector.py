@@ -15,11 +15,11 @@ import pyogrio
 import shapely
 from rasterio.crs import CRS
 
-from mmrs.datasets.parsing.predicted import CHECKSUMS, REVIEWED, VISIT, checksum
+from mmrs.datasets.parsing.predicted import CHECKSUMS, ORIGIN, REVIEWED, VISIT, checksum
 from mmrs.errors import UserError
 from mmrs.geometry import WGS84, Georeference
 from mmrs.inference.job.ground import densified
-from mmrs.inference.outputs.features import DEGREE_DECIMALS, ORIGIN, Reviewed, noting_origin
+from mmrs.inference.outputs.features import DEGREE_DECIMALS, Reviewed, noting_origin
 from mmrs.inference.outputs.styles import add_styles, class_style, outline_style
 from mmrs.inference.prediction import Prediction
 
@@ -65,15 +65,13 @@ def write_geopackage(
     path: Path,
 ) -> None:
     """One layer per CRS, so that no coordinate is moved."""
-    systems = list(dict.fromkeys(map(crs_text, places)))
+    suffixes = layer_suffixes(places)
     styles: dict[str, str] = {}
     sums: Counter[str] = Counter()
 
     def write(tables: Iterable[Table], kind: str, style: Callable[[bool], str]) -> None:
         for table in _batched(tables):
-            crs = table.crs or "no_crs"
-            code = f"crs{systems.index(table.crs) + 1}" if "[" in crs else crs.replace(":", "")
-            name = kind if len(systems) == 1 else f"{kind}_{code.lower()}"
+            name = kind + suffixes[table.crs]
             # Version 1.4, GDAL's newest, makes the long-term release of QGIS warn.
             version = None if styles else {"VERSION": "1.3"}
             _write(path, table, "GPKG", layer=name, append=name in styles, dataset_options=version)
@@ -84,10 +82,19 @@ def write_geopackage(
     write(detection_tables(noting_origin(parts, origin)), DETECTIONS, partial(class_style, classes))
     write(reviewed_tables(reviewed or ()), REVIEWED, lambda _: outline_style())
     # pyogrio sets a file's metadata only while it writes a layer.
-    nothing = Table(systems[0], np.zeros(0, object), {})
+    nothing = Table(next(iter(suffixes)), np.zeros(0, object), {})
     metadata = {CHECKSUMS: json.dumps(sums), ORIGIN: json.dumps(origin)}
     _write(path, nothing, "GPKG", layer=next(iter(styles)), append=True, dataset_metadata=metadata)
     add_styles(path, styles)
+
+
+def layer_suffixes(places: Iterable[Georeference]) -> dict[str | None, str]:
+    """Return what ends the names of each CRS's layers, which is nothing if there is only one."""
+    suffixes: dict[str | None, str] = {}
+    for number, crs in enumerate(dict.fromkeys(map(crs_text, places)), 1):
+        code = f"crs{number}" if crs and "[" in crs else (crs or "no_crs").replace(":", "")
+        suffixes[crs] = f"_{code.lower()}"
+    return suffixes if len(suffixes) > 1 else dict.fromkeys(suffixes, "")
 
 
 def write_geojson(tables: Iterable[Table], name: str, path: Path, origin: dict[str, Any]) -> None:

@@ -15,12 +15,13 @@ import numpy as np
 
 from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
 from mmrs.datasets.formats.dota_writing import write_task1
-from mmrs.datasets.parsing.predicted import REVIEWED_SUFFIX
+from mmrs.datasets.parsing.predicted import ORIGIN, REVIEWED_SUFFIX
 from mmrs.errors import UserError
 from mmrs.files import csv_text, remove_drafts, staging_prefix
 from mmrs.geometry import Georeference
 from mmrs.inference.extras import require_extra
-from mmrs.inference.outputs.features import DEGREE_DECIMALS, ORIGIN, Reviewed, noting_origin
+from mmrs.inference.outputs.features import DEGREE_DECIMALS, Reviewed, noting_origin
+from mmrs.inference.outputs.frame import FrameWriter
 from mmrs.inference.prediction import Prediction
 from mmrs.overwrite import check_replaceable, remove_ours, replacing_ours
 
@@ -52,8 +53,9 @@ def write_parts(
     path: Path,
     overwrite: bool,
     reviewed: Sequence[Reviewed] | None = None,
+    frame: FrameWriter | None = None,
 ) -> None:
-    """An image's parts follow each other. `reviewed` is read only after the last part."""
+    """An image's parts follow each other. `reviewed` and `frame` are read after the last."""
     suffix, parts = path.suffix.lower(), iter(parts)
     if (first := next(parts, None)) is None:
         raise UserError(f"No image could be placed on a map, so {path} was not written.")
@@ -68,6 +70,8 @@ def write_parts(
     with _drafting(path, overwrite) as draft:
         if suffix == ".gpkg":
             vector.write_geopackage(parts, places, first.classes, reviewed, draft)
+            if frame:
+                frame.write(draft)
         else:
             in_degrees = suffix in _IN_DEGREES or len(set(map(vector.crs_text, places))) > 1
             if in_degrees and not all(place.is_on_earth for place in places):

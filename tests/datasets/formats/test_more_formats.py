@@ -169,7 +169,7 @@ def test_points_get_their_size_on_the_ground(tmp_path, name):
     for options, missing in (({}, "point-size"), ({"point_size": 4}, "image-gsd")):
         assert missing in survey_dataset(tmp_path, **options)[1][0].cause
     record = only_record(tmp_path, point_size=4, image_gsd=0.5)[1]
-    assert record.are_points and record.boxes.tolist() == [[26, 36, 34, 44]]
+    assert record.point_size == 4 and record.boxes.tolist() == [[26, 36, 34, 44]]
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_bad_features_are_named(tmp_path, refusal):
     write_layer(tmp_path / "x.gpkg", [*shapes, shapes[0].centroid], label=["car", None, "car"])
     message = refusal(tmp_path)
     assert "no usable name (1):\n  x.gpkg, feature 2" in message
-    assert "into a polygon (1):\n  x.gpkg, feature 3" in message
+    assert "`point_size` (1):\n  x.gpkg, feature 3" in message
 
 
 def test_a_wrong_crs_is_refused_and_a_missing_one_is_the_rasters(tmp_path, refusal):

@@ -70,7 +70,7 @@ def test_mistakes_are_found_before_the_network_runs(make_detector, write_scene, 
     (tmp_path / "empty").mkdir()
     for image, out, options, message in [
         (photo, "o.geojson", {}, "no CRS"),
-        (photo, "o.shp", {}, "must end in"),
+        (photo, "o.dxf", {}, "must end in"),
         (tmp_path / "absent.tif", "o.csv", {}, "does not exist"),
         (tmp_path / "empty", "o.csv", {}, "holds no image"),
         (write_scene(), "o.csv", {"aoi": area}, "touches no image"),

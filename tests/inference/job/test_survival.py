@@ -9,6 +9,7 @@ import sqlite3
 import zipfile
 
 import numpy as np
+import pyarrow.parquet
 import pyogrio
 import pytest
 import rasterio
@@ -188,6 +189,8 @@ def test_a_file_written_in_parts_is_whole(
     elif suffix == ".zip":
         lines = zipfile.Path(out, "Task1_car.txt").read_text().splitlines()
         assert sorted(float(line.split()[2]) for line in lines) == [8, 112, 360]
+    elif suffix == ".parquet":
+        assert sorted(pyarrow.parquet.read_table(out)["x1"].to_pylist()) == [8, 112, 360]
     else:
         meta, *_, columns = pyogrio.raw.read(out, layer=0)
         assert sorted(map(float, columns[list(meta["fields"]).index("x1")])) == [8, 112, 360]

@@ -1,0 +1,81 @@
+"""`mmrs review`: a page in the browser, on which random plots are checked or labelled."""
+
+import argparse
+import webbrowser
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mmrs.cli.imagery_arguments import band_list, value_range
+from mmrs.cli.label_arguments import CLASSES
+from mmrs.errors import UserError
+
+_OF_LABELLING = ("object_size", "boxes", "point_size", "same_ground", "aoi", "bands", "range")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "review",
+        help="check random plots of a layer, or label scenes, in the browser",
+        description="Check a layer's detections on random plots, for `mmrs count` and for "
+        "training. With --classes and --out, label plots of scenes that have no layer yet.",
+    )
+    add = parser.add_argument
+    add("inputs", nargs="+", metavar="input", help="a GeoPackage from `mmrs predict`, or scenes")
+    add("--seed", type=int, help="of the plots' order, at the first draw (default: 0)")
+    add("--port", type=int, default=0, help="on 127.0.0.1 (default: any that is free)")
+    add("--no-browser", action="store_true", help="only print the page's address")
+    add = parser.add_argument_group("a first labelling").add_argument
+    add("--classes", **CLASSES | {"help": "the classes to label"})
+    add("--out", type=Path, metavar="LAYER.gpkg", help="the layer to make, or to go on with")
+    add("--object-size", type=float, metavar="PIXELS", help="a plot is ten across (default: 32)")
+    shapes = parser.add_mutually_exclusive_group().add_argument
+    shapes("--boxes", choices=("upright", "rotated"), help="default: upright")
+    shapes("--point-size", type=float, metavar="METRES", help="mark points, of objects this size")
+    add("--aoi", type=Path, metavar="FILE", help="draw plots only in this vector file's polygons")
+    add("--same-ground", choices=("once", "apart"), help="as for `mmrs predict`")
+    add("--bands", type=band_list, metavar="A,B,C", help="the bands to show")
+    add("--range", type=value_range, metavar="LOW,HIGH", help="the values that become 0 and 255")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmrs.inference.extras import require_extra
+
+    require_extra("review", "The review page")
+    from mmrs.review.server import serve
+
+    if not 0 <= args.port < 2**16:
+        raise UserError(f"There is no port {args.port}.")
+    layer = _layer(args)
+    server, address = serve(layer, args.port, args.seed)
+    print(f"Check plots at {address}\nEach is saved at once in {layer}. Ctrl-C stops.", flush=True)
+    if not args.no_browser:
+        webbrowser.open(address)
+    with suppress(KeyboardInterrupt):
+        server.serve_forever()
+    print("\nFor the totals, run `mmrs count`; to train on the plots, `mmrs train --data`.")
+
+
+def _layer(args: argparse.Namespace) -> Path:
+    from mmrs.inference.job.progress import ProgressBar
+    from mmrs.review.plots import Plots
+    from mmrs.review.unlabelled import write_empty_layer
+
+    options = {name: value for name in _OF_LABELLING if (value := getattr(args, name)) is not None}
+    if not (args.classes and args.out):
+        is_layer = len(args.inputs) == 1 and args.inputs[0].lower().endswith(".gpkg")
+        if options or args.classes or args.out or not is_layer:
+            raise UserError(
+                "Give one GeoPackage from `mmrs predict` or, for a first labelling, scenes with "
+                "--classes a,b and --out LAYER.gpkg."
+            )
+        return Path(args.inputs[0])
+    if not args.out.exists():
+        with ProgressBar() as bar:
+            write_empty_layer(args.inputs, args.out, args.classes, bar, **options)
+    elif (job := Plots(args.out).job)["model"] or job["classes"] != args.classes:
+        raise UserError(f"{args.out} exists, and holds other work. Choose another name.")
+    else:
+        print(f"Going on with {args.out}, as it was begun.")
+    return args.out

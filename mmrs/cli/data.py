@@ -133,6 +133,7 @@ def run_check(args: argparse.Namespace) -> None:
     from mmrs.datasets.checks import inspection
     from mmrs.datasets.checks.findings import format_findings
     from mmrs.datasets.checks.image_scan import Depth
+    from mmrs.datasets.splits.plots import cut_plots
 
     console = Console(stderr=True)
     progress = partial(
@@ -143,7 +144,7 @@ def run_check(args: argparse.Namespace) -> None:
         disable=not console.is_terminal,
     )
     survey = _survey(args, Depth(every_pixel=not args.quick, bands=args.bands, progress=progress))
-    data, problems = survey.data, survey.problems
+    data, problems = cut_plots(survey.data), survey.problems
     sheet = _sheet_path(args.sheet, data)
     found = inspection.summarise(data)
     if any(len(record.boxes) for record in inspection.training_records(data)):

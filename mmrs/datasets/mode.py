@@ -19,7 +19,7 @@ def choose_mode(data: LabelledData, img_scale: int) -> tuple[str, str]:
         return "resize", f"{data.name} is always resized, as in the papers"
     names = data.roles.train or tuple(data.splits)
     records = [record for name in names for record in data.splits[name] if len(record.boxes)]
-    if any(record.cut_from and record.cut_from.plots for record in records):
+    if any(record.is_plot for record in records):
         return "crop", "plots are parts of larger scenes"
     large = [r for r in records if max(r.width, r.height) > SLIGHT_SHRINK * img_scale]
     if not large:

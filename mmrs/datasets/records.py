@@ -69,6 +69,10 @@ class Record:
     point_size: float | None = None
 
     @property
+    def is_plot(self) -> bool:
+        return bool(self.cut_from and self.cut_from.plots)
+
+    @property
     def mark(self) -> str:
         """A quick digest of the image, the same under any name."""
         return hashlib.sha256(sample_of((self.cut_from or self).path)).hexdigest()[:12]

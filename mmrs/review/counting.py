@@ -210,6 +210,8 @@ class Counts:
 
     def _remarks(self, sample: int, gap: int, has_repeats: bool) -> Iterator[str]:
         plots = self.plots
+        if sample < FEWEST_PLOTS and (gap <= len(plots.order) or not plots.design):
+            yield f"A total needs {FEWEST_PLOTS} checked plots."
         if later := len(plots.progress.checked) - sample:
             yield f"Plot {gap} is not checked, so the {later:,} checked after it do not count yet."
         if plots.design and (edited := len(plots.design.edited)):
@@ -235,7 +237,7 @@ def describe_total(row: dict[str, Any], plots: int) -> str:
     if row["low"] is not None:
         return f"{text}; {row['estimate']:,} estimated (95%: {row['low']:,} to {row['high']:,})"
     if plots < FEWEST_PLOTS:
-        return f"{text}; no interval before {FEWEST_PLOTS} plots are checked"
+        return f"{text}; {row['seen']:,} seen in the plots" if row["seen"] else text
     return f"{text}; {row['seen']:,} seen, in too few plots for an interval"
 
 

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from mmrs import __version__
 from mmrs.errors import UserError
 from mmrs.inference.outputs.preview import read_overview
 from mmrs.overwrite import check_replaceable, replacing_ours
@@ -49,7 +49,7 @@ def write_report(plots: Plots, counts: dict[str, Any], path: Path, overwrite: bo
         examples={kind: (len(own), list(_samples(plots, own))) for kind, own in examples.items()},
         learned=len(numbers) - len(judging),
         seed=plots.design and plots.design.seed,
-        made=f"mmrs {__version__}, {date.today()}",
+        made=f"mmrs {version('mmrs')}, {date.today()}",
     )
     with replacing_ours(path, overwrite) as staged:
         staged.write_text(text, "utf-8", "replace")
@@ -103,7 +103,11 @@ def _overviews(
                 pixels, min(_OVERVIEW_SIDE, 2 * max(scene.about["size"])) // (1 + (len(scenes) > 1))
             )
             picture, scale = overview.pixels, np.diag(overview.matrix)[:2]
-            _dots(picture, scene.found.boxes.centres[~scene.found.ignored] * scale, 2)
+            _dots(
+                picture,
+                scene.found.boxes.centres[~scene.found.ignored] * scale,
+                4 if len(scenes) > 1 else 2,
+            )
             for ground in (ground for own, ground in checked if own is scene):
                 _outline(picture, np.array(ground.envelope.exterior.coords) * scale, _WHITE)
             yield _inline(picture), f"{Path(scene.about['source']).name} {scene.about['date']}"
@@ -118,7 +122,7 @@ def _dots(picture: np.ndarray, points: np.ndarray, radius: int) -> None:
 
 
 def _outline(picture: np.ndarray, ring: np.ndarray, colour: tuple[int, int, int]) -> None:
-    for own, width in ((_BLACK, 3), (colour, 1)):
+    for own, width in ((_BLACK, 4), (colour, 2)):
         cv2.polylines(picture, [ring.round().astype(np.int32)], True, own, width, cv2.LINE_AA)
 
 

@@ -102,7 +102,7 @@ def test_plots_that_are_picked_out_of_their_order_do_not_count(town):
     mmrs.count(layer := town.predict(), draw=30)
     town.tick_in_gis(layer, [1, 2, *range(4, 31)])
     counts = mmrs.count(layer)
-    assert counts["plots"]["checked"] == 2 and "Plot 3 is not checked" in counts["remarks"][0]
+    assert counts["plots"]["checked"] == 2 and "Plot 3 is not checked" in counts["remarks"][1]
 
 
 def test_the_order_follows_the_seed_and_cannot_be_drawn_again(town):

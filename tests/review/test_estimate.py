@@ -58,7 +58,7 @@ def test_bounds_are_ordered_and_never_under_what_was_seen(seed, size, recall):
 
 
 def test_plots_with_no_error_do_not_prove_that_there_is_none():
-    truth, clues = population(0.9)
+    clues = population(0.9)[1]
     total, low, high = estimate(drawn(clues[:, 0], clues, 30, np.random.default_rng(0)))
     assert low < total == clues[:, 0].sum() < high
 

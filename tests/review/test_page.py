@@ -38,7 +38,7 @@ class Tab:
         """Between places in the plot, as shares of its sides."""
         box = self.page.locator("#outline").bounding_box()
         for place, act in ((start, self.page.mouse.down), (end or start, self.page.mouse.up)):
-            x, y = np.multiply(place, [box["width"], box["height"]]) + [box["x"], box["y"]]
+            x, y = box["x"] + place[0] * box["width"], box["y"] + place[1] * box["height"]
             self.page.mouse.move(x, y, steps=2)
             act()
         self.settle()
@@ -118,7 +118,12 @@ def test_a_box_is_drawn_adjusted_moved_and_removed(bare, open_tab):
     ]:
         tab.drag(start, end)
         assert tab.found().bounds.values == pytest.approx(np.array([bounds]), abs=0.01)
+    tab.page.keyboard.down("Shift")
     tab.drag((0.6, 0.5))
+    tab.page.keyboard.up("Shift")
+    for left in (2, 1):
+        assert len(tab.found()) == left
+        tab.drag((0.6, 0.5))
     assert tab.found().empty
 
 

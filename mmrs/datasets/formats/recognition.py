@@ -1,5 +1,6 @@
 """Which format a folder holds, and the message when it holds none."""
 
+import os
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,6 +31,7 @@ from mmrs.datasets.formats import (
 from mmrs.datasets.formats.class_names import arcgis_names, names_files
 from mmrs.datasets.options import Options
 from mmrs.datasets.parsing.archives import entries_of, unpacked
+from mmrs.datasets.parsing.predicted import searched_folders
 from mmrs.datasets.parsing.raw_labels import Labels
 from mmrs.datasets.parsing.text import opening, read_json
 from mmrs.datasets.parsing.xml_files import parse_xml
@@ -197,7 +199,9 @@ def _where_to_get(format: str | None, root: Path) -> str:
 
 
 def _folder_around(file: Path, options: Options) -> Folder:
-    """A label file's own folder, or the one above if the images are not in it."""
+    """Where a layer says that its scenes are, or a label file's own folder, or the one above."""
+    if tops := searched_folders(file):
+        return Folder(Path(os.path.commonpath(tops)), tops, options.lists)
     folder = Folder(file.parent, lists=options.lists)
     described = file.suffix.lower() in yolo_description.SUFFIXES
     return folder if folder.images or described else Folder(file.parent.parent, lists=options.lists)

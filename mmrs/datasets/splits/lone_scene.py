@@ -153,9 +153,10 @@ def in_whole_scenes(records: list[Record]) -> list[Record]:
 
 
 def _only_in(whole: Record, parts: list[Record]) -> Record:
-    windows = [part.window for part in parts]
+    windows = [part.window for part in parts if part.window]
     centres, ends = whole.objects.boxes.centres, Boxes.from_xywh(windows).values
-    is_own = ((centres[:, None] >= ends[:, :2]) & (centres[:, None] < ends[:, 2:])).all(2).any(1)
+    is_within = (centres[:, None] >= ends[:, :2]) & (centres[:, None] < ends[:, 2:])
+    is_own = np.any(np.all(is_within, 2), 1)
     (x1, y1, x2, y2), right, bottom = ends[0], whole.width, whole.height
     sides: Any = [
         [0, 0, x1, bottom],

@@ -68,7 +68,8 @@ def plan_scale(
         size = size or _input_size(image, 256, budget.largest_input)
         is_alike = not len(known) or extents.max() <= SAME_SCALE * extents.min()
         stays_whole = mode == "resize" or (is_alike and choose_mode(data, size)[0] == "resize")
-        zoom *= size / image if is_alike else 1
+        are_plots = any(record.is_plot for record in records)  # whose size is arbitrary
+        zoom *= size / image if is_alike and not are_plots else 1
         return {"img_scale": size} | ({} if stays_whole else {"crop_zoom": round(zoom, 3)})
     return {
         "img_scale": _input_size(3 * zoom * large, budget.tile, budget.largest_input),

@@ -23,6 +23,9 @@ from mmrs.inference.detector import Detector
 
 AP_TOLERANCE, COUNT_TOLERANCE = 0.005, 0.02
 _CALIBRATED_ON, _MOST_CHECKED = 32, 300  # images
+# The images' extremes, of which one wild image can waste the levels, and then the mean of those
+# extremes, which can clip the surest objects. Neither suits every model.
+_RANGES = ("MINMAX", "MEAN_MINMAX")
 
 
 class Check(NamedTuple):
@@ -42,25 +45,28 @@ def with_fast_forms(
     `reading` is as for `Detector`, and says how to read these images.
     """
     validation, exact = _spread(validation, _MOST_CHECKED), OpenVinoBackend(file, FP32)
-    checks = [Check(FP32, *_measured(exact, validation, reading), True)]
-    _, ap, count, _ = checks[0]
-    if runs_well(INT8):
-        inputs = _busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON))
-        file = replace(file, int8=quantised(file, list(inputs)))
-    for precision in (INT8, BFLOAT16):
+    ap, count = _measured(exact, validation, reading)
+
+    def check(own: OnnxFile, precision: str) -> Check:
         if not runs_well(precision):
-            checks.append(Check(precision, None, 0, False))
-            continue
-        own_ap, own_count = _measured(OpenVinoBackend(file, precision), validation, reading)
+            return Check(precision, None, 0, False)
+        own_ap, own_count = _measured(OpenVinoBackend(own, precision), validation, reading)
         # Where fp32 finds nothing, agreeing with it proves nothing.
         is_kept = bool(ap and count and abs(own_ap - ap) <= AP_TOLERANCE)
         is_kept &= abs(own_count - count) <= COUNT_TOLERANCE * count
-        checks.append(Check(precision, own_ap, own_count, is_kept))
+        return Check(precision, own_ap, own_count, is_kept)
+
+    inputs = list(_busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON)))
+    for ranges in _RANGES:
+        file = replace(file, int8=quantised(file, inputs, ranges)) if runs_well(INT8) else file
+        if (in_int8 := check(file, INT8)).is_kept:
+            break
+    checks = [Check(FP32, ap, count, True), in_int8, check(file, BFLOAT16)]
     kept = tuple(check.precision for check in checks[1:] if check.is_kept)
     return replace(file, checked=kept, int8=file.int8 if INT8 in kept else None), checks
 
 
-def quantised(file: OnnxFile, inputs: Sequence[np.ndarray]) -> Quantised:
+def quantised(file: OnnxFile, inputs: Sequence[np.ndarray], ranges: str = _RANGES[0]) -> Quantised:
     """Return the network with its convolutions in INT8, over the ranges that these inputs give."""
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
@@ -70,8 +76,7 @@ def quantised(file: OnnxFile, inputs: Sequence[np.ndarray]) -> Quantised:
     model.reshape([1, *model.input().partial_shape[1:]])
     settings = nncf.AdvancedQuantizationParameters(
         overflow_fix=nncf.OverflowFix.DISABLE,  # no sum saturates with VNNI, which alone runs it
-        # The usual mean of the images' extremes clips the surest objects, and costs 0.6 AP.
-        activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
+        activations_range_estimator_params=getattr(RangeEstimatorParametersSet, ranges),
     )
     with redirect_stdout(io.StringIO()), TemporaryDirectory() as folder:  # its progress bars
         model = nncf.quantize(

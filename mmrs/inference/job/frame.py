@@ -44,6 +44,8 @@ def describe_scene(detector: Detector, image: Input, zoom: Pair) -> tuple[Path |
     side = card.object_side or _USUAL_OBJECT
     if (pixel := pixel_size(place, detector.image_gsd)) and card.imagery.gsd:
         side *= card.imagery.gsd * zoom[0] / pixel[0]
+    elif pixel and card.point_size and not card.object_side:
+        side = card.point_size * zoom[0] / pixel[0]
     file, trained = None if is_url(source) else Path(source), detector.backend.trained_on
     windows = (
         trained_windows(content_digest(file), trained, place.width, place.height)

@@ -83,7 +83,8 @@ async function show(number) {
     const [width, height] = plot.size;
     const outline = plot.outline.map((ring) => `M${ring.join("L")}Z`).join("");
     $("view").setAttribute("viewBox", `0 0 ${width} ${height}`);
-    for (const pair of Object.entries({ href: `pictures/${plot.number}`, width, height })) $("picture").setAttribute(...pair);
+    for (const id of ["picture", "extent"]) for (const pair of Object.entries({ width, height })) $(id).setAttribute(...pair);
+    $("picture").setAttribute("href", `pictures/${plot.number}`);
     $("outline").setAttribute("d", outline);
     $("shade").setAttribute("d", `M0,0H${width}V${height}H0Z${outline}`);
     draw();
@@ -209,7 +210,8 @@ $("view").onpointerdown = (event) => {
   if (event.button || isMoving) return;
   if (areHidden()) return hide(false);
   const start = placeOf(event);
-  drag = { start, ...(cornerAt(start) ?? { mark: markAt(start) }), usual: usualSides() };
+  const held = event.shiftKey ? {} : (cornerAt(start) ?? { mark: markAt(start) });
+  drag = { start, ...held, usual: usualSides() };
   drag.before = drag.mark?.corners;
   $("view").setPointerCapture(event.pointerId);
 };

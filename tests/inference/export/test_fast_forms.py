@@ -89,6 +89,19 @@ def test_a_form_that_gives_wrong_boxes_is_not_kept(fixtures, data, tolerant, tmp
     assert mmrs.Detector(done.path).backend.precision == done.precision
 
 
+def test_other_ranges_are_tried_before_int8_is_given_up(
+    fixtures, data, tolerant, tmp_path, monkeypatch
+):
+    def spoiled_at_first(file, inputs, ranges):
+        return quantised(file, [0 * inputs[0]] if ranges == "MINMAX" else inputs, "MINMAX")
+
+    quantised = fast_forms.quantised
+    monkeypatch.setattr(fast_forms, "quantised", spoiled_at_first)
+    checkpoint = fixtures / "format1/plus/last.pth"
+    done = mmrs.export(checkpoint, tmp_path / "a.onnx", int8=True, data=data)
+    assert (done.precision == "int8") == fast_forms.runs_well("int8")
+
+
 def test_a_processor_that_cannot_check_a_form_does_not_keep_it(
     fixtures, data, tmp_path, monkeypatch
 ):

@@ -28,7 +28,12 @@ def add_parser(subparsers: Any) -> None:
     add = parser.add_argument_group("a first labelling").add_argument
     add("--classes", **CLASSES | {"help": "the classes to label"})
     add("--out", type=Path, metavar="LAYER.gpkg", help="the layer to make, or to go on with")
-    add("--object-size", type=float, metavar="PIXELS", help="a plot is ten across (default: a point's size, or 32)")
+    add(
+        "--object-size",
+        type=float,
+        metavar="PIXELS",
+        help="a plot is ten across (default: a point's size, or 32)",
+    )
     shapes = parser.add_mutually_exclusive_group().add_argument
     shapes("--boxes", choices=("upright", "rotated"), help="default: upright")
     shapes("--point-size", type=float, metavar="METRES", help="mark points, of objects this size")

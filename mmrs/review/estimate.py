@@ -60,7 +60,7 @@ def estimate(sample: Sample) -> Estimate:
 
     # An unseen miss may lie in any plot, and is a clump if the model is seen to miss clumps.
     shortfall = (np.maximum(counts - detected, 0).sum() + 1) / with_objects
-    missed = _CLUMP * shortfall * (1 / _chances(sample.rest, sample.next_key) - 1).mean()
+    missed = max(1, _CLUMP * shortfall) * (1 / _chances(sample.rest, sample.next_key) - 1).mean()
     false = sample.rest[:, DETECTED].sum() / max(detected.sum(), 1)
     terms = errors * np.sqrt(others / chances)
     (less, more), (fewer_false, more_false) = (

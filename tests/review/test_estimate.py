@@ -60,7 +60,9 @@ def test_bounds_are_ordered_and_never_under_what_was_seen(seed, size, recall):
 def test_plots_with_no_error_do_not_prove_that_there_is_none():
     clues = population(0.9)[1]
     total, low, high = estimate(drawn(clues[:, 0], clues, 30, np.random.default_rng(0)))
-    assert low < total == clues[:, 0].sum() < high
+    assert low < total == clues[:, 0].sum()
+    # With a miss in one plot of twenty, 30 plots would show none over a fifth of the time.
+    assert high > total + len(clues) / 20
 
 
 def test_the_plots_that_are_asked_for_give_about_that_precision():

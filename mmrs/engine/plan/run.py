@@ -46,6 +46,8 @@ from mmrs.settings.loading import read_config, with_options
 from mmrs.settings.unused import refuse_idle_settings
 
 Source: TypeAlias = str | Path | Config | None
+# Points' boxes are small and all alike, so at the usual IoU one tree would be counted twice.
+_POINTS_IOU = 0.2
 _NO_DATA = "give the dataset with --data, or a config"
 
 
@@ -160,6 +162,9 @@ def plan_run(
     if not stored.resumed:
         refuse_idle_settings(cfg, card.boxes)
     cfg.model = model_settings(cfg, channels=card.imagery.channels)
+    nms = cfg.model.test_cfg.get("nms")
+    if card.point_size and nms and "model.test_cfg.nms.iou_threshold" not in options:
+        nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
     if describe_model(cfg.model) != card.model:  # as it is in a stored run
         with naming_bad_settings(), naming_memory_settings("what else is using the device"):
             rehearse(cfg.model, device)

@@ -77,7 +77,7 @@ async function show(number) {
   $("title").textContent = plot ? `Plot ${plot.number}${plot.checked ? " (checked)" : ""}` : "Finished";
   $("source").textContent = plot?.source ?? "";
   $("view").toggleAttribute("hidden", !plot);
-  [$("done").hidden, $("next").disabled, $("back").disabled] = [!!plot, !plot, !job.earlier];
+  [$("done").hidden, $("next").disabled, $("back").disabled, $("undo").disabled] = [!!plot, !plot, !job.earlier, true];
   hide(false);
   if (plot) {
     const [width, height] = plot.size;

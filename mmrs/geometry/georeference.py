@@ -1,6 +1,7 @@
 """Between an image's pixels and map coordinates, longitudes and metres, all in float64."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,13 @@ class Georeference:
         if not self.is_on_earth:
             return np.full((len(boxes), 2), np.nan)
         return np.linalg.norm(np.diff(self._in_space(boxes.corners[:, :3])[1], axis=1), axis=2)
+
+    @cached_property
+    def middle_pixel(self) -> tuple[float, float]:
+        """Metres across and down it."""
+        x, y = self.width / 2, self.height / 2
+        across, down = self.sides_in_metres(Boxes([x, y, x + 1, y + 1]))[0].tolist()
+        return across, down
 
     def measure(self, boxes: Boxes) -> np.ndarray:
         """(N, 3) lengths and widths in metres, and the lengths' degrees from true north, or NaN.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.geometry import Boxes, Georeference
+from mmrs.geometry import Georeference
 from mmrs.imagery.bands import Bands, as_picture, input_channels
 from mmrs.imagery.stretch import Stretch
 
@@ -65,9 +65,7 @@ def pixel_size(place: Georeference, stated: float | None = None) -> Pair | None:
     """Metres across and down the middle pixel. `stated` serves an image that does not know."""
     if not place.is_on_earth:
         return (side, side) if (side := stated or place.gsd) else None
-    x, y = place.width / 2, place.height / 2
-    across, down = place.sides_in_metres(Boxes([x, y, x + 1, y + 1]))[0].tolist()
-    return across, down
+    return place.middle_pixel
 
 
 def zoom_to(gsd: float, pixel_size: Pair) -> Pair:

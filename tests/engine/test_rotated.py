@@ -27,13 +27,14 @@ def test_every_command_follows_rotated_labels(harbours, tmp_path, monkeypatch, c
     dota = run("test", trained.last, "--data", harbours, "--protocol", "dota")
     assert dota["protocol"] == "dota" and dota["AP50"] > 0.6
 
-    assert main(["export", str(trained.last), "model.onnx"]) == 0
     image = harbours / "val/images/val0.png"
-    ours, exported = (mmrs.Detector(model)(image) for model in (trained.last, "model.onnx"))
+    ours, exported = (
+        mmrs.Detector(model, exact=True)(image) for model in (trained.best, trained.exported.path)
+    )
     assert len(ours) and ours.objects.boxes.paired_overlap(exported.objects.boxes).min() > 0.99
 
     upright = mmrs.train(
-        data=harbours, epochs=1, weights=trained.last, boxes="upright", work_dir="up"
+        data=harbours, epochs=1, weights=trained.last, boxes="upright", work_dir="up", export=False
     )
     assert upright.scores["boxes"] == read_checkpoint(upright.last).card.boxes == "upright"
 

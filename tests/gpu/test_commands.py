@@ -192,5 +192,7 @@ def test_with_no_config_the_batch_fits_the_card(on_standin, tmp_path):
     words = ["--data", data, "--weights", "none", "--epochs", 1, "--imgsz", 256, "--cfg-options"]
     for memory_gb, batch in ((80, 6), (1.51, 2)):
         folder = tmp_path / str(batch)
-        on_standin("train", "--work-dir", folder, *words, *narrow, memory_gb=memory_gb)
+        on_standin(
+            "train", "--no-export", "--work-dir", folder, *words, *narrow, memory_gb=memory_gb
+        )
         assert read_json(folder / "metrics.json")["run"]["batch_size"] == batch

@@ -46,7 +46,7 @@ def files_by_kind(folder: Folder) -> dict[str, list[Path]]:
 def kind_of(file: Path, folder: Folder) -> str | None:
     suffix = file.suffix.lower()
     if suffix in csv_tables.SUFFIXES:
-        if label_studio.is_table(file):
+        if label_studio.table_delimiter(file):
             return "label-studio"
         return "csv" if csv_tables.holds_labels(file) else None
     if suffix == ".xml":

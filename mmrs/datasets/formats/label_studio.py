@@ -19,6 +19,7 @@ from mmrs.datasets.discovery.named_images import Entry, read_named
 from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, in_name_order
 from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, turned
 from mmrs.datasets.parsing.text import (
+    field_key,
     objects_under,
     opening,
     read_text,
@@ -44,15 +45,22 @@ def is_task(value: object) -> bool:
     )
 
 
-def is_table(file: Path) -> bool:
-    return "annotation_id" in opening(file).partition("\n")[0].replace('"', "").split(",")
+def table_delimiter(file: Path) -> str | None:
+    """Return it if the file is the CSV export."""
+    header = opening(file).partition("\n")[0].replace('"', "")
+    for delimiter in ",;\t":
+        if {"annotationid", "annotator"} <= set(map(field_key, header.split(delimiter))):
+            return delimiter
+    return None
 
 
-def _table(file: Path) -> list[Json]:
+def _table(file: Path, delimiter: str) -> list[Json]:
     """A row is a task of JSON-MIN, whose lists are JSON."""
     try:
-        rows = csv.DictReader(io.StringIO(read_text(file, limits.DATASET_LABEL_BYTES)), restval="")
-        return [{k: json.loads(v) if v[:2] == "[{" else v for k, v in row.items()} for row in rows]
+        text = io.StringIO(read_text(file, limits.DATASET_LABEL_BYTES))
+        rows = csv.DictReader(text, restval="", delimiter=delimiter, skipinitialspace=True)
+        cells = ({k.strip().lower(): v.strip() for k, v in row.items() if k} for row in rows)
+        return [{k: json.loads(v) if v[:2] == "[{" else v for k, v in row.items()} for row in cells]
     except (csv.Error, ValueError, RecursionError) as error:
         raise BadLabel("A file is not valid CSV", str(error)[:100]) from None
 
@@ -71,7 +79,8 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
 
 
 def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
-    content = _table(file) if is_table(file) else folder.take_json(file)
+    delimiter = table_delimiter(file)
+    content = _table(file, delimiter) if delimiter else folder.take_json(file)
     uploads = defaultdict(list)
     for image in folder.images:
         uploads[_as_uploaded(image.name)].append(image.name)

@@ -28,6 +28,9 @@ class Backend:
         """Return a runner that may take longer to prepare for each shape, and then runs faster."""
         return self
 
+    def release(self) -> None:
+        """Free the memory that it works in, which its next call then takes time to set up."""
+
     def decode(self, images: np.ndarray, score_thr: float) -> Iterable[tuple[Boxes, np.ndarray]]:
         """Per image, boxes and their (N, classes) scores before NMS. Low ones may be left out."""
         raise NotImplementedError

@@ -43,6 +43,9 @@ class OpenVinoBackend(Backend):
         twin._is_specialised = True
         return twin
 
+    def release(self) -> None:
+        self._compiled.cache_clear()
+
     def _compile(self, shape: tuple[int, int]) -> tuple[Any, SimpleQueue]:
         """Return the compiled model, and a queue for its idle requests."""
         model = self._model.clone()

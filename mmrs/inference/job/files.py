@@ -115,6 +115,9 @@ def predict_files(
             failed = distributed.gather(_search(detector, readable, journals, rank, listener))
         if rank:
             return None
+        places = (each.footprint.place for each in readable)
+        if sum(place.width * place.height for place in places) > 2**25:
+            detector.backend.release()  # or writing a large layer would add to the peak
         journals.fold()
         failures |= {readable[index].name: message for index, message in failed}
         with journals.folded() as journal:

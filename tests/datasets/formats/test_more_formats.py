@@ -127,6 +127,15 @@ def test_label_studios_renamed_uploads_and_relations(tmp_path):
     assert only_record(tmp_path)[1].boxes.tolist() == [[20, 20, 40, 50]]
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_label_studios_csv_as_a_spreadsheet_saves_it(tmp_path, delimiter):
+    box = {"x": 10, "y": 20, "width": 10, "height": 30, "rectanglelabels": ["car"]}
+    cell = json.dumps([box | {"original_width": 200, "original_height": 100}]).replace('"', '""')
+    rows = ["Annotation_id", "annotator ", "image", "label"], ["1", "1", "a.png", f'" {cell} "']
+    dataset(tmp_path, "export.csv", "\n".join(map(delimiter.join, rows)))
+    assert only_record(tmp_path)[1].boxes.tolist() == [[20, 20, 40, 50]]
+
+
 def test_xviews_own_slips_are_passed_over(tmp_path):
     rows = [("a.png", 18), ("a.png", 75), ("1395.tif", 18)]
     properties = [{"image_id": i, "type_id": n, "bounds_imcoords": f"1,1,9,{n}"} for i, n in rows]

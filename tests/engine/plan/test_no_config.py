@@ -55,16 +55,23 @@ def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, cap
         part in printed for part in ("research use", "Mode: resize", "Length: 4", "Expected time")
     )
 
-    assert main(["train", "--data", str(scenes), "--resume"]) == 0
+    assert trained.exported.path == trained.best.with_name("model.onnx")
+    exported = mmrs.test(trained.exported.path, data=scenes)
+    assert exported["AP50"] == pytest.approx(mmrs.test(trained.best)["AP50"], abs=0.05)
+
+    assert main(["train", "--data", str(scenes), "--resume", "--no-export"]) == 0
     assert "descend from the starter" in capsys.readouterr().out
     assert main(["test", str(trained.last), "--data", str(scenes), "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
     assert "descend from the starter" in scores["notes"][-1]
 
-    scratch = mmrs.train(data=scenes, epochs=4, imgsz=96, weights="none", work_dir="scratch")
+    scratch = mmrs.train(
+        data=scenes, epochs=4, imgsz=96, weights="none", work_dir="scratch", export=False
+    )
+    assert scratch.exported is None and not scratch.best.with_name("model.onnx").exists()
     assert trained.scores["AP50"] > scratch.scores["AP50"] + 0.2
     assert not any("starter" in note for note in scratch.scores["notes"])
-    again = mmrs.train(data=scenes, epochs=1, weights=trained.best, work_dir="again")
+    again = mmrs.train(data=scenes, epochs=1, weights=trained.best, work_dir="again", export=False)
     card = read_checkpoint(again.last).card
     assert (card.started_from, card.img_scale, card.about) == ("overhead", 96, {})
 

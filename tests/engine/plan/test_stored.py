@@ -61,8 +61,10 @@ def test_a_test_with_no_config_keeps_a_papers_named_split(narrow, tmp_path, monk
 
 
 def test_fine_tuning_and_its_resumption_keep_the_network(narrow, scenes, tmp_path):
-    tuned = mmrs.train(data=scenes, weights=narrow.last, epochs=1, work_dir=tmp_path / "tuned")
-    resumed = mmrs.train(resume=tuned.last, epochs=2, work_dir=tmp_path / "new")
+    tuned = mmrs.train(
+        data=scenes, weights=narrow.last, epochs=1, work_dir=tmp_path / "tuned", export=False
+    )
+    resumed = mmrs.train(resume=tuned.last, epochs=2, work_dir=tmp_path / "new", export=False)
     assert tuned.card.model == resumed.card.model == narrow.card.model
     history = json.loads((tmp_path / "new" / "metrics.json").read_text())["history"]
     assert history[:1] == json.loads((tmp_path / "tuned" / "metrics.json").read_text())["history"]

@@ -121,9 +121,12 @@ def side_stream(device: torch.device) -> torch.cuda.Stream:
 
 @contextmanager
 def exact_convolutions() -> Iterator[None]:
-    """cuDNN rounds to TF32 by default, and differently for each batch size."""
+    """cuDNN rounds to TF32 by default, and differently for each batch size.
+
+    Nor does it search for its fastest kernels here, which takes many seconds for each new shape.
+    """
     with ExitStack() as restoring:
-        for holder, name, exact in _precision_flags():
+        for holder, name, exact in [*_precision_flags(), (torch.backends.cudnn, "benchmark", False)]:
             if (chosen := getattr(holder, name)) != exact:
                 restoring.callback(setattr, holder, name, chosen)
                 setattr(holder, name, exact)

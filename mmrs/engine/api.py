@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mmengine.dist import is_main_process
 
 from mmrs.datasets.reading import Paths
-from mmrs.engine.exporting import Exported, write_export
 from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.work_folder import BEST, EXPORTED, LAST
 from mmrs.engine.runner import Runner
@@ -16,6 +15,9 @@ from mmrs.errors import UserError
 from mmrs.inference.outputs.unlabelled import with_unlabelled_layer
 from mmrs.models.card import ModelCard
 from mmrs.settings import run_options
+
+if TYPE_CHECKING:
+    from mmrs.engine.exporting import Exported
 
 
 class Trained(NamedTuple):
@@ -26,7 +28,7 @@ class Trained(NamedTuple):
     scores: dict[str, Any]  # empty if nothing was validated
     scored_on: str  # the split and the dataset, in words
     card: ModelCard
-    exported: Exported | None = None  # `best` in its fastest checked form
+    exported: "Exported | None" = None  # `best` in its fastest checked form
 
 
 def train(
@@ -79,8 +81,10 @@ def train(
     return Trained(folder / BEST, folder / LAST, scores, scored_on, runner.card, exported)
 
 
-def _exported(runner: Runner, config: str | Path | None) -> Exported | None:
+def _exported(runner: Runner, config: str | Path | None) -> "Exported | None":
     """Export the best weights. The run is done, and a failure here must not hide that."""
+    from mmrs.engine.exporting import write_export  # OpenVINO, which a named config never needs
+
     folder, cfg = Path(runner.work_dir), runner.cfg
     image_gsd = cfg.data.get("image_gsd") if runner.card.imagery.gsd else None
     runner.logger.info(f"Writing {EXPORTED}, and checking it in INT8")

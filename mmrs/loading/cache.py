@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from mmrs.loading.sources import TrainingView, without_ignored
 
 GB = 2**30
 FREE_MEMORY_SHARE = 0.4
+Shape = tuple[int, int, int]
 
 
 class ImageCache:
@@ -25,18 +26,24 @@ class ImageCache:
     """
 
     def __init__(
-        self, views: Iterable[TrainingView] = (), budget: float = 0, imagery: Imagery | None = None
+        self, views: Sequence[TrainingView] = (), budget: float = 0, imagery: Imagery | None = None
     ) -> None:
         self.imagery, self.size = imagery or Imagery(), 0
         self._places: dict[Hashable, int] = {}
+
+        def has_place(key: Hashable, shape: Shape) -> bool:
+            needed = 1 + math.prod(shape)  # the first byte says that the rest is written
+            if key not in self._places and self.size + needed <= budget:
+                self._places[key] = self.size
+                self.size += needed
+            return key in self._places
+
         for view in views:
-            for key, shape in self._ways_to_keep(view):
-                needed = 1 + math.prod(shape)  # the first byte says that the rest is written
-                if key not in self._places and self.size + needed <= budget:
-                    self._places[key] = self.size
-                    self.size += needed
-                if key in self._places:
-                    break
+            any(has_place(*way) for way in self._ways_to_keep(view))
+        # Shrinking a crop costs more than all else in drawing a sample.
+        for view in views:
+            if view.window and view.size[0] < view.window[2]:
+                has_place(*self._ways_to_keep(view)[-1])
         self.block = SharedBlock(self.size)
         self._decoding: dict[Hashable, threading.Lock] = {}
 
@@ -48,28 +55,38 @@ class ImageCache:
         return without_ignored(view, self.decoded(view))
 
     def decoded(self, view: TrainingView) -> np.ndarray:
-        for key, shape in self._ways_to_keep(view):
-            if key not in self._places or self.block.bytes is None:
-                continue
-            place = self.block.bytes[self._places[key] :][: 1 + math.prod(shape)]
-            pixels, window = place[1:].reshape(shape), view.window if key == view.key else None
-            with self._decoding.setdefault(key, threading.Lock()):
-                # Two processes may both write, but they write the same bytes.
-                if not place[0]:
-                    pixels[:] = self._decode(view, window, shape[1], shape[0])
-                    place[0] = 1
-            if view.window and not window:
-                x, y, width, height = view.window
-                return resize(pixels[y : y + height, x : x + width], *view.size)
-            return pixels
-        return self._decode(view, view.window, *view.size)
+        *whole, own = self._ways_to_keep(view)
 
-    def _ways_to_keep(self, view: TrainingView) -> Iterator[tuple[Hashable, tuple[int, int, int]]]:
-        """Keys and shapes. A JPEG is decoded from the top for any crop, so the whole is best."""
+        def make() -> np.ndarray:
+            if not (view.window and whole and self._holds(whole[0][0])):
+                return self._decode(view, view.window, *view.size)
+            (x, y, width, height), size = view.window, (view.record.width, view.record.height)
+            pixels = self._kept(*whole[0], lambda: self._decode(view, None, *size))
+            return resize(pixels[y : y + height, x : x + width], *view.size)
+
+        return self._kept(*own, make) if self._holds(view.key) else make()
+
+    def _holds(self, key: Hashable) -> bool:
+        return key in self._places and self.block.bytes is not None
+
+    def _kept(self, key: Hashable, shape: Shape, make: Callable[[], np.ndarray]) -> np.ndarray:
+        block: Any = self.block.bytes
+        place = block[self._places[key] :][: 1 + math.prod(shape)]
+        pixels = place[1:].reshape(shape)
+        with self._decoding.setdefault(key, threading.Lock()):
+            # Two processes may both write, but they write the same bytes.
+            if not place[0]:
+                pixels[:] = make()
+                place[0] = 1
+        return pixels
+
+    def _ways_to_keep(self, view: TrainingView) -> list[tuple[Hashable, Shape]]:
+        """A JPEG is decoded from the top for any crop, so the whole image comes first."""
         record, bands = view.record, self.imagery.channels
+        own = view.key, (view.size[1], view.size[0], bands)
         if view.window and record.width * record.height <= MAX_PIXELS:
-            yield record.path, (record.height, record.width, bands)
-        yield view.key, (view.size[1], view.size[0], bands)
+            return [(record.path, (record.height, record.width, bands)), own]
+        return [own]
 
     def _decode(
         self, view: TrainingView, window: Window | None, width: int, height: int

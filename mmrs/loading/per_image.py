@@ -16,6 +16,7 @@ from mmrs.geometry import Objects
 from mmrs.imagery import letterbox
 from mmrs.loading.sources import TrainingView, by_unlabelled
 from mmrs.loading.training import Batch, TrainLoader, as_batch, stack_images
+from mmrs.loading.workers import leave_quietly
 
 # Images arrive loaded and leave unpacked, so that a pipeline copied from upstream works as it is.
 _DONE_ALREADY = ("LoadImageFromFile", "LoadAnnotations", "PackDetInputs")
@@ -56,6 +57,7 @@ class PerImageLoader(TrainLoader):
             batch_sampler=batches,
             num_workers=self.num_workers,
             collate_fn=list,
+            worker_init_fn=leave_quietly,
             generator=torch.Generator(),
         )
         for samples, places in zip(loader, batches, strict=True):

@@ -1,9 +1,12 @@
 """Augmented training batches. Each is a function of the seed, the epoch and its place in it."""
 
+import copy
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from mmrs.loading.prefetch import prefetched, read_ahead
 from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
 from mmrs.loading.sources import TrainingView, TrainingViews, by_unlabelled
+from mmrs.loading.workers import Workers
 
 Batch = dict[str, Any]
 
@@ -100,22 +104,59 @@ class PlannedLoader(TrainLoader):
             self.settings = replace(self.settings, hsv=(0.0, 0.0, 0.0))
         self._on_device: dict[Any, Tensor] = {}
         self._room_on_device = self.gpu_cache_gb * GB
+        self._drawn: tuple[int, list[TrainingView], dict] = (-1, [], {})
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.batches() if self.renderer == "torch" else super().__iter__()
+        if self.renderer == "torch":
+            return self.batches()
+        if self.device.type == "cuda" and self.num_workers and sys.platform == "linux":
+            return uploaded(self.batches_from_workers(), self.device)
+        return super().__iter__()
+
+    def _draw(self) -> list[TrainingView]:
+        if self._drawn[0] != self.epoch:
+            views = self.epoch_views()
+            self._drawn = self.epoch, views, by_unlabelled(views)
+        return self._drawn[1]
+
+    def _plan(self, place: int) -> Plan:
+        _, views, partners = self._drawn
+        view, rng = views[place % len(views)], self.rng(place)
+        pool = partners[view.record.unlabelled]
+        return plan_sample(view, pool, self.img_scale, self.settings, self.progress, rng)
+
+    def _render(self, plan: Plan) -> np.ndarray:
+        return render(plan, self.cache.pixels, self.img_scale, self.cache.imagery.channels)
+
+    def _fill(self, job: tuple[int, list[int]], pixels: np.ndarray) -> list[Objects]:
+        self.epoch, places = job
+        self._draw()
+        plans = list(map(self._plan, places))
+        for image, plan in zip(pixels, plans, strict=True):
+            image[:] = self._render(plan)
+        return [plan.objects for plan in plans]
+
+    @cached_property
+    def _workers(self) -> Workers:
+        shape = self.batch_size, self.img_scale, self.img_scale, self.cache.imagery.channels
+        # A copy, or a cycle would keep the processes alive after the loader is dropped.
+        return Workers(copy.copy(self)._fill, shape, self.num_workers)
+
+    def batches_from_workers(self) -> Iterator[Batch]:
+        """The same as `batches`, but each one's pixels last only until the next is asked for."""
+        views, batches = self._draw(), self.places()
+        filled = self._workers.run([(self.epoch, places) for places in batches])
+        for (pixels, objects), places in zip(filled, batches, strict=True):
+            batch = as_batch(torch.from_numpy(pixels).permute(0, 3, 1, 2), objects)
+            yield self.with_unlabelled(batch, views, places)
 
     def batches(self) -> Iterator[Batch]:
-        views, batches = self.epoch_views(), self.places()
-        partners = by_unlabelled(views)
+        views, batches = self._draw(), self.places()
 
         def prepare(place: int) -> tuple[Plan, Any]:
-            view, rng = views[place % len(views)], self.rng(place)
-            pool = partners[view.record.unlabelled]
-            plan = plan_sample(view, pool, self.img_scale, self.settings, self.progress, rng)
+            plan = self._plan(place)
             if self.renderer == "opencv":
-                return plan, render(
-                    plan, self.cache.pixels, self.img_scale, self.cache.imagery.channels
-                )
+                return plan, self._render(plan)
             sources: list[Any] = [
                 tile.source for collage in plan.collages for tile in collage.tiles
             ]

@@ -152,7 +152,8 @@ def test_a_stale_tab_is_told_and_a_stopped_server_loses_nothing(bare, open_tab):
     second.drag((0.7, 0.7))
     expect(second.page.locator("#message")).to_contain_text("another tab")
     assert second.page.locator(".kept").count() == 1
-    first.page.route("**/plots/*", lambda route: route.abort())
+    # Not `route`, which a request made straight afterwards can slip past.
+    first.page.evaluate("() => { window.fetch = () => Promise.reject(new TypeError()); }")
     first.press("Enter")
     expect(first.page.locator("#message")).to_contain_text("server has stopped")
     expect(first.page.locator("#saving")).to_have_text("Not saved")

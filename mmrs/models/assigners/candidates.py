@@ -26,6 +26,7 @@ def points_inside(
     grids: Sequence[Sequence[int]],
     strides: Sequence[int],
     device: torch.device,
+    levels: np.ndarray | None = None,
 ) -> Iterator[Candidates]:
     """The cell centres strictly inside each box, a bounded number of pairs at a time.
 
@@ -35,11 +36,14 @@ def points_inside(
     Args:
         boxes, images: (N, 4) xyxy, and the index of each one's image.
         grids, strides: Each level's rows and columns, and its stride.
+        levels: The one level that each box may take points from, if not all.
     """
     extent = np.array(grids)[:, ::-1]
     cells = boxes[:, None].astype(np.float64) / np.array(strides)[:, None] - 0.5
     start = (np.floor(cells[..., :2]) + 1).clip(0, extent).astype(np.int64)  # (N, levels, 2)
     sides = (np.ceil(cells[..., 2:]).clip(0, extent).astype(np.int64) - start).clip(min=0)
+    if levels is not None:
+        sides[levels[:, None] != np.arange(len(strides))] = 0
     per_level, counts = extent.prod(1), sides.prod(2)
     corner = images[:, None] * per_level.sum() + per_level.cumsum() - per_level
     corner += start[..., 1] * extent[:, 0] + start[..., 0]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmdet.utils import reduce_mean
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from mmrs.devices import upload
 from mmrs.errors import UserError
+from mmrs.geometry import Boxes
 
 from ..assigners.candidates import points_inside, rows_by_image
 from ..assigners.points import BoundedTaskAlignedAssigner, count_missed_boxes
@@ -67,6 +69,8 @@ class AnchorFreeHead(DenseHead):
         box_weight: Of the box loss, against the class loss.
         box_coder: What a box is. By default it is upright.
         loss_bbox: For upright boxes. By default CIoU.
+        level_sides: For each level, the least and greatest root of the area of the boxes that it
+            learns. Without them levels compete, and the finest takes nearly every box.
     """
 
     def __init__(
@@ -76,11 +80,12 @@ class AnchorFreeHead(DenseHead):
         box_weight: float = 5.0,
         box_coder: Mapping | None = None,
         loss_bbox: Mapping | None = None,
+        level_sides: Sequence[Sequence[float]] | None = None,
         **kwargs: Any,
     ) -> None:
         coder = TASK_UTILS.build(box_coder) if box_coder else UprightBoxCoder()
         super().__init__({**head_module, "box_size": coder.size}, **kwargs)
-        self.coder = coder
+        self.coder, self.level_sides = coder, level_sides
         self.least_pixels = least_side * min(self.featmap_strides)
         if loss_bbox and coder.size != UprightBoxCoder.size:
             raise UserError("loss_bbox is for upright boxes: rotated ones have their coder's loss")
@@ -123,12 +128,19 @@ class AnchorFreeHead(DenseHead):
         boxes = self.coder.decode(box_logits.detach(), priors)
         logits = flatten_levels(class_maps, self.num_classes)
 
-        targets = targets.cpu()
+        targets, levels = targets.cpu(), None
+        if self.level_sides:
+            # A box that suits two levels is an object for each, so neither doubts it at its limit.
+            sides = np.sqrt(Boxes.of(targets[:, 2:].numpy()).areas)[:, None]
+            least, most = np.array(self.level_sides).T
+            rows, levels = np.nonzero((least <= sides) & (sides < most))
+            targets = targets[rows]
         images, wanted = (
             targets[:, 0].long().numpy(),
             self.coder.encode(targets[:, 2:].contiguous()),
         )
         grown = self.coder.grown(wanted, self.least_pixels)
+        envelopes = self.coder.envelopes(grown).numpy()
         labels, wanted = upload(targets[:, 1].long(), device), upload(wanted, device)
         objects, points, quality = self.assigner.match(
             self.coder.grown(boxes, self.least_pixels),
@@ -136,9 +148,7 @@ class AnchorFreeHead(DenseHead):
             upload(grown, device),
             labels,
             upload(torch.from_numpy(rows_by_image(images, len(boxes))), device),
-            points_inside(
-                self.coder.envelopes(grown).numpy(), images, grids, self.featmap_strides, device
-            ),
+            points_inside(envelopes, images, grids, self.featmap_strides, device, levels),
         )
         matched_logits = logits.flatten(0, 1)[points, labels[objects]]
         # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.

@@ -16,7 +16,7 @@ setup(
     package_dir={"mmrs.configs": "configs"},
     package_data={
         "mmrs": ["py.typed"],
-        "mmrs.models": ["overhead.pth", "overhead.onnx"],
+        "mmrs.models": ["overhead*.pth", "overhead*.onnx"],
         "mmrs.review": ["report.html", "page/*"],
         "mmrs.suites": ["shipped/*.yaml"],
     },

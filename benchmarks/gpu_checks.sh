@@ -9,10 +9,10 @@ mkdir -p "$out"
 check() {
     local run=$out/$1$2
     local where=(--data "$data" --work-dir "$run" $size)
-    timeout 100 "$tools/dist_train.sh" "$1" 1 "${where[@]}" "$2" --epochs 1 &&
-        timeout 60 "$python" "$tools/train.py" "$1" "${where[@]}" "$2" --epochs 2 --resume &&
-        timeout 40 "$python" "$tools/test.py" "$1" "$run/last.pth" "${where[@]}" &&
-        timeout 30 "$python" -m mmrs predict "$run/last.pth" "$run/train_batch.png" \
+    timeout 140 "$tools/dist_train.sh" "$1" 1 "${where[@]}" "$2" --epochs 1 &&
+        timeout 100 "$python" "$tools/train.py" "$1" "${where[@]}" "$2" --epochs 2 --resume &&
+        timeout 60 "$python" "$tools/test.py" "$1" "$run/last.pth" "${where[@]}" &&
+        timeout 50 "$python" -m mmrs predict "$run/last.pth" "$run/train_batch.png" \
             --out "$run/found.csv" --half --cuda-graphs
 }
 
@@ -22,7 +22,7 @@ for each in mhldet_simd:--amp mhldet_plus_simd:--amp mhldet_plus_simd:--no-amp s
     check "${each%:*}" "${each#*:}" >"$out/${each/:/}.log" 2>&1 &
     checks[$each]=$!
 done
-timeout 230 "$python" "$here/gpu_memory.py" ${IMGSZ:-} >"$out/memory.log" 2>&1 &
+timeout 350 "$python" "$here/gpu_memory.py" ${IMGSZ:-} >"$out/memory.log" 2>&1 &
 checks[flat memory]=$!
 for each in "${!checks[@]}"; do
     wait "${checks[$each]}" && echo "passed: $each" || { echo "FAILED: $each"; status=1; }

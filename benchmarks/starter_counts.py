@@ -1,46 +1,59 @@
-"""The starter's counts, as it ships, on images that it has never seen.
+"""The starters' counts, with no flags, on sources that neither was trained or tuned on.
 
-Usage: starter_counts.py SIMD_SAMPLE UCAS_AOD AIRBUS
+Usage: starter_counts.py MODEL UCAS_AOD AIRBUS DOTA [PICTURES]
 
-A family's classes are pooled, since UCAS-AOD and Airbus do not tell them apart. Those two label one
-family an image, and only that family is counted. A hit overlaps a label by 0.3.
+Only a class that an image's source labels is counted in it, and a hit overlaps a label by 0.3.
+The last column is the most that a source's count changes when its images are padded by a third or
+two thirds of a tile, which moves the grid of tiles.
 """
 
 import sys
 from collections import defaultdict
+from pathlib import Path
 
+import cv2
 import numpy as np
 
 from mmrs import Detector
 from mmrs.datasets import read_dataset
+from mmrs.geometry import Objects
+from mmrs.imagery import PAD_VALUE, read_image
 
-AIRCRAFT = ("airliner", "propeller", "trainer", "chartered", "fighter", "other", "helicopter")
-FAMILIES = dict.fromkeys((*AIRCRAFT, "plane", "aircraft"), "aircraft") | {"boat": "boats"}
+sys.path.append(str(Path(__file__).parents[1] / "tools" / "starter"))
+from reporting import Hits
+
+FAMILIES = {"plane": "aircraft", "aircraft": "aircraft", "airplane": "aircraft", "ship": "boat"}
+FAMILIES |= dict.fromkeys(("car", "small-vehicle", "large-vehicle"), "vehicle")
+SHIFTS = (0, 341, 683)
 
 
-def families_of(classes, labels):
-    return np.array([FAMILIES.get(name, "vehicles") for name in classes])[labels]
-
-
-def count(title, data, records, detector, labels_all=False):
-    totals = defaultdict(lambda: np.zeros(3, int))
-    for record in records:
-        labelled, found = record.counted, detector(record.path).objects
-        labelled = labelled[labelled.boxes.suppress(0.8)]  # one Airbus scene is labelled twice
-        for family in ("aircraft", "vehicles", "boats"):
-            truth = labelled.boxes[families_of(data.classes, labelled.labels) == family]
-            own = found.boxes[families_of(detector.classes, found.labels) == family]
-            if labels_all or len(truth):
-                totals[family] += len(truth), len(own), (truth.overlap(own) > 0.3).any(1).sum()
-    for family, (labels, counted, hits) in totals.items():
+def count(title, data, detector, pictures=None):
+    pairs = defaultdict(list)
+    for record in (record for split in data.splits.values() for record in split):
+        labelled = record.objects[record.objects.boxes.suppress(0.8)]  # a scene is labelled twice
+        labelled = Objects.of(labelled.boxes.envelopes, labelled.labels)
+        names = np.array([FAMILIES.get(name.lower(), "") for name in data.classes])[labelled.labels]
+        if not (family := max(set(names) - {""}, key=list(names).count, default=None)):
+            continue
+        for shift in SHIFTS:
+            pixels = cv2.copyMakeBorder(
+                read_image(record.path), shift, 0, shift, 0, 0, value=[PAD_VALUE] * 3
+            )
+            found = detector(pixels)
+            if pictures and not shift:
+                detector(record.path).plot(Path(pictures, f"{title}_{record.path.stem}.png"))
+            own = found.objects[np.array(found.names) == family].moved(-shift, -shift)
+            pairs[family, shift].append((own, labelled[names == family]))
+    for family in sorted({family for family, _ in pairs}):
+        hits, *shifted = (Hits.of(pairs[family, shift]) for shift in SHIFTS)
+        counted, hit = hits.counts()
+        change = max(abs(each.counts()[0] / counted - 1) for each in shifted)
         print(
-            f"{title:<10}{family:<10}{labels:5} labelled {counted:5} counted {hits:5} hit",
+            f"{title:<10}{family:<10}{hits.labels:5} labelled {counted:5} counted {hit:5} hit, "
+            f"F1 {hits.f1():.2f}, {change:.1%}",
             flush=True,
         )
 
 
-simd, ucas, airbus = map(read_dataset, sys.argv[1:])
-count("SIMD-552", simd, simd.records("test"), Detector("overhead", image_gsd=0.1), labels_all=True)
-for title, data, gsd in (("UCAS-AOD", ucas, None), ("Airbus", airbus, 0.5)):
-    everything = [record for split in data.splits.values() for record in split]
-    count(title, data, everything, Detector("overhead", image_gsd=gsd))
+for title, folder in zip(("UCAS-AOD", "Airbus", "DOTA"), sys.argv[2:5], strict=True):
+    count(title, read_dataset(folder), Detector(sys.argv[1]), *sys.argv[5:])

@@ -126,7 +126,10 @@ def exact_convolutions() -> Iterator[None]:
     Nor does it search for its fastest kernels here, which takes many seconds for each new shape.
     """
     with ExitStack() as restoring:
-        for holder, name, exact in [*_precision_flags(), (torch.backends.cudnn, "benchmark", False)]:
+        for holder, name, exact in [
+            *_precision_flags(),
+            (torch.backends.cudnn, "benchmark", False),
+        ]:
             if (chosen := getattr(holder, name)) != exact:
                 restoring.callback(setattr, holder, name, chosen)
                 setattr(holder, name, exact)

@@ -163,3 +163,10 @@ def test_a_cpu_trains_in_bfloat16_only_where_that_is_native(is_native, dtype, mo
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
     assert amp_dtype("auto", torch.device("cpu"), print) == dtype
     assert amp_dtype(False, torch.device("cpu"), print) is None
+
+
+def test_scoring_does_not_wait_for_cudnn_to_search(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    with exact_convolutions():
+        assert not torch.backends.cudnn.benchmark
+    assert torch.backends.cudnn.benchmark

@@ -1,5 +1,5 @@
-# The starter model: MHLDet+ on SIMD's training and validation lists, from their own resolution down
-# to a quarter of it. tools/starter/pack.py turns the run into the file that mmrs ships.
+# The starter's first stage: MHLDet+ on SIMD's training and validation lists, from their own
+# resolution down to a quarter of it. The later stages are in tools/starter.
 _base_ = "mhldet_plus_simd.py"
 
 # Validation only watches the run, and the test list plays no part in it.

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
 def _list_shipped(as_json: bool) -> None:
     terms = {name: weights.terms for name, weights in SHIPPED.items()}
     lines = (
-        textwrap.fill(f"{n:<12}{t}", 100, subsequent_indent=" " * 12) for n, t in terms.items()
+        textwrap.fill(f"{n:<15}{t}", 100, subsequent_indent=" " * 15) for n, t in terms.items()
     )
     print(json.dumps(terms, indent=2) if as_json else "\n".join(lines))
 

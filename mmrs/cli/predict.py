@@ -20,7 +20,7 @@ def add_parser(subparsers: Any) -> None:
         description="Detect objects in images, folders or scenes of any size.",
     )
     add = parser.add_argument
-    add("model", type=Path, help="overhead, a .pth checkpoint, or an exported .onnx file")
+    add("model", type=Path, help="overhead, overhead-open, a .pth checkpoint or an .onnx file")
     add("inputs", nargs="+", metavar="input", help="an image, a folder, or a GeoTIFF's URL")
     add(
         "--out",
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     from mmrs.inference import Detector, predict_files
     from mmrs.inference.job.files import Outputs
     from mmrs.inference.job.progress import ProgressBar
-    from mmrs.models.card_text import describe_thresholds
+    from mmrs.models.card_text import describe_terms, describe_thresholds
 
     inputs = [args.model, args.config, args.aoi, *args.inputs]
     Outputs(args.out, args.counts, None, args.overwrite).check(inputs)
@@ -87,8 +87,8 @@ def run(args: argparse.Namespace) -> int:
         **imagery_options(args),
     )
     with ProgressBar() as bar:
-        for note in [] if detector.card.about else detector.card.origin_notes:
-            bar.say(note)
+        if terms := describe_terms(detector.card):
+            bar.say(terms)
         if args.score_thr is None:
             bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
         if (precision := detector.backend.precision) != "fp32":

@@ -23,7 +23,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "config", nargs="?", help="its config, which only a model with your own modules needs"
     )
-    parser.add_argument("checkpoint", help="a .pth or .onnx file, or overhead")
+    parser.add_argument("checkpoint", help="a .pth or .onnx file, overhead or overhead-open")
     parser.add_argument("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
     parser.add_argument(
         "--show-dir", metavar="DIR", help="draw hits, misses and false alarms, worst first"

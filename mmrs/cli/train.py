@@ -31,7 +31,9 @@ def add_parser(subparsers: Any) -> None:
         help="default: the config's or, with none, the labels'",
     )
     parser.add_argument(
-        "--weights", metavar="CHECKPOINT", help="fine-tune from these: a file, overhead, or none"
+        "--weights",
+        metavar="CHECKPOINT",
+        help="fine-tune from these: a file, overhead, overhead-open, or none",
     )
     parser.add_argument(
         "--resume",

@@ -26,7 +26,7 @@ from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.backends.base import FAINT
 from mmrs.inference.classes import ClassMap, Renaming
 from mmrs.inference.extras import require_extra
-from mmrs.inference.framing import choose_framing
+from mmrs.inference.framing import choose_framing, too_coarse
 from mmrs.inference.inputs import source_name
 from mmrs.inference.prediction import Origin, Prediction
 from mmrs.inference.tiling import Feed, PreparedImage, TileInput, TileView, blank_cells, view_tiles
@@ -205,6 +205,8 @@ class Detector:
         feed = Feed(shape, self._batch_size_for(shape), recurs)
         job = PreparedImage(scene, tiles, zoom, feed)
         job.notes += [for_caller(framing.note)] if framing.note else []
+        own = pixel_size(scene.georeference, self.image_gsd)
+        job.notes += too_coarse(self.card, self.class_map.new_of, own)
         if self.aoi:
             job.area = self.aoi.in_pixels(scene.georeference, scene.name)
             job.tiles = tiles[job.area.touches_tiles(tiles)]

@@ -1,5 +1,7 @@
 """Deciding how a model looks at an image: whole, or through tiles at some scale."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mmrs.errors import UserError
@@ -13,6 +15,8 @@ _LARGEST_PHOTO = 12_000  # px; the frame of a 100-megapixel camera is 11,664 wid
 _ZOOM_RANGE = (1 / 200, 20)
 # A scene is refused if it must be enlarged this much, and the model's objects are this small in it.
 _GREAT_ZOOM, _FEWEST_PIXELS = 3.5, 8
+# For a model that learned coarse imagery too. More would only blur it, at the square of the cost.
+_MOST_ENLARGED = 2
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,23 @@ def choose_framing(
             )
     framing = _by_size(scene, card, mode)
     if framing.zoom and card.imagery.gsd:
-        like = card.imagery.gsd * card.zoom
+        ends = card.imagery.gsd, card.imagery.coarsest_gsd
+        like = " to ".join(f"{end * card.zoom:.3g}" for end in ends if end)
         return Framing(
             framing.zoom,
-            f"its resolution is unknown, and is taken to be {like:.3g} m a pixel; if it is not, "
+            f"its resolution is unknown, and is taken to be {like} m a pixel; if it is not, "
             f"give --image-gsd",
         )
     return framing
+
+
+def too_coarse(card: ModelCard, classes: Iterable[str], own: Pair | None) -> list[str]:
+    """Notes on those of a model's classes that it does not find at this resolution."""
+    return [
+        f"too coarse for {name}, which the model finds to {limit:g} m a pixel: expect a miscount"
+        for name in classes
+        if own and min(own) > SAME_SCALE * (limit := card.coarsest.get(name, math.inf))
+    ]
 
 
 def within(ratio: float, factor: float) -> bool:
@@ -81,6 +95,8 @@ def _by_size(scene: Scene, card: ModelCard, mode: str | None) -> Framing:
 
 def _as_learned(scene: Scene, card: ModelCard, own: Pair, mode: str | None) -> Framing:
     gsd = card.imagery.gsd_for(own) or 1.0
+    if min(own) <= _MOST_ENLARGED * max(card.coarsest.values(), default=0):
+        gsd = max(gsd, min(own) / _MOST_ENLARGED)
     zoom = zoom_to(gsd, own)
     side = (card.object_side or 0) * (card.imagery.gsd or 1.0) / gsd / max(zoom)
     if max(zoom) > _ZOOM_RANGE[1] or (max(zoom) > _GREAT_ZOOM and side < _FEWEST_PIXELS):

@@ -23,7 +23,7 @@ def leave_quietly(_: int) -> None:
 
 
 class Workers:
-    """Forked once, they call `fill(job, pixels)` on shared memory, and pipe back only its result."""
+    """Forked once, they call `fill(job, pixels)` on shared memory, and pipe back its result."""
 
     def __init__(self, fill: Fill, shape: Sequence[int], count: int) -> None:
         slots = _AHEAD * count + 1
@@ -43,7 +43,7 @@ class Workers:
         )
 
     def run(self, jobs: Sequence[Any]) -> Iterator[tuple[np.ndarray, Any]]:
-        """Yield each job's pixels and result. Asking for the next lets the pixels be overwritten."""
+        """Yield each job's pixels, which last until the next is asked for, and its result."""
         self._jobs[:] = [(index % len(self._slots), job) for index, job in enumerate(jobs)]
         for slot, result in self._loader:
             if isinstance(result, UserError):

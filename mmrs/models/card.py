@@ -1,5 +1,6 @@
 """What a trained model carries besides its weights."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -34,6 +35,8 @@ class ModelCard:
     undercounted: list[str] = field(default_factory=list)  # classes whose labels seemed incomplete
     point_size: float | None = None  # in metres, if it learned from points and so reports them
     large_side: float | None = None  # that 99% of training boxes fit within, in input pixels
+    # For each class of shipped weights, the most metres a pixel at which it is still found.
+    coarsest: dict[str, float] = field(default_factory=dict)
 
     @property
     def test_cfg(self) -> dict[str, Any]:
@@ -74,7 +77,7 @@ class ModelCard:
             origin = SHIPPED.get(content.get("started_from"))
             content = {"terms": origin and origin.terms, **content}
             card = cls(**{**content, "classes": classes, "imagery": imagery})
-            dict(card.about)
+            dict(card.about), math.fsum(card.coarsest.values())
             thresholds = card.score_thresholds(tta=True).astype(float)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"the model's description is damaged: {error}") from error

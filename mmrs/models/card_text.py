@@ -18,6 +18,7 @@ def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str
         "Input": f"{card.img_scale} x {card.img_scale} px; images are {seen}",
         **describe_imagery(card.imagery),
         "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",
+        "Found to": ", ".join(f"{m:g} m a pixel for {name}" for name, m in card.coarsest.items()),
         "Threshold": describe_thresholds(card),
         "With --tta": card.thresholds and describe_thresholds(card, tta=True),
         "Counts": card.undercounted

@@ -48,7 +48,7 @@ def _spare(head: Any, outputs: Any, known: Known) -> Any:
     classes = head.num_classes
 
     def by_class(level: Tensor) -> Tensor:
-        return _scaled(level.unflatten(1, (-1, classes)), known(level)).flatten(1, 2)
+        return with_scaled_gradient(level.unflatten(1, (-1, classes)), known(level)).flatten(1, 2)
 
     def known_share(class_logits: Tensor) -> Tensor:
         """Objectness has no class, so it learns as far as the point looks like a labelled one."""
@@ -56,11 +56,15 @@ def _spare(head: Any, outputs: Any, known: Known) -> Any:
         return (chances * known(class_logits)).sum(2) / chances.sum(2)
 
     def by_share(levels: Sequence[Tensor], class_maps: Sequence[Tensor]) -> list[Tensor]:
-        return [_scaled(x, known_share(c)) for x, c in zip(levels, class_maps, strict=True)]
+        return [
+            with_scaled_gradient(x, known_share(c)) for x, c in zip(levels, class_maps, strict=True)
+        ]
 
     def joined(level: Tensor) -> Tensor:
         box, objectness, class_logits = level.unflatten(1, (3, -1)).split([4, 1, classes], 2)
-        objectness = _scaled(objectness, known_share(class_logits.flatten(1, 2))[:, :, None])
+        objectness = with_scaled_gradient(
+            objectness, known_share(class_logits.flatten(1, 2))[:, :, None]
+        )
         return torch.cat([box, objectness, class_logits], 2).flatten(1, 2)
 
     if isinstance(head, BatchedYOLOv5Head):
@@ -81,7 +85,7 @@ def _spare(head: Any, outputs: Any, known: Known) -> Any:
     return list(map(by_class, outputs[0])), *outputs[1:]
 
 
-def _scaled(values: Tensor, weight: Tensor) -> Tensor:
+def with_scaled_gradient(values: Tensor, weight: Tensor) -> Tensor:
     """The same values, whose gradient is multiplied by `weight`."""
     return values.detach() + weight * (values - values.detach())
 

@@ -18,9 +18,18 @@ class ShippedWeights(NamedTuple):
 SHIPPED = {
     "overhead": ShippedWeights(
         Path(__file__).with_name("overhead.pth"),
-        "It was trained on a sample of SIMD (Haroon, Shahzad and Fraz, 2020), whose Google Earth "
-        "imagery has no stated licence, so it and the models made from it are for research use.",
-        ("overhead", "overhead_distilled"),
+        "It learned from imagery with no stated licence, such as the Google Earth images of SIMD "
+        "(Haroon, Shahzad and Fraz, 2020), so it and the models made from it are for research use. "
+        "The starter overhead-open is for any use.",
+        ("overhead", "overhead_distilled", "overhead_sources"),
+    ),
+    "overhead-open": ShippedWeights(
+        Path(__file__).with_name("overhead-open.pth"),
+        "It and the models made from it may be used for any purpose, with this credit: orthophotos "
+        "of the Estonian Land Board (2020 or earlier), labelled by Abdurahmanov (MIT); tree labels "
+        "of Ventura et al. (CC BY 4.0); turbine labels of Borkowski (MIT); Roboflow's Aerial "
+        "Maritime Drone Dataset (MIT); USDA and USGS imagery, some chosen by Yang and Newsam.",
+        ("overhead_teacher", "overhead_open"),
     ),
 }
 

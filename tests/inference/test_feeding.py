@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from mmrs import Detector, predict_files
+from mmrs.errors import UserError
 from mmrs.imagery import Imagery
 
 
@@ -54,3 +55,28 @@ def test_tiles_overlap_by_a_large_object_on_the_ground(spied, write_scene, large
     backend.card = replace(backend.card, imagery=Imagery(gsd=gsd, coarsest_gsd=1))
     tiles = Detector(backend).prepare(path).tiles
     assert least <= (tiles[:-1, 2] - tiles[1:, 0]).min() <= least + 2
+
+
+@pytest.mark.parametrize(
+    ("own", "zoom", "missed"),
+    [
+        (0.1, 0.5, []),
+        (0.4, 1, []),
+        (0.8, 1.6, []),
+        (1.5, 2, ["vehicle"]),
+        (5, 2, ["vehicle", "boat"]),
+    ],
+)
+def test_a_starter_enlarges_coarse_scenes_twice_at_most_and_names_what_it_will_miss(
+    own, zoom, missed
+):
+    backend = Detector("overhead", device="cpu").backend
+    backend.card = replace(backend.card, coarsest={"vehicle": 1, "aircraft": 5, "boat": 3})
+    image = np.zeros((64, 64, 3), np.uint8)
+    job = Detector(backend, image_gsd=own).prepare(image)
+    assert job.zoom == pytest.approx((zoom, zoom))
+    assert [note.split()[3][:-1] for note in job.notes if "too coarse" in note] == missed
+    notes = Detector(backend, image_gsd=own, classes=["aircraft"]).prepare(image).notes
+    assert "too coarse" not in str(notes)
+    with pytest.raises(UserError, match="too coarse for this model"):
+        Detector(backend, image_gsd=11).prepare(image)

@@ -206,3 +206,15 @@ def test_workers_need_no_shared_memory(data, monkeypatch):
     monkeypatch.setattr("mmrs.loading.per_image.DataLoader", partial(DataLoader, timeout=60))
     monkeypatch.setattr(torch.UntypedStorage, "_share_fd_cpu_", full)
     assert_equal(loader(data, PER_IMAGE, num_workers=1), expected)
+
+
+def test_room_that_is_left_keeps_shrunk_crops(data, monkeypatch):
+    record = data.records("train")[0]
+    views = list(crop_views(record, 16, (0.5, 0.5)))
+    whole = 1 + record.width * record.height * 3
+    tight, roomy = ImageCache(views, whole), ImageCache(views, 2 * whole)
+    expected = [tight.pixels(view) for view in views]
+    np.testing.assert_equal([roomy.pixels(view) for view in views], expected)
+    monkeypatch.setattr(cache_module, "resize", None)
+    np.testing.assert_equal([roomy.pixels(view) for view in views], expected)
+    assert tight.size == whole < roomy.size <= 2 * whole

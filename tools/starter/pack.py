@@ -1,111 +1,113 @@
 #!/usr/bin/env python3
-"""Turn a finished run of overhead_distilled.py into the starter model that mmrs ships.
+"""Turn a finished run into a starter that mmrs ships, and measure it on the held-out sites.
 
-Usage: pack.py RUN/last.pth SIMD_FOLDER
+Usage: pack.py overhead|overhead-open RUN/last.pth PREPARED
 """
 
 import sys
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
-import cv2
 import numpy as np
+from reporting import HELD_OUT, Hits, labelled, quick_backend, reduced
+from sheets import Sample
+from starter_training import FAMILIES
 
-from mmrs.datasets import coco_labels, read_dataset
+from mmrs import Detector
 from mmrs.engine.loops.calibration import tta_factor_of
-from mmrs.engine.plan.card import large_side
-from mmrs.evaluation.matching import Matcher
-from mmrs.evaluation.metric import summarise
-from mmrs.evaluation.packed import PackedResults, pack
-from mmrs.evaluation.thresholds import cut_after
-from mmrs.geometry.selection import one_class_each
-from mmrs.imagery import PAD_VALUE, Imagery, on_square, read_image, resize_long_side
-from mmrs.inference import Detector
-from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.models import build_detector, zoo
-from mmrs.models.checkpoints import Checkpoint, describe_model, read_checkpoint
-from mmrs.settings import load_config, model_settings
+from mmrs.geometry import Objects
+from mmrs.imagery import Imagery, read_image
+from mmrs.models.checkpoints import Checkpoint, read_checkpoint
+from mmrs.models.zoo import SHIPPED
 
-# The network takes any size, and a large tile overlaps its neighbours by a large object.
-INPUT = 1024
-NAME = "overhead"
-FILE = zoo.SHIPPED[NAME].file
-SIZES = (256, 384, 512, 768, 1024)
-LIMITS = (
-    "It learned from 449 colour images of airports, harbours and streets. Vehicles, aircraft and "
-    "boats of 6 to 200 px are found far better than their kinds are told apart. In satellite "
-    "scenes of 0.5 m it finds most aircraft, but few cars. On other aerial images it may miss half "
-    "the cars. Its ground resolution is estimated from the length of cars."
+NAME, PREPARED = sys.argv[1], Path(sys.argv[3])
+THRESHOLDS = (0.25, 0.3, 0.35, 0.4, 0.45)
+# Datasets of known resolution, which are coarsened until a class's F1 is under LEAST_F1.
+RESOLUTIONS = {
+    "vehicle": {"estonia": 0.2},
+    "aircraft": {"hrplanes": 1},
+    "boat": {"ge_ships": 0.4, "planet_ships": 3},
+}
+STEPS, LEAST_F1 = (3, 2, 1.5, 1, 0.7, 0.5), 0.6
+CAR, AIRLINER = 3.2, 45  # metres: the root of a box's area, and a length
+OPEN = (
+    "Estonian orthophotos, UC Merced's aircraft, marinas and streets (model-labelled), NAIP trees "
+    "and turbines, Aerial Maritime, and generated scenes of their cars and boats"
 )
-CAR_METRES = 4.5
-COARSEST = 5  # times the images' own resolution: a quarter of their size, and a scale of 0.8
+SOURCES = {
+    "overhead": f"{OPEN}; a sample of SIMD, HRPlanes, and eight sets of aircraft, ships, cars and "
+    "other things from drones, Google Earth and Planet. docs/starter.md credits each.",
+    "overhead-open": f"{OPEN}.",
+}
+LIMITS = (
+    "It finds objects of about 8 to 250 px, seen from above. A longer ship may be missed or "
+    "counted twice, and packed cars taken for boats. The resolutions are for cars, airliners and "
+)
+BOATS = {"overhead": "large boats.", "overhead-open": "motor boats: it has seen no ships."}
 
-trained, data = read_checkpoint(sys.argv[1]), read_dataset(sys.argv[2])
-# Plain MHLDet+, without the parts that only its training had.
-settings = model_settings(load_config("overhead"))
-model, card = build_detector(settings).eval(), replace(trained.card, model=describe_model(settings))
-# Kernels only: a variance can be too large or too small for half precision.
-weights = {name: trained.state_dict[name] for name in model.state_dict()}
-weights = {name: t.half() if t.ndim == 4 else t for name, t in weights.items()}
-model.load_state_dict(weights)
-
-
-def resizing(size):
-    whole = replace(card, img_scale=size, mode="resize", imagery=Imagery())
-    return TorchBackend(model, whole)
-
-
-def scored(records, size):
-    detector = Detector(resizing(size), mode="resize", score_thr=0.001, for_scoring=True)
-    found = {record.image_id: pack(detector(record.path).objects) for record in records}
-    labels = coco_labels(records, data.classes, data.category_ids)
-    return summarise(Matcher(labels, PackedResults(found, data.category_ids), data.protocol))
+trained = read_checkpoint(sys.argv[2])
+model, card = reduced(trained)
+card = replace(card, imagery=Imagery(gsd=0.2, coarsest_gsd=0.5))
+backend = quick_backend(model, card)
 
 
-def counting_threshold(records, size):
-    """The score at which as many objects are found as were labelled, once the images are turned.
-
-    They were trained on, and score too high at the angles that training showed. One threshold
-    serves all classes, since other imagery has another mix of them.
-    """
-    side = size * 5 // 4  # the diagonal of a 4:3 image
-    detector = Detector(resizing(side), mode="resize", score_thr=0.05, for_scoring=True)
-    rng, scores = np.random.default_rng(0), []
-    for record in records:
-        square, _ = on_square(resize_long_side(read_image(record.path), size), side, size, size)
-        turn = cv2.getRotationMatrix2D((side / 2, side / 2), rng.uniform(15, 75), 1)
-        found = detector(cv2.warpAffine(square, turn, (side, side), borderValue=[PAD_VALUE] * 3))
-        scores.append(found.scores[one_class_each(found.objects)])
-    return cut_after(np.concatenate(scores), sum(len(record.boxes) for record in records))
+@cache
+def held_out(name: str) -> list[Sample]:
+    records = labelled(PREPARED / name, "val")
+    return [Sample(name, read_image(record.path), record.counted) for record in records]
 
 
-# A car that lies along an axis has a box about twice as long as it is wide.
-cars = np.vstack([r.counted.boxes.sides[r.labels == 0] for r in data.records("train")])
-gsd = round(CAR_METRES / float(np.median(cars.max(1)[cars.max(1) > 1.9 * cars.min(1)])), 2)
-# Finer scenes are resampled to the scale at which it does best on the validation list.
-best = max((512, 768, 1024), key=lambda size: scored(data.splits["val"], size)["AP"])
-threshold = counting_threshold(data.records("train"), best)
-card = replace(card, thresholds=[threshold] * len(card.classes))
-tta_factor = tta_factor_of(resizing(best), data.splits["val"], None, 8)
-scores = {size: scored(data.records("test"), size) for size in SIZES}
-figures = (f"{100 * s['AP50']:.1f} / {100 * s['AP']:.1f} at {size}" for size, s in scores.items())
-sides = np.vstack([record.counted.boxes.sides for record in data.records("train")])
+def hits(family: str, samples: list[Sample], **reading: float) -> Hits:
+    label, detector = FAMILIES.index(family), Detector(backend, **reading)
+
+    def own(objects: Objects) -> Objects:
+        return objects[objects.labels == label]
+
+    return Hits.of((own(detector(each.pixels).objects), own(each.objects)) for each in samples)
+
+
+def is_found(family: str, gsd: float) -> bool:
+    return any(
+        hits(family, [s.scaled(own / gsd) for s in held_out(name)], image_gsd=gsd).f1() >= LEAST_F1
+        for name, own in RESOLUTIONS[family].items()
+        if own <= gsd
+    )
+
+
+thresholds, figures = [], []
+for family, names in HELD_OUT[NAME].items():
+    each = [hits(family, held_out(name), score_thr=min(THRESHOLDS)) for name in names]
+    means = np.array([np.mean([own.f1(threshold) for own in each]) for threshold in THRESHOLDS])
+    thresholds.append(THRESHOLDS[means.argmax()])
+    scores = (f"{own.f1(thresholds[-1]):.2f} on {own.labels:,}" for own in each)
+    figures.append(f"{family} {', '.join(scores)}")
+    print(names, figures[-1], flush=True)
+
+# With no limits on it, the card would refuse the coarser steps.
+backend.card = card = replace(
+    card,
+    thresholds=thresholds,
+    coarsest=dict.fromkeys(FAMILIES, STEPS[0]),
+    object_side=CAR / card.imagery.gsd,
+    large_side=AIRLINER / card.imagery.gsd,
+)
 card = replace(
     card,
-    img_scale=INPUT,
-    mode="crop",
-    imagery=Imagery(gsd=round(gsd * INPUT / best, 2), coarsest_gsd=COARSEST * gsd),
-    object_side=float(np.median(sides.prod(1)) ** 0.5 * best / INPUT),
-    large_side=large_side(sides * best / INPUT, is_rotated=False),
-    tta_factor=tta_factor,
+    coarsest={name: next(gsd for gsd in STEPS if is_found(name, gsd)) for name in FAMILIES},
+    tta_factor=tta_factor_of(backend, labelled(PREPARED / "estonia", "val"), None, 8),
     started_from=NAME,
-    terms=zoo.SHIPPED[NAME].terms,
+    terms=SHIPPED[NAME].terms,
     about={
-        "Scores": f"AP50 / AP on the test list of {data.name}, by input size: {', '.join(figures)}",
-        "Limits": LIMITS,
+        "Sources": SOURCES[NAME],
+        "Scores": "F1 at IoU 0.3, by dataset, on the held-out sites that chose the thresholds: "
+        f"{'; '.join(figures)} objects.",
+        "Limits": LIMITS + BOATS[NAME],
     },
 )
 # Without the paths of the machine that trained it.
-run = {**trained.run, "started_from": NAME, "options": {}}
+run = {**trained.run, "started_from": NAME, "options": {}, "config": SHIPPED[NAME].configs[-1]}
 run["settings"] = {key: value for key, value in run["settings"].items() if key != "weights"}
-Checkpoint(card, weights, run, trained_on=data.trained_on()).save(FILE)
-print(f"{FILE}: {FILE.stat().st_size / 1e6:.1f} MB. {card.about['Scores']}")
+weights = {name: t.half() if t.ndim == 4 else t for name, t in model.state_dict().items()}
+Checkpoint(card, weights, run, trained_on=trained.trained_on).save(SHIPPED[NAME].file)
+print(card.thresholds, card.coarsest, f"{SHIPPED[NAME].file.stat().st_size / 1e6:.1f} MB")

@@ -97,10 +97,16 @@ def _left_in_floats(model: Any) -> list[str]:
     for node in reversed(nodes := model.get_ordered_ops()):
         if "Convolution" in node.get_type_name() or node.get_name() in feeding:
             feeding |= {value.get_node().get_name() for value in node.input_values()}
+
+    def module_of(node: Any) -> str:
+        return node.get_friendly_name().rpartition("/")[0]
+
+    # By what it computes, since as a plugin it has a number for a name.
+    attending = {module_of(node) for node in nodes if node.get_type_name() == "ReduceMean"}
     return [
         node.get_friendly_name()
         for node in nodes
-        if node.get_name() not in feeding or "/attention/" in node.get_friendly_name()
+        if node.get_name() not in feeding or module_of(node) in attending
     ]
 
 

@@ -28,7 +28,8 @@ class SimAM(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         wide = widen(x)
         deviation = (wide - wide.mean((2, 3), keepdim=True)).square()
-        variance = deviation.sum((2, 3), keepdim=True) / max(x.shape[2] * x.shape[3] - 1, 1)
+        # Not `max`, which an export for any size would drop: a map may be a single cell.
+        variance = deviation.sum((2, 3), keepdim=True) / (x.shape[2] * x.shape[3] - 1 + 1e-9)
         energy = deviation * (0.25 / (variance + self.regulariser)) + 0.5
         return x * energy.sigmoid().to(x.dtype)
 

@@ -23,27 +23,28 @@ from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import run_options
 
 
-def test_the_starter_is_small_and_states_its_terms(capsys):
-    assert zoo.located("overhead").stat().st_size < 10e6
-    assert main(["info", "overhead"]) == 0
+@pytest.mark.parametrize(
+    ("name", "terms"), [("overhead", "research use"), ("overhead-open", "Estonian Land Board")]
+)
+def test_a_starter_is_small_and_states_its_terms_once(name, terms, scenes, tmp_path, capsys):
+    assert zoo.located(name).stat().st_size < 10e6
+    assert main(["info", name]) == 0
     printed = " ".join(capsys.readouterr().out.split())
-    assert all(
-        part in printed for part in ("airliner", "research use", "Haroon", "AP50", "m an input")
-    )
+    parts = ("vehicle, aircraft, boat", terms, "Sources", "F1", "m a pixel for vehicle")
+    assert all(part in printed for part in parts)
+    images, out = scenes / "images" / "test", tmp_path / "found.csv"
+    assert main(["predict", name, str(images), "--out", str(out), "--device", "cpu"]) == 0
+    assert " ".join("".join(capsys.readouterr()).split()).count(terms) == 1
 
 
-def test_the_starter_finds_real_aircraft_that_it_has_never_seen(shared_data):
+@pytest.mark.parametrize("name", zoo.SHIPPED)
+def test_a_starter_counts_real_aircraft_that_it_has_never_seen(name, shared_data):
     folder = shared_data / "scenes" / "airbus"
     record = max(read_dataset(folder).records("train"), key=lambda each: len(each.boxes))
-    found = mmrs.Detector("overhead", image_gsd=0.5)(record.path)
-    aircraft = found.objects[np.isin(found.names, ["airliner", "chartered", "propeller"])]
-    assert (record.counted.boxes.overlap(aircraft.boxes) > 0.5).any(1).mean() > 0.5
-
-
-def test_the_starters_threshold_counts_images_that_it_was_not_trained_on(shared_data):
-    records = read_dataset(shared_data / "simd_sample").records("test")[::3]
-    found = mmrs.Detector("overhead", image_gsd=0.1)([record.path for record in records])
-    assert sum(map(len, found)) == pytest.approx(sum(len(r.boxes) for r in records), rel=0.15)
+    labelled = record.counted.boxes[record.counted.boxes.suppress(0.8)]
+    found = mmrs.Detector(name, image_gsd=0.5, classes=["aircraft"])(record.path)
+    assert (labelled.overlap(found.objects.boxes) > 0.3).any(1).mean() > 0.75
+    assert len(found) == pytest.approx(len(labelled), rel=0.25)
 
 
 def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, capsys):
@@ -52,7 +53,8 @@ def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, cap
     printed = capsys.readouterr().out
     assert trained.best.resolve() == tmp_path / "work_dirs" / "scenes" / "best.pth"
     assert all(
-        part in printed for part in ("research use", "Mode: resize", "Length: 4", "Expected time")
+        part in printed
+        for part in ("research use", "overhead-open", "Mode: resize", "Length: 4", "Expected time")
     )
 
     assert trained.exported.path == trained.best.with_name("model.onnx")

@@ -151,3 +151,22 @@ def test_an_image_gets_one_answer_in_any_job(monkeypatch):
         alone = mmrs.Detector("overhead", device="cpu", score_thr=0.1)(image)
         assert len(alone) and np.array_equal(alone.boxes, among[index].boxes)
         assert np.array_equal(alone.scores, among[index].scores)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_an_image_whose_deepest_map_is_one_cell_gets_the_checkpoints_scores(name):
+    exported, stored = (
+        mmrs.Detector(each, device="cpu", exact=True, score_thr=0)(IMAGE[40:70, 40:70])
+        for each in (name, SHIPPED[name].file)
+    )
+    assert exported.scores.max() == pytest.approx(stored.scores.max(), rel=1e-2)
+
+
+@needs_vnni
+def test_no_part_of_simam_is_quantised_whatever_its_name():
+    file = OnnxFile.read(SHIPPED["overhead"].exported)
+    nodes = fast_forms.read_model(file, "int8").get_ops()
+    names = [node.get_friendly_name() for node in nodes if node.get_type_name() == "FakeQuantize"]
+    # Only its last product, which the next convolution reads.
+    plugin = [name for name in names if "/stage2.0.1/" in name]
+    assert len(names) > 50 and len(plugin) <= 1

@@ -107,3 +107,10 @@ def test_the_padding_that_evens_a_batch_is_no_object():
 
 def test_no_logit_gives_an_infinite_box():
     assert make_head().decode(make_outputs(1, spread=1e3))[0].isfinite().all()
+
+
+@pytest.mark.parametrize(("side", "levels"), [(12, [0]), (22, [0, 1]), (30, [1]), (50, [2])])
+def test_a_box_trains_each_level_whose_sides_it_suits_and_no_other(side, levels):
+    head, outputs = make_head(level_sides=[(0, 24), (20, 40), (40, 99)]), make_outputs(1)
+    head.loss(outputs, torch.tensor([[0, 1, 5, 5, 5 + side, 5.0 + side]]))["loss_bbox"].backward()
+    assert [level for level, each in enumerate(outputs[0]) if each.grad.any()] == levels

@@ -1,0 +1,286 @@
+#!/usr/bin/env python3
+"""Turn the starters' sources, as published, into the datasets that their configs name.
+
+Usage: prepare.py SOURCES OUT [NAME ...]
+
+SOURCES has a folder for each source in docs/starter.md, and outlining.py's hulls.json. For the
+model-labelled datasets it also has the last.pth of a run of overhead_teacher.py, as teacher.pth,
+and that of a short first run of overhead_sources.py, as simd_teacher.pth.
+"""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pasting
+import rasterio
+from labelling import Teacher
+from sheets import Sample, one_in, write_source
+from starter_training import FAMILIES, KINDS
+
+from mmrs.datasets import Record, read_dataset
+from mmrs.geometry import Objects
+from mmrs.imagery import PAD_VALUE, read_image
+
+ROOT = Path(sys.argv[1])
+VEHICLE, AIRCRAFT, BOAT = range(3)
+NOTHING = Objects.of(np.zeros((0, 4)), [])
+HELD_OUT_SHEETS = ("1", "2", "15")  # of Estonia's map: 11 of the 43 images
+WILD = ("agricultural", "beach", "chaparral", "forest", "golfcourse")  # UC Merced's, with no cars
+STREETS = {
+    **dict.fromkeys(("parkinglot", "intersection", "freeway", "overpass"), 1),
+    **dict.fromkeys(("denseresidential", "mediumresidential", "mobilehomepark", "buildings"), 2),
+    **dict.fromkeys(("sparseresidential", "storagetanks", "tenniscourt"), 3),
+}
+# The parts of ships_aerial whose boxes lie on their ships, and how far each was enlarged.
+SHIP_SETS = {
+    r"[xs]\d+": 1,
+    r"(PE|SA|VAK|eo|bck)_\d+": 1,
+    r"Test\d+": 1.54,
+    r"d\d+": 4,
+    r"ship_\d+": 6.15,
+}
+
+
+def origin(record: Record) -> str:
+    return re.sub(r"(_(jpg|png|JPG))*(\.rf\..*|\.\w+)$", "", record.path.name)
+
+
+def records(name: str) -> list[Record]:
+    """Of a publisher's copies of an image, the least turned, whose boxes are tightest."""
+    data = read_dataset(ROOT / name, skip_missing=True)
+    copies = defaultdict(list)
+    for record in (record for split in data.splits.values() for record in split):
+        is_tile = name == "aerial_maritime"  # whose tiles of one photo share its name
+        copies[record.name if is_tile else origin(record), record.width].append(record)
+
+    def looseness(record: Record) -> tuple:
+        return -len(record.boxes), record.counted.boxes.areas.sum()
+
+    return [min(copies[key], key=looseness) for key in sorted(copies)]
+
+
+def sample(record: Record, site: str, is_held_out: bool, labels: object = None) -> Sample:
+    objects = record.counted if labels is None else record.relabelled(np.array(labels)).counted
+    return Sample(site, read_image(record.path), objects[objects.labels >= 0], is_held_out)
+
+
+def plain(
+    name: str, site_of: str = ".*", every: int = 1, zoom: float = 1, labels: object = None
+) -> Callable[[], Iterator[Sample]]:
+    """A tenth of the sites is held out. `site_of` finds the site in an image's name."""
+
+    def samples() -> Iterator[Sample]:
+        for record in records(name)[::every]:
+            site = re.search(site_of, origin(record))[0]
+            yield sample(record, site, one_in(10, site), labels).scaled(zoom)
+
+    return samples
+
+
+def simd() -> Iterator[Sample]:
+    data, classes = read_dataset(ROOT / "simd"), (*FAMILIES, *KINDS)
+    for split in ("train", "val"):
+        for record in data.splits[split]:
+            yield sample(
+                record, record.path.stem, split == "val", list(map(classes.index, data.classes))
+            )
+
+
+def estonia() -> Iterator[Sample]:
+    """Its buildings are only partly labelled."""
+    content = json.loads((ROOT / "estonia/test/annotations-test_20.json").read_text())
+    labels = {1: VEHICLE, 2: AIRCRAFT, 3: VEHICLE, 4: BOAT, 6: VEHICLE}
+    for image in content["images"]:
+        own = [a for a in content["annotations"] if a["image_id"] == image["id"]]
+        own = [a for a in own if a["category_id"] in labels]
+        boxes = np.array([a["bbox"] for a in own]).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4)
+        objects = Objects.of(boxes, [labels[a["category_id"]] for a in own])
+        sheet = image["file_name"].split("_")[1]
+        pixels = read_image(ROOT / "estonia/test/testing_20" / image["file_name"])
+        yield Sample(sheet, pixels, objects, sheet in HELD_OUT_SHEETS)
+
+
+def ucmerced_images(*kinds: str) -> list[Path]:
+    paths = sorted((ROOT / "ucmerced/Images").glob("*/*.tif"))
+    return [path for path in paths if path.parent.name in kinds or not kinds]
+
+
+def ucmerced() -> Iterator[Sample]:
+    """Its aircraft, several times over, among other land. Neighbours in number share a site."""
+    for line in Path(__file__).with_name("aircraft.txt").read_text().splitlines()[1:]:
+        number, *boxes = line.split()
+        objects = Objects.of(np.array([box.split(",") for box in boxes], float), [0] * len(boxes))
+        pixels = read_image(ROOT / f"ucmerced/Images/airplane/airplane{number}.tif")
+        is_held_out = 19 <= int(number) <= 37
+        yield from [Sample(number, pixels, objects, is_held_out)] * (1 if is_held_out else 4)
+    for path in ucmerced_images()[::3]:
+        if path.parent.name not in ("airplane", "harbor"):
+            yield Sample(path.stem, read_image(path), NOTHING)
+
+
+def trees() -> Iterator[Sample]:
+    """Points as boxes of 6 m, a third of them in false colour. The test list is not read."""
+    folder = ROOT / "naip_urban_trees"
+    for split, every in (("train", 2), ("val", 5)):
+        for index, name in enumerate((folder / f"{split}.txt").read_text().split()[::every]):
+            if (labels := folder / f"csv/{name}.csv").exists():
+                points = np.loadtxt(labels, delimiter=",", skiprows=1, ndmin=2).reshape(-1, 2) + 0.5
+                with rasterio.open(folder / f"images/{name}.tif") as file:
+                    pixels = np.dstack(file.read([1, 2, 3] if index % 3 else [4, 1, 2]))
+                objects = Objects.of(np.hstack([points - 5, points + 5]), [0] * len(points))
+                yield Sample(name, pixels, objects, split == "val")
+
+
+def ships() -> Iterator[Sample]:
+    for record in records("ships_aerial"):
+        name = origin(record)
+        for pattern, enlarged in SHIP_SETS.items():
+            if (
+                re.fullmatch(pattern, name)
+                and record.width > 100
+                and (enlarged == 1 or one_in(2, name))
+            ):
+                yield sample(record, name, one_in(30, name[::-1])).scaled(1 / enlarged)
+
+
+def kompsat() -> Iterator[Sample]:
+    """The part of ships_aerial from those satellites, which is held out whole."""
+    for record in records("ships_aerial"):
+        if "_L1R_" in record.name:
+            yield sample(record, origin(record)[:17], True)
+
+
+@cache
+def simd_completed() -> list[Sample]:
+    """It leaves whole car parks and marinas unlabelled, which would teach a model to miss them."""
+    if not (checkpoint := ROOT / "simd_teacher.pth").exists():
+        return list(simd())
+    # One has learned SIMD's omissions, and the other takes its lettering for cars.
+    own = Teacher(checkpoint, doubtful=0.17, sure=0.3)
+    other = Teacher("overhead-open", doubtful=0.4, sure=0.4, second=checkpoint)
+
+    def completed(each: Sample) -> Sample:
+        return other.labelled(own.labelled(each, 0.45, [VEHICLE, AIRCRAFT]), 0.5, [VEHICLE, BOAT])
+
+    return [each if each.is_held_out else completed(each) for each in simd()]
+
+
+def simd_harbours() -> Iterator[Sample]:
+    return (each for each in simd_completed() if (each.objects.labels == BOAT).sum() >= 8)
+
+
+def ucmerced_labelled(
+    kinds: dict[str, int], zoom: float, label: int
+) -> Callable[[], Iterator[Sample]]:
+    """`kinds` gives the step at which each folder's images are taken."""
+
+    def samples() -> Iterator[Sample]:
+        model = Teacher(ROOT / "teacher.pth", doubtful=0.06, sure=0.25)
+        paths = [path for kind, step in kinds.items() for path in ucmerced_images(kind)[::step]]
+        for path in paths:
+            own = Sample(path.stem, read_image(path), NOTHING, path == paths[0])
+            own = model.labelled(own, zoom, [label])
+            painted, labelled = (
+                (own.pixels == PAD_VALUE).all(2).sum(),
+                own.objects.boxes.areas.sum(),
+            )
+            is_crowded = path.parent.name in ("harbor", "parkinglot")
+            # The model fails on a few crowded images, and then doubts or misses most of each.
+            if own.is_held_out or not is_crowded or labelled > max(4 * painted, 6000):
+                yield own._replace(objects=replace(own.objects, labels=0 * own.objects.labels))
+
+    return samples
+
+
+def cut(samples: Iterator[Sample], cutter: Callable, labels: list[int]) -> list[pasting.Cutout]:
+    return [
+        cutout
+        for _, pixels, objects, is_held_out in samples
+        if not is_held_out
+        for cutout in cutter(pixels, objects.boxes.envelopes[np.isin(objects.labels, labels)])
+    ]
+
+
+def pasted(cars: list, boats: list, count: int) -> Iterator[Sample]:
+    rng, land = np.random.default_rng(0), ucmerced_images("runway", "agricultural", "beach")
+    harbours, wild = ucmerced_images("harbor"), ucmerced_images(*WILD)
+    print(f"Pasting {len(cars)} cars and {len(boats)} boats")
+    for index in range(count):
+        if index % 10 == 4:
+            pixels = cv2.resize(read_image(rng.choice(wild)), (pasting.SIDE,) * 2)
+            yield Sample("wild", pixels, NOTHING)
+            continue
+        is_marina, is_sea = index % 2, index % 10 in (3, 9)
+        if is_marina:
+            colours = read_image(rng.choice(harbours)).reshape(-1, 3)
+            water = np.quantile(colours, 0.25, 0) + rng.uniform(-10, 30) + rng.normal(0, 6, 3)
+            ground = water + pasting.waves(rng.uniform(0, 22 if is_sea else 5), rng)[..., None]
+        else:
+            ground = read_image(rng.choice(land)).astype(float)
+            ground += rng.uniform(0.3, 1) * (ground.mean(2, keepdims=True) - ground)
+            ground *= rng.uniform(60, 180) / ground.mean()
+        pixels, boxes = pasting.packed_scene(
+            boats if is_marina else cars, ground, is_marina, is_sea, rng
+        )
+        yield Sample("generated", pixels, Objects.of(boxes, [is_marina] * len(boxes)), index < 2)
+
+
+def pasted_open() -> Iterator[Sample]:
+    boats = [
+        pasting.cut_out(read_image(ROOT / "ucmerced/Images/harbor" / name), np.int32(outline))
+        for name, outlines in json.loads((ROOT / "hulls.json").read_text()).items()
+        for outline in outlines
+    ]
+    return pasted(cut(estonia(), pasting.cars_along_axes, [VEHICLE]), boats, 640)
+
+
+def pasted_research() -> Iterator[Sample]:
+    cars = cut(simd(), pasting.cars_along_axes, [3, 4, 5])
+    cars += cut(SOURCES["cats_drone_cars"][1](), pasting.cars_along_axes, [0])
+    return pasted(cars, cut(SOURCES["ge_ships"][1](), pasting.boats_on_water, [0]), 320)
+
+
+SOURCES = {
+    "simd": ((*FAMILIES, *KINDS), simd_completed),
+    "simd_harbours": ((*FAMILIES, *KINDS), simd_harbours),
+    "marinas": (["boat"], ucmerced_labelled({"harbor": 1}, 1, BOAT)),
+    "streets": (["vehicle"], ucmerced_labelled(STREETS, 1.5, VEHICLE)),
+    "estonia": (FAMILIES, estonia),
+    "ucmerced": (["aircraft"], ucmerced),
+    "naip_urban_trees": (["tree"], trees),
+    "naip_turbines": (["turbine"], plain("naip_turbines", r"m_\d+")),
+    "aerial_maritime": (
+        ["boat", "vehicle", "dock", "lift"],
+        plain("aerial_maritime", r"DJI_\d{3}", zoom=0.5, labels=[0, 1, 2, 0, 3]),
+    ),
+    "pasted_open": (["vehicle", "boat"], pasted_open),
+    "pasted_research": (["vehicle", "boat"], pasted_research),
+    "cats_drone_cars": (["vehicle"], plain("cats_drone_cars", r"^[^_]+", every=4)),
+    "hrplanes": (["aircraft"], plain("hrplanes", r"^[^_]+")),
+    "aerial_airport": (["aircraft"], plain("aerial_airport")),
+    "ge_ships": (["boat"], plain("ge_ships")),
+    "ships_aerial": (["boat"], lambda: (s for s in ships() if len(s.pixels) > 200)),
+    "ship_chips": (["boat"], lambda: (s for s in ships() if len(s.pixels) < 200)),
+    "planet_ships": (["boat"], plain("planet_ships", r"^\d+_\d+")),
+    "cafo": (["barn"], plain("cafo", r"_\d+", every=2, zoom=0.5)),
+    "zebra_crossings": (["crossing"], plain("zebra_crossings", r"_\d+", every=2, zoom=0.6)),
+    "drone_solar": (["solar panel"], plain("drone_solar")),
+    "junkyard_cars": (
+        ["vehicle"],
+        lambda: (sample(r, "yard", True) for r in records("junkyard_cars")),
+    ),
+    "kompsat": (["boat"], kompsat),
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[3:] or SOURCES:
+        classes, samples = SOURCES[name]
+        write_source(Path(sys.argv[2], name), classes, samples())

@@ -151,13 +151,6 @@ def ships() -> Iterator[Sample]:
                 yield sample(record, name, one_in(30, name[::-1])).scaled(1 / enlarged)
 
 
-def kompsat() -> Iterator[Sample]:
-    """The part of ships_aerial from those satellites, which is held out whole."""
-    for record in records("ships_aerial"):
-        if "_L1R_" in record.name:
-            yield sample(record, origin(record)[:17], True)
-
-
 @cache
 def simd_completed() -> list[Sample]:
     """It leaves whole car parks and marinas unlabelled, which would teach a model to miss them."""
@@ -277,7 +270,6 @@ SOURCES = {
         ["vehicle"],
         lambda: (sample(r, "yard", True) for r in records("junkyard_cars")),
     ),
-    "kompsat": (["boat"], kompsat),
 }
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -41,6 +42,9 @@ class Workers:
             worker_init_fn=leave_quietly,
             generator=torch.Generator(),
         )
+        # So that it outlives a cycle around this. Collected with its queues, it could not tell its
+        # workers to end, and would wait five seconds for each.
+        weakref.finalize(self, id, self._loader)
 
     def run(self, jobs: Sequence[Any]) -> Iterator[tuple[np.ndarray, Any]]:
         """Yield each job's pixels, which last until the next is asked for, and its result."""

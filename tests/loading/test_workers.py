@@ -1,5 +1,6 @@
 """Batches drawn in processes, as they are for a GPU."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -58,3 +59,18 @@ def test_sigterm_to_a_whole_job_is_no_fault_of_a_worker():
     os.kill(child.pid, signal.SIGTERM)
     child.join(30)
     assert child.exitcode == 0
+
+
+def test_workers_that_are_collected_in_a_cycle_end_when_asked(monkeypatch):
+    """A runner is such a cycle. Torch kills a worker only after waiting five seconds for it."""
+    killed, before = [], set(multiprocessing.active_children())
+    terminate = multiprocessing.process.BaseProcess.terminate
+    monkeypatch.setattr(
+        multiprocessing.process.BaseProcess, "terminate", lambda p: killed.append(terminate(p))
+    )
+    workers = Workers(fill, (4,), 1)
+    workers.cycle = workers
+    list(workers.run([1, 2]))
+    del workers
+    gc.collect()
+    assert not killed and set(multiprocessing.active_children()) <= before

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmrs import Detector
-from mmrs.datasets.reading import survey_dataset
+from mmrs.datasets.reading import survey
 from mmrs.geometry import Objects
 from mmrs.inference.job.frame import nearest_to_tile
 from mmrs.review import sampling
@@ -123,7 +123,7 @@ def main():
     args = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)  # of the mean of no intervals
     names = [args.common, *args.rare]
-    data = survey_dataset(args.data, point_size=args.point_size)[0].only(names).with_classes(names)
+    data = survey(args.data, point_size=args.point_size)[0].only(names).with_classes(names)
     records = data.records("test")
     side = np.median(np.concatenate([r.counted.boxes.areas[r.labels == 0] for r in records])) ** 0.5
     truth = np.vstack([in_plots(r, side, r.counted, len(names)) for r in records]).astype(int)

@@ -21,7 +21,7 @@ from interleaving import median_seconds
 from scene_scale import LAYOUTS, TILE, write_scene
 
 from mmrs.datasets import read_dataset
-from mmrs.datasets.parsing.shapes import centred, turned
+from mmrs.datasets.parsing.shapes import centred, rotated_corners
 from mmrs.datasets.rotation import rotated
 from mmrs.engine import Runner
 from mmrs.geometry import Boxes, RotatedBoxes
@@ -51,7 +51,7 @@ class CarPark(Backend):
         super().__init__(ModelCard(("car",), TILE, "crop", card.model, boxes=kind))
         rng, places = np.random.default_rng(0), range(20, TILE, 32)
         corners = [
-            turned(centred(*rng.normal((x, y), 0.4), 24, 10), 0.6)
+            rotated_corners(centred(*rng.normal((x, y), 0.4), 24, 10), 0.6)
             for x in places
             for y in places
             for _ in range(5)

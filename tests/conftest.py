@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import settings
 
 import mmrs  # noqa: F401  (patches upstream before any test imports it)
 
+gc.set_threshold(50_000)  # or the collector would keep rescanning torch and the OpenMMLab libraries
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -45,7 +47,7 @@ def scenes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def harbours(tmp_path_factory):
     """Generated bars at every angle, in DOTA's format."""
-    from mmrs.datasets.parsing.shapes import centred, turned
+    from mmrs.datasets.parsing.shapes import centred, rotated_corners
 
     root, rng = tmp_path_factory.mktemp("harbours"), np.random.default_rng(0)
     for split, count in (("train", 24), ("val", 6)):
@@ -54,13 +56,22 @@ def harbours(tmp_path_factory):
         for number in range(count):
             image, lines = rng.integers(20, 70, (96, 96, 3), dtype=np.uint8), []
             for centre in rng.uniform(20, 28, (4, 2)) + 48 * np.indices((2, 2)).reshape(2, 4).T:
-                corners = turned(centred(*centre, rng.uniform(28, 38), 11), rng.uniform(0, np.pi))
+                corners = rotated_corners(
+                    centred(*centre, rng.uniform(28, 38), 11), rng.uniform(0, np.pi)
+                )
                 ring = np.rint((np.reshape(corners, (4, 2)) - 0.5) * 16).astype(np.int32)
                 cv2.fillConvexPoly(image, ring, (230, 230, 230), shift=4)
                 lines.append(" ".join(f"{value:.1f}" for value in corners) + " ship 0")
             cv2.imwrite(str(root / split / "images" / f"{split}{number}.png"), image)
             (root / split / "labelTxt" / f"{split}{number}.txt").write_text("\n".join(lines))
     return root
+
+
+@pytest.fixture
+def brief_ending(monkeypatch):
+    """Runs skip the TTA factor and the curves, which would be a third of a tiny run's time."""
+    monkeypatch.setattr("mmrs.engine.loops.calibration.tta_factor_of", lambda *_: 1.0)
+    monkeypatch.setattr("mmrs.engine.records.run_files.plot_history", lambda *_: None)
 
 
 @pytest.fixture

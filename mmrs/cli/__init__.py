@@ -1,28 +1,19 @@
-"""The `mmrs` command. Its modules parse and print, and import the heavy libraries only to run."""
+"""The `mmrs` command. Its modules parse and print, and import the heavy libraries only to run.
+
+A command's module has `add_arguments` and `run`, and its docstring is its help.
+"""
 
 import argparse
 import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from mmrs import __version__
 from mmrs.errors import UserError, in_shell
 
-COMMANDS: tuple[str, ...] = (
-    "demo",
-    "train",
-    "test",
-    "eval",
-    "info",
-    "benchmark",
-    "data",
-    "predict",
-    "review",
-    "count",
-    "export",
-    "tool",
-)
+_COMMANDS = "demo train test eval info benchmark data predict review count export tool"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -31,9 +22,22 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mmrs {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
-        import_module(f"mmrs.cli.{command}").add_parser(subparsers)
+    for name in _COMMANDS.split():
+        module = import_module(f"mmrs.cli.{name}")
+        module.add_arguments(add_command(subparsers, name, module.__doc__, vars(module).get("run")))
     return parser
+
+
+def add_command(subparsers: Any, name: str, text: str | None, run: Any) -> argparse.ArgumentParser:
+    """Add a command that `text` describes. Its first line goes into the list of commands."""
+    parser = subparsers.add_parser(name, help=str(text).partition("\n")[0], description=text)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def keywords_of(args: argparse.Namespace, *own: str) -> dict[str, Any]:
+    """Return the flags as the API's keywords, less those that are the command's `own`."""
+    return {name: value for name, value in vars(args).items() if name not in ("run", "json", *own)}
 
 
 @in_shell()

@@ -1,4 +1,8 @@
-"""`mmrs benchmark`: train, test and time what a table needs, and write the table."""
+"""Reproduce a paper's table, or make your own.
+
+It trains what the table lacks, then writes it as Markdown, CSV and LaTeX, with figures. The same
+command continues after an interruption.
+"""
 
 import argparse
 import json
@@ -11,49 +15,45 @@ from typing import Any
 
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
 from mmrs.errors import UserError
+from mmrs.text import format_table
 
 DATASETS = ("simd", "ucas_aod", "aitod")
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "benchmark",
-        help="reproduce a paper's table, or make your own",
-        description="Train what a table lacks, then write it as Markdown, CSV and LaTeX, with "
-        "figures. The same command continues after an interruption.",
-    )
-    parser.add_argument(
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
         "suites",
         nargs="+",
         metavar="SUITE",
         help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; plus; sample; "
         "a YAML file",
     )
-    parser.add_argument(
+    add(
         "--data",
         action="append",
         default=[],
         metavar="[DATASET=]PATH",
         help=f"the data for all rows, or for those of one of {', '.join(DATASETS)}; repeatable",
     )
-    parser.add_argument("--seeds", nargs="+", type=_seeds, default=[[0]], help="such as 0 1 2")
-    parser.add_argument("--epochs", type=int)
-    parser.add_argument("--imgsz", type=int, metavar="PIXELS", help="the side of the square input")
-    parser.add_argument("--batch", type=int)
-    parser.add_argument(
+    add("--seeds", nargs="+", type=_seeds, default=[[0]], help="such as 0 1 2")
+    add("--epochs", type=int)
+    add("--imgsz", type=int, metavar="PIXELS", help="the side of the square input")
+    add("--batch", type=int)
+    add(
         "--work-dir",
         type=Path,
         metavar="DIR",
         help="default: work_dirs/benchmark, with any --data, --imgsz, --epochs or --batch appended",
     )
-    parser.add_argument(
+    add(
         "--device",
         nargs="+",
         default=[],
         help="a run at a time on each, such as cuda:0 cuda:2 (default: every GPU, else the CPU)",
     )
     add_cfg_options(parser)
-    parser.add_argument(
+    add(
         "--dry-run",
         action="store_true",
         help="say what would be done, with each run's steps, time and memory",
@@ -73,11 +73,8 @@ def add_parser(subparsers: Any) -> None:
     parts.add_argument(
         "--no-train", action="store_true", help="only parameters, FLOPs and speed; needs no data"
     )
-    parser.add_argument(
-        "--no-speed", action="store_true", help="leave FPS and latency empty, and time no dry run"
-    )
-    parser.add_argument("--json", action="store_true", help="print the reports as JSON")
-    parser.set_defaults(run=run)
+    add("--no-speed", action="store_true", help="leave FPS and latency empty, and time no dry run")
+    add("--json", action="store_true", help="print the reports as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -168,9 +165,8 @@ def _default_work_dir(args: argparse.Namespace, data: dict[str, str]) -> Path:
 
 
 def _describe(steps: list[dict[str, Any]], work_dir: Path) -> str:
-    width = max((len(step["run"]) for step in steps), default=0)
-    lines = [f"In {work_dir}:"]
-    lines += [f"  {s['action']:8}{s['run']:{width}}  {_cost(s)}".rstrip() for s in steps]
+    rows = [(f"  {step['action']:8}{step['run']}", _cost(step)) for step in steps]
+    lines = [f"In {work_dir}:", format_table(rows, left=(0, 1))]
     if timed := [step for step in steps if "hours" in step]:
         total = _duration(sum(step["hours"] for step in timed))
         lines.append(

@@ -1,18 +1,16 @@
-"""`mmrs count`: a layer's true totals, estimated from its checked plots."""
+"""Estimate a layer's true counts from checked plots.
+
+It prints each class's total and 95% interval, from the plots checked with `mmrs review` or a GIS.
+"""
 
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+
+from mmrs.cli import keywords_of
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "count",
-        help="estimate a layer's true counts from checked plots",
-        description="Print each class's total and its 95% interval, from the plots that were "
-        "checked with `mmrs review` or in a GIS.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("layer", type=Path, help="a GeoPackage from `mmrs predict`")
     add("--draw", type=int, metavar="N", help="put N unchecked plots in its layer 'plots'")
@@ -26,7 +24,6 @@ def add_parser(subparsers: Any) -> None:
     add("--report", type=Path, metavar="FILE.html", help="also write a report, as one file")
     add("--overwrite", action="store_true", help="replace a report that is not ours")
     add("--json", action="store_true", help="print the figures as JSON")
-    parser.set_defaults(run=run)
 
 
 def share(text: str) -> float:
@@ -39,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     require_extra("geo", "Counting")
     from mmrs.review.counting import count, describe_counts
 
-    counts = count(**{k: v for k, v in vars(args).items() if k not in ("run", "json")})
+    counts = count(**keywords_of(args))
     if args.json:
         return print(json.dumps(counts, indent=2))
     print(describe_counts(counts))

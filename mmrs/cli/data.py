@@ -1,4 +1,4 @@
-"""`mmrs data`: check a dataset, export it as COCO JSON, or fit anchors to it."""
+"""Check a dataset, export it, or fit anchors to it."""
 
 import argparse
 import json
@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmrs.cli import add_command
 from mmrs.cli.imagery_arguments import band_list
 from mmrs.cli.label_arguments import add_label_arguments, label_options
 from mmrs.errors import UserError
@@ -22,11 +23,9 @@ if TYPE_CHECKING:
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("data", help="check a dataset, export it, or fit anchors to it")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-
-    check = _add_action(actions, "check", "show what was read, and what is wrong")
+    check = _add_action(actions, "check", "Show what was read, and what is wrong.", run_check)
     _add_anchor_options(check)
     check.add_argument(
         "--sheet",
@@ -45,57 +44,42 @@ def add_parser(subparsers: Any) -> None:
         metavar="A,B,...",
         help="bands to show, which every image must have: by name, or counted from 1",
     )
-    check.set_defaults(run=run_check)
-
-    export = _add_action(actions, "export", "write COCO JSON, a file per split")
+    export = _add_action(actions, "export", "Write COCO JSON, a file per split.", run_export)
     export.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="a folder outside the data")
-    for action in (check, export):
-        action.add_argument(
-            "--overwrite", action="store_true", help="replace files that are not ours"
-        )
-    export.set_defaults(run=run_export)
-
-    anchors = _add_action(actions, "anchors", "fit K-Means++ anchors to the training split")
-    _add_anchor_options(anchors)
-    anchors.set_defaults(run=run_anchors)
+    for add in (check.add_argument, export.add_argument):
+        add("--overwrite", action="store_true", help="replace files that are not ours")
+    purpose = "Fit K-Means++ anchors to the training split."
+    _add_anchor_options(_add_action(actions, "anchors", purpose, run_anchors))
 
 
-def _add_action(actions: Any, name: str, purpose: str) -> argparse.ArgumentParser:
-    parser = actions.add_parser(
-        name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
-    )
-    parser.add_argument(
-        "paths", nargs="+", type=Path, metavar="PATH", help="a dataset's folder, or label file"
-    )
-    parser.add_argument("--split", help="AI-TOD: official, paper or v2. UCAS-AOD: 7:2:1 or common")
+def _add_action(actions: Any, name: str, purpose: str, run: Any) -> argparse.ArgumentParser:
+    parser = add_command(actions, name, purpose, run)
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="a dataset's folder, or label file")
+    add("--split", help="AI-TOD: official, paper or v2. UCAS-AOD: 7:2:1 or common")
     add_label_arguments(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add("--json", action="store_true", help="print the result as JSON")
     return parser
 
 
 def _add_anchor_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--imgsz", type=int, help="the network's input size (default: 1024; AI-TOD: 800)"
-    )
-    parser.add_argument("--mode", choices=("auto", "resize", "crop"), default="auto")
-    parser.add_argument(
-        "--levels", type=int, choices=range(1, 7), default=3, help="of 3 anchors each (default: 3)"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="of the clustering (default: 0)")
+    add = parser.add_argument
+    add("--imgsz", type=int, help="the network's input size (default: 1024; AI-TOD: 800)")
+    add("--mode", choices=("auto", "resize", "crop"), default="auto")
+    add("--levels", type=int, choices=range(1, 7), default=3, help="of 3 anchors each (default: 3)")
+    add("--seed", type=int, default=0, help="of the clustering (default: 0)")
 
 
-def _survey(args: argparse.Namespace, depth: "Depth") -> "Survey":
-    from mmrs.datasets.options import Options
+def _survey(args: argparse.Namespace, depth: "Depth | None" = None) -> "Survey":
     from mmrs.datasets.reading import survey
 
-    return survey(args.paths, args.format, Options(split=args.split, **label_options(args)), depth)
+    return survey(args.paths, args.format, depth, split=args.split, **label_options(args))
 
 
 def _read_sound(args: argparse.Namespace) -> "LabelledData":
     from mmrs.datasets import DataError
-    from mmrs.datasets.checks.image_scan import Depth
 
-    data, problems, *_ = _survey(args, Depth())
+    data, problems, *_ = _survey(args)
     if problems:
         raise DataError(data.root, problems)
     for note in data.notes:
@@ -113,7 +97,7 @@ def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _lies_in(path: Path, data: "LabelledData") -> bool:
-    """By its name, or by where its links lead."""
+    """Tell whether a path is in the dataset, by its name or by where its links lead."""
     named, real = Path(os.path.abspath(path)), path.resolve()
     return any(
         named.is_relative_to(root) or real.is_relative_to(root.resolve()) for root in data.roots
@@ -136,24 +120,18 @@ def run_check(args: argparse.Namespace) -> None:
     from mmrs.datasets.splits.plots import cut_plots
 
     console = Console(stderr=True)
-    progress = partial(
-        track,
-        description="Reading images",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    progress = partial(track, description="Reading images", console=console, transient=True)
+    progress = partial(progress, disable=not console.is_terminal)
     survey = _survey(args, Depth(every_pixel=not args.quick, bands=args.bands, progress=progress))
     data, problems = cut_plots(survey.data), survey.problems
     sheet = _sheet_path(args.sheet, data)
     found = inspection.summarise(data)
     if any(len(record.boxes) for record in inspection.training_records(data)):
         found |= _anchors(data, args)
-    records = inspection.all_records(data)
     if not args.quick:
         found |= inspection.compare_pixels(survey)
     bad_files = {problem.file for problem in problems}
-    sound = [record for record in records if record.name not in bad_files and len(record.boxes)]
+    sound = [r for r in data.all_records if r.name not in bad_files and len(r.boxes)]
     if sound:
         # The default place is our own.
         with replacing_ours(sheet, args.overwrite or not args.sheet) as staged:
@@ -210,18 +188,13 @@ def run_export(args: argparse.Namespace) -> None:
         check_replaceable(paths[split], args.overwrite)
     for split in paths.keys() - data.splits:
         remove_ours(paths[split])  # its images may now be in another split
+    if are_rotated(data):
+        data = data.mapped(lambda record: record if record.corners is None else rotated(record))
     for split, records in data.splits.items():
-        path = paths[split]
-        turned = (
-            [r if r.corners is None else rotated(r) for r in records]
-            if are_rotated(data)
-            else records
-        )
-        labels = coco_labels(turned, data.classes, data.category_ids)
-        with replacing_ours(path, args.overwrite) as staged:
-            write_json(staged, labels)
+        with replacing_ours(paths[split], args.overwrite) as staged:
+            write_json(staged, coco_labels(records, data.classes, data.category_ids))
         boxes = sum(len(record.boxes) for record in records)
-        written[split] = {"file": str(path), "images": len(records), "boxes": boxes}
+        written[split] = {"file": str(paths[split]), "images": len(records), "boxes": boxes}
     if args.json:
         print(json.dumps({"image_root": str(data.root), "splits": written}, indent=2))
         return

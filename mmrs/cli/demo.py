@@ -1,9 +1,8 @@
-"""`mmrs demo`: the whole product in a few minutes, on generated scenes."""
+"""Train, test and predict on generated scenes, in a few minutes."""
 
 import argparse
 import itertools
 from pathlib import Path
-from typing import Any
 
 from mmrs.errors import UserError
 
@@ -12,17 +11,11 @@ SCENE = 640
 CONFIG = "mhldet_plus_simd"
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "demo",
-        help="train, test and predict on generated scenes",
-        description="Generate small overhead scenes, train MHLDet+ on them, test it on unseen "
-        "ones, and turn a generated GeoTIFF into a GeoPackage.",
-    )
-    parser.add_argument("--work-dir", type=Path, help="a new folder (default: work_dirs/demo)")
-    parser.add_argument("--epochs", type=int, default=8, help="default: 8")
-    parser.add_argument("--images", type=int, default=240, help="to train on (default: 240)")
-    parser.set_defaults(run=run)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--work-dir", type=Path, help="a new folder (default: work_dirs/demo)")
+    add("--epochs", type=int, default=8, help="default: 8")
+    add("--images", type=int, default=240, help="to train on (default: 240)")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`mmrs eval`: score any detector's COCO-format results."""
+"""Score any detector's COCO-format results, on every image of the labels."""
 
 import argparse
 import json
@@ -15,31 +15,26 @@ from mmrs.overwrite import replacing_ours
 PROTOCOLS = ("auto", "coco", "aitod", "dota")
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "eval",
-        help="score any detector's COCO-format results",
-        description="Score any detector's COCO-format results on every image of the labels.",
-    )
-    parser.add_argument("labels", type=Path, help="a COCO JSON file, or a dataset folder")
-    parser.add_argument("predictions", type=Path, help="a COCO results JSON file")
-    parser.add_argument(
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("labels", type=Path, help="a COCO JSON file, or a dataset folder")
+    add("predictions", type=Path, help="a COCO results JSON file")
+    add(
         "--protocol",
         choices=PROTOCOLS,
         help="coco keeps 100 detections per image and class, aitod 1,500, auto is coco with "
         "a cap that fits the labels, and dota is its devkit's (default: a dataset folder's own "
         "protocol, else auto)",
     )
-    parser.add_argument(
+    add(
         "--split",
         choices=("train", "val", "test"),
         help="which images of a dataset folder to score (default: test)",
     )
-    parser.add_argument("--plots", type=Path, metavar="DIR", help="draw PR curves and confusions")
-    parser.add_argument("--overwrite", action="store_true", help="replace plots that are not ours")
-    parser.add_argument("--json", action="store_true", help="print the scores as JSON")
+    add("--plots", type=Path, metavar="DIR", help="draw PR curves and confusions")
+    add("--overwrite", action="store_true", help="replace plots that are not ours")
+    add("--json", action="store_true", help="print the scores as JSON")
     add_label_arguments(parser)
-    parser.set_defaults(run=run)
 
 
 def _labels_of_folder(args: argparse.Namespace, predictions: Any) -> tuple[dict[str, Any], str]:

@@ -1,23 +1,20 @@
-"""`mmrs export`: a checkpoint as a self-contained ONNX model."""
+"""Write a checkpoint as a self-contained ONNX model.
+
+It holds normalisation, decoding and classes, takes any batch, and must agree with PyTorch.
+"""
 
 import argparse
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import mmrs
+from mmrs.cli import keywords_of
 from mmrs.cli.imagery_arguments import add_imagery_arguments
 from mmrs.cli.label_arguments import add_label_arguments
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "export",
-        help="write a checkpoint as a self-contained ONNX model",
-        description="Write one ONNX file with normalisation, decoding, classes and a dynamic "
-        "batch. It is kept only if it agrees with PyTorch.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", type=Path, help="a .pth file from `mmrs train`")
     add("out", type=Path, metavar="OUT.onnx", help="the file to write")
@@ -33,11 +30,10 @@ def add_parser(subparsers: Any) -> None:
     add("--json", action="store_true", help="print the result as JSON")
     add_label_arguments(parser, with_gsd=False)
     add_imagery_arguments(parser, "the checkpoint")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    done = mmrs.export(**{k: v for k, v in vars(args).items() if k not in ("run", "json")})
+    done = mmrs.export(**keywords_of(args))
     out, card, agreement = done.path, done.card, done.agreement
     if args.json:
         facts = {"out": str(out), "img_scale": card.img_scale, "classes": card.classes}

@@ -4,8 +4,6 @@ import argparse
 import re
 from typing import Any
 
-NAMES = ("gsd", "image_gsd", "bands", "range")
-
 
 def add_imagery_arguments(parser: argparse.ArgumentParser, default: str) -> Any:
     """Returns the `add_argument` of their group. `default` says where their values come from."""
@@ -24,10 +22,6 @@ def add_imagery_arguments(parser: argparse.ArgumentParser, default: str) -> Any:
     add("--bands", type=band_list, metavar="A,B,...", help="by name, or counted from 1")
     add("--range", type=value_range, metavar="LOW,HIGH", help="the values that become 0 and 255")
     return add
-
-
-def imagery_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in NAMES if (value := getattr(args, name)) is not None}
 
 
 def band_list(text: str) -> list[int | str]:

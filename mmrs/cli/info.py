@@ -1,4 +1,4 @@
-"""`mmrs info`: a trained model's card, or a config's layers, parameters and FLOPs."""
+"""Print a trained model's card, or a config's layers, parameters and FLOPs."""
 
 import argparse
 import json
@@ -11,32 +11,27 @@ from typing import Any
 from mmrs.cli.cfg_options import add_cfg_options, parse_cfg_options
 from mmrs.models.zoo import SHIPPED, shipped
 from mmrs.suites.columns import FLOPS_SIZE
+from mmrs.text import format_table
 
 _TRAINED_MODELS = (b"PK", b"\x80", b"\x08")  # how a zip file, a pickle and ONNX begin
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "info",
-        help="print a trained model's card, or a config's layers and FLOPs",
-        description="Print what a checkpoint or ONNX file detects, and in what imagery. For a "
-        "config, list its layers, parameters and FLOPs, with no data or weights.",
-    )
-    parser.add_argument(
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
         "config",
         nargs="?",
         metavar="MODEL",
         help="a checkpoint, an ONNX file, a config or a name (default: list the shipped models)",
     )
-    parser.add_argument(
+    add(
         "--imgsz",
         type=int,
         default=FLOPS_SIZE,
         help="the input size to count at (default: %(default)s, as in the papers)",
     )
     add_cfg_options(parser)
-    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
-    parser.set_defaults(run=run)
+    add("--json", action="store_true", help="print the figures as JSON")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -105,10 +100,8 @@ def _describe(info: dict[str, Any]) -> str:
         figures = f"{layer['params']:,}", f"{layer['gflops']:.3f}"
         rows.append((layer["name"], layer["type"], output, *figures))
     rows.append(("total", "", "", f"{info['params']:,}", f"{info['gflops']:.3f}"))
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>>>", widths, strict=True))
-    lines = [layout.format(*row) for row in rows]
-    lines += [
+    lines = [
+        format_table(rows, left=(0, 1)),
         "",
         f"{info['config']}, {info['classes']} classes. FLOPs are torch's count, two for each "
         f"multiply-add, at {info['imgsz']} x {info['imgsz']}.",

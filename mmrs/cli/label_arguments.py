@@ -1,19 +1,8 @@
 """The arguments that say how labels are read, which every command that reads them shares."""
 
 import argparse
+from dataclasses import fields
 from typing import Any
-
-NAMES = (
-    "class_field",
-    "rename",
-    "skip_missing",
-    "lists",
-    "layers",
-    "all_dates",
-    "reviewed",
-    "point_size",
-    "image_gsd",
-)
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -34,7 +23,6 @@ CLASSES: dict[str, Any] = {
     "action": "extend",
     "type": lambda text: [name.strip() for name in text.split(",")],
     "metavar": "A,B,...",
-    "help": "keep only these classes",
 }
 
 
@@ -74,4 +62,7 @@ def add_label_arguments(parser: argparse.ArgumentParser, with_gsd: bool = True) 
 
 def label_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `read_dataset` that were given, but for the format."""
-    return {name: value for name in NAMES if (value := getattr(args, name))}
+    from mmrs.datasets.options import Options
+
+    names = {field.name for field in fields(Options)} - {"split"}  # which `eval` takes otherwise
+    return {name: value for name in names if (value := getattr(args, name, None))}

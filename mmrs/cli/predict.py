@@ -1,4 +1,4 @@
-"""`mmrs predict`: images, folders or scenes to a map layer or a table."""
+"""Detect objects in images, folders or scenes of any size."""
 
 import argparse
 import json
@@ -6,19 +6,16 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mmrs.cli.imagery_arguments import add_imagery_arguments, imagery_options
+from mmrs.cli import keywords_of
+from mmrs.cli.imagery_arguments import add_imagery_arguments
 from mmrs.cli.label_arguments import CLASSES, RENAME
+from mmrs.text import counted
 
 if TYPE_CHECKING:
     from mmrs.inference.job.files import Summary
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "predict",
-        help="detect objects in images, folders or GeoTIFF scenes",
-        description="Detect objects in images, folders or scenes of any size.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, help="overhead, overhead-open, a .pth checkpoint or an .onnx file")
     add("inputs", nargs="+", metavar="input", help="an image, a folder, or a GeoTIFF's URL")
@@ -36,7 +33,7 @@ def add_parser(subparsers: Any) -> None:
         help="files that overlap are one view, or repeat visits (default: as their dates say)",
     )
     add("--score-thr", type=float, help="keep scores above this (default: the model's own)")
-    add("--classes", **CLASSES)
+    add("--classes", **CLASSES, help="keep only these classes")
     add("--rename", **RENAME)
     add("--tta", action="store_true", help="merge all 8 flips and quarter turns: 8x the work")
     add("--no-preview", action="store_true", help="draw no OUT.preview.jpg")
@@ -52,12 +49,11 @@ def add_parser(subparsers: Any) -> None:
     add("--overlap", type=int, metavar="PX", help="tiles' overlap (default: a large object)")
 
     add = parser.add_argument_group("speed").add_argument
-    add("--batch", type=int, help="tiles per batch (default: suits the device)")
+    add("--batch", type=int, dest="batch_size", help="tiles per batch (default: suits the device)")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add("--exact", action="store_true", help="compute in fp32 (default: the fastest checked form)")
     add("--half", action="store_true", help="half precision")
     add("--cuda-graphs", action="store_true", help="replay CUDA graphs")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -68,24 +64,8 @@ def run(args: argparse.Namespace) -> int:
 
     inputs = [args.model, args.config, args.aoi, *args.inputs]
     Outputs(args.out, args.counts, None, args.overwrite).check(inputs)
-    detector = Detector(
-        args.model,
-        config=args.config,
-        score_thr=args.score_thr,
-        classes=args.classes,
-        rename=args.rename,
-        mode=args.mode,
-        aoi=args.aoi,
-        aoi_field=args.aoi_field,
-        overlap=args.overlap,
-        batch_size=args.batch,
-        device=args.device,
-        exact=args.exact,
-        half=args.half,
-        cuda_graphs=args.cuda_graphs,
-        tta=args.tta,
-        **imagery_options(args),
-    )
+    of_job = {name: getattr(args, name) for name in ("counts", "same_ground", "overwrite")}
+    detector = Detector(**keywords_of(args, "inputs", "out", "no_preview", *of_job))
     with ProgressBar() as bar:
         if terms := describe_terms(detector.card):
             bar.say(terms)
@@ -93,8 +73,7 @@ def run(args: argparse.Namespace) -> int:
             bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
         if (precision := detector.backend.precision) != "fp32":
             bar.say(f"Computing in {precision}; --exact computes in fp32")
-        options = {name: getattr(args, name) for name in ("counts", "same_ground", "overwrite")}
-        report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar, **options)
+        report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar, **of_job)
     if report is None:  # not the first rank
         return 0
     for message in report.failures.values():
@@ -132,7 +111,7 @@ def _describe(report: "Summary", args: argparse.Namespace) -> str:
         counts = sorted(report.counts.items(), key=lambda item: -item[1])
         lines += [f"{count:>8,}  {name}" for name, count in counts if count]
         total, images = sum(report.counts.values()), report.images_counted
-        lines.append(f"{total:>8,}  in all, from {images:,} image{'s' * (images != 1)}")
+        lines.append(f"{total:>8,}  in all, from {counted(images, 'image')}")
     lines += report.remarks
     written = filter(None, (report.out, args.counts, report.preview))
     lines.append(f"Wrote {' and '.join(map(str, written))}")

@@ -1,10 +1,12 @@
-"""`mmrs review`: a page in the browser, on which random plots are checked or labelled."""
+"""Check random plots of a layer, or label scenes, in the browser.
+
+The plots serve `mmrs count` and training. With --classes and --out, it begins a new layer.
+"""
 
 import argparse
 import webbrowser
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from mmrs.cli.imagery_arguments import band_list, value_range
 from mmrs.cli.label_arguments import CLASSES
@@ -13,20 +15,14 @@ from mmrs.errors import UserError
 _OF_LABELLING = ("object_size", "boxes", "point_size", "same_ground", "aoi", "bands", "range")
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "review",
-        help="check random plots of a layer, or label scenes, in the browser",
-        description="Check a layer's detections on random plots, for `mmrs count` and for "
-        "training. With --classes and --out, label plots of scenes that have no layer yet.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", metavar="input", help="a GeoPackage from `mmrs predict`, or scenes")
     add("--seed", type=int, help="of the plots' order, at the first draw (default: 0)")
     add("--port", type=int, default=0, help="on 127.0.0.1 (default: any that is free)")
     add("--no-browser", action="store_true", help="only print the page's address")
     add = parser.add_argument_group("a first labelling").add_argument
-    add("--classes", **CLASSES | {"help": "the classes to label"})
+    add("--classes", **CLASSES, help="the classes to label")
     add("--out", type=Path, metavar="LAYER.gpkg", help="the layer to make, or to go on with")
     add(
         "--object-size",
@@ -41,7 +37,6 @@ def add_parser(subparsers: Any) -> None:
     add("--same-ground", choices=("once", "apart"), help="as for `mmrs predict`")
     add("--bands", type=band_list, metavar="A,B,C", help="the bands to show")
     add("--range", type=value_range, metavar="LOW,HIGH", help="the values that become 0 and 255")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,51 +1,44 @@
-"""`mmrs test`."""
+"""Score a checkpoint on the test split, at the input size that it was trained with.
+
+The results go to the folder test, beside the checkpoint or in --work-dir.
+"""
 
 import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from typing import Any
 
 import mmrs
+from mmrs.cli import keywords_of
+from mmrs.cli.cfg_options import parse_cfg_options
 from mmrs.cli.eval import PROTOCOLS
 from mmrs.cli.imagery_arguments import add_imagery_arguments
 from mmrs.cli.label_arguments import CLASSES
-from mmrs.cli.run_arguments import add_run_arguments, keywords_of
+from mmrs.cli.run_arguments import add_run_arguments
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "test",
-        help="score a checkpoint on the test split",
-        description="Score a checkpoint on the test split, at the input size it was trained with. "
-        "The results go to the folder test, beside the checkpoint or in --work-dir.",
-    )
-    parser.add_argument(
-        "config", nargs="?", help="its config, which only a model with your own modules needs"
-    )
-    parser.add_argument("checkpoint", help="a .pth or .onnx file, overhead or overhead-open")
-    parser.add_argument("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
-    parser.add_argument(
-        "--show-dir", metavar="DIR", help="draw hits, misses and false alarms, worst first"
-    )
-    parser.add_argument("--classes", **CLASSES)
-    parser.add_argument("--batch", type=int, help="images at a time")
-    parser.add_argument(
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("config", nargs="?", help="its config, which only a model with your own modules needs")
+    add("checkpoint", help="a .pth or .onnx file, overhead or overhead-open")
+    add("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
+    add("--show-dir", metavar="DIR", help="draw hits, misses and false alarms, worst first")
+    add("--classes", **CLASSES, help="keep only these classes")
+    add("--batch", type=int, help="images at a time")
+    add(
         "--tta",
         action="store_true",
         help="merge all 8 flips and quarter turns; these results go to the folder test_tta",
     )
-    parser.add_argument(
-        "--protocol", choices=PROTOCOLS, help="default: the config's, or the data's"
-    )
+    add("--protocol", choices=PROTOCOLS, help="default: the config's, or the data's")
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the checkpoint")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
+    options = parse_cfg_options(args)
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        scores = mmrs.test(**keywords_of(args))
+        scores = mmrs.test(**keywords_of(args, "cfg_options"), cfg_options=options)
 
     from mmrs.engine.distributed import leave_ranks
     from mmrs.evaluation import format_scores

@@ -1,24 +1,18 @@
-"""`mmrs tool`: start one of OpenMMLab's scripts, or your own, with mmrs imported."""
+"""Run a script of mmdet's, mmyolo's or your own, so that it reads our configs and models."""
 
 import argparse
 import runpy
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from mmrs.errors import UserError
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "tool",
-        help="run a script of mmdet's or mmyolo's",
-        description="Run a script with mmrs imported, so that it reads our configs and models.",
-    )
-    parser.add_argument("script", help="a file, or a name such as mmdet/analyze_logs")
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to it")
-    parser.set_defaults(run=run)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("script", help="a file, or a name such as mmdet/analyze_logs")
+    add("arguments", nargs=argparse.REMAINDER, help="passed on to it")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,60 +1,56 @@
-"""`mmrs train`."""
+"""Train a detector, and write best.pth, last.pth, metrics.json and plots."""
 
 import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from typing import Any
 
 import mmrs
+from mmrs.cli import keywords_of
+from mmrs.cli.cfg_options import parse_cfg_options
 from mmrs.cli.imagery_arguments import add_imagery_arguments
-from mmrs.cli.run_arguments import add_run_arguments, keywords_of
+from mmrs.cli.run_arguments import add_run_arguments
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "train",
-        help="train a detector",
-        description="Train a detector. Leaves best.pth, last.pth, metrics.json and plots.",
-    )
-    parser.add_argument(
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
         "config",
         nargs="?",
         help="a file, or a name such as mhldet_simd (default: fine-tune the starter)",
     )
-    parser.add_argument("--epochs", type=int)
-    parser.add_argument("--batch", type=int, help="images a step on each device")
-    parser.add_argument("--seed", type=int)
-    parser.add_argument(
+    add("--epochs", type=int)
+    add("--batch", type=int, help="images a step on each device")
+    add("--seed", type=int)
+    add(
         "--boxes",
         choices=("upright", "rotated"),
         help="default: the config's or, with none, the labels'",
     )
-    parser.add_argument(
+    add(
         "--weights",
         metavar="CHECKPOINT",
         help="fine-tune from these: a file, overhead, overhead-open, or none",
     )
-    parser.add_argument(
+    add(
         "--resume",
         nargs="?",
         const=True,
         metavar="CHECKPOINT",
         help="continue from a last.pth; without a path, from the work folder's, if there is one",
     )
-    parser.add_argument(
+    add(
         "--amp",
         action=argparse.BooleanOptionalAction,
         help="mixed precision (default: on a GPU, and on a CPU with native bfloat16)",
     )
-    parser.add_argument(
+    add(
         "--export",
         action=argparse.BooleanOptionalAction,
         help="end by writing model.onnx, as `mmrs export --int8` does (default: with no config)",
     )
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the starting weights, or else the images")
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -63,7 +59,8 @@ def run(args: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
         if args.config:
             find_config(args.config)  # a misspelt name is found before the slow imports
-        trained = mmrs.train(**keywords_of(args))
+        options = parse_cfg_options(args)
+        trained = mmrs.train(**keywords_of(args, "cfg_options"), cfg_options=options)
 
     from mmrs.engine.distributed import leave_ranks
     from mmrs.evaluation import format_scores

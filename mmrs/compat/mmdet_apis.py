@@ -48,7 +48,7 @@ def patch_inferencer(module: Any, open_ours: Opener) -> None:
 
 
 def export_again(apis: Any) -> None:
-    """For a program that imported mmdet first."""
+    """Replace `init_detector` in `mmdet.apis` too, for a program that imported mmdet first."""
     apis.init_detector = apis.inference.init_detector
 
 

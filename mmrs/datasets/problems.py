@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mmrs.errors import UserError, for_caller
 from mmrs.geometry import CoordinateError
+from mmrs.text import first_few
 
 EXAMPLES_PER_CAUSE = 5
 
@@ -84,8 +85,8 @@ class Report:
     def problem(self, file: Path, cause: str, detail: str = "", place: str = "") -> None:
         self.problems.append(Problem(self.short(file), place, cause, printable(detail)))
 
-    def bad_label(self, file: Path, bad: BadLabel) -> None:
-        self.problem(file, bad.cause, bad.detail, bad.place)
+    def bad_label(self, file: Path, bad: BadLabel, place: str = "") -> None:
+        self.problem(file, bad.cause, bad.detail, bad.place or place)
 
     def count(self, what: str, file: Path, place: str = "", number: int = 1) -> None:
         if what not in self._first:
@@ -93,12 +94,12 @@ class Report:
         self._counts[what] += number
 
     @contextmanager
-    def reading(self, file: Path) -> Iterator[None]:
+    def reading(self, file: Path, place: str = "") -> Iterator[None]:
         """Turn a failure to read or parse `file` into a problem, and carry on."""
         try:
             yield
         except BadLabel as bad:
-            self.bad_label(file, bad)
+            self.bad_label(file, bad, place)
         except CoordinateError as error:
             cause = "Coordinates cannot be converted between the labels' CRS and a raster's"
             self.problem(file, cause, str(error)[:200])
@@ -107,7 +108,7 @@ class Report:
 
     def notes(self) -> list[str]:
         counted = [
-            f"{what}: {number:,} ({'first: ' * (number > 1)}{self._first[what]})."
+            f"{what}: {number:,} ({'first: ' if number > 1 else ''}{self._first[what]})."
             for what, number in self._counts.items()
         ]
         choice = len(self.formats) > 1 and (
@@ -122,18 +123,14 @@ class Report:
         return printable(file.relative_to(self.root).as_posix() if inside else str(file))
 
 
-def describe_problems(problems: list[Problem], examples: int | None = EXAMPLES_PER_CAUSE) -> str:
+def describe_problems(problems: list[Problem]) -> str:
     by_cause = defaultdict(list)
-    for problem in problems:
-        by_cause[problem.cause].append(problem)
-    lines = []
-    for cause, group in by_cause.items():
-        shown = group[:examples]
-        lines.append(f"{cause} ({len(group):,}):")
-        lines += [f"  {p.where}: {p.detail}" if p.detail else f"  {p.where}" for p in shown]
-        if len(group) > len(shown):
-            lines.append(f"  and {len(group) - len(shown):,} more")
-    return "\n".join(lines)
+    for p in problems:
+        by_cause[p.cause].append(f"  {p.where}: {p.detail}" if p.detail else f"  {p.where}")
+    return "\n".join(
+        f"{cause} ({len(lines):,}):\n" + first_few(lines, EXAMPLES_PER_CAUSE, "\n", "\n  ")
+        for cause, lines in by_cause.items()
+    )
 
 
 def printable(text: str) -> str:

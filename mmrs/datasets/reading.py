@@ -22,7 +22,7 @@ from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_d
 from mmrs.datasets.renaming import unite_classes
 from mmrs.datasets.sources import Source, by_split, corrections_beside, read_source
 from mmrs.datasets.splits.holding_out import LEAST_HELD_OUT, chosen_roles, hold_out, usual_roles
-from mmrs.datasets.splits.leakage import Sameness
+from mmrs.datasets.splits.leakage import Leakage
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.splits.plots import cut_plots
 from mmrs.errors import UserError
@@ -34,7 +34,7 @@ Splits = dict[str, list[Record]]
 class Survey(NamedTuple):
     data: LabelledData
     problems: list[Problem]
-    sameness: Sameness
+    leakage: Leakage
     # The images that mmrs, and not the data, chose for validation.
     held_out: set[Record]
 
@@ -55,20 +55,11 @@ def read_dataset(
     other keywords are those of `Options`. A dataset of one large scene is cut in two, to have
     something to validate on.
     """
-    data, problems, *_ = survey(
-        path, format, Options(**options), Depth(), trained_on, model_classes
-    )
+    data, problems, *_ = survey(path, format, None, trained_on, model_classes, **options)
     if problems:
         raise DataError(data.root, problems)
     data = cut_plots(data, trained_on)
     return cut_lone_scene(data, trained_on) if is_lone_scene(data) else data
-
-
-def survey_dataset(
-    path: Paths, format: str | None = None, *, trained_on: Collection[str] = (), **options: Any
-) -> tuple[LabelledData, list[Problem]]:
-    """What can be read of a dataset, and what is wrong with it. A lone scene is left whole."""
-    return survey(path, format, Options(**options), Depth(), trained_on)[:2]
 
 
 @contextmanager
@@ -85,12 +76,14 @@ def _collection_paused() -> Iterator[None]:
 
 def survey(
     path: Paths,
-    format: str | None,
-    options: Options,
-    depth: Depth,
+    format: str | None = None,
+    depth: Depth | None = None,
     trained_on: Collection[str] = (),
     model_classes: Collection[str] = (),
+    **settings: Any,
 ) -> Survey:
+    """Return what can be read of a dataset, and what is wrong. A lone scene is left whole."""
+    options, depth = Options(**settings), depth or Depth()
     given = [path] if isinstance(path, str | os.PathLike) else path
     paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
     if not paths:
@@ -127,14 +120,14 @@ def survey(
     may_split = not as_in_papers and "val" not in (options.roles or {})
     if may_split and any(source.lacks_val for source in sources):
         depth = depth._replace(sketches=True)
-    parts, sameness = _records_of(sources, depth, options, report, is_paper)
+    parts, leakage = _records_of(sources, depth, options, report, is_paper)
     if not report.problems and not any(len(r.boxes) for p in parts for s in p.values() for r in s):
         count = sum(len(source.labels.drafts) for source in sources)
         detail = " ".join([f"{count:,} images were read.", *report.notes()])
         report.problem(paths[0], "There is no usable box", detail)
 
     seen = _already_trained(parts, trained_on)
-    held_out = _hold_out_each(parts, sources, sameness, seen, report) if may_split else set()
+    held_out = _hold_out_each(parts, sources, leakage, seen, report) if may_split else set()
     splits = {name: own for name in SPLITS if (own := [r for p in parts for r in p.get(name, ())])}
     if len(sources) > 1:
         ids = itertools.count(1)
@@ -154,7 +147,7 @@ def survey(
         _part_ids(role, splits, report)
 
     if is_paper and first.name:
-        name = first.name(splits) + "-relabelled" * bool(options.rename)
+        name = first.name(splits) + ("-relabelled" if options.rename else "")
     else:
         name = "+".join(_own_name(s.folder.root, len(s.labels.drafts)) for s in sources)[:200]
     data = LabelledData(
@@ -170,12 +163,12 @@ def survey(
         roots=roots,
         why_no_val=report.why_no_val,
     )
-    return Survey(data, report.problems, sameness, held_out)
+    return Survey(data, report.problems, leakage, held_out)
 
 
 def _records_of(
     sources: list[Source], depth: Depth, options: Options, report: Report, as_published: bool
-) -> tuple[list[Splits], Sameness]:
+) -> tuple[list[Splits], Leakage]:
     owners: dict[Path, Source] = {}
     for source in sources:
         for draft in source.labels.drafts:
@@ -183,7 +176,7 @@ def _records_of(
                 report.problem(draft.image, "An image is in two of the datasets; pass one of them")
     looks = look_at(list(owners), depth)
     on_map = {d.image for source in sources for d in source.labels.drafts if d.on_map}
-    sameness = Sameness({p: look for p, look in looks.items() if isinstance(look, Look)}, on_map)
+    leakage = Leakage({p: look for p, look in looks.items() if isinstance(look, Look)}, on_map)
     every = [draft for source in sources for draft in source.labels.drafts]
     point_size = grow_points(every, looks, options, report)
     if any(source.labels.format == "vector" for source in sources):
@@ -200,10 +193,10 @@ def _records_of(
             }
         parts.append(by_split(records, report))
     for part, source in zip(parts, sources, strict=True):
-        if source.lacks_val and "train" in part and sameness.places:
-            ground = {path: str(number) for path, number in sameness.ground.items()}
+        if source.lacks_val and "train" in part and leakage.places:
+            ground = {path: str(number) for path, number in leakage.ground.items()}
             part["train"] = [replace(r, ground=ground.get(r.path)) for r in part["train"]]
-    return parts, sameness
+    return parts, leakage
 
 
 def _already_trained(parts: list[Splits], trained_on: Collection[str]) -> set[Record]:
@@ -215,7 +208,7 @@ def _already_trained(parts: list[Splits], trained_on: Collection[str]) -> set[Re
 def _hold_out_each(
     parts: list[Splits],
     sources: list[Source],
-    sameness: Sameness,
+    leakage: Leakage,
     seen: set[Record],
     report: Report,
 ) -> set[Record]:
@@ -227,7 +220,7 @@ def _hold_out_each(
     barred = seen | {record for part in stated for record in part.get("train", ())}
     for part in unsplit if len(parts) > 1 else ():
         scored = [r for p in parts if p is not part for s in ("val", "test") for r in p.get(s, ())]
-        for record in (leaking := sameness.touching(part["train"], scored)):
+        for record in (leaking := leakage.touching(part["train"], scored)):
             report.count("Images left out for showing what another dataset holds out", record.path)
         part["train"] = [record for record in part["train"] if record not in leaking]
     pools = [part["train"] for part in unsplit]
@@ -236,10 +229,10 @@ def _hold_out_each(
     if corrected := {record for pool in pools for record in pool if record.path in images}:
         # Corrections are made to be learned, and their boxes flatter the model that drew them.
         trial = Report(report.root)
-        others, _ = hold_out(pools, sameness, barred | corrected, bool(stated), can_cut, trial)
+        others, _ = hold_out(pools, leakage, barred | corrected, bool(stated), can_cut, trial)
         if stated or len(others) >= LEAST_HELD_OUT * sum(map(len, pools)):
             barred |= corrected
-    held, left_out = hold_out(pools, sameness, barred, bool(stated), can_cut, report)
+    held, left_out = hold_out(pools, leakage, barred, bool(stated), can_cut, report)
     for part in unsplit:
         part["val"] = [record for record in part["train"] if record in held]
         part["train"] = [r for r in part["train"] if r not in held and r not in left_out]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -78,7 +78,7 @@ class Record:
         return hashlib.sha256(sample_of((self.cut_from or self).path)).hexdigest()[:12]
 
     def with_rows(self, rows: np.ndarray) -> "Record":
-        """With the objects that a mask or indices select."""
+        """Keep the objects that a mask or indices select."""
         columns = {
             key: getattr(self, key) for key in ("areas", "corners", "difficult", "any_class")
         }
@@ -93,7 +93,7 @@ class Record:
         return replace(self, objects=replace(self.objects, labels=labels))
 
     def for_each_class(self, classes: int) -> "Record":
-        """With each region of no class repeated for every class, as a metric needs it."""
+        """Repeat each region of no class for every class, as a metric needs it."""
         if self.any_class is None:
             return self
         rows = np.repeat(np.arange(len(self.objects)), np.where(self.any_class, classes, 1))
@@ -162,6 +162,13 @@ class LabelledData:
             )
         return records
 
+    @property
+    def all_records(self) -> list[Record]:
+        return [record for records in self.splits.values() for record in records]
+
+    def mapped(self, change: Callable[[Record], Record]) -> "LabelledData":
+        return replace(self, splits={n: list(map(change, own)) for n, own in self.splits.items()})
+
     def trains_on_scored(self, role: str) -> bool:
         """Whether a split of the role 'val' or 'test' is trained on too."""
         return not set(self.roles.train).isdisjoint(getattr(self.roles, role))
@@ -192,33 +199,23 @@ class LabelledData:
             regions = False if record.any_class is None else record.any_class
             return record.with_rows(is_kept[record.objects.labels] | regions)
 
-        return replace(self, splits={n: list(map(kept, own)) for n, own in self.splits.items()})
-
-    def as_points(self, size: float) -> "LabelledData":
-        """Return the same data, to be matched by its objects' centres."""
-        splits = {n: [replace(r, point_size=size) for r in own] for n, own in self.splits.items()}
-        return replace(self, splits=splits)
+        return self.mapped(kept)
 
     def with_classes(self, classes: Sequence[str]) -> "LabelledData":
-        """The same data with labels that index `classes`, a model's for instance, by name."""
+        """Return the same data with labels that index `classes`, such as a model's, by name."""
         index = {name: label for label, name in enumerate(classes)}
         relabel = np.array([index.get(name, -1) for name in self.classes], np.int64)
-        splits = {name: [r.relabelled(relabel) for r in own] for name, own in self.splits.items()}
-        used = {
-            label
-            for records in self.splits.values()
-            for r in records
-            for label in r.objects.labels[
-                slice(None) if r.any_class is None else ~r.any_class
-            ].tolist()
-        }
+        used: set[int] = set()
+        for r in self.all_records:
+            used.update(r.objects.labels[slice(None) if r.any_class is None else ~r.any_class])
         if unknown := [self.classes[label] for label in sorted(used) if relabel[label] < 0]:
             raise UserError(
                 f"{self.root} labels {', '.join(map(repr, unknown))}, but the classes expected "
                 f"are {', '.join(map(repr, classes))}. Classes are matched by name."
             )
         ids = complete_ids(classes, dict(zip(self.classes, self.category_ids, strict=True)))
-        return replace(self, classes=tuple(classes), splits=splits, category_ids=ids)
+        relabelled = self.mapped(lambda record: record.relabelled(relabel))
+        return replace(relabelled, classes=tuple(classes), category_ids=ids)
 
 
 def sample_of(path: Path) -> bytes:

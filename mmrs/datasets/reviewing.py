@@ -112,7 +112,7 @@ def settle_part_labelled(drafts: Sequence[RawLabels], answer: str | None, report
 
 
 def within_reviewed(record: Record, ground: Any) -> Record:
-    """With the rest of the image as regions that are ignored for every class."""
+    """Mark the rest of the image as regions that are ignored for every class."""
     rest = _rectangles_outside(ground, record.width, record.height)
     if not len(rest):
         return record
@@ -159,7 +159,7 @@ def _rectangles_outside(ground: Any, width: int, height: int) -> Boxes:
 
 
 def _grid_lines(ground: Any, axis: int, size: int) -> np.ndarray:
-    """Along each area's bounds, and closely spaced across it for the sake of slanted edges."""
+    """Return lines along each area's bounds, and closely across it for its slanted edges."""
     ends = shapely.bounds(shapely.get_parts(ground))[:, axis::2]
     lines = np.unique(
         np.linspace(ends[:, 0], ends[:, 1], _STEPS_PER_AREA + 1).round().clip(0, size)

@@ -18,8 +18,6 @@ def start_device(name: str, launcher: str, dist_cfg: Mapping[str, Any]) -> torch
     """This process's device. Several ranks also join their process group, by gloo on a CPU."""
     if launcher == "slurm":
         _take_ranks_from_slurm()
-    elif launcher not in ("none", "pytorch"):
-        raise UserError(f"the launcher is none, pytorch or slurm, not {launcher!r}")
     if launcher != "none" and "RANK" not in os.environ:
         raise UserError(
             "--launcher pytorch needs torchrun: use tools/dist_train.sh or dist_test.sh"

@@ -98,9 +98,9 @@ def write_export(
     **reading: Any,
 ) -> Exported:
     """With `data`, which has the model's classes, add the fast forms that it bears out."""
-    model, card = load_model(checkpoint, config)
+    model, card = load_model(checkpoint, config, read := read_checkpoint(checkpoint))
     file, agreement = to_onnx(model, card, str(out))
-    file = replace(file, training=training_record(read_checkpoint(checkpoint)))
+    file = replace(file, training=training_record(read))
     checks: Sequence[Check] = ()
     if data:
         if not data.roles.val:

@@ -35,9 +35,7 @@ from mmrs.engine.records.progress import quieten, showing_progress
 from mmrs.engine.records.work_folder import LAST, checkpoint_to_resume, locked
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.errors import UserError
-from mmrs.models.checkpoints import (
-    read_checkpoint,
-)
+from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import config_name
 
 _RUNNERS_MADE = itertools.count()

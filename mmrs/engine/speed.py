@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from mmrs.errors import UserError
 from mmrs.models.preprocessor import MultiScalePreprocessor
 
 Log = Callable[[str], None]
@@ -18,8 +17,6 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of glibc's malloc.h
 
 def amp_dtype(amp: bool | str, device: torch.device, log: Log) -> str | None:
     """auto and True take the best that the device has. A dtype's name holds on any device."""
-    if amp not in ("auto", False, True, "float16", "bfloat16"):
-        raise UserError(f"speed.amp is auto, True, False, float16 or bfloat16, not {amp!r}")
     if amp not in ("auto", True):
         return str(amp) if amp else None
     if device.type == "cuda":

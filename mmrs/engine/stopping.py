@@ -1,6 +1,6 @@
 """Turning the ways a run ends early into a message that says what to do next."""
 
-import re
+import dis
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,12 +9,8 @@ from typing import Any
 
 from mmrs.errors import UserError, for_caller
 
-_BAD_SETTING = (
-    "unexpected keyword argument",
-    "required positional argument",
-    " registry. ",
-    "takes no arguments",
-)
+_UNPACKING = "CALL_FUNCTION_EX"  # the bytecode of f(**settings)
+_LIBRARIES = ("mmrs.", "mmcv.", "mmdet.", "mmyolo.", "torch.")
 
 
 @contextmanager
@@ -36,21 +32,23 @@ def stopping_cleanly(runner: Any) -> Iterator[None]:
 
 @contextmanager
 def naming_bad_settings() -> Iterator[None]:
-    """A registry reports a misspelt setting or type as an error in the class that it builds."""
+    """Tell a config's mistakes by where they arise. A user's own code keeps its traceback."""
     try:
         yield
-    except (TypeError, KeyError) as error:
-        if any(sign in str(error) for sign in _BAD_SETTING):
+    except (TypeError, KeyError, ValueError, RuntimeError) as error:
+        last: Any = error.__traceback__
+        while last.tb_next:
+            last = last.tb_next
+        code, module = last.tb_frame.f_code, last.tb_frame.f_globals.get("__name__", "")
+        function, operation = code.co_name, dis.opname[code.co_code[last.tb_lasti]]
+        # A registry knows no such type, or a call does not take the settings unpacked into it.
+        if function == "build_from_cfg" or (type(error), operation) == (TypeError, _UNPACKING):
             raise UserError(f"the config has a setting that does not fit: {error}") from error
-        raise
-    except RuntimeError as error:
-        if re.search(r"to have \d+ channels|Sizes of tensors must match", str(error)):
-            raise UserError(f"the model's parts do not fit one another: {error}") from error
-        raise
-    except ValueError as error:
-        if "Expected more than 1 value per channel" in str(error):
+        if function == "_verify_batch_size":
             raise UserError(
                 "a batch is too small for BatchNorm: at the network's coarsest level it is a "
                 "single pixel. Raise --imgsz or --batch."
             ) from error
+        if type(error) is RuntimeError and "forward" in function and module.startswith(_LIBRARIES):
+            raise UserError(f"the model's parts may not fit one another: {error}") from error
         raise

@@ -125,7 +125,7 @@ def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
         )
     area = np.array([annotation.area for annotation in annotations])
     area = np.where(area > 0, area, boxes[:, 2] * boxes[:, 3])
-    if rotated and _any_turned(corners := _label_corners(annotations, boxes)):
+    if rotated and _any_rotated(corners := _label_corners(annotations, boxes)):
         boxes, area = corners.values, corners.areas
     crowd = np.array([annotation.ignored for annotation in annotations], bool)
     unlabelled = {}
@@ -166,17 +166,17 @@ def _is_four_corners(segmentation: Any) -> bool:
     return is_one_ring and isinstance(segmentation[0], list) and len(segmentation[0]) == 8
 
 
-def _any_turned(boxes: Boxes) -> bool:
+def _any_rotated(boxes: Boxes) -> bool:
     return bool((boxes.areas < (1 - 1e-3) * Boxes(boxes.envelopes).areas).any())
 
 
 @refusing("The predictions")
-def has_turned_boxes(results: Results) -> bool:
+def has_rotated_boxes(results: Results) -> bool:
     """Whether each has four corners as its segmentation. Some tools write an upright box so."""
     whole = results if isinstance(results, Mapping) else {"annotations": results}
     entries = section(whole, "annotations")
     are_corners = all(_is_four_corners(entry.get("segmentation")) for entry in entries)
-    return are_corners and _any_turned(RotatedBoxes(_numbers(entries, "segmentation", (1, 8))))
+    return are_corners and _any_rotated(RotatedBoxes(_numbers(entries, "segmentation", (1, 8))))
 
 
 def _stop(bad: BadLabel) -> None:
@@ -201,7 +201,7 @@ def detection_columns(results: Results, labels: Labels) -> Detections:
         label = _indices(entries, "category_id", _getter(labels.label_of_id))
     if labels.is_rotated:
         boxes = _numbers(entries, "segmentation", (1, 8))[:, 0]
-    elif all("bbox" not in each for each in entries) and has_turned_boxes(entries):
+    elif all("bbox" not in each for each in entries) and has_rotated_boxes(entries):
         boxes = RotatedBoxes(_numbers(entries, "segmentation", (1, 8))).xywh
     else:
         boxes = _numbers(entries, "bbox", (4,))

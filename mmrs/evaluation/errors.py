@@ -32,7 +32,7 @@ class Outcomes(NamedTuple):
 
 
 def outcomes(matcher: Matcher) -> Iterator[Outcomes]:
-    """Of each of the labels' images in turn."""
+    """Yield the outcomes in each of the labels' images in turn."""
     truth = matcher.labels
     for found, objects in matcher.by_image():
         kind = np.full(len(found.score), BACKGROUND, np.int8)

@@ -12,7 +12,7 @@ from mmrs.evaluation.columns import (
     Found,
     Results,
     detection_columns,
-    has_turned_boxes,
+    has_rotated_boxes,
     label_columns,
     rows_by_image,
 )
@@ -71,7 +71,7 @@ class Matcher:
             truth = label_columns(labels, self.found_rotated)
             self.detections = predictions.aligned(truth)
         else:
-            self.found_rotated = has_turned_boxes(predictions)
+            self.found_rotated = has_rotated_boxes(predictions)
             truth = label_columns(labels, self.found_rotated)
             self.detections = detection_columns(predictions, truth)
         self.protocol = choose_protocol(protocol, truth.most_in_an_image)
@@ -82,7 +82,7 @@ class Matcher:
         self._objects = rows_by_image(truth.image, len(truth.images))
 
     def as_counted(self) -> "Matcher":
-        """With each object under only its likeliest class."""
+        """Return a matcher that has each object under only its likeliest class."""
         if len(self.labels.classes) == 1:
             return self
 

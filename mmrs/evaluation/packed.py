@@ -66,7 +66,7 @@ class PackedResults:
         with replacing(path) as staged, staged.open("w") as file:
             file.write("[")
             for number, text in enumerate(filter(None, texts)):
-                file.write(",\n" * (number > 0) + text)
+                file.write(f",\n{text}" if number else text)
             file.write("]\n")
 
     def _entries(self, image_id: Id) -> list[dict[str, Any]]:

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-
 from mmrs.datasets.problems import printable
+from mmrs.text import format_table
 
 CLASS_COLUMNS = ("AP", "AP50", "precision", "recall")
 
@@ -62,29 +61,18 @@ def _counts(scores: Mapping[str, Any]) -> list[str]:
     scenes, has_total = scores["counted_scenes"], scores["counted_at"] == "model"
     if not (has_total or any(row["count_spread"] for row in scores["per_class"].values())):
         return ["No count error is given: it needs scenes that did not set the threshold."]
-    rows = [["class", "labels", *["counted", "error"] * has_total, "error by scene"]]
+    rows = [["class", "labels", "counted", "error", "error by scene"]]
     for name, row in scores["per_class"].items():
         error, spread = row["count_error"], row["count_spread"]
-        total = [str(row["counted"]), "-" if error is None else f"{error:+.0%}"] * has_total
+        total = [str(row["counted"]), "-" if error is None else f"{error:+.0%}"]
         by_scene = "{:+.0%} to {:+.0%}".format(*spread) if spread else "-"
         rows.append([name, str(row["counted_labels"]), *total, by_scene])
     how = f"Counted as in prediction, on scenes that did not set the thresholds: {scenes:,}."
     if not has_total:
+        rows = [[*row[:2], row[-1]] for row in rows]
         how = "These scenes set the thresholds, so each is counted at ones chosen without it."
     span = "The errors by scene span 90% of the labels. A class in only one scene gets no error."
     return ["", format_table(rows), how, span]
-
-
-def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Columns of users' text in any script. All but the first `left` are set to the right."""
-    rows = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def padded(cell: str, column: int) -> str:
-        space = " " * (widths[column] - cell_len(cell))
-        return cell + space if column < left else space + cell
-
-    return "\n".join("  ".join(padded(cell, n) for n, cell in enumerate(row)) for row in rows)
 
 
 def _figures(row: Mapping[str, Any], keys: Sequence[str]) -> list[str]:

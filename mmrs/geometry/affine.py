@@ -12,7 +12,7 @@ def scaling(x: float, y: float) -> np.ndarray:
 
 
 def rotation(radians: float) -> np.ndarray:
-    """From x towards y, which on an image is clockwise."""
+    """Rotate from x towards y, which on an image is clockwise."""
     cos, sin = np.cos(radians), np.sin(radians)
     return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 

@@ -31,7 +31,7 @@ class Boxes:
 
     @staticmethod
     def of(values: ArrayLike) -> "Boxes":
-        """Of the kind that has so many numbers a box."""
+        """Return upright or rotated boxes, by how many numbers each has."""
         kinds = {kind.NUMBERS: kind for kind in Boxes.__subclasses__()}
         return kinds.get(np.shape(values)[-1], Boxes)(values)
 

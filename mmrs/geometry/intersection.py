@@ -9,7 +9,7 @@ from typing import Any
 
 
 def area_in_unit_square(x: Any, y: Any, xp: Any, eps: float) -> Any:
-    """Of simple polygons whose corners are the first dimension. `xp` is numpy or torch."""
+    """Return it for simple polygons whose corners are the first axis. `xp` is numpy or torch."""
     run, rise = xp.roll(x, -1, 0) - x, xp.roll(y, -1, 0) - y
     start = x.clip(0, 1)
     end = xp.roll(start, -1, 0)

@@ -24,7 +24,7 @@ class Objects:
         scores: ArrayLike = 1,
         ignored: ArrayLike = False,
     ) -> "Objects":
-        """From columns of any type. One value stands for a whole column."""
+        """Build them from columns of any type. One value stands for a whole column."""
         boxes = boxes if isinstance(boxes, Boxes) else Boxes.of(boxes)
         columns = ((labels, np.int64), (scores, np.float32), (ignored, np.bool_))
         return Objects(boxes, *(np.full(len(boxes), np.asarray(c), kind) for c, kind in columns))
@@ -44,7 +44,7 @@ class Objects:
         return len(self.labels)
 
     def __getitem__(self, selection: Any) -> "Objects":
-        """By a mask, a slice or a list of indices."""
+        """Select by a mask, a slice or a list of indices."""
         return Objects(self.boxes[selection], *(column[selection] for column in self._columns))
 
     def with_boxes(self, boxes: Boxes) -> "Objects":
@@ -57,7 +57,7 @@ class Objects:
         return self.with_boxes(self.boxes.mapped(matrix))
 
     def inside(self, width: float, height: float) -> "Objects":
-        """Those that reach into an image of this size, cut to it."""
+        """Return the objects that reach into an image of this size, cut to it."""
         boxes = self.boxes.clipped(0, 0, width, height)
         return self.with_boxes(boxes)[boxes.has_area]
 

@@ -200,7 +200,7 @@ def _shared_by_envelopes(first: Boxes, second: Boxes) -> np.ndarray:
 
 
 def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of (N, 4, 2) pairs."""
+    """Return the area that each pair of (N, 4, 2) quadrilaterals shares."""
     is_frame = _are_parallelograms(second)
     frames, polygons = (
         np.where(is_frame[:, None, None], *pair) for pair in ((second, first), (first, second))

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from mmrs.errors import UserError
+from mmrs.text import counted
 
 RGB = ("red", "green", "blue")
 ALPHA = "alpha"  # the name of a band that is a mask
@@ -100,7 +101,7 @@ def chosen_bands(source: str, choice: Choice, names: Names) -> list[int]:
 
 
 def describe(names: Names) -> str:
-    count = f"{len(names)} band{'s' * (len(names) != 1)}"
+    count = counted(len(names), "band")
     return f"{count} ({', '.join(name or 'unnamed' for name in names)})" if any(names) else count
 
 

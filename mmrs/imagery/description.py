@@ -35,7 +35,7 @@ class Imagery:
         return as_picture(pixels, self.bands.names if self.bands else ())
 
     def gsd_for(self, pixel_size: Pair) -> float | None:
-        """Of the resolutions that the model learned, the nearest to an image's."""
+        """Return the learned resolution that is nearest to an image's."""
         return self.gsd and float(np.clip(min(pixel_size), self.gsd, self.coarsest_gsd or self.gsd))
 
     def zoom_of(self, pixel_size: Pair | None) -> Pair:

@@ -108,7 +108,7 @@ def open_local(path: Path, depth: int = 0) -> DatasetReader:
 
 
 def open_remote(url: str) -> DatasetReader:
-    """Only a GeoTIFF, which names no other file. Raises RasterioError."""
+    """Open only a GeoTIFF, which names no other file. Raises RasterioError."""
     with environment(url) as said, warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         try:

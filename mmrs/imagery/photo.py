@@ -123,7 +123,8 @@ class Photo(_DecodedScene):
     def _decode_tiff(self) -> np.ndarray:
         # Pillow turns a TIFF upright as it loads it.
         with self.path.open("rb") as file, TiffImagePlugin.TiffImageFile(file) as image:
-            mode = ("L" if self.header.is_grey else "RGB") + "A" * image.has_transparency_data
+            mode = "L" if self.header.is_grey else "RGB"
+            mode += "A" if image.has_transparency_data else ""
             pages = [np.array(image.convert(mode))]
             for number in range(1, image.n_frames if mode == "L" else 1):
                 image.seek(number)

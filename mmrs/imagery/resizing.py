@@ -62,15 +62,14 @@ class Letterbox:
 
 def letterbox(image: np.ndarray, size: int) -> tuple[np.ndarray, Letterbox]:
     """Resize the longer side to `size` and centre the result on a grey square."""
-    return on_square(resize_long_side(image, size), size, image.shape[1], image.shape[0])
+    return on_square(resize_long_side(image, size), (size, size), image.shape[1], image.shape[0])
 
 
 def on_square(
-    resized: np.ndarray, size: int | tuple[int, int], width: int, height: int, centred: bool = True
+    resized: np.ndarray, shape: tuple[int, int], width: int, height: int, centred: bool = True
 ) -> tuple[np.ndarray, Letterbox]:
-    """Lay on grey, of a side or of rows and columns, what was resized from `width` x `height`."""
+    """Lay on grey, of so many rows and columns, what was resized from `width` x `height`."""
     rows, columns, bands = resized.shape
-    shape = (size, size) if isinstance(size, int) else size
     top, left = ((shape[0] - rows) // 2, (shape[1] - columns) // 2) if centred else (0, 0)
     square = resized
     if shape != (rows, columns):

@@ -85,7 +85,7 @@ class Scene:
         """Refuse to show a model of pictures some bands that may not be red, green and blue."""
         names = self.band_names
         if self.bands and self.wanted is None and not picture_bands(names):
-            advice = "the red, green and blue ones, as in --bands 3,2,1, or " * (len(names) > 2)
+            advice = "the red, green and blue ones, as in --bands 3,2,1, or " if names[2:] else ""
             raise UserError(
                 f"{self.name} has {describe(names)}, and the model reads colour or grey. Name "
                 f"{advice}one to read as grey, as in --bands 1."

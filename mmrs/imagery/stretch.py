@@ -11,7 +11,7 @@ from mmrs.errors import UserError
 # Narrower than the 2-98 of GIS displays: small bright objects are themselves the upper tail.
 PERCENTILES = (0.5, 99.5)
 _RAREST_OBJECTS = (0.01, 99.99)
-# Over sea or sand, a range is at least this many deviations of the noise, and the ground's own
+# Over sea or sand, a range spans so many standard deviations of the noise, and the ground's own
 # level lies between these shares of it.
 _LEAST_RANGE, _GROUND_LEVELS = 50, (0.1, 0.6)
 _HIGH_FILLS = (9999, 32767, 65535, 99999)

@@ -102,7 +102,17 @@ class Detector:
         tta: bool = False,
         for_scoring: bool = False,
     ) -> None:
-        _check_options(score_thr, mode, gsd, image_gsd, batch_size)
+        if score_thr is not None and not 0 <= score_thr <= 1:
+            raise UserError(f"The score threshold is from 0 to 1, not {score_thr:g}.")
+        if mode not in (None, *MODES):
+            raise UserError(f"The mode is 'resize' or 'crop', not {mode!r}.")
+        for flag, metres in (("--gsd", gsd), ("--image-gsd", image_gsd)):
+            if metres is not None and not 0 < metres < math.inf:
+                raise UserError(f"{flag} is a positive number of metres a pixel, not {metres:g}.")
+        if gsd is not None and mode == "resize":
+            raise UserError("--gsd sets the scale of tiles, so it cannot go with --mode resize.")
+        if batch_size is not None and batch_size < 1:
+            raise UserError(f"A batch holds at least one tile, not {batch_size}.")
         self.mode, self.gsd, self.image_gsd, self.tta = mode, gsd, image_gsd, tta
         self.aoi = None
         if aoi is not None:
@@ -156,9 +166,9 @@ class Detector:
         return self.run(self._opened_in_turn([image]))[0]
 
     def _opened_in_turn(self, images: Iterable[Image]) -> Iterator[PreparedImage]:
-        for job in map(self.prepare, images):
-            with job.scene:
-                yield job
+        for prepared in map(self.prepare, images):
+            with prepared.scene:
+                yield prepared
 
     def prepare(
         self,
@@ -166,7 +176,7 @@ class Detector:
         resized: Callable[[], np.ndarray] | None = None,
         holes: dict[Window, str] | None = None,
     ) -> PreparedImage:
-        """All that precedes the network, so another thread may do it. Close the job's scene.
+        """All that precedes the network, so another thread may do it. The caller closes its scene.
 
         `resized` gives the whole image at the input's scale, from a caller that has it cached.
         `holes` is as for `open_scene`.
@@ -176,17 +186,17 @@ class Detector:
         with ExitStack() as on_error:
             scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))
             scene.check_readable()
-            job = self._plan(scene)
-            job.reopen = partial(open_scene, image, self.bands, self.stretch)
-            if not job.zoom and len(job.tiles):
+            prepared = self._plan(scene)
+            prepared.reopen = partial(open_scene, image, self.bands, self.stretch)
+            if not prepared.zoom and len(prepared.tiles):
                 if resized:
-                    job.whole = resized()
+                    prepared.whole = resized()
                 else:
                     pixels, valid = scene.read_masked()
-                    job.whole = resize_long_side(pixels, self.card.img_scale)
-                    job.blank = blank_cells(job.whole, valid)
+                    prepared.whole = resize_long_side(pixels, self.card.img_scale)
+                    prepared.blank = blank_cells(prepared.whole, valid)
             on_error.pop_all()
-        return job
+        return prepared
 
     def _plan(self, scene: Scene) -> PreparedImage:
         size = scene.width, scene.height
@@ -203,18 +213,21 @@ class Detector:
             shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
         recurs = len(tiles) >= _TILES_TO_SPECIALISE or shape in _USUAL_CHIPS
         feed = Feed(shape, self._batch_size_for(shape), recurs)
-        job = PreparedImage(scene, tiles, zoom, feed)
-        job.notes += [for_caller(framing.note)] if framing.note else []
+        prepared = PreparedImage(scene, tiles, zoom, feed)
+        prepared.notes += [for_caller(framing.note)] if framing.note else []
         own = pixel_size(scene.georeference, self.image_gsd)
-        job.notes += too_coarse(self.card, self.class_map.new_of, own)
+        prepared.notes += too_coarse(self.card, self.class_map.new_of, own)
         if self.aoi:
-            job.area = self.aoi.in_pixels(scene.georeference, scene.name)
-            job.tiles = tiles[job.area.touches_tiles(tiles)]
-        if not len(job.tiles):
-            job.notes = ["outside the area of interest"]
+            prepared.area = self.aoi.in_pixels(scene.georeference, scene.name)
+            prepared.tiles = tiles[prepared.area.touches_tiles(tiles)]
+        if not len(prepared.tiles):
+            prepared.notes = ["outside the area of interest"]
         elif scene.stretch:
-            job.notes += [f"values {scene.stretch}", *map(for_caller, self._check_values(scene))]
-        return job
+            prepared.notes += [
+                f"values {scene.stretch}",
+                *map(for_caller, self._check_values(scene)),
+            ]
+        return prepared
 
     def _overlap_at(self, scene: Scene, zoom: Pair) -> int:
         """Return enough for a large object, which is smaller where an input pixel is coarser."""
@@ -262,23 +275,10 @@ class Detector:
         views = iter([view for batch in self.view(tiles()) for view in batch])
         results = []
         for image in begun:
-            found, areas = image.merged(list(islice(views, len(image.tiles)))), None
-            if image.area:
-                found, areas = image.area.select(found)
-            results.append(
-                Prediction(
-                    found,
-                    self.classes,
-                    source_name(image.scene.name),
-                    image.scene.georeference,
-                    tuple(image.notes),
-                    areas,
-                    reopen=image.reopen,
-                    is_rotated=self.card.boxes == "rotated",
-                    origin=self.origin(image.scene.georeference, image.zoom),
-                    are_points=bool(self.card.point_size),
-                )
-            )
+            found, scene = image.merged(list(islice(views, len(image.tiles)))), image.scene
+            whole = self.prediction(found, source_name(scene.name), scene.georeference, image.zoom)
+            whole = replace(whole, notes=tuple(image.notes), reopen=image.reopen)
+            results.append(whole.within(image.area))
         return results
 
     def view(
@@ -296,17 +296,28 @@ class Detector:
         network = self.identity, self.backend.precision, self.backend.takes_any_size
         return repr((network, self.card, kept, self.tta, pixels, aoi))
 
-    def origin(self, place: Georeference, zoom: Pair | None) -> Origin:
-        """Return how an image was searched, given its zoom if it was tiled."""
-        size = pixel_size(place, self.image_gsd)
-        across = zoom[0] if zoom else self.card.img_scale / max(place.width, place.height)
+    @property
+    def class_thresholds(self) -> dict[str, dict[str, float]]:
+        """For each reported class, the thresholds of the model's classes that it holds."""
         own = dict(zip(self.card.classes, self.thresholds.round(6).tolist(), strict=True))
-        thresholds: dict[str, dict[str, float]] = {name: {} for name in self.classes}
-        for old, new in self.class_map.new_of.items():
-            thresholds[new][old] = own[old]
-        gsd = size and float(f"{size[0] / across:.4g}")
-        model = self.model_name, describe_terms(self.card)
-        return Origin(*model, thresholds, gsd, self.backend.precision, self.card.point_size)
+        pairs = self.class_map.new_of.items()
+        return {name: {old: own[old] for old, new in pairs if new == name} for name in self.classes}
+
+    def zoom_on(self, place: Georeference, zoom: Pair | None) -> Pair:
+        """Return an image's input pixels per pixel, given its zoom if it was tiled."""
+        fitted = self.card.img_scale / max(place.width, place.height)
+        return zoom or (fitted, fitted)
+
+    def prediction(
+        self, found: Objects, source: str, place: Georeference, zoom: Pair | None
+    ) -> Prediction:
+        """Return an image's merged objects, with the record of how it was searched."""
+        size, card = pixel_size(place, self.image_gsd), self.card
+        gsd = size and float(f"{size[0] / self.zoom_on(place, zoom)[0]:.4g}")
+        model = self.model_name, describe_terms(card), self.class_thresholds
+        origin = Origin(*model, gsd, self.backend.precision, card.point_size)
+        shape = card.boxes == "rotated", bool(card.point_size)
+        return Prediction(found, self.classes, source, place, *shape, origin)
 
     def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
         least = float(self.thresholds.min())
@@ -341,23 +352,3 @@ def _as_array(image: Any) -> np.ndarray:
     # The array of a Pillow image in these modes would not be its colours.
     is_coded = getattr(image, "mode", None) in ("1", "P", "CMYK", "YCbCr", "HSV")
     return np.asarray(image.convert("RGB") if is_coded else image)
-
-
-def _check_options(
-    score_thr: float | None,
-    mode: str | None,
-    gsd: float | None,
-    image_gsd: float | None,
-    batch_size: int | None,
-) -> None:
-    if score_thr is not None and not 0 <= score_thr <= 1:
-        raise UserError(f"The score threshold is from 0 to 1, not {score_thr:g}.")
-    if mode not in (None, *MODES):
-        raise UserError(f"The mode is 'resize' or 'crop', not {mode!r}.")
-    for flag, metres in (("--gsd", gsd), ("--image-gsd", image_gsd)):
-        if metres is not None and not 0 < metres < math.inf:
-            raise UserError(f"{flag} is a positive number of metres a pixel, not {metres:g}.")
-    if gsd is not None and mode == "resize":
-        raise UserError("--gsd sets the scale of tiles, so it cannot go with --mode resize.")
-    if batch_size is not None and batch_size < 1:
-        raise UserError(f"A batch holds at least one tile, not {batch_size}.")

@@ -6,20 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from mmdet.structures import DetDataSample
 from mmengine import Config
-from mmengine.structures import InstanceData
 from torch import nn
 
 from mmrs.compat.runner_type import RUNNER_TYPE
 from mmrs.devices import choose_device
 from mmrs.errors import UserError
+from mmrs.geometry import scaling
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.inference.detector import Detector
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import is_our_checkpoint, load_model, plain
-from mmrs.models.detector import OneStageDetector
+from mmrs.models.detector import OneStageDetector, as_instances
 from mmrs.plots.colours import class_colour
 from mmrs.settings import check_config
 from mmrs.settings.lineage import flatten, is_standalone, own_settings
@@ -74,16 +73,9 @@ class PredictingModel(nn.Module):
             # A file is opened afresh, for its georeference and its true values.
             path = sample.get("img_path") if (scale == 1).all() else None
             found = find(path or pixels.flip(0).permute(1, 2, 0).cpu().numpy())
-            columns = {
-                "bboxes": found.boxes.astype(np.float32) / np.tile(scale, 2),
-                "scores": found.scores,
-                "labels": found.labels,
-            }
-            if found.is_rotated:
-                columns["corners"] = found.corners.astype(np.float32) / scale
-            sample.pred_instances = InstanceData(
-                **{name: torch.as_tensor(v, device=device) for name, v in columns.items()}
-            )
+            shape = np.array([found.georeference.height, found.georeference.width]) / scale[::-1]
+            unscaled = found.objects.mapped(scaling(*1 / scale))
+            sample.pred_instances = as_instances(unscaled, shape, device)
         return data["data_samples"]
 
 

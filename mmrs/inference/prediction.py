@@ -46,13 +46,13 @@ class Prediction:
     classes: tuple[str, ...]
     source: str
     georeference: Georeference
+    is_rotated: bool = False
+    are_points: bool = False  # of a model that learned from points, whose boxes mean nothing
+    origin: Origin | None = None
     notes: tuple[str, ...] = ()  # how the image was read: its stretch, scale and tiles
     areas: list[str] | None = None  # with an area of interest, the polygon that each lies in
     extras: Mapping[str, Any] = field(default_factory=dict)  # further columns, each of one value
     reopen: Callable[[], Scene] | None = None
-    is_rotated: bool = False
-    origin: Origin | None = None
-    are_points: bool = False  # of a model that learned from points, whose boxes mean nothing
 
     def __len__(self) -> int:
         return len(self.objects)
@@ -62,6 +62,11 @@ class Prediction:
         rows = np.atleast_1d(np.arange(len(self))[selection])
         areas = None if self.areas is None else [self.areas[row] for row in rows]
         return replace(self, objects=self.objects[rows], areas=areas)
+
+    def within(self, area: Any) -> "Prediction":
+        """Return those that are centred in a `PixelArea`, if one is given."""
+        found, names = area.select(self.objects) if area else (self.objects, None)
+        return replace(self, objects=found, areas=names)
 
     def __repr__(self) -> str:
         return f"Prediction(source={self.source!r}, counts={self.counts})"
@@ -146,7 +151,7 @@ class Prediction:
         }
 
     def survey_columns(self) -> dict[str, np.ndarray]:
-        """Those that only some jobs have."""
+        """Return the attributes that only some jobs have, such as the area and the visit."""
         columns = {} if self.areas is None else {"area": np.array(self.areas, object)}
         for name, value in self.extras.items():
             columns[name] = np.full(len(self), value, object if isinstance(value, str) else None)

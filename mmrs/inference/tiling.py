@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from mmrs.geometry import Objects
+from mmrs.geometry import Boxes, Objects
 from mmrs.geometry.tiles import zoomed_size
 from mmrs.imagery import Scene, on_square, resize
 from mmrs.imagery.resizing import Letterbox
@@ -49,6 +49,11 @@ class PreparedImage:
                 if self.zoom:
                     pixels, blank = read_tile(self.scene, box, max(self.feed.shape), self.zoom)
                 yield TileInput(self, box, pixels, blank)
+
+    def keep_busiest(self, objects: Objects, count: int) -> None:
+        """Keep only so many tiles, those that hold most of these objects."""
+        held = (Boxes(self.tiles).overlap(objects.boxes[:1000]) > 0).sum(1)
+        self.tiles = self.tiles[np.sort(np.argsort(-held)[:count])]
 
     def merged(self, views: Sequence["TileView"]) -> Objects:
         """Return each object once, given the views of this image's tiles."""

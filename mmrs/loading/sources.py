@@ -112,7 +112,7 @@ class _Pool:
 
 
 def scale_steps(least: float, most: float) -> np.ndarray:
-    """From one scale to the other, in equal ratios of half an octave at most."""
+    """Return scales from one to the other, in equal ratios of half an octave at most."""
     return np.geomspace(least, most, math.ceil(2 * math.log2(most / least) - 1e-9) + 1)
 
 

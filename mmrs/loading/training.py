@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from mmrs.devices import side_stream, upload
-from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.loading.cache import GB, ImageCache
 from mmrs.loading.plans import Augmentation, Plan, plan_sample
@@ -23,6 +22,7 @@ from mmrs.loading.render_opencv import render
 from mmrs.loading.render_torch import render_batch
 from mmrs.loading.sources import TrainingView, TrainingViews, by_unlabelled
 from mmrs.loading.workers import Workers
+from mmrs.settings.unused import refuse_unknown
 
 Batch = dict[str, Any]
 
@@ -92,11 +92,7 @@ class PlannedLoader(TrainLoader):
     gpu_cache_gb: float = 0
 
     def __post_init__(self) -> None:
-        names = [field.name for field in fields(Augmentation)]
-        if unknown := sorted(set(self.augmentation) - set(names)):
-            raise UserError(f"augmentation has no {unknown[0]!r}; it has {', '.join(names)}")
-        if self.renderer not in ("auto", "opencv", "torch"):
-            raise UserError(f"speed.renderer is auto, opencv or torch, not {self.renderer!r}")
+        refuse_unknown(self.augmentation, [f.name for f in fields(Augmentation)], "augmentation")
         if self.renderer == "auto":
             self.renderer = "torch" if self.gpu_cache_gb else "opencv"
         self.settings = Augmentation(**self.augmentation)
@@ -113,14 +109,15 @@ class PlannedLoader(TrainLoader):
             return uploaded(self.batches_from_workers(), self.device)
         return super().__iter__()
 
-    def _draw(self) -> list[TrainingView]:
+    def _draw(self) -> tuple[list[TrainingView], dict]:
+        """Return this epoch's views, and the groups of them that may share a mosaic."""
         if self._drawn[0] != self.epoch:
             views = self.epoch_views()
             self._drawn = self.epoch, views, by_unlabelled(views)
-        return self._drawn[1]
+        return self._drawn[1:]
 
     def _plan(self, place: int) -> Plan:
-        _, views, partners = self._drawn
+        views, partners = self._draw()
         view, rng = views[place % len(views)], self.rng(place)
         pool = partners[view.record.unlabelled]
         return plan_sample(view, pool, self.img_scale, self.settings, self.progress, rng)
@@ -130,7 +127,6 @@ class PlannedLoader(TrainLoader):
 
     def _fill(self, job: tuple[int, list[int]], pixels: np.ndarray) -> list[Objects]:
         self.epoch, places = job
-        self._draw()
         plans = list(map(self._plan, places))
         for image, plan in zip(pixels, plans, strict=True):
             image[:] = self._render(plan)
@@ -144,14 +140,14 @@ class PlannedLoader(TrainLoader):
 
     def batches_from_workers(self) -> Iterator[Batch]:
         """The same as `batches`, but each one's pixels last only until the next is asked for."""
-        views, batches = self._draw(), self.places()
+        (views, _), batches = self._draw(), self.places()
         filled = self._workers.run([(self.epoch, places) for places in batches])
         for (pixels, objects), places in zip(filled, batches, strict=True):
             batch = as_batch(torch.from_numpy(pixels).permute(0, 3, 1, 2), objects)
             yield self.with_unlabelled(batch, views, places)
 
     def batches(self) -> Iterator[Batch]:
-        views, batches = self._draw(), self.places()
+        (views, _), batches = self._draw(), self.places()
 
         def prepare(place: int) -> tuple[Plan, Any]:
             plan = self._plan(place)

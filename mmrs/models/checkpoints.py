@@ -163,36 +163,29 @@ def is_our_checkpoint(path: str | Path) -> bool:
 
 
 def load_model(
-    path: str | Path, config: str | Path | Config | None = None
+    path: str | Path, config: str | Path | Config | None = None, read: Checkpoint | None = None
 ) -> tuple[OneStageDetector, ModelCard]:
-    """The model of a checkpoint, in eval mode. Users' own modules need their trusted `config`.
+    """Return a checkpoint's model, in eval mode. `read` is the file, if the caller has read it.
 
-    What that config itself sets for NMS replaces the checkpoint's.
+    Users' own modules need their trusted `config`, whose own NMS settings replace the card's.
     """
-    checkpoint = read_checkpoint(path)
+    checkpoint = read or read_checkpoint(path)
     card = checkpoint.card
-    test_cfg = card.model.get("test_cfg", {})
-    if config is not None:
-        _refuse_types(unknown_types(test_cfg), path)
-        cfg = (
-            copy.deepcopy(config)
-            if isinstance(config, Config)
-            else load_config(config, {"boxes": card.boxes})
-        )
-        cfg.boxes = card.boxes
-        settings = model_settings(cfg, len(card.classes), card.imagery.channels)
-        check_nms(settings.test_cfg.get("nms"))
-        own = [key.split(".")[2] for key in own_settings(cfg) if key.startswith("model.test_cfg.")]
-        chosen = set(settings.test_cfg if is_standalone(cfg) else own) - set(cfg.detections)
-        settings.test_cfg = {**test_cfg, **{name: settings.test_cfg[name] for name in chosen}}
-        card = replace(card, model={**card.model, "test_cfg": plain(settings.test_cfg)})
-        model = build_detector(settings)
-    else:
-        model = build_described(card, path)
-    load_exactly(model, checkpoint.state_dict, path)
-    if config is not None:
-        check_network(card, settings, path)
-    return model.eval(), card
+    if config is None:
+        load_exactly(model := build_described(card, path), checkpoint.state_dict, path)
+        return model.eval(), card
+    _refuse_types(unknown_types(card.test_cfg), path)
+    is_read = isinstance(config, Config)
+    cfg: Any = copy.deepcopy(config) if is_read else load_config(config, {"boxes": card.boxes})
+    cfg.boxes = card.boxes
+    settings = model_settings(cfg, len(card.classes), card.imagery.channels)
+    check_nms(settings.test_cfg.get("nms"))
+    own = [key.split(".")[2] for key in own_settings(cfg) if key.startswith("model.test_cfg.")]
+    chosen = set(settings.test_cfg if is_standalone(cfg) else own) - set(cfg.detections)
+    settings.test_cfg = {**card.test_cfg, **{name: settings.test_cfg[name] for name in chosen}}
+    load_exactly(model := build_detector(settings), checkpoint.state_dict, path)
+    check_network(card, settings, path)
+    return model.eval(), replace(card, model={**card.model, "test_cfg": plain(settings.test_cfg)})
 
 
 def build_described(card: ModelCard, source: str | Path) -> OneStageDetector:

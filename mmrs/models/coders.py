@@ -111,7 +111,7 @@ class RotatedBoxCoder(UprightBoxCoder):
     def loss(
         self, logits: Tensor, priors: Tensor, wanted: Tensor, chosen: BoxLoss | None = None
     ) -> Tensor:
-        """Distance-IoU, and the distance of the turning numbers from the object's own."""
+        """Distance-IoU, and the distance of the angle's numbers from the object's own."""
         predicted = self.decode(logits, priors)
         reach = (wanted[:, 2:4].square().sum(1) + predicted[:, 2:4].detach().square().sum(1)) / 2
         apart = (predicted[:, :2] - wanted[:, :2]).square().sum(1)

@@ -1,7 +1,7 @@
 """The detector that every shipped config builds."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,43 +92,36 @@ class OneStageDetector(SingleStageDetector):
                 return self.bbox_head.decode(widen(outputs))
             return upstream.decode(self.bbox_head, widen(outputs))
 
-    @torch.no_grad()
     def detect(self, inputs: Tensor) -> list[InstanceData]:
         """Each image's `bboxes`, `scores` and `labels` under `test_cfg`, in input pixels."""
-        self._check_size(inputs)
-        if self.can_decode:
-            candidates = passing(*self.decode(inputs), self.test_cfg["score_thr"])
-            found = [select(boxes, scores, self.test_cfg) for boxes, scores in candidates]
-        else:
-            found = self.detect_as_mmdet(inputs, self.test_cfg)
-        height, width = inputs.shape[2:]
-        return [_instances(each, width, height, inputs.device) for each in found]
+        return [sample.pred_instances for sample in self.predict(inputs)]
 
     def detect_as_mmdet(self, inputs: Tensor, test_cfg: Mapping) -> list[Objects]:
-        """For mmdet's heads, which threshold and suppress by rules of their own."""
+        """Detect with one of mmdet's heads, which threshold and suppress by rules of their own."""
         outputs = widen(self._forward(inputs))
         with full_precision(inputs.device):
             return upstream.detect(self.bbox_head, outputs, inputs.shape, test_cfg)
 
+    @torch.no_grad()
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: list | None = None, rescale: bool = True
     ) -> list[DetDataSample]:
         """mmdet's form of `detect`, which undoes the resizing that a sample records."""
+        self._check_size(batch_inputs)
+        if self.can_decode:
+            candidates = passing(*self.decode(batch_inputs), self.test_cfg["score_thr"])
+            results = [select(boxes, scores, self.test_cfg) for boxes, scores in candidates]
+        else:
+            results = self.detect_as_mmdet(batch_inputs, self.test_cfg)
         samples = batch_data_samples or [DetDataSample() for _ in batch_inputs]
-        results = self.detect(batch_inputs)
-        for sample, result in zip(samples, results, strict=True):
+        for sample, found in zip(samples, results, strict=True):
+            shape = batch_inputs.shape[2:]
             if rescale and "scale_factor" in sample:
                 top, _, left, _ = sample.get("pad_param", (0, 0, 0, 0))
-                height, width = sample.ori_shape
                 placed = translation(left, top) @ scaling(*sample.scale_factor)
-                boxes = Boxes.of(result.get("corners", result.bboxes).flatten(1).cpu().numpy())
-                boxes, as_tensor = boxes.mapped(np.linalg.inv(placed)), result.bboxes.new_tensor
-                result.bboxes = as_tensor(
-                    Boxes(boxes.envelopes).clipped(0, 0, width, height).values
-                )
-                if boxes.is_rotated:
-                    result.corners = as_tensor(boxes.corners)
-        return self.add_pred_to_datasample(samples, results)
+                found, shape = found.mapped(np.linalg.inv(placed)), sample.ori_shape
+            sample.pred_instances = as_instances(found, shape, batch_inputs.device)
+        return samples
 
     def set_epoch(self, epoch: int, max_epochs: int) -> None:
         """Say which epoch is starting, counted from 0.
@@ -170,19 +163,13 @@ def passing(boxes: Tensor, scores: Tensor, score_thr: float) -> Iterator[tuple[B
         yield Boxes.of(own_boxes[passed].cpu().numpy()), own_scores[passed].cpu().numpy()
 
 
-def _instances(found: Objects, width: int, height: int, device: torch.device) -> InstanceData:
-    columns = {
-        "bboxes": Boxes(found.boxes.envelopes)
-        .clipped(0, 0, width, height)
-        .values.astype(np.float32),
-        "scores": found.scores,
-        "labels": found.labels,
-    }
+def as_instances(found: Objects, shape: Sequence[float], device: torch.device) -> InstanceData:
+    """Return detections in mmdet's form, in an image of so many rows and columns."""
+    bboxes = found.boxes.envelopes.clip(0, [shape[1], shape[0]] * 2).astype(np.float32)
+    columns = {"bboxes": bboxes, "scores": found.scores, "labels": found.labels}
     if found.boxes.is_rotated:
         columns["corners"] = found.boxes.corners.astype(np.float32)
-    return InstanceData(
-        **{key: torch.from_numpy(value).to(device) for key, value in columns.items()}
-    )
+    return InstanceData(**{name: torch.as_tensor(v, device=device) for name, v in columns.items()})
 
 
 def build_detector(model_cfg: Mapping) -> OneStageDetector:

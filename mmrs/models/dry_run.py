@@ -22,7 +22,7 @@ _ANY_HEAD = ("score_thr", "max_per_img", "nms_pre", "min_bbox_size", "nms")
 _CUSTOMARY = {"allowed_border": -1, "pos_weight": -1, "debug": False, "yolox_style": True}
 
 
-def rehearse(model_cfg: Mapping[str, Any], device: torch.device) -> None:
+def dry_run(model_cfg: Mapping[str, Any], device: torch.device) -> None:
     """Watch which of `train_cfg` and `test_cfg` a step and a prediction read."""
     require_one_stage(model_cfg)
     head = class_of(model_cfg["bbox_head"])

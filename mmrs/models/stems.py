@@ -9,7 +9,7 @@ from mmrs.errors import UserError
 
 
 def stem_convolutions(backbone: nn.Module) -> list[nn.Conv2d]:
-    """Those that read the image. RepVGG has two, and Focus reads four of its pixels at once."""
+    """Return the layers that read the image. RepVGG has two, and Focus reads four pixels."""
     parts = (
         [m for m in part.modules() if isinstance(m, nn.Conv2d)] for part in backbone.children()
     )

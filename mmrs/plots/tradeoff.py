@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from mmrs.plots.canvas import chart, plain_log_ticks
 
-# Millions of parameters, accuracy, and its deviation over seeds.
+# Millions of parameters, accuracy, and its standard deviation over seeds.
 Points = Mapping[str, tuple[float, float, float]]
 
 # Where a name may go, in points from its dot, best first.

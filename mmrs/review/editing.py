@@ -42,7 +42,7 @@ class PlotView:
         return ((pixels - self.box[:2]) * self._zoom).round(2).tolist()
 
     def _present(self, file: sqlite3.Connection) -> Present:
-        """With what the page may move past the picture's edge."""
+        """Return the objects in the picture, and those that the page may move past its edge."""
         return self.scene.present(
             file, shapely.box(*self.box + np.array([-9, -9, 9, 9])), self.plots.layers
         )
@@ -138,8 +138,8 @@ class PlotView:
         about, geometry = self.scene.about, self.plots.job["geometry"]
         is_rotated = geometry == "rotated"
         boxes = RotatedBoxes.of_corners(corners) if is_rotated else Boxes.around(corners[None])
-        kind: Any = {"is_rotated": is_rotated, "are_points": geometry == "points"}
-        found = Prediction(Objects.of(boxes), (name,), about["source"], self.scene.place, **kind)
+        kind = is_rotated, geometry == "points"
+        found = Prediction(Objects.of(boxes), (name,), about["source"], self.scene.place, *kind)
         values = {key: column.tolist()[0] for key, column in found.columns().items()}
         areas = [area for area, own in self.scene.grounds.items() if holds(own, boxes.centres)[0]]
         values |= {

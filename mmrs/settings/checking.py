@@ -9,7 +9,7 @@ import numpy as np
 from mmrs.errors import UserError
 from mmrs.settings.deriving import adopt_repeated_facts
 from mmrs.settings.lineage import flatten, own_settings
-from mmrs.settings.unused import refuse_idle_settings
+from mmrs.settings.unused import refuse_unused_settings
 from mmrs.settings.upstream_hooks import adopt_hooks, adopt_loops
 from mmrs.settings.upstream_models import adopt_model
 
@@ -26,10 +26,19 @@ _COUNTS = {
     **{f"{role}_dataloader.batch_size": 1 for role in ("train", "val", "test")},
     **{f"{role}_dataloader.num_workers": 0 for role in ("train", "val", "test")},
 }
+_CHOICES = {
+    "boxes": ("upright", "rotated"),
+    "data.mode": ("auto", "resize", "crop"),
+    "launcher": ("none", "pytorch", "slurm"),
+    "optim_wrapper.ramp": ("yolov5", "yolov7", None),
+    "speed.amp": ("auto", True, False, "float16", "bfloat16"),
+    "speed.renderer": ("auto", "opencv", "torch"),
+    "train_cfg.batch_norm": ("recomputed", "averaged", None),
+}
 
 
 def check_config(cfg: "Config") -> None:
-    """Also fills in what may be left out or abbreviated, and puts upstream's forms into ours."""
+    """Refuse a bad config, fill in what it may leave out, and put upstream's forms into ours."""
     if missing := [key for key in _REQUIRED if key not in cfg]:
         raise UserError(
             f"{cfg.filename} does not set {', '.join(missing)}. Inherit a shipped config, as in "
@@ -54,7 +63,7 @@ def check_config(cfg: "Config") -> None:
         )
     _check_values(flatten(cfg.to_dict()))
     if not cfg.get("resume"):  # the runner asks, unless the run has begun and must keep them
-        refuse_idle_settings(cfg)
+        refuse_unused_settings(cfg)
     cfg.setdefault("work_dir", str(Path("work_dirs", config_name(cfg))))
 
 
@@ -77,10 +86,11 @@ def _check_values(settings: dict[str, Any]) -> None:
 
     for key, least in _COUNTS.items():
         require(key, at_least(least), f"a whole number of {least} or more")
+    for key, choices in _CHOICES.items():
+        require(key, choices.__contains__, f"{', '.join(map(str, choices[:-1]))} or {choices[-1]}")
     require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
     require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
     require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
-    require("boxes", lambda kind: kind in ("upright", "rotated"), "upright or rotated")
     require("crop_zoom", at_least(1e-3, int | float, (None,)), "a positive number")
     for key in ("data.gsd", "data.image_gsd"):
         require(key, at_least(1e-6, int | float, (None,)), "a positive number of metres")

@@ -78,8 +78,8 @@ def _mixes(flat: Flat) -> bool:
     return any(flat.get(f"augmentation.{key}") for key in ("mosaic", "mixup", "late_pipeline"))
 
 
-# Settings that others make idle: their names, when, and what to say.
-_IDLE: tuple[tuple[tuple[str, ...], Callable[[Flat], Any], str], ...] = (
+# Settings that others leave unused: their names, when, and what to say.
+_UNUSED: tuple[tuple[tuple[str, ...], Callable[[Flat], Any], str], ...] = (
     (
         (f"{_NMS}iou_threshold",),
         _boxes_are("rotated"),
@@ -155,10 +155,10 @@ _IDLE: tuple[tuple[tuple[str, ...], Callable[[Flat], Any], str], ...] = (
 )
 
 
-def refuse_idle_settings(cfg: "Config", boxes: str | None = None) -> None:
+def refuse_unused_settings(cfg: "Config", boxes: str | None = None) -> None:
     """`boxes` is their kind, once the labels or a checkpoint have settled it."""
     flat = flatten(cfg.to_dict()) | ({"boxes": boxes} if boxes else {})
-    _refuse_idle_variables(cfg)
+    _refuse_unused_variables(cfg)
     for section, known in _SECTIONS.items():
         refuse_unknown(cfg.get(section) or {}, known, section)
     augmentation = set(cfg.get("augmentation") or ())
@@ -169,9 +169,9 @@ def refuse_idle_settings(cfg: "Config", boxes: str | None = None) -> None:
             "settings, write augmentation = dict(_delete_=True, pipeline=[...])"
         )
     own = own_settings(cfg)
-    for keys, is_idle, when in _IDLE:
+    for keys, is_unused, when in _UNUSED:
         for key in keys:
-            if own.get(key) and is_idle(flat):
+            if own.get(key) and is_unused(flat):
                 raise UserError(f"{key} has no effect {when}")
 
 
@@ -185,19 +185,19 @@ def refuse_unknown_options(options: Mapping[str, Any]) -> None:
         raise UserError(f"the config has no setting {name!r}: {_advice(name)}")
 
 
-def _refuse_idle_variables(cfg: "Config") -> None:
+def _refuse_unused_variables(cfg: "Config") -> None:
     """A name that is not ours is a variable, which some line must use."""
     others = [name for name in cfg if name not in TOP_LEVEL and not name.startswith("_")]
     if not others:
         return
     if is_standalone(cfg):  # whose variables were used by the files that it was dumped from
         flat = flatten(cfg.to_dict())
-        idle = [n for n in others if flat.get(_EQUIVALENTS.get(n, ""), cfg[n]) != cfg[n]]
+        unused = [n for n in others if flat.get(_EQUIVALENTS.get(n, ""), cfg[n]) != cfg[n]]
     else:
         used = variables_in_use(Path(cfg.filename))
-        idle = [name for name in others if name not in used]
-    if idle:
-        raise UserError(f"nothing reads the config's {idle[0]!r}: {_advice(idle[0])}")
+        unused = [name for name in others if name not in used]
+    if unused:
+        raise UserError(f"nothing reads the config's {unused[0]!r}: {_advice(unused[0])}")
 
 
 def _advice(name: str) -> str:

@@ -50,7 +50,7 @@ def adopt_hooks(cfg: "Config", own: Mapping[str, Any]) -> None:
     for hook in [*filter(_is_adopted, listed), *map(hooks.pop, extra)]:
         if bare_type(hook) == "EMAHook":
             refuse_both("train_cfg.ema.", "an EMAHook")
-            cfg.train_cfg.ema = _as_average(hook)
+            cfg.train_cfg.ema = _as_ema(hook)
         else:
             hooks.checkpoint = hook
     if any(map(_is_adopted, listed)):
@@ -75,11 +75,11 @@ def _is_adopted(hook: Any) -> bool:
     return bare_type(hook) in ("EMAHook", "CheckpointHook")
 
 
-def _as_average(hook: Mapping[str, Any]) -> dict[str, float]:
-    """With upstream's defaults. BatchNorm's statistics are recomputed either way."""
+def _as_ema(hook: Mapping[str, Any]) -> dict[str, float]:
+    """Return an EMAHook as `train_cfg.ema`. BatchNorm's statistics are recomputed either way."""
     refuse_unknown(hook, _EMA, "EMAHook")
     kind = bare_type({"type": hook.get("ema_type", "ExponentialMovingAverage")})
     if kind not in ("ExponentialMovingAverage", "ExpMomentumEMA"):
-        raise UserError(f"mmrs keeps its own weight average, and not {kind}: set train_cfg.ema")
+        raise UserError(f"mmrs keeps its own EMA, and not {kind}: set train_cfg.ema")
     ramp = hook.get("gamma", 2000) if kind == "ExpMomentumEMA" else 0
     return {"momentum": hook.get("momentum", 0.0002), "ramp_steps": ramp}

@@ -54,7 +54,7 @@ def _remaining(trial: dict[str, Any], epochs_done: int) -> dict[str, Any]:
 def _try(
     config: Path, run: Run, device: str, is_timed: bool, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    """In a process of its own, so that the peak memory is this run's alone."""
+    """Time a few steps in a process of their own, so that the peak memory is this run's."""
     say(f"Trying {run.name} on {device}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

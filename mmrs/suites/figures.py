@@ -48,7 +48,7 @@ def draw_figures(
         if (own := [curve for run in runs if (curve := _result(run)["pr_curve"])])
     }
     several = any(len(runs) > 1 for runs in scored.values())
-    banded = caption + ". A band is one standard deviation over seeds." * several
+    banded = f"{caption}. A band is one standard deviation over seeds." if several else caption
     for path, title in _both(folder / "training", banded) if histories else ():
         plot_runs(histories, path, title)
     for path, title in _both(folder / "pr", banded) if curves else ():
@@ -62,7 +62,8 @@ def draw_figures(
     kept = {n: run for n, run in firsts.items() if (run.folder / LAST).is_file()}
     if len({_result(run)["run"]["data"]["fingerprint"] for run in kept.values()}) == 1:
         compared = {names[name]: (entry_of[name], run) for name, run in kept.items()}
-        _draw_views(suite, compared, caption + ". The first seed is shown." * several, folder)
+        title = f"{caption}. The first seed is shown." if several else caption
+        _draw_views(suite, compared, title, folder)
 
 
 def _result(run: Run) -> Mapping[str, Any]:

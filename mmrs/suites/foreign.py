@@ -37,7 +37,7 @@ def score_files(
 def _data_for(
     row: Row, suite: Suite, entries: Mapping[Variant, Entry], request: Request
 ) -> tuple[LabelledData, str]:
-    """That of its baseline or of the first row with a config, and that row's protocol."""
+    """Return the data and protocol of a row's baseline, or of the first row with a config."""
     for other in sorted(suite.rows, key=lambda other: other.name != row.baseline):
         entry = entries.get(other.config) if other.config else None
         if entry and entry.data and entry.cfg is not None:

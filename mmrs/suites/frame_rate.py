@@ -14,13 +14,14 @@ from mmrs.engine.records.provenance import device_name
 from mmrs.inference.backends import Backend
 from mmrs.inference.backends.folding import fold
 from mmrs.models.detector import build_detector
+from mmrs.text import counted
 
 WARM_UP_SECONDS = 0.2
 TIMED_SECONDS = 1.0
 
 
 def frames_per_second(model_cfg: Mapping[str, Any], size: int, device: torch.device) -> float:
-    """From the median pass over one image, folded and laid out as `mmrs predict` runs it."""
+    """Time the median pass over one image, folded and laid out as `mmrs predict` runs it."""
     model = fold(build_detector(model_cfg)).to(device).to(memory_format=torch.channels_last)
     image = torch.rand(1, size, size, model.input_channels, device=device).permute(0, 3, 1, 2)
 
@@ -51,9 +52,7 @@ def _median_seconds(run: Callable[[], Any], least_passes: int = 1) -> float:
 
 def conditions(device: torch.device) -> dict[str, Any]:
     """What a figure of `frames_per_second` is to be quoted with."""
-    on_gpu = device.type == "cuda"
-    threads = torch.get_num_threads()
-    suffix = "" if on_gpu else f", {threads} thread{'s' * (threads > 1)}"
+    suffix = "" if device.type == "cuda" else f", {counted(torch.get_num_threads(), 'thread')}"
     return {
         "device": device_name(device) + suffix,
         "precision": "fp32",

@@ -11,6 +11,7 @@ from mmrs.settings import training_settings
 from mmrs.settings.recording import differing
 from mmrs.suites.results import starter_mark
 from mmrs.suites.suite import FullData
+from mmrs.text import counted
 
 # Settings that a run's label gives in words of their own.
 _NAMED = ("img_scale", "train_cfg.max_epochs", "randomness.seed")
@@ -26,7 +27,7 @@ class Label(NamedTuple):
 
 
 def alike(*texts: str) -> list[Label]:
-    return [Label(text, text) for text in texts]
+    return [Label(text, text) for text in texts if text]
 
 
 def run_labels(
@@ -40,16 +41,16 @@ def run_labels(
     if data is None:
         return _changed_settings(cfg, recipe)
     classes, seeds = len(data.classes), [result["run"]["seed"] for result in results]
+    kinds = counted(classes, "class", "classes")
     origins = dict.fromkeys(starter_mark(result["run"]) for result in results)
     return [
         data_label(data, full),
-        *[Label(f"{classes} class{'es' * (classes > 1)}", "")] * (classes != recipe.num_classes),
-        *alike("scored on training images") * data.trains_on_scored("test"),
+        *([] if classes == recipe.num_classes else [Label(kinds, "")]),
+        *alike("scored on training images" if data.trains_on_scored("test") else ""),
         *_schedule_labels(cfg, recipe),
         *alike(*_early_stops(results), *_reduced_steps(results), *_earlier_recipe(cfg, results)),
         *_changed_settings(cfg, recipe),
-        *alike(*filter(None, origins)),
-        *alike(f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"),
+        *alike(*origins, f"{'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds))}"),
     ]
 
 
@@ -67,10 +68,10 @@ def data_label(data: LabelledData, full: FullData | None) -> Label:
 
 
 def _schedule_labels(cfg: Config, recipe: Config) -> list[Label]:
-    epochs, full = cfg.train_cfg.max_epochs, recipe.train_cfg.max_epochs
-    size, length = f"{cfg.img_scale} px", f"{epochs} epoch{'s' * (epochs > 1)}"
+    epochs, full, usual = cfg.train_cfg.max_epochs, recipe.train_cfg.max_epochs, recipe.img_scale
+    size, length = f"{cfg.img_scale} px", counted(epochs, "epoch")
     return [
-        Label(size + f" (not {recipe.img_scale})" * (cfg.img_scale != recipe.img_scale), size),
+        Label(size if cfg.img_scale == usual else f"{size} (not {usual})", size),
         Label(f"{epochs} of {full} epochs (shortened)" if epochs < full else length, length),
     ]
 

@@ -37,7 +37,7 @@ def to_paper(report: Report) -> str:
     lines = []
     for row, labels in zip([*rows, *quoted], own, strict=True):
         mark = _mark(footnotes.index("; ".join(labels))) if labels else ""
-        ticks = [r"\checkmark" * (name in row["uses"]) for name in report["modules"]]
+        ticks = [r"\checkmark" if name in row["uses"] else "" for name in report["modules"]]
         figures = [
             _figure(row, key, best[key]) if row in rows else _quoted(row["published"], key)
             for key in keys
@@ -49,8 +49,8 @@ def to_paper(report: Report) -> str:
         lines[len(rows) : len(rows)] = [r"\midrule", title] if rows else [title]
     notes = [
         latex_text(" ".join(_method(report, rows, keys, shared))),
-        *(f"{_mark(n)}{latex_text(_sentence(text))}" for n, text in enumerate(footnotes)),
-        *[r"\textsuperscript{\dag}As its own tool counts."] * any(row["stated"] for row in rows),
+        *(f"{_mark(n)}{latex_text(text)}." for n, text in enumerate(footnotes)),
+        r"\textsuperscript{\dag}As its own tool counts." if any(r["stated"] for r in rows) else "",
     ]
     width = sum(len(heading) + 2 for heading in headings) + max(
         len(r["name"]) for r in report["rows"]
@@ -105,14 +105,9 @@ def _method(
     if speed := report["speed"]:
         timed = {"fps": "FPS without NMS", "latency": "latency with NMS"}
         what = " and ".join(text for key, text in timed.items() if key in keys)
-        parts.append(_sentence(f"{what}: batch 1, {speed['precision']}, {speed['device']}"))
+        how = f"batch 1, {speed['precision']}, {speed['device']}"
+        parts.append(f"{what[:1].upper()}{what[1:]}: {how}.")
     return parts
-
-
-def _sentence(text: str) -> str:
-    """Only our own words take a capital: a dataset's name keeps its case."""
-    is_ours = text.startswith(("another", "from", "starts", "stopped", "latency", "not", "seed"))
-    return text and f"{text[0].upper() if is_ours else text[0]}{text[1:]}."
 
 
 def _mark(index: int) -> str:
@@ -125,7 +120,7 @@ def _printed(row: Row, key: str) -> str | None:
 
 
 def _best(rows: Sequence[Row], key: str) -> str | None:
-    """As printed, so that figures which look equal are treated alike."""
+    """Return the best figure as printed, so that those which look equal are treated alike."""
     values = {text for row in rows if (text := _printed(row, key))}
     if len(values) < 2 or column(key).decimals is None:
         return None
@@ -139,7 +134,7 @@ def _best(rows: Sequence[Row], key: str) -> str | None:
 def _figure(row: Row, key: str, best: str | None) -> str:
     if (text := _printed(row, key)) is None:
         stated = _quoted(row["stated"], key)
-        return stated + r"\rlap{\textsuperscript{\dag}}" * (key in row["stated"])
+        return stated + r"\rlap{\textsuperscript{\dag}}" if key in row["stated"] else stated
     cell = rf"\textbf{{{text}}}" if text == best else latex_text(text)
     if key in row["deviation"]:
         cell += rf"\,{{\scriptsize$\pm$\,{row['deviation'][key]:.{column(key).decimals}f}}}"

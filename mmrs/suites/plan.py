@@ -141,10 +141,8 @@ def _plan_run(
     try:
         if (folder / METRICS).is_file():
             metrics = load_json(folder / METRICS)
-            recorded, finished = (
-                metrics["run"],
-                is_finished(metrics["run"], len(metrics["history"])),
-            )
+            recorded = metrics["run"]
+            finished = is_finished(recorded, len(metrics["history"]))
         elif (folder / LAST).is_file():
             recorded, finished = read_checkpoint(folder / LAST).run, False
         else:

@@ -46,7 +46,7 @@ def run_suites(
     for suite in suites:
         # A table without accuracy never takes the place of one with it.
         partial_table = suite.needs_training and not request.train
-        folder = request.work_dir / "tables" / (suite.name + "-no-train" * partial_table)
+        folder = request.work_dir / "tables" / (suite.name + ("-no-train" if partial_table else ""))
         foreign = score_files(suite, entries, request)
         entry_of = {row.name: entries[row.config] for row in suite.rows if row.config} | foreign
         report = {**build_report(suite, entry_of, costs), "folder": str(folder)}
@@ -59,7 +59,7 @@ def run_suites(
 
 
 def device_slots(devices: Sequence[str]) -> list[str]:
-    """Only named, since opening a GPU here would take memory from the runs on it."""
+    """Only name the devices, since opening a GPU here would take memory from its runs."""
     return [str(device) for name in devices or ["auto"] for device in named_devices(name)]
 
 

@@ -43,7 +43,7 @@ class Variant:
 
     @property
     def name(self) -> str:
-        """Of its runs' folder: readable, and distinct for any other options."""
+        """The name of its runs' folder: readable, and distinct for any other options."""
         if not self.options:
             return self.path.stem
         ordered = sorted(self.options.items())

@@ -8,10 +8,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len
-
 from mmrs.files import csv_text, replacing
 from mmrs.suites.columns import column
+from mmrs.text import aligned, one_line
 
 Report = Mapping[str, Any]
 
@@ -47,14 +46,9 @@ def to_markdown(report: Report) -> str:
     fields, notes = _layout(report, _markdown, lambda number: f" [{number}]")
     columns = []
     for field in fields:
-        texts = [f"{field.heading} {field.source}".strip(), *field.cells]
-        width = max(3, *map(cell_len, texts))
-        padding = [" " * (width - cell_len(text)) for text in texts]
-        pairs = (
-            zip(padding, texts, strict=True) if field.source else zip(texts, padding, strict=True)
-        )
-        heading, *cells = map("".join, pairs)
-        columns.append([heading, "-" * (width - 1) + (":" if field.source else "-"), *cells])
+        texts = [f"{field.heading} {field.source}".strip(), "---", *field.cells]
+        heading, rule, *cells = aligned(texts, not field.source)
+        columns.append([heading, "-" * (len(rule) - 1) + (":" if field.source else "-"), *cells])
     lines = [f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True)]
     title = f"**{_markdown(report['title'])}**"
     return "\n".join([title, "", *lines, "", *(f"- {note}" for note in notes), ""])
@@ -184,14 +178,10 @@ def _gain(row: Mapping[str, Any], key: str) -> str:
     return "{mean:+.1f} ({low:+.1f} to {high:+.1f})".format(**gain) if gain else ""
 
 
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def _markdown(text: str) -> str:
     # An underscore between letters or digits starts no emphasis, and config names are full of them.
-    return re.sub(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
+    return re.sub(r"[\\`*\[\]<>|$~&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
 
 
 def latex_text(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in _one_line(text))
+    return "".join(_LATEX.get(character, character) for character in one_line(text))

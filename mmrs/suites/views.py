@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,11 +13,9 @@ from mmengine import Config
 from mmrs.datasets import Record
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, scaling, translation
-from mmrs.imagery import on_square, resize_long_side
+from mmrs.imagery import resize_long_side
 from mmrs.inference import Detector
 from mmrs.inference.backends.pytorch import TorchBackend
-from mmrs.inference.detector import PreparedImage
-from mmrs.inference.prediction import Prediction
 from mmrs.models.checkpoints import load_model
 from mmrs.plots.comparison import overlay_heat
 from mmrs.plots.detections import draw_boxes
@@ -50,26 +48,11 @@ def sample_inputs(records: Sequence[Record], backend: TorchBackend) -> list[np.n
     """What the network is given for each image, or for its middle tile."""
     detector, inputs = Detector(backend), []
     for record in records:
-        job = detector.prepare(record.path)
-        job.tiles = job.tiles[len(job.tiles) // 2 :][:1]
-        inputs += [_on_input(*tile, backend, job)[0] for tile in _run(detector, job)[1]]
+        prepared = detector.prepare(record.path)
+        prepared.tiles = prepared.tiles[len(prepared.tiles) // 2 :][:1]
+        with prepared.scene:
+            inputs += [tile.padded()[0] for tile in prepared.read() if tile.pixels is not None]
     return inputs
-
-
-def _run(
-    detector: Detector, job: PreparedImage
-) -> tuple[Prediction, list[tuple[np.ndarray, np.ndarray]]]:
-    """The result, and each tile that was looked at, with its pixels."""
-    with job.scene:
-        seen = [(tile.box, tile.pixels) for tile in job.read() if tile.pixels is not None]
-        return detector.run([job])[0], seen
-
-
-def _on_input(
-    tile: np.ndarray, pixels: np.ndarray, backend: TorchBackend, job: PreparedImage
-) -> Any:
-    across, down = tile[2:] - tile[:2]
-    return on_square(pixels, backend.card.img_scale, across, down, centred=not job.zoom)
 
 
 def named_records(records: Sequence[Record], names: Collection[str]) -> list[Record]:
@@ -97,18 +80,17 @@ def pick_views(
     )
     views = []
     for record in picks:
-        job = detector.prepare(record.path)
-        tile = job.tiles[Boxes(job.tiles).overlap(record.counted.boxes[:1]).sum(1).argmax()]
+        prepared = detector.prepare(record.path)
+        tile = prepared.tiles[
+            Boxes(prepared.tiles).overlap(record.counted.boxes[:1]).sum(1).argmax()
+        ]
         if max(record.width, record.height) <= _LARGEST_WHOLE:
             tile = np.array([0, 0, record.width, record.height])
         x, y, right, bottom = tile.tolist()
-        with job.scene:
-            image = job.scene.as_picture(job.scene.read((x, y, right - x, bottom - y)))
-        views.append(
-            FigureView(
-                record, tile, image, record.counted.moved(-x, -y).inside(right - x, bottom - y)
-            )
-        )
+        with prepared.scene:
+            image = prepared.scene.as_picture(prepared.scene.read((x, y, right - x, bottom - y)))
+        objects = record.counted.moved(-x, -y).inside(right - x, bottom - y)
+        views.append(FigureView(record, tile, image, objects))
     return views
 
 
@@ -119,9 +101,11 @@ def look(
     """Pictures of the detections and of the heat map, which mmdet's heads do not give."""
     card, (height, width) = backend.card, view.image.shape[:2]
     detector = Detector(backend, score_thr=card.test_cfg["score_thr"], for_scoring=True)
-    job = detector.prepare(view.record.path)
-    job.tiles = job.tiles[Boxes(job.tiles).overlap(Boxes(view.tile))[:, 0] > 0]
-    found, seen = _run(detector, job)
+    prepared = detector.prepare(view.record.path)
+    prepared.tiles = prepared.tiles[Boxes(prepared.tiles).overlap(Boxes(view.tile))[:, 0] > 0]
+    with prepared.scene:
+        seen = [tile for tile in prepared.read() if tile.pixels is not None]
+        (found,) = detector.run([prepared])
     x, y = view.tile[:2].tolist()
     shown = found.objects[found.scores >= score_thr].moved(-x, -y).inside(width, height)
     drawn = view.draw(shown, card.classes)
@@ -129,28 +113,27 @@ def look(
         return drawn, None
     picture = resize_long_side(view.image, SHOWN_SIDE)
     heat, zoom = np.zeros(picture.shape[:2], np.float32), len(picture) / height
-    for tile, pixels in seen:
-        square, placed = _on_input(tile, pixels, backend, job)
-        _, (scores,) = backend.network(torch.from_numpy(square)[None])
-        own = confidence_map(scores, backend.model.bbox_head.featmap_strides, len(square))
-        matrix = (
-            scaling(zoom, zoom) @ translation(*(tile[:2] - [x, y])) @ np.linalg.inv(placed.matrix)
-        )
+    for tile in seen:
+        pixels, placed = tile.padded()
+        _, (scores,) = backend.network(torch.from_numpy(pixels)[None])
+        own = confidence_map(scores, backend.model.bbox_head.featmap_strides, prepared.feed.shape)
+        to_view = translation(*(tile.box[:2] - [x, y])) @ np.linalg.inv(placed.matrix)
+        matrix = scaling(zoom, zoom) @ to_view
         centred = translation(-0.5, -0.5) @ matrix @ translation(0.5, 0.5)  # as OpenCV counts
         heat = np.maximum(heat, cv2.warpAffine(own, centred[:2], heat.shape[::-1]))
     return drawn, overlay_heat(picture, heat)
 
 
-def confidence_map(scores: torch.Tensor, strides: Sequence[int], size: int) -> np.ndarray:
-    """The highest score at each input pixel, over classes, anchors and levels.
+def confidence_map(scores: torch.Tensor, strides: Sequence[int], shape: tuple) -> np.ndarray:
+    """Return the highest score at each input pixel, over classes, anchors and levels.
 
     `scores` is (N, classes), in order of level, row, column and anchor.
     """
-    sides = [-(-size // stride) for stride in strides]
-    cells = [side**2 for side in sides]
+    grids = [[-(-side // stride) for side in shape] for stride in strides]
+    cells = [rows * columns for rows, columns in grids]
     levels = scores.reshape(sum(cells), -1).amax(1).split(cells)
     maps = [
-        F.interpolate(level.view(1, 1, side, side), (size, size), mode="bilinear")[0, 0]
-        for level, side in zip(levels, sides, strict=True)
+        F.interpolate(level.view(1, 1, *grid), shape, mode="bilinear")[0, 0]
+        for level, grid in zip(levels, grids, strict=True)
     ]
     return torch.stack(maps).amax(0).numpy()

@@ -12,6 +12,7 @@ from mmrs.engine.stopping import naming_bad_settings
 from mmrs.errors import UserError
 from mmrs.settings import flatten, load_config, run_options
 
+pytestmark = pytest.mark.usefixtures("brief_ending")
 BASE = "tiny_plus.py"
 # Few enough steps to be quick, with every kind of sample among them.
 QUICK = {"img_scale": 64, "augmentation.mixup": 0.5, "augmentation.mosaic9": 0.5}
@@ -59,9 +60,9 @@ OTHER_VALUES = {
 REFUSALS = {
     "data.format": "There is no usable box",
     "default_hooks.sampler_seed": "cannot inherit from base",
-    "model.backbone.widen_factor": "parts do not fit",
-    "model.bbox_head.head_module.in_channels": "parts do not fit",
-    "model.neck.widen_factor": "parts do not fit",
+    "model.backbone.widen_factor": "parts may not fit",
+    "model.bbox_head.head_module.in_channels": "parts may not fit",
+    "model.neck.widen_factor": "parts may not fit",
     "model.test_cfg.nms.type": "is nms or soft_nms",
     "model.test_cfg.nms_pre": "no effect below detections.max_per_img",
     "num_classes": "the data has 3 classes",

@@ -6,7 +6,7 @@ import shutil
 import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
-from mmrs.datasets.rotation import with_rotated_boxes
+from mmrs.datasets.rotation import rotated
 from mmrs.models.checkpoints import read_checkpoint
 
 
@@ -63,5 +63,5 @@ def test_a_suite_scores_rotated_boxes_under_its_configs_protocol(fixtures, harbo
 def test_a_corner_outside_the_image_keeps_its_object(harbours, tmp_path):
     root = shutil.copytree(harbours, tmp_path / "data")
     (root / "train/labelTxt/train0.txt").write_text("-9 10 20 -19 27 -12 -2 17 ship 0")
-    record = with_rotated_boxes(read_dataset(root)).records("train")[0]
+    record = read_dataset(root).mapped(rotated).records("train")[0]
     assert record.objects.boxes.values.tolist() == [[-9, 10, 20, -19, 27, -12, -2, 17]]

@@ -16,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 from rasterio.transform import Affine
 
 from mmrs.datasets import Record, coco_labels
-from mmrs.datasets.reading import survey_dataset
+from mmrs.datasets.reading import survey
 from mmrs.datasets.reviewing import within_reviewed
 from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import PAD_VALUE, read_image
@@ -56,7 +56,7 @@ def correct(path, delete=(), draw=()):
 
 
 def read(*paths, **options):
-    data, problems = survey_dataset(paths, **options)
+    data, problems, *_ = survey(paths, **options)
     assert problems == []
     return {record.path.name: record for own in data.splits.values() for record in own}
 
@@ -113,7 +113,7 @@ def test_corrections_win_on_their_own_ground(
         (folder / "a.txt").write_text("\n".join("0 {} {} {} {}".format(*row) for row in rows))
         (folder / "classes.txt").write_text("car")
     correct(predict_files(make_detector(aoi=area), [scene], scene.with_name("f.gpkg")).out, **edit)
-    data, problems = survey_dataset([folder, scene.parent], reviewed="all")
+    data, problems, *_ = survey([folder, scene.parent], reviewed="all")
     (record,) = (record for own in data.splits.values() for record in own)
     assert not problems and boxes_of(record) == expected and not is_hidden(record, 370, 280)
 
@@ -148,7 +148,7 @@ def test_two_corrections_of_one_ground_are_a_question(make_detector, write_scene
     out = predict_files(make_detector(), [write_scene()], tmp_path / "one.gpkg").out
     correct(shutil.copy(out, tmp_path / "two.gpkg"), delete=[8])
     correct(out, delete=[112])
-    assert "corrected in two layers" in survey_dataset(tmp_path)[1][0].cause
+    assert "corrected in two layers" in survey(tmp_path)[1][0].cause
 
 
 def test_an_object_reported_once_labels_both_neighbours(
@@ -172,7 +172,7 @@ def test_a_box_drawn_on_one_date_labels_only_that(make_detector, write_scene, pi
 
     out = predict_files(make_detector(), scenes, tmp_path / "f.gpkg", overwrite=True).out
     correct(out, draw=[DRAWN])
-    assert "nothing says which" in survey_dataset(tmp_path)[1][0].cause
+    assert "nothing says which" in survey(tmp_path)[1][0].cause
     with closing(sqlite3.connect(out)) as file, file:
         for function in (
             "IsEmpty",
@@ -189,7 +189,7 @@ def test_a_box_drawn_on_one_date_labels_only_that(make_detector, write_scene, pi
 def test_a_part_labelled_raster_is_a_question(write_scene, tmp_path):
     write_scene()
     write_layer(tmp_path / "labels.gpkg", [FIRST, [150, 280, 166, 296]], **{"class": "car"})
-    assert "--reviewed" in survey_dataset(tmp_path)[1][0].cause
+    assert "--reviewed" in survey(tmp_path)[1][0].cause
     assert not is_hidden(read(tmp_path, reviewed="all")["scene.tif"], 370, 280)
     record = read(tmp_path, reviewed="labels")["scene.tif"]
     assert is_hidden(record, 370, 280) and not is_hidden(record, 100, 200)
@@ -244,7 +244,7 @@ def test_crops_of_unreviewed_ground_are_not_drawn_as_background(write_scene, tmp
     write_scene()
     write_layer(tmp_path / "labels.gpkg", [FIRST], **{"class": "car"})
     write_layer(tmp_path / "done.gpkg", [[0, 0, 100, 304]], reviewed="yes")
-    views = TrainingViews(survey_dataset(tmp_path)[0], 64, [(1.0, 1.0)])
+    views = TrainingViews(survey(tmp_path)[0], 64, [(1.0, 1.0)])
     assert views.empty and max(view.window[0] for view in views.empty) < 100
 
 
@@ -263,7 +263,7 @@ def test_corrections_are_trained_on_if_other_images_can_validate(
         write_layer(tmp_path / "in/labels.gpkg", [FIRST, THIRD], **{"class": "car"})
     out = predict_files(make_detector(), scenes[labelled:], tmp_path / "in/found.gpkg").out
     correct(out, delete=[8])
-    data, problems = survey_dataset(tmp_path / "in")
+    data, problems, *_ = survey(tmp_path / "in")
     (held,) = data.splits["val"]
     assert not problems and len(data.splits["train"]) == 3
     assert held.path == scenes[0] or not labelled

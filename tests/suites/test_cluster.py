@@ -46,8 +46,8 @@ def test_a_dry_run_gives_each_rows_steps_time_and_memory(words, tmp_path, capsys
 
 
 def test_a_dry_run_fails_where_a_row_cannot_train_or_none_has_data(words, tmp_path, capsys):
-    assert main([*words, "--dry-run", "--cfg-options", "optim_wrapper.ramp=yolov9"]) == 1
-    assert "A trial failed: optim_wrapper.ramp is" in capsys.readouterr().out
+    assert main([*words, "--dry-run", "--cfg-options", "optim_wrapper.type=Other"]) == 1
+    assert "A trial failed: optim_wrapper must be" in capsys.readouterr().out
     assert main(["benchmark", "quick", "--dry-run", "--data", str(tmp_path / "absent")]) == 1
     assert "no row has its data" in capsys.readouterr().err
 

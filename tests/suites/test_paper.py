@@ -80,7 +80,7 @@ def test_the_table_is_one_tabular_with_ticks_bold_and_quoted_rows_apart(paper):
     assert (rows["Perfect"][2], rows["Quoted"][2]) == (r"\textbf{100.0}", "99.9")
     assert rows["Perfect"][3].startswith(r"2.40\rlap")
     assert text.index("Perfect") < text.index("As published") < text.index("Quoted")
-    assert "Stopped early" in text
+    assert "stopped early" in text
     assert "training/test images" in text and "shortened" not in text
 
 

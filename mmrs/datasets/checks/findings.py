@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-
 from mmrs.datasets.anchors import MATCH_RATIO
 from mmrs.datasets.problems import printable
+from mmrs.text import first_few, format_table
 
 BAR_WIDTH = 24
 EXAMPLES = 5
@@ -27,22 +26,20 @@ def format_findings(found: Mapping[str, Any]) -> str:
     for name, count in found["classes"].items():
         counts = (f"{part['classes'][name]:,}" for part in (*splits.values(), found))
         rows.append([f"  {name}", *counts, _bar(count, found["classes"])])
-    lines += _table(rows)
+    lines.append(format_table(rows, (0, len(splits) + 2)))
 
     if found["boxes"]:
+        spread = "{min:g} to {max:g} px, median {median:g}".format_map
         lines += [
             "",
-            "Images' long side: {min:g} to {max:g} px, median {median:g}".format(
-                **found["image_sides"]
-            ),
+            f"Images' long side: {spread(found['image_sides'])}",
             f"Objects in an image: up to {found['most_objects_in_an_image']:,}; "
             f"{found['background_images']:,} images have none",
-            "Box side (root of the area): {min:g} to {max:g} px, median {median:g}".format(
-                **found["box_sides"]
-            ),
+            f"Box side (root of the area): {spread(found['box_sides'])}",
         ]
         sizes = found["box_sizes"]
-        lines += _table([[f"  {k}", f"{n:,}", _bar(n, sizes)] for k, n in sizes.items()])
+        rows = [[f"  {name}", f"{count:,}", _bar(count, sizes)] for name, count in sizes.items()]
+        lines.append(format_table(rows, (0, 2)))
     if "anchors" in found:
         lines += ["", format_anchors(found)]
     if "identical_across_splits" in found:
@@ -80,19 +77,8 @@ def _identical(where: str, groups: Sequence[Sequence[Mapping[str, str]]]) -> lis
 
 
 def _examples(items: Sequence[str]) -> list[str]:
-    more = [f"  and {len(items) - EXAMPLES:,} more"] if len(items) > EXAMPLES else []
-    return [f"  {printable(item)}" for item in items[:EXAMPLES]] + more
+    return first_few([f"  {printable(i)}" for i in items], EXAMPLES, "\n", "\n  ").splitlines()
 
 
 def _bar(count: int, counts: Mapping[str, int]) -> str:
     return "#" * max(1, round(BAR_WIDTH * count / max(counts.values()))) if count else ""
-
-
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """A name, figures aligned right, and a bar."""
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for name, *figures, bar in rows:
-        cells = [figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=False)]
-        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *cells, bar]).rstrip())
-    return lines

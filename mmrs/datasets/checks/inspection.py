@@ -12,13 +12,10 @@ from mmrs.datasets.problems import Report
 from mmrs.datasets.reading import Survey
 from mmrs.datasets.records import LabelledData, Record
 from mmrs.datasets.splits.lone_scene import is_lone_scene
+from mmrs.text import first_few
 
 FORMAT_VERSION = 1
 SIZE_RANGES = {"under 8": 8, "8 to 16": 16, "16 to 32": 32, "32 to 96": 96, "96 and over": np.inf}
-
-
-def all_records(data: LabelledData) -> list[Record]:
-    return [record for records in data.splits.values() for record in records]
 
 
 def summarise(data: LabelledData) -> dict[str, Any]:
@@ -33,7 +30,7 @@ def summarise(data: LabelledData) -> dict[str, Any]:
             "classes": dict(zip(data.classes, per_class, strict=True)),
         }
 
-    records = all_records(data)
+    records = data.all_records
     sides = np.sqrt(np.concatenate([np.zeros(0), *(r.counted.boxes.areas for r in records)]))
     in_range = np.histogram(sides, [0, *SIZE_RANGES.values()])[0].tolist()
     return {
@@ -68,14 +65,13 @@ def _cautions(data: LabelledData) -> list[str]:
     trained = [record.labels for record in training_records(data)]
     seen = set(np.concatenate([np.zeros(0, np.int64), *trained]).tolist())
     if unseen := [name for label, name in enumerate(data.classes) if label not in seen]:
-        more = f" and {len(unseen) - 10:,} more" if len(unseen) > 10 else ""
-        report.remarks.append(f"Classes with no training box: {', '.join(unseen[:10])}{more}.")
+        report.remarks.append(f"Classes with no training box: {first_few(unseen, 10)}.")
     return report.notes()
 
 
 def training_records(data: LabelledData) -> list[Record]:
-    """Those of the training role, or all where no split has it."""
-    return data.records("train") if data.roles.train else all_records(data)
+    """Return the training images, or all images where no split is trained on."""
+    return data.records("train") if data.roles.train else data.all_records
 
 
 def describe_anchors(
@@ -101,11 +97,11 @@ def describe_anchors(
 
 def compare_pixels(survey: Survey) -> dict[str, Any]:
     """Sets of identical images, and the scored images whose ground is trained on."""
-    data, sameness = survey.data, survey.sameness
+    data, leakage = survey.data, survey.leakage
     split_of = {record: split for split, records in data.splits.items() for record in records}
     groups = defaultdict(list)
     for record, split in split_of.items():
-        if digest := sameness.looks[record.path].digest:
+        if digest := leakage.looks[record.path].digest:
             groups[digest].append({"split": split, "image": record.name})
     found: dict[str, list] = {"identical_across_splits": [], "identical_within_a_split": []}
     for group in (group for group in groups.values() if len(group) > 1):
@@ -115,7 +111,7 @@ def compare_pixels(survey: Survey) -> dict[str, Any]:
     trained = [record for record, split in split_of.items() if split in data.roles.train]
     scored = [r for r, split in split_of.items() if split not in data.roles.train]
     given = [record for record in scored if record not in survey.held_out]
-    leaks = sameness.touching(given, trained) if given and trained else {}
+    leaks = leakage.touching(given, trained) if given and trained else {}
     found["leaks"] = [
         {"split": split_of[record], "image": record.name, "trained": other.name, "how": how}
         for record, (other, how) in leaks.items()

@@ -25,7 +25,7 @@ ASTRAY = (
     "written where sizes belong"
 )
 FLAT = "Many boxes have no width or height; points have no size, so draw boxes or polygons"
-TURNED = (
+EXIF_ROTATED = (
     "Images with an EXIF rotation, whose labels are taken to be drawn as a viewer shows them; see "
     "the first on the contact sheet of `mmrs data check`"
 )
@@ -53,10 +53,8 @@ def make_records(
             if draft.reviewed is not None:
                 from mmrs.datasets.reviewing import within_reviewed
 
-                whole, records[draft] = (
-                    records[draft],
-                    within_reviewed(records[draft], draft.reviewed),
-                )
+                whole = records[draft]
+                records[draft] = within_reviewed(whole, draft.reviewed)
                 if records[draft] is not whole:
                     report.count("Images of which only the reviewed ground is used", draft.image)
                 if outside := len(whole.boxes) - len(records[draft].boxes):
@@ -161,7 +159,7 @@ def _make_record(
         kept & difficult,
     )
     if look.is_turned:
-        report.count(TURNED, draft.image)
+        report.count(EXIF_ROTATED, draft.image)
 
     stated = table[:, AREA] > 0
     return Record(

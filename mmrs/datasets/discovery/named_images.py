@@ -35,7 +35,7 @@ def read_named(
         found: dict[tuple[Path, str | None], Entry] = {}
         with report.reading(file):
             for entry in entries_of(file):
-                try:
+                with report.reading(file, entry.place):
                     split = marked_split(entry.split) or split_of_file(file, folder)
                     image = find_listed(entry.name, file, split, folder, stated_size(*entry.size))
                     key = (image, split or folder.split_of(image))
@@ -43,8 +43,6 @@ def read_named(
                         raise BadLabel("Two entries lead to one image", folder.name_of(image))
                     earlier = found[key].objects if key in found else ()
                     found[key] = entry._replace(objects=[*earlier, *entry.objects])
-                except BadLabel as bad:
-                    report.problem(file, bad.cause, bad.detail, entry.place)
         for (image, split), entry in found.items():
             with report.reading(file):
                 rows = parse_boxes(entry.objects, parse, file, report, unit)

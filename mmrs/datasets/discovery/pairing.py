@@ -174,7 +174,7 @@ def read_list(file: Path, split: str | None, folder: Folder, report: Report) -> 
     listing: Listing = []
     with report.reading(file):
         for number, line in read_lines(file, limits.DATASET_LABEL_BYTES):
-            try:
+            with report.reading(file, f"line {number}"):
                 # Some lists give the label file, or a flag, after the image.
                 image = folder.find_image(line, file, split) or folder.find_image(
                     line.split()[0], file, split
@@ -182,8 +182,6 @@ def read_list(file: Path, split: str | None, folder: Folder, report: Report) -> 
                 if image is None:
                     raise BadLabel(MISSING_IMAGE, quoted(line))
                 listing.append((image, split))
-            except BadLabel as bad:
-                report.problem(file, bad.cause, bad.detail, f"line {number}")
     return listing
 
 

@@ -88,7 +88,8 @@ def adopt(labels: Labels, report: Report, split: str | None, title: str = "AI-TO
     def name(splits: dict[str, list[Record]]) -> str:
         count = sum(map(len, splits.values()))
         resplit = count == IMAGES and len(splits.get("test", ())) != OFFICIAL_TEST_IMAGES
-        return title + "-resplit" * (resplit or split == "paper") + f"-{count}" * (count != IMAGES)
+        stem = f"{title}-resplit" if resplit or split == "paper" else title
+        return stem if count == IMAGES else f"{stem}-{count}"
 
     return Labels(
         "aitod",

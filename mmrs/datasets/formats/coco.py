@@ -139,7 +139,7 @@ def _read_images(
 
     of_file, paths = split_of_file(file, folder), set()
     for number, image_id, entry, annotations, unlabelled in images:
-        try:
+        with report.reading(file, f"image {number}"):
             rows = parse_boxes(
                 [(a.number, a) for a in annotations], box, file, report, "annotation"
             )
@@ -151,16 +151,5 @@ def _read_images(
             if image in paths:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
-            yield RawLabels(
-                image,
-                file,
-                *rows,
-                "annotation",
-                False,
-                size,
-                split,
-                image_id,
-                unlabelled=unlabelled,
-            )
-        except BadLabel as bad:
-            report.problem(file, bad.cause, bad.detail, f"image {number}")
+            stated: Any = {"stated_size": size, "split": split, "image_id": image_id}
+            yield RawLabels(image, file, *rows, "annotation", **stated, unlabelled=unlabelled)

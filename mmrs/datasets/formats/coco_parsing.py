@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from mmrs.datasets.parsing.raw_labels import IGNORING_KEYS, TURNING_KEYS, refuse_turning
-from mmrs.datasets.parsing.shapes import envelope, polygon, turned
+from mmrs.datasets.parsing.shapes import envelope, polygon, rotated_corners
 from mmrs.datasets.parsing.text import to_flag, to_name, to_number, to_numbers
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.datasets.records import Id
@@ -149,7 +149,7 @@ def _read_annotation(number: int, entry: Entry, categories: dict[Id, Category]) 
         # CVAT's is in degrees about the centre, and its bbox is the box before the turn.
         if degrees := to_number(attributes.get("rotation") or 0):
             x, y, width, height = xywh
-            corners = turned((x, y, x + width, y + height), math.radians(degrees))
+            corners = rotated_corners((x, y, x + width, y + height), math.radians(degrees))
             x1, y1, x2, y2 = envelope(corners)
             xywh = [x1, y1, x2 - x1, y2 - y1]
     area = to_number(entry.get("area") or 0)

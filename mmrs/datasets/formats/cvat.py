@@ -17,7 +17,7 @@ from mmrs.datasets.parsing.raw_labels import (
     in_name_order,
     with_flags,
 )
-from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, turned
+from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, rotated_corners
 from mmrs.datasets.parsing.text import to_flag, to_name, to_number, to_numbers
 from mmrs.datasets.parsing.xml_files import line_of, parse_xml
 from mmrs.datasets.problems import BadLabel, Report
@@ -61,7 +61,7 @@ def _parse_shape(shape: Element, met: ClassIndex) -> Box | None:
     label = met[to_name(shape.get("label"))]
     radians = math.radians(to_number(shape.get("rotation") or 0))
     if shape.tag == "box":
-        box = box_around(turned(numbers("xtl", "ytl", "xbr", "ybr"), radians), label)
+        box = box_around(rotated_corners(numbers("xtl", "ytl", "xbr", "ybr"), radians), label)
     elif shape.tag == "ellipse":
         x, y, rx, ry = numbers("cx", "cy", "rx", "ry")
         box = ellipse(x, y, rx, ry, radians, label)

@@ -17,7 +17,7 @@ from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
 from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, in_name_order
-from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, turned
+from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, rotated_corners
 from mmrs.datasets.parsing.text import (
     field_key,
     objects_under,
@@ -87,7 +87,7 @@ def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
     tasks = objects_under({"tasks": [content] if is_task(content) else content}, "tasks")
     for number, task in enumerate(tasks, 1):
         place = f"task {number}"
-        try:
+        with report.reading(file, place):
             regions = _regions(task) if "data" in task else _minimal_regions(task)
             if regions is None:
                 report.count("Tasks left out for having no finished annotation", file, place)
@@ -100,8 +100,6 @@ def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
             sized = regions[0] if regions else {}
             size = sized.get("original_width"), sized.get("original_height")
             yield Entry(name, place, [(number, region) for region in regions], size)
-        except BadLabel as bad:
-            report.problem(file, bad.cause, bad.detail, place)
 
 
 def _image_name(data: object) -> str:
@@ -152,7 +150,7 @@ def _parse_region(region: Json, met: ClassIndex) -> Box:
     if not {"points", "radiusX", "height", "keypointlabels"} & set(region):
         raise BadLabel(NOT_A_BOX, quoted(region.get("type", list(region))))
     if to_number(region.get("image_rotation") or 0):
-        raise BadLabel("A region was drawn on a turned image", quoted(region["image_rotation"]))
+        raise BadLabel("A region was drawn on a rotated image", quoted(region["image_rotation"]))
     size = to_numbers(region.get(key) for key in ("original_width", "original_height"))
     names = next((region[key] for key in LABEL_KEYS if key in region), None)
     if not isinstance(names, list) or len(names) != 1:
@@ -167,4 +165,4 @@ def _parse_region(region: Json, met: ClassIndex) -> Box:
         x, y, rx, ry = pixels("x", "y", "radiusX", "radiusY")
         return ellipse(x, y, rx, ry, radians, label)
     x, y, width, height = pixels("x", "y", "width", "height")
-    return box_around(turned((x, y, x + width, y + height), radians, (x, y)), label)
+    return box_around(rotated_corners((x, y, x + width, y + height), radians, (x, y)), label)

@@ -156,7 +156,7 @@ def has_gis_libraries() -> bool:
 
 
 def _files_to_read(kind: str, folder: Folder, found: Found) -> list[Path]:
-    """With the damaged files that may be of the same format, so that they are reported."""
+    """Return a format's files, and damaged ones that may be of it, so that they are reported."""
     files = found.get("coco" if kind == "aitod" else kind, [])
     damaged = found.get(kinds.DAMAGED_XML if kind in ("voc", "cvat") else kinds.DAMAGED_JSON, [])
     if kind in ("labelme", "soda"):

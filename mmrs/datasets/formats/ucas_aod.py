@@ -76,13 +76,14 @@ def read(folder: Folder, report: Report, split: str | None = None) -> Labels:
 
     def name(splits: dict[str, list[Record]]) -> str:
         count = sum(map(len, splits.values()))
-        return "UCAS-AOD" + "-common" * (split == "common") + f"-{count}" * (count != sum(IMAGES))
+        stem = "UCAS-AOD-common" if split == "common" else "UCAS-AOD"
+        return stem if count == sum(IMAGES) else f"{stem}-{count}"
 
     return Labels("ucas_aod", CLASSES, drafts, protocol="coco", name=name)
 
 
 def _number(file: Path) -> int:
-    """From 1 to 1,510, airplanes after cars, as the common lists count."""
+    """Return an image's number in the common lists: 1 to 1,510, airplanes after cars."""
     return int(file.stem[1:]) + IMAGES[0] * FOLDERS.index(file.parent.name.upper())
 
 

@@ -46,7 +46,7 @@ def read(folder: Folder, report: Report, files: list[Path], options: Options) ->
 def read_corrections(
     folder: Folder, report: Report, files: list[Path], options: Options
 ) -> Labels | None:
-    """From only those layers that `mmrs predict` wrote, if there are any."""
+    """Read only the layers that `mmrs predict` wrote, if there are any."""
     layers = _read_files(folder, Report(folder.root), files)
     if not any(layer.is_predicted for layer in layers):
         return None
@@ -148,10 +148,8 @@ def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -
     """Each feature's label, or -1 for one that gives no box."""
     labels = np.full(len(layer.shapes), -1)
     empty = shapely.is_missing(layer.shapes) | shapely.is_empty(layer.shapes)
-    dimensions, parts = (
-        shapely.get_dimensions(layer.shapes),
-        shapely.get_num_geometries(layer.shapes),
-    )
+    dimensions = shapely.get_dimensions(layer.shapes)
+    parts = shapely.get_num_geometries(layer.shapes)
     finite = (np.abs(shapely.bounds(layer.shapes)) < LARGEST_NUMBER).all(1)
     for index, value in enumerate(values):
         place = f"feature {index + 1}"
@@ -167,7 +165,7 @@ def _read_classes(layer: Layer, values: list, met: ClassIndex, report: Report) -
                 report.count("Features of several parts, each read as one box", layer.file, place)
             labels[index] = met[to_name(value)]
         except BadLabel as bad:
-            report.problem(layer.file, bad.cause, bad.detail, place)
+            report.bad_label(layer.file, bad, place)
     return labels
 
 

@@ -269,10 +269,8 @@ def _read_geojson(file: Path, content: Any) -> Layer:
         except (TypeError, KeyError, AttributeError, shapely.GEOSException) as error:
             cause = "A feature is not valid GeoJSON"
             raise BadLabel(cause, str(error)[:200], f"feature {index + 1}") from None
-    crs, checksums = (
-        _geojson_crs(content.get("crs"), shapes),
-        read_metadata(content.get(CHECKSUMS)),
-    )
+    crs = _geojson_crs(content.get("crs"), shapes)
+    checksums = read_metadata(content.get(CHECKSUMS))
     if checksums and not features:
         fields = {"score": [], "source": [], "width_m": []}
     return Layer(file, file.stem, crs, shapes, fields, checksums)

@@ -4,7 +4,7 @@ import math
 from xml.etree.ElementTree import Element
 
 from mmrs.datasets.parsing.raw_labels import ClassIndex, refuse_turning, with_flags
-from mmrs.datasets.parsing.shapes import Box, box_around, centred, polygon, turned
+from mmrs.datasets.parsing.shapes import Box, box_around, centred, polygon, rotated_corners
 from mmrs.datasets.parsing.text import to_name, to_number, to_points
 from mmrs.datasets.parsing.xml_files import child, numbers_in, text_of
 from mmrs.datasets.problems import BadLabel
@@ -39,7 +39,9 @@ def parse_object(element: Element, label: int) -> tuple[Box, bool]:
             raise BadLabel("An object has no bndbox, robndbox, rotated_bndbox or polygon")
         box = box_around(outline, label)
     elif degrees:
-        box = box_around(turned(numbers_in(upright, *UPRIGHT), math.radians(degrees)), label)
+        box = box_around(
+            rotated_corners(numbers_in(upright, *UPRIGHT), math.radians(degrees)), label
+        )
     else:
         x1, y1, x2, y2 = numbers_in(upright, *UPRIGHT)
         box = Box(x1, y1, x2, y2, label, outline=outline)
@@ -64,7 +66,7 @@ def _outline(element: Element) -> list[float]:
     *box, radians = numbers_in(element, "cx", "cy", "w", "h", "angle")
     if abs(radians) > 2 * math.pi + 0.01:
         raise BadLabel("An angle is in degrees, where radians belong", f"{radians:g}")
-    return turned(centred(*box), radians)
+    return rotated_corners(centred(*box), radians)
 
 
 def parse_hrsc_object(element: Element, met: ClassIndex) -> Box:
@@ -72,7 +74,7 @@ def parse_hrsc_object(element: Element, met: ClassIndex) -> Box:
     outline: list[float] = []
     if text_of(element, "mbox_cx"):
         *box, radians = numbers_in(element, *(f"mbox_{k}" for k in ("cx", "cy", "w", "h", "ang")))
-        outline = turned(centred(*box), radians)
+        outline = rotated_corners(centred(*box), radians)
     if outline and not text_of(element, "box_xmin"):
         found = box_around(outline, label)
     else:

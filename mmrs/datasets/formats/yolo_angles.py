@@ -1,4 +1,4 @@
-"""YOLO lines that end in an angle: `class cx cy w h angle`, turned clockwise on screen."""
+"""YOLO lines that end in an angle: `class cx cy w h angle`, rotated clockwise on screen."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from mmrs.datasets.formats.yolo_lines import parse_line
 from mmrs.datasets.parsing.raw_labels import RawLabels, parse_boxes
-from mmrs.datasets.parsing.shapes import Box, box_around, turned
+from mmrs.datasets.parsing.shapes import Box, box_around, rotated_corners
 from mmrs.datasets.parsing.text import read_lines, to_number
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.errors import UserError
@@ -61,6 +61,8 @@ def read_file(
             raise BadLabel("A line is not 'class cx cy w h angle'", quoted(line))
         box = parse_line(" ".join(fields[:5]), class_count)
         radians = to_number(fields[5].replace(",", ".")) * UNITS[format]
-        return box_around(turned(np.multiply(box[:4], size * 2).tolist(), radians), box.label)
+        return box_around(
+            rotated_corners(np.multiply(box[:4], size * 2).tolist(), radians), box.label
+        )
 
     return RawLabels(image, file, *parse_boxes(read_lines(file), parse, file, report))

@@ -19,7 +19,7 @@ PLOTS, CHECKED = "plots", "checked"  # the layer of plots to check, and its fiel
 
 
 def checksum(name: Any, score: Any) -> int:
-    """Of one detection. An image's is the sum of its own, so their order does not matter."""
+    """Return one detection's checksum. An image's is their sum, so order does not matter."""
     return 1 + zlib.crc32(ascii((str(name), score)).encode())
 
 

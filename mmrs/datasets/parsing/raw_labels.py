@@ -38,7 +38,7 @@ COLUMNS = 9
 
 @dataclass(eq=False)
 class RawLabels:
-    """An image's labels. A row of `table` is a `Box`, then its line or position in `source`."""
+    """An image's draft labels. A row of `table` is a `Box`, then its position in `source`."""
 
     image: Path
     source: Path
@@ -111,7 +111,7 @@ def parse_boxes(
                     outlines[len(rows)] = np.array(box.outline).reshape(-1, 2)
                 rows.append((*box[:-1], number))
         except BadLabel as bad:
-            report.problem(source, bad.cause, bad.detail, bad.place or f"{unit} {number}")
+            report.bad_label(source, bad, f"{unit} {number}")
     return np.array(rows, np.float64).reshape(-1, COLUMNS), outlines
 
 

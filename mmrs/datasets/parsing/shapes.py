@@ -12,8 +12,8 @@ from mmrs.datasets.problems import BadLabel
 # Labels that stand for no class: a region to ignore in all of them, and an object to leave out.
 ANY_CLASS, DROPPED = -1, -2
 
-# A box is turned if it fills less than this of its label's envelope, as a square does at 5 degrees.
-TURNED = 0.85
+# A box is rotated if it fills less than this of its envelope, as a square does at 5 degrees.
+ROTATED_FILL = 0.85
 # A circle fills 0.79 of the square around it, and a rectangle all of it.
 _MOST_FILLED_IF_ROUND, _LONGEST_IF_ROUND = 0.9, 1.25
 
@@ -49,10 +49,10 @@ def polygon(points: Sequence[float]) -> list[float]:
     return [*points, *points[:4]] if len(points) < 10 else [*points]
 
 
-def turned(
+def rotated_corners(
     box: Sequence[float], radians: float, pivot: tuple[float, float] | None = None
 ) -> list[float]:
-    """The corners of x1, y1, x2, y2, turned clockwise on screen about `pivot` or its centre."""
+    """Return the corners of x1, y1, x2, y2, rotated clockwise about `pivot` or its centre."""
     x1, y1, x2, y2 = box
     if x2 < x1 or y2 < y1:
         raise BadLabel("A box has a negative size", f"{x2 - x1:g} x {y2 - y1:g} px")
@@ -69,7 +69,7 @@ def centred(x: float, y: float, width: float, height: float) -> Envelope:
 def ellipse(x: float, y: float, rx: float, ry: float, radians: float, label: int) -> Box:
     cos, sin = math.cos(radians), math.sin(radians)
     sides = 2 * math.hypot(rx * cos, ry * sin), 2 * math.hypot(rx * sin, ry * cos)
-    outline = turned(centred(x, y, 2 * rx, 2 * ry), radians)
+    outline = rotated_corners(centred(x, y, 2 * rx, 2 * ry), radians)
     return Box(*centred(x, y, *sides), label, outline=outline)
 
 
@@ -89,7 +89,11 @@ def corners_of(points: np.ndarray, aspect: float = 1.0) -> np.ndarray:
     _, sides, degrees = cv2.minAreaRect(near)
     size, filled = sides[0] * sides[1], cv2.contourArea(cv2.convexHull(near))
     is_round = filled < _MOST_FILLED_IF_ROUND * size and max(sides) < _LONGEST_IF_ROUND * min(sides)
-    angle = 0 if is_round and size > TURNED * np.ptp(near, axis=0).prod() else math.radians(degrees)
+    angle = (
+        0
+        if is_round and size > ROTATED_FILL * np.ptp(near, axis=0).prod()
+        else math.radians(degrees)
+    )
     axes = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
     along = points @ axes.T
     (x1, y1), (x2, y2) = along.min(0), along.max(0)

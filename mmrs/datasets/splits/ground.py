@@ -27,7 +27,7 @@ class Footprints:
 
     @classmethod
     def together(cls, grids: Sequence[Georeference]) -> "Footprints":
-        """In their own CRS if they share one."""
+        """Draw the grids in their own CRS if they share one, and otherwise in degrees."""
         known = [grid.crs for grid in grids if grid.crs]
         return cls(grids, None if all(crs == known[0] for crs in known) else WGS84)
 

@@ -8,7 +8,7 @@ import numpy as np
 from mmrs.datasets.parsing.text import natural_order
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import SPLITS, Record, Roles
-from mmrs.datasets.splits.leakage import Sameness
+from mmrs.datasets.splits.leakage import Leakage
 from mmrs.datasets.splits.scenes import (
     folder_and_scene,
     linked_groups,
@@ -31,7 +31,7 @@ def fixed_order(name: str) -> bytes:
 
 def hold_out(
     pools: Groups,
-    sameness: Sameness,
+    leakage: Leakage,
     barred: set[Record],
     has_val: bool,
     can_cut: bool,
@@ -53,9 +53,9 @@ def hold_out(
         fixed = barred | (set(records) - set(pool) - held - left_out)
         pool = [record for record in pool if record not in left_out]
         # Bars are set only where they are needed, so that the same data keeps its split.
-        own, leaking, how = _choose(pool, sameness, set(), can_cut)
-        if (own | leaking) & fixed or (fixed and sameness.touching(_by_name(own), _by_name(fixed))):
-            own, leaking, how = _choose(pool, sameness, fixed, can_cut)
+        own, leaking, how = _choose(pool, leakage, set(), can_cut)
+        if (own | leaking) & fixed or (fixed and leakage.touching(_by_name(own), _by_name(fixed))):
+            own, leaking, how = _choose(pool, leakage, fixed, can_cut)
         held, left_out = held | own, left_out | (leaking - fixed)
         hows += [how] * bool(own)
     for record in (record for record in records if record in left_out):
@@ -67,7 +67,7 @@ def hold_out(
             "validate on."
         )
     elif not has_val and (barred or (len(records) > 1 and not all(r.ground for r in records))):
-        why = "was trained on, or " * bool(barred)
+        why = "was trained on, or " if barred else ""
         report.why_no_val = (
             f"Nothing can be held out for validation: each labelled image {why}shows ground that "
             "training needs. Add images of another place, or give a val split."
@@ -76,10 +76,10 @@ def hold_out(
 
 
 def _choose(
-    records: list[Record], sameness: Sameness, barred: set[Record], can_cut: bool
+    records: list[Record], leakage: Leakage, barred: set[Record], can_cut: bool
 ) -> tuple[set[Record], set[Record], str]:
     """The held-out images, those that overlap them, and how they were chosen."""
-    taken = {key for record in barred for key in sameness.keys(record)}
+    taken = {key for record in barred for key in leakage.keys(record)}
 
     def groups_by(
         names_of: Callable[[Record], list[str]], links_of: Callable[[Record], list[Hashable]]
@@ -90,22 +90,22 @@ def _choose(
         return sorted(groups, key=lambda group: fixed_order(min(names[r][0] for r in group)))
 
     def is_free(group: list[Record]) -> bool:
-        return not barred or taken.isdisjoint(key for r in group for key in sameness.keys(r))
+        return not barred or taken.isdisjoint(key for r in group for key in leakage.keys(r))
 
     parents = {record.name.rpartition("/")[0] for record in records}
     scene_of, folders = scene_names(records), []
     if len(parents) >= FEWEST_FOLDERS:
-        folders = groups_by(lambda r: folder_and_scene(r, scene_of[r]), sameness.keys)
+        folders = groups_by(lambda r: folder_and_scene(r, scene_of[r]), leakage.keys)
     if len(folders) >= FEWEST_FOLDERS and (held := _take(folders, is_free)):
         return held, set(), f"by scene, a folder being one ({len(folders):,} scenes)"
-    scenes = groups_by(lambda record: [scene_of[record]], sameness.keys)
+    scenes = groups_by(lambda record: [scene_of[record]], leakage.keys)
     held = _take(scenes, is_free)
     if barred and not held:
         held = _smallest_labelled(scenes, is_free)
     if not held:
         # A map server's "no imagery here" is the same picture in every scene, and shows no object.
         apart = groups_by(
-            lambda r: [scene_of[r]], lambda r: sameness.keys(r) if len(r.boxes) else []
+            lambda r: [scene_of[r]], lambda r: leakage.keys(r) if len(r.boxes) else []
         )
         if held := _take(apart, is_free):
             scenes = apart
@@ -114,11 +114,11 @@ def _choose(
 
     # Neighbours sort together, so the last tiles are one strip of ground.
     how = "from the last {}, as there are too few scenes to hold one out"
-    tiles = groups_by(lambda record: [original_name(record)], sameness.keys)
+    tiles = groups_by(lambda record: [original_name(record)], leakage.keys)
     tiles.sort(key=lambda tile: natural_order(original_name(tile[0])), reverse=True)
     held = _take(tiles, is_free)
     if not held and not can_cut and len(tiles) < len(records):
-        strip, left_out, order = _end_of_chain(records, sameness, barred)
+        strip, left_out, order = _end_of_chain(records, leakage, barred)
         # A few large rasters are better cut than given up.
         if strip and (len(left_out) < len(strip) or not all(r.ground for r in records)):
             return strip, left_out, how.format(order)
@@ -130,19 +130,19 @@ def _choose(
 
 
 def _end_of_chain(
-    records: list[Record], sameness: Sameness, barred: set[Record]
+    records: list[Record], leakage: Leakage, barred: set[Record]
 ) -> tuple[set[Record], set[Record], str]:
     """Where overlaps chain images together, some must be given up to part them.
 
     Of the orders that run along the chain, the one that gives up the fewest is taken.
     """
-    linked = linked_groups([original_name(r), (sameness.twins[r.path],)] for r in records)
+    linked = linked_groups([original_name(r), (leakage.twins[r.path],)] for r in records)
     copies = [[records[index] for index in group] for group in linked]
-    near = barred | set(sameness.touching(records, _by_name(barred)) if barred else ())
+    near = barred | set(leakage.touching(records, _by_name(barred)) if barred else ())
     orders: dict[str, Mapping[Record, list] | None] = {
-        "ground": sameness.along_the_ground(records),
+        "ground": leakage.along_the_ground(records),
         "names": {record: natural_order(original_name(record)) for record in records},
-        "views": sameness.along_the_views(records),
+        "views": leakage.along_the_views(records),
     }
     found = []
     for name, order in orders.items():
@@ -151,7 +151,7 @@ def _end_of_chain(
         ranked = sorted((order[group[0]], index) for index, group in enumerate(copies))
         strip = _take([copies[index] for _, index in reversed(ranked)], near.isdisjoint)
         rest = [record for record in records if record not in strip]
-        left_out = {*sameness.touching(rest, _by_name(strip)), *overlapping_tiles(strip, records)}
+        left_out = {*leakage.touching(rest, _by_name(strip)), *overlapping_tiles(strip, records)}
         if strip and _classes(set(rest) - left_out) == _classes(records):
             found.append((strip, left_out, name))
     return min(found, key=lambda each: len(each[1]), default=(set(), set(), ""))

@@ -16,7 +16,7 @@ from mmrs.geometry import Georeference
 IDENTICAL, OVERLAPPING, NEAR_COPY = "identical", "same ground", "near copy"
 
 
-class Sameness:
+class Leakage:
     """Relations among the images of `looks`, each worked out when it is first needed."""
 
     def __init__(self, looks: Mapping[Path, Look], on_map: Collection[Path] = ()) -> None:

@@ -97,7 +97,7 @@ def _to_pixels_of(first: Record, record: Record) -> np.ndarray:
 
 
 def _choose_cut(starts: np.ndarray, ends: np.ndarray) -> int:
-    """Of the lines that hold out about the right share, one that crosses the fewest boxes."""
+    """Choose a line that holds out about the right share, and crosses the fewest boxes."""
     shares = 1 - HELD_OUT * np.linspace(0.75, 1.25, CUTS_TRIED)
     cuts = np.floor(np.quantile(starts, shares, method="higher"))
     crossed = np.array([((starts < cut) & (cut < ends)).sum() for cut in cuts])

@@ -12,13 +12,13 @@ from mmrs.geometry import Boxes
 
 def cut_plots(data: LabelledData, trained_on: Collection[str] = ()) -> LabelledData:
     """Where no scene could be held out, a fifth of the plots are."""
-    if not any(record.plots for records in data.splits.values() for record in records):
+    if not any(record.plots for record in data.all_records):
         return data
     ids, splits = count(1), {}
     for name, records in data.splits.items():
         parts = (p for r in records for p in [cut_out(r, w) for w in dict.fromkeys(r.plots)] or [r])
         splits[name] = [replace(part, image_id=next(ids)) for part in parts]
-    plots = sum(len(record.plots) for records in data.splits.values() for record in records)
+    plots = sum(len(record.plots) for record in data.all_records)
     data = replace(data, splits=splits, notes=[*data.notes, f"Checked plots: {plots:,}."])
     if data.roles.val:
         return data

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.datasets import Record, coco_labels
+from mmrs.datasets import Record
 from mmrs.evaluation.matching import Matcher
-from mmrs.evaluation.packed import PackedResults, pack
+from mmrs.evaluation.results_files import match_found
 from mmrs.evaluation.thresholds import counting_thresholds, cut_after
-from mmrs.geometry import Boxes
 from mmrs.geometry.selection import one_class_each
 from mmrs.inference import Detector
 from mmrs.inference.backends import Backend
@@ -33,10 +32,10 @@ def with_thresholds(card: ModelCard, matcher: Matcher) -> ModelCard:
 
 
 def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
-    """With what is measured only once, when the run ends."""
-    card, model = checkpoint.card, copy.deepcopy(runner.detector)
-    if card.thresholds is None:
+    """Add the final thresholds and the TTA factor, which are measured when the run ends."""
+    if checkpoint.card.thresholds is None:
         return checkpoint
+    card, model = checkpoint.card, copy.deepcopy(runner.detector)
     model.load_state_dict(checkpoint.state_dict)
     backend = TorchBackend(model, card, str(runner.device))
     image_gsd = runner.cfg.data.get("image_gsd") if card.imagery.gsd else None
@@ -49,7 +48,8 @@ def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
         records = _topped_up(
             records, runner.data.records("train"), detector, images_seen * _SHARE_FOR_THRESHOLDS
         )
-        backend.card = card = with_thresholds(card, _matched(records, detector))
+        found = [detector(record.path).objects for record in records]
+        backend.card = card = with_thresholds(card, match_found(records, found, card.classes))
     tiles = min(images_seen * _SHARE_FOR_TTA, _MOST_TILES_FOR_TTA)
     tiles = max(tiles, min(images_seen * _SHARE_FOR_TTA_IF_SHORT, ENOUGH_IMAGES))
     factor = tta_factor_of(backend, records, image_gsd, tiles)
@@ -67,19 +67,12 @@ def _topped_up(
     for index in np.random.default_rng(0).permutation(len(others))[: int(tiles)]:
         if _are_enough(records):
             break
-        job = detector.prepare(others[index].path)
-        job.scene.close()
-        if len(job.tiles) <= tiles:
+        prepared = detector.prepare(others[index].path)
+        prepared.scene.close()
+        if len(prepared.tiles) <= tiles:
             records.append(others[index])
-            tiles -= len(job.tiles)
+            tiles -= len(prepared.tiles)
     return records
-
-
-def _matched(records: list[Record], detector: Detector) -> Matcher:
-    numbered = [replace(record, image_id=number) for number, record in enumerate(records)]
-    found = {record.image_id: pack(detector(record.path).objects) for record in numbered}
-    ids = range(1, len(detector.classes) + 1)
-    return Matcher(coco_labels(numbered, detector.classes), PackedResults(found, ids))
 
 
 def tta_factor_of(
@@ -90,24 +83,18 @@ def tta_factor_of(
     Both look at the same tiles, so a few busy ones are enough.
     """
     plain = Detector(backend, image_gsd=image_gsd, for_scoring=True)
-    augmented = Detector(
-        backend,
-        image_gsd=image_gsd,
-        tta=True,
-        score_thr=plain.thresholds.min() / 8,
-        for_scoring=True,
-    )
+    least = plain.thresholds.min() / 8  # an object may show in only one of the eight views
+    augmented = Detector(backend, image_gsd=image_gsd, tta=True, score_thr=least, for_scoring=True)
     count, ratios = 0, []
     for record in sorted(records, key=lambda record: -len(record.boxes)):
-        job = plain.prepare(record.path)
-        objects_in = (Boxes(job.tiles).overlap(record.counted.boxes[:1000]) > 0).sum(1)
-        job.tiles = job.tiles[np.sort(np.argsort(-objects_in)[: int(tiles) + 1])]
-        with job.scene:
-            count += len(one_class_each(plain.run([job])[0].objects))
-            found = augmented.run([job])[0].objects
+        prepared = plain.prepare(record.path)
+        prepared.keep_busiest(record.counted, int(tiles) + 1)
+        with prepared.scene:
+            count += len(one_class_each(plain.run([prepared])[0].objects))
+            found = augmented.run([prepared])[0].objects
         found = found[one_class_each(found)]
         ratios.append(found.scores / plain.thresholds[found.labels])
-        if (tiles := tiles - len(job.tiles)) <= 0:
+        if (tiles := tiles - len(prepared.tiles)) <= 0:
             break
     scores = np.concatenate(ratios)
     return min(cut_after(scores, count), 1.0) if count and len(scores) else 1.0

@@ -53,7 +53,7 @@ def _batches(loader: TrainLoader) -> Generator[Batch, None, None]:
 
 
 def _features_of(model: Any, batch: Batch) -> tuple[Sequence[Tensor], Tensor, Any]:
-    """With a stand-in for the inputs, which has only their shape and device, and the labels."""
+    """Return a batch's features, a stand-in of the inputs' shape and device, and the labels."""
     batch = model.data_preprocessor(batch, training=True)
     inputs = batch["inputs"]
     return model.extract_feat(inputs), inputs.new_zeros(()).expand_as(inputs), batch["data_samples"]

@@ -113,13 +113,13 @@ def _over_all_ranks(own: list[Any], compute: Callable[[list[Any]], Any]) -> Any:
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float | None]:
-    """With those of other metrics, whose names have a prefix."""
+    """Return our main figures, and other metrics', whose names have a prefix."""
     names = [k for k in scores if k.startswith("AP") or k in ("precision", "recall") or "/" in k]
     return {name: scores[name] for name in names}
 
 
 def with_mmdet_names(figures: Mapping[str, Any], protocol: str) -> dict[str, Any]:
-    """Those come first, which is how mmdet's analyze_logs tells a line of scores."""
+    """Put mmdet's names first, which is how its analyze_logs tells a line of scores."""
     prefix = "coco" if protocol == "auto" else protocol
     aliases = {f"{prefix}/{name}": figures[k] for k, name in MMDET_NAMES.items() if k in figures}
     return {**aliases, **figures}

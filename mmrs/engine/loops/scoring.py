@@ -48,7 +48,7 @@ class ScoredImages:
 
 @dataclass
 class ScoringLoader:
-    """Yields this rank's `records`, with the `jobs` that the loop's detector has prepared."""
+    """Yields this rank's `records`, with the `images` that the loop's detector has prepared."""
 
     dataset: ScoredImages
     cache: ImageCache | None
@@ -70,11 +70,11 @@ class ScoringLoader:
         share = self._share
         batches = [share[i : i + self.batch_size] for i in range(0, len(share), self.batch_size)]
         prepared = prefetched(self._prepare, batches, self.num_workers)
-        for records, jobs in zip(batches, prepared, strict=True):
+        for records, images in zip(batches, prepared, strict=True):
             with ExitStack() as scenes:
-                for job in jobs:
-                    scenes.enter_context(job.scene)
-                yield {"records": records, "jobs": jobs}
+                for image in images:
+                    scenes.enter_context(image.scene)
+                yield {"records": records, "images": images}
 
     def _prepare(self, record: Record) -> PreparedImage:
         cached = None
@@ -138,7 +138,7 @@ class _Scoring:
 
     def run_iter(self, idx: int, data_batch: Batch) -> None:
         self.runner.call_hook(f"before_{self.stage}_iter", batch_idx=idx, data_batch=data_batch)
-        found = self.dataloader.detector.run(data_batch["jobs"])
+        found = self.dataloader.detector.run(data_batch["images"])
         if self.stage == "test":
             for prediction in found:
                 for note in (note for note in prediction.notes if note not in self.said):

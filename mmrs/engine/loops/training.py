@@ -18,10 +18,9 @@ from torch import Tensor
 
 from mmrs.engine.loops import calibration, precise_bn
 from mmrs.engine.loops.metric import headline, with_mmdet_names
-from mmrs.engine.optim.ema import WeightAverage
+from mmrs.engine.optim.ema import ModelEma
 from mmrs.engine.optim.schedule import ScheduleHook
 from mmrs.engine.records.logs import diverged
-from mmrs.errors import UserError
 from mmrs.loading.training import Batch
 
 VALIDATIONS_PER_RUN = 30
@@ -32,7 +31,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
     """After each epoch, scores the averaged weights and calls the hooks' `after_epoch_scored`.
 
     Args:
-        ema: The settings of `WeightAverage`, or None to keep none.
+        ema: The settings of `ModelEma`, or None to keep none.
         batch_norm: Saved weights get BatchNorm statistics that are "recomputed" for them, or in a
             long run "averaged" along with them.
     """
@@ -47,19 +46,17 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         batch_norm: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if batch_norm not in (None, "recomputed", "averaged"):
-            raise UserError(f"train_cfg.batch_norm is recomputed or averaged, not {batch_norm!r}")
         if val_interval == "auto":
             val_interval = max(max_epochs // VALIDATIONS_PER_RUN, 1)
         super().__init__(runner, dataloader, max_epochs, val_interval=val_interval, **kwargs)
         self.ema, self.batch_norm = ema, batch_norm
-        self.average: WeightAverage | None = None
+        self.average: ModelEma | None = None
         self._last_batches: list[Tensor] = []
 
     def start_at(self, epoch: int) -> None:
         """Call once the model has its starting weights."""
         self._epoch, self._iter = epoch, epoch * len(self.dataloader)
-        self.average = WeightAverage(self.runner.detector, **self.ema) if self.ema else None
+        self.average = ModelEma(self.runner.detector, **self.ema) if self.ema else None
         self._plan_steps()
 
     def _plan_steps(self) -> None:

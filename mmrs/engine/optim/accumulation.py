@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from mmrs.errors import UserError
-
 # A run with fewer optimiser steps is short: its averages have no time to settle.
 LONG_RUN_STEPS = 4000
 
@@ -25,10 +23,6 @@ class Accumulation:
     target: float = 1  # batches in a step, before rounding
     ramp: str | None = None
     warmup: float = 0  # batches
-
-    def __post_init__(self) -> None:
-        if self.ramp not in (None, "yolov5", "yolov7"):
-            raise UserError(f"optim_wrapper.ramp is yolov5, yolov7 or None, not {self.ramp!r}")
 
     @property
     def batches_per_step(self) -> int:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 
-class WeightAverage:
+class ModelEma:
     """mmyolo's average of parameters and buffers, in one fused operation a step.
 
     The model's share starts at 1 and falls to `momentum` over about `ramp_steps` optimiser steps.

@@ -12,7 +12,7 @@ from torch import Tensor
 # Orthogonalising costs rows^2 x columns. Blocks of rows keep that small beside a batch of four.
 BLOCK_ROWS = 128
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-# AdamW's usual step, as a share of the rate (Liu et al., 2025), so one rate and decay serve both.
+# AdamW's usual step, as a share of the learning rate (Liu et al., 2025), so both can share that.
 STEP_RMS = 0.2
 
 

@@ -56,7 +56,7 @@ class ScheduleHook(Hook):
         return min(max(length, least), total // 3) if length else 0
 
     def warmth(self, step: int, steps_per_epoch: int, max_epochs: int) -> float:
-        """From 0 at the first step to 1 at the end of warm-up."""
+        """Return how far warm-up has come, from 0 at the first step to 1."""
         length = self.warmup_length(steps_per_epoch, max_epochs)
         return min(step / length, 1) ** self.warmup_power if length else 1.0
 
@@ -73,7 +73,7 @@ class ScheduleHook(Hook):
         epochs = step / per_epoch if self.every_step else runner.epoch
         decay = self.decay(epochs / runner.max_epochs)
         for group, initial in zip(wrapper.optimizer.param_groups, self.initial, strict=True):
-            # A bias whose rate is 0 is frozen, in warm-up too.
+            # A bias whose learning rate is 0 is frozen, in warm-up too.
             start = (initial["lr"] and group.get("holds_biases") and self.warmup_bias_lr) or 0.0
             group["lr"] = start + warmth * (initial["lr"] * decay - start)
             if "momentum" in group and (cold := self.warmup_momentum) is not None:

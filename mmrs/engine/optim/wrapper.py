@@ -24,7 +24,7 @@ _PARAMWISE = (
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
 class DecayGroupsConstructor(DefaultOptimWrapperConstructor):
-    """Puts every trainable tensor, whatever its name, in a group of its kind and rates.
+    """Groups every trainable tensor, whatever its name, by its kind, learning rate and decay.
 
     Kernels decay. Biases do not, and have their own warm-up. Nor do the rest, such as norms'
     scales, implicit vectors and fusion weights. A backbone may have an `lr_factor`. `paramwise_cfg`
@@ -59,7 +59,7 @@ class DecayGroupsConstructor(DefaultOptimWrapperConstructor):
     def _multipliers(
         self, name: str, tensor: Tensor, layer: nn.Module, kind: int
     ) -> tuple[float, float]:
-        """Of the rate and of the decay."""
+        """Return the multipliers of a tensor's learning rate and weight decay."""
         settings, is_norm = self.paramwise_cfg, isinstance(layer, _NORMS)
         applies = {
             "norm_decay_mult": is_norm,
@@ -169,7 +169,7 @@ class SummingOptimWrapper(OptimWrapper):
         return {"state": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Rates come from the config and the schedule, so only the moments are restored."""
+        """Restore only the moments: learning rates come from the config and the schedule."""
         self.optimizer.load_state_dict(
             {**self.optimizer.state_dict(), "state": state_dict["state"]}
         )

@@ -58,6 +58,6 @@ def activation_bytes(model_cfg: Mapping, side: int, half: bool) -> float:
 
 
 def largest_batch(model_cfg: Mapping, side: int, half: bool, device: torch.device) -> int:
-    """By the card's whole memory, on which all ranks and a resumed run agree."""
+    """Fit the batch to the GPU's whole memory, on which all ranks and a resumed run agree."""
     room = torch.cuda.get_device_properties(device).total_memory - _FIXED_BYTES
     return int(room / (_PEAK_PER_ACTIVATION * activation_bytes(model_cfg, side, half)))

@@ -81,7 +81,7 @@ def follow_labels(cfg: Config, data: LabelledData) -> list[str]:
     lines = [f"Data: {data.name}, {len(data.classes)} classes, in {data.root}", *data.notes]
     # A paper's dataset has its own protocol, and one cap for every model.
     if data.protocol == "auto":
-        most = max(len(record.boxes) for records in data.splits.values() for record in records)
+        most = max(len(record.boxes) for record in data.all_records)
         if detection_cap(most) > cfg.detections.max_per_img:
             cfg.detections.max_per_img = detection_cap(most)
             lines.append(

@@ -94,7 +94,7 @@ def _all_bands(layouts: dict[Names, str]) -> Bands | None:
 
 
 def _by_place(bands: Bands, layouts: dict[Names, str]) -> Bands:
-    """For files whose bands' names differ, as they do when they include a date."""
+    """Go by position, for files whose band names differ, as when they include a date."""
     unnamed = Bands(bands.numbers, (None,) * len(bands.numbers), bands.out_of)
     if any(len(data_bands(names)) != bands.out_of for names in layouts):
         raise _disagreement(layouts)

@@ -36,7 +36,7 @@ def options_to_continue(cfg: Config, started: Mapping[str, Any]) -> dict[str, An
 
 
 def recipe_options(cfg: Config, started: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that undo later changes to the shipped recipes. The user's own settings stand."""
+    """Return options that undo later changes to the shipped recipes, but not the user's own."""
     options: dict[str, Any] = {}
     if recipe_version(started) == RECIPE_VERSION or started.get("config") != config_name(cfg):
         return options

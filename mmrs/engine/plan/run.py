@@ -15,7 +15,7 @@ from mmengine.dist import get_world_size
 from mmrs.datasets import LabelledData
 from mmrs.datasets.mode import PAPER_FORMATS
 from mmrs.datasets.parsing.archives import is_zip
-from mmrs.datasets.rotation import are_rotated, check_rotated_labels, with_rotated_boxes
+from mmrs.datasets.rotation import are_rotated, check_rotated_labels, rotated
 from mmrs.devices import naming_memory_settings
 from mmrs.engine.distributed import from_first_rank, start_device
 from mmrs.engine.plan import budget
@@ -36,14 +36,14 @@ from mmrs.inference.classes import ClassMap
 from mmrs.loading.sources import TrainingViews
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import build_described, describe_model, plain
-from mmrs.models.dry_run import rehearse
+from mmrs.models.dry_run import dry_run
 from mmrs.models.zoo import SHIPPED, located
 from mmrs.settings import flatten, model_settings, shipped_configs
 from mmrs.settings.checking import can_rotate
 from mmrs.settings.deriving import check_class_count
 from mmrs.settings.lineage import mark_derived
 from mmrs.settings.loading import read_config, with_options
-from mmrs.settings.unused import refuse_idle_settings
+from mmrs.settings.unused import refuse_unused_settings
 
 Source: TypeAlias = str | Path | Config | None
 # Points' boxes are small and all alike, so at the usual IoU one tree would be counted twice.
@@ -126,12 +126,12 @@ def plan_run(
         if card.boxes == "rotated" or "boxes" in cfg:
             cfg.boxes = card.boxes
         if card.boxes == "rotated":
-            data = with_rotated_boxes(data)
+            data = data.mapped(rotated)
     else:
         labelled = data
         if cfg.get("boxes") == "rotated":
             check_rotated_labels(data)
-            data = with_rotated_boxes(data)
+            data = data.mapped(rotated)
         cards = (held.card if held else None for held in (stored.start, stored.resumed))
         card, zooms, notes = follow_data(cfg, data, files, *cards)
         sizes = (cfg.get("augmentation") or {}).get("zooms", (1,))
@@ -160,14 +160,14 @@ def plan_run(
     notes = [*follow_labels(cfg, data), *notes]
     cfg.num_classes = len(card.classes)
     if not stored.resumed:
-        refuse_idle_settings(cfg, card.boxes)
+        refuse_unused_settings(cfg, card.boxes)
     cfg.model = model_settings(cfg, channels=card.imagery.channels)
     nms = cfg.model.test_cfg.get("nms")
     if card.point_size and nms and "model.test_cfg.nms.iou_threshold" not in options:
         nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
     if describe_model(cfg.model) != card.model:  # as it is in a stored run
         with naming_bad_settings(), naming_memory_settings("what else is using the device"):
-            rehearse(cfg.model, device)
+            dry_run(cfg.model, device)
     card = replace(card, model=describe_model(cfg.model))
     return RunPlan(cfg, stored, data, card, zooms, views, device, provenance, tuple(notes))
 
@@ -233,7 +233,8 @@ def _to_score(data: LabelledData, card: ModelCard, test_cfg: Any) -> LabelledDat
     """Return the data under the classes that the model will report."""
     names = ClassMap(card.classes, test_cfg.get("classes"), test_cfg.rename).names
     data = (data.only(names) if test_cfg.get("classes") else data).with_classes(names)
-    data = data.as_points(card.point_size) if card.point_size else data
+    if card.point_size:  # so that objects are matched by their centres
+        data = data.mapped(lambda record: replace(record, point_size=card.point_size))
     if not any(len(record.boxes) for record in data.records("test")):
         raise UserError(f"The test split of {data.root} has no boxes, so it cannot score a model.")
     return data

@@ -10,7 +10,7 @@ from mmrs.engine.plan.budget import Budget
 from mmrs.errors import UserError
 from mmrs.imagery.description import Pair, zoom_to
 from mmrs.inference.framing import SAME_SCALE, SIMILAR_SIZE, within
-from mmrs.models.card import MODES, ModelCard
+from mmrs.models.card import ModelCard
 
 _MOST_ENLARGED = 20
 SMALL_OBJECT = 12  # input pixels that the smallest tenth of objects should still have
@@ -93,8 +93,6 @@ def fit_scale(
     `sizes` are the training images' pixels in metres, where known.
     """
     asked, gsd = settings.get("mode", "auto"), settings.get("gsd")
-    if asked not in ("auto", *MODES):
-        raise UserError(f"data.mode is auto, resize or crop, not {asked!r}")
     sides = np.array([max(record.width, record.height) for record in data.records("train")])
     is_known = np.array([size is not None for size in sizes])
     known = np.array([size for size in sizes if size]).reshape(-1, 2)

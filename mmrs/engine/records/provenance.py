@@ -33,7 +33,7 @@ _MAY_CHANGE = (
 
 
 def describe_run(cfg: Config, data: LabelledData, device: torch.device) -> dict[str, Any]:
-    """Takes the config as it was loaded, before anything follows from the data."""
+    """Describe a run by its config as it was loaded, before anything follows from the data."""
     return {
         "config": config_name(cfg),
         "config_fingerprint": config_fingerprint(cfg),

@@ -17,6 +17,7 @@ from mmrs.geometry import Georeference
 from mmrs.imagery.deliveries.makers import MAKERS, NAMES_A_PRODUCT, NOT_IMAGERY
 from mmrs.imagery.deliveries.product import Product
 from mmrs.imagery.deliveries.web_tiles import tile_folders
+from mmrs.text import first_few
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"),
@@ -58,12 +59,8 @@ def find_scenes(files: Sequence[Path]) -> Delivery:
         taken.update(own)
         aside.update(listed.intersection(product.extras))
     if names := sorted(file.name for file in aside - taken):
-        more = len(names[_NAMED_IN_A_NOTE:])
-        notes.append(
-            "Set aside, as masks, browse pictures, footprints or other forms of a scene: "
-            + ", ".join(names[:_NAMED_IN_A_NOTE])
-            + (f" and {more:,} more" if more else "")
-        )
+        why = "as masks, browse pictures, footprints or other forms of a scene"
+        notes.append(f"Set aside, {why}: {first_few(names, _NAMED_IN_A_NOTE)}")
     return Delivery(sorted(images - taken - aside | scenes), taken | aside, notes)
 
 

@@ -29,8 +29,9 @@ def open_backend(
         from mmrs.inference.backends.pytorch import TorchBackend
         from mmrs.models.checkpoints import load_model, read_checkpoint
 
-        backend = TorchBackend(*load_model(path, config), device, half, cuda_graphs)
-        backend.trained_on = read_checkpoint(path).trained_on
+        checkpoint = read_checkpoint(path)
+        backend = TorchBackend(*load_model(path, config, checkpoint), device, half, cuda_graphs)
+        backend.trained_on = checkpoint.trained_on
         return backend
     if needs_torch:
         raise UserError(

@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import openvino as ov
 
-from mmrs.datasets import Record, coco_labels
-from mmrs.evaluation.matching import Matcher
+from mmrs.datasets import Record
 from mmrs.evaluation.metric import summarise
-from mmrs.evaluation.packed import PackedResults, pack
-from mmrs.geometry import Boxes
+from mmrs.evaluation.results_files import match_found
 from mmrs.inference.backends.onnx_file import BFLOAT16, FP32, INT8, OnnxFile, Quantised
 from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, read_model, runs_well
 from mmrs.inference.detector import Detector
@@ -117,11 +115,10 @@ def _spread(records: Sequence[Record], most: int) -> Sequence[Record]:
 def _busiest_inputs(detector: Detector, records: Sequence[Record]) -> Iterator[np.ndarray]:
     """Yield what the network is given for each image, or for its tiles with most objects."""
     for record in records:
-        job = detector.prepare(record.path)
-        objects_in = (Boxes(job.tiles).overlap(record.counted.boxes[:1000]) > 0).sum(1)
-        job.tiles = job.tiles[np.argsort(-objects_in)[: _CALIBRATED_ON // len(records)]]
-        with job.scene:
-            yield from (tile.padded()[0] for tile in job.read() if tile.pixels is not None)
+        prepared = detector.prepare(record.path)
+        prepared.keep_busiest(record.counted, _CALIBRATED_ON // len(records))
+        with prepared.scene:
+            yield from (tile.padded()[0] for tile in prepared.read() if tile.pixels is not None)
 
 
 def _measured(
@@ -131,7 +128,5 @@ def _measured(
     least, counter = backend.card.test_cfg["score_thr"], Detector(backend)
     detector = Detector(backend, score_thr=least, for_scoring=True, **reading)
     found = [each.objects for each in detector([record.path for record in records])]
-    numbered = [replace(record, image_id=number) for number, record in enumerate(records)]
-    results = PackedResults(dict(enumerate(map(pack, found))), range(1, len(counter.classes) + 1))
-    scores = summarise(Matcher(coco_labels(numbered, counter.classes), results))
+    scores = summarise(match_found(records, found, counter.classes))
     return scores["AP"] or 0.0, sum(len(counter.reported(each)) for each in found)

@@ -91,7 +91,7 @@ def _checked(file: OnnxFile, images: np.ndarray, expected: list[np.ndarray]) -> 
 
 
 def compare(expected: list[np.ndarray], found: list[np.ndarray]) -> Agreement:
-    """Of two pairs of boxes and scores."""
+    """Return how far two pairs of boxes and scores differ."""
     if [each.shape for each in expected] != [each.shape for each in found]:
         return Agreement(np.inf, np.inf)
     wanted, got = Boxes.of(expected[0]), Boxes.of(found[0])

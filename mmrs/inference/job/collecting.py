@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from mmrs.inference.outputs.features import Reviewed
 from mmrs.inference.outputs.frame import FrameWriter
 from mmrs.inference.outputs.preview import Overview, draw_close_ups, read_overview, with_legend
 from mmrs.inference.prediction import Prediction
+from mmrs.text import first_few
 
 _MOST_DRAWN = 100_000
 _HOLES_NAMED = 5
@@ -74,9 +76,7 @@ class JobResults:
     def remarks(self) -> Iterator[str]:
         """Yield what a reader of the counts must know."""
         card, aoi = self.detector.card, self.detector.aoi
-        if doubted := [
-            name for name in card.undercounted if name in self.detector.class_map.new_of
-        ]:
+        if doubted := [n for n in card.undercounted if n in self.detector.class_map.new_of]:
             yield (
                 f"Counts of {', '.join(map(quoted, doubted))} may be low: the labels that set the "
                 "model's threshold seemed incomplete."
@@ -108,23 +108,11 @@ class JobResults:
         )
         areas = list(area.polygons) if area else [""]
         counts, total = np.zeros((len(areas), len(classes)), np.int64), np.zeros_like(self.totals)
-        drawn, is_rotated = Objects.of(), self.detector.card.boxes == "rotated"
-        origin = self.detector.origin(place, self.plans[index].zoom)
-        for found in self._parts(index):
-            found, names = area.select(found) if area else (found, None)
-            part = Prediction(
-                found,
-                classes,
-                image.name,
-                place,
-                (),
-                names,
-                extras,
-                None,
-                is_rotated,
-                origin,
-                bool(self.detector.card.point_size),
-            )
+        drawn = Objects.of()
+        empty = self.detector.prediction(drawn, image.name, place, self.plans[index].zoom)
+        for merged in self._parts(index):
+            part = replace(empty, objects=merged, extras=extras).within(area)
+            found = part.objects
             part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
             yield part
             self.detections += len(found)
@@ -142,9 +130,13 @@ class JobResults:
         is_mapped = self.measures and (area or place.is_on_earth)
         grounds = self._searched(index, area) if is_mapped or self.frame else []
         if self.measures:
-            for name, own, size in zip(
-                areas, counts, self._sizes(grounds, len(areas), place), strict=True
-            ):
+            origin = empty.origin
+            sizes: Sequence[float | None] = [None] * len(areas)
+            if place.is_on_earth:
+                from mmrs.inference.job.ground import square_kilometres
+
+                sizes = square_kilometres(grounds, place)
+            for name, own, size in zip(areas, counts, sizes, strict=True):
                 if size != 0 or own.any() or not area:
                     self.tallies.append(Tally(name, image.name, date, visit, own, size, origin))
         if self.frame:
@@ -181,9 +173,7 @@ class JobResults:
         return Sheet(index, place, self._seen(index), self._zoom(index), parts)
 
     def _zoom(self, index: int) -> Pair:
-        place = self.inputs[index].footprint.place
-        fitted = self.detector.card.img_scale / max(place.width, place.height)
-        return self.plans[index].zoom or (fitted, fitted)
+        return self.detector.zoom_on(self.inputs[index].footprint.place, self.plans[index].zoom)
 
     def _seen(self, index: int) -> Any:
         from mmrs.inference.job.ground import seen_ground
@@ -208,14 +198,6 @@ class JobResults:
             self._suffixes = layer_suffixes(self.inputs[i].footprint.place for i in self.plans)
         return self._suffixes[crs_text(place)]
 
-    @staticmethod
-    def _sizes(grounds: Sequence[Any], count: int, place: Georeference) -> Sequence[float | None]:
-        if not place.is_on_earth:
-            return [None] * count
-        from mmrs.inference.job.ground import square_kilometres
-
-        return square_kilometres(grounds, place)
-
     def _searched(self, index: int, area: Any) -> list[Any]:
         """Return each area's ground. What neighbours share goes to the earlier one."""
         image, place = self.inputs[index], self.inputs[index].footprint.place
@@ -236,16 +218,11 @@ class JobResults:
     def _note_holes(self, index: int) -> None:
         image = self.inputs[index]
         if holes := self.journal.holes(image.key):
-            named = "; ".join(f"x {a}-{c}, y {b}-{d}" for a, b, c, d in holes[:_HOLES_NAMED])
-            more = f" and {len(holes) - _HOLES_NAMED:,} more blocks" * (len(holes) > _HOLES_NAMED)
-            share = (
-                Boxes(holes).areas.sum()
-                / image.footprint.place.width
-                / image.footprint.place.height
-            )
+            place, blocks = image.footprint.place, [f"x {a}-{c}, y {b}-{d}" for a, b, c, d in holes]
+            share = Boxes(holes).areas.sum() / place.width / place.height
             self.failures[image.name] = (
                 f"{image.name}: {100 * share:.2g}% of it is damaged or could not be fetched, and "
-                f"was not searched: pixels {named}{more}."
+                f"was not searched: pixels {first_few(blocks, _HOLES_NAMED, '; ')}."
             )
 
     def _draw(self, index: int, found: Objects, counts: np.ndarray) -> None:

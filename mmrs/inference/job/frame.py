@@ -21,17 +21,13 @@ _USUAL_OBJECT = 32  # input pixels, for a model that does not say
 
 def describe_job(detector: Detector) -> dict[str, Any]:
     card, bands = detector.card, detector.bands
-    thresholds: dict[str, float] = {}
-    for old, new in detector.class_map.new_of.items():
-        own = float(detector.thresholds[card.classes.index(old)])
-        thresholds[new] = min(own, thresholds.get(new, own))
     return {
         "classes": detector.classes,
         "geometry": "points" if card.point_size else card.boxes,
         "model": detector.model_name,
         "terms": describe_terms(card),
         "precision": detector.backend.precision,
-        "thresholds": thresholds,
+        "thresholds": {name: min(own.values()) for name, own in detector.class_thresholds.items()},
         "areas": detector.aoi.names if detector.aoi else [""],
         "bands": asdict(bands) if isinstance(bands, Bands) else bands,
         "stretch": detector.stretch and asdict(detector.stretch),
@@ -68,10 +64,8 @@ def nearest_to_tile(found: Objects, box: np.ndarray, middles: list[np.ndarray]) 
     is_own = np.ones(len(found), bool)
     for axis, others in enumerate(middles):
         own = box[axis::2].mean()
-        low, high = (
-            others[others < own].max(initial=-math.inf),
-            others[others > own].min(initial=math.inf),
-        )
+        low = others[others < own].max(initial=-math.inf)
+        high = others[others > own].min(initial=math.inf)
         centres = found.boxes.centres[:, axis]
         is_own &= ((low + own) / 2 <= centres) & (centres < (own + high) / 2)
     return found[is_own]

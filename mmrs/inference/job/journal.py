@@ -46,7 +46,7 @@ class Journal:
     """One database. An image's key stands for its content and for every setting."""
 
     def __init__(self, path: Path, read_only: bool = False) -> None:
-        uri = sqlite_uri(path.absolute()) + "?immutable=1" * read_only
+        uri = sqlite_uri(path.absolute()) + ("?immutable=1" if read_only else "")
         self.file = sqlite3.connect(uri, uri=True)
         if not read_only:
             # Whole after a power cut with no sync at each batch, and fit for a network's disk.
@@ -104,9 +104,8 @@ class Journal:
         return {number for (number,) in self.file.execute(query, [image])}
 
     def count_tiles(self, image: str) -> int:
-        return self.file.execute("SELECT count(*) FROM tiles WHERE image = ?", [image]).fetchone()[
-            0
-        ]
+        query = "SELECT count(*) FROM tiles WHERE image = ?"
+        return self.file.execute(query, [image]).fetchone()[0]
 
     def has_tiles(self) -> bool:
         return bool(self.file.execute("SELECT 1 FROM tiles LIMIT 1").fetchall())
@@ -137,7 +136,7 @@ class Journals:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """For rank 0. The folder is removed at the end, unless it holds work to continue from."""
+        """Lock the folder, on rank 0. It is removed at the end, unless it holds unfinished work."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / "lock", timeout=0)

@@ -80,19 +80,17 @@ class Search:
             for index in todo:
                 image, holes = self.inputs[index], dict[Window, str]()
                 try:
-                    job = self.detector.prepare(image.footprint.source, holes=holes)
-                    with job.scene:
+                    opened = self.detector.prepare(image.footprint.source, holes=holes)
+                    with opened.scene:
                         # A folder of like images gets each note once, not once a file.
-                        for note in (
-                            n for n in job.notes if n not in said and index % size == rank
-                        ):
-                            self.listener.say(f"{image.name}: {note}")
-                        said.update(job.notes)
-                        plans.append((image.key, Plan(job.tiles, job.zoom, job.notes)))
-                        share = (
-                            _share(job, index) if pixels[index] > large else range(len(job.tiles))
-                        )
-                        yield from self._read(image, job, share, done[index], holes)
+                        for note in opened.notes:
+                            if note not in said and index % size == rank:
+                                self.listener.say(f"{image.name}: {note}")
+                        said.update(opened.notes)
+                        plans.append((image.key, Plan(opened.tiles, opened.zoom, opened.notes)))
+                        every = range(len(opened.tiles))
+                        share = _share(opened, index) if pixels[index] > large else every
+                        yield from self._read(image, opened, share, done[index], holes)
                 except IMAGE_ERRORS as error:
                     self.failures.append((index, explain(image.name, error)))
 
@@ -113,16 +111,16 @@ class Search:
     def _read(
         self,
         image: Input,
-        job: PreparedImage,
+        opened: PreparedImage,
         share: Sequence[int],
         done: set[int],
         holes: dict[Window, str],
     ) -> Iterator[TileInput]:
         """Yield the tiles that are still to do, each with the rest of its row in the journal."""
-        todo, scene = [number for number in share if number not in done], job.scene
+        todo, scene = [number for number in share if number not in done], opened.scene
         self.listener.advance(1 - len(todo) / max(len(share), 1))
         overview = Overview(scene.width, scene.height) if image.is_shown else None
-        with closing(replace(job, tiles=job.tiles[todo]).read()) as tiles:
+        with closing(replace(opened, tiles=opened.tiles[todo]).read()) as tiles:
             for number, tile in zip(todo, tiles, strict=True):
                 patch, lost = None, Boxes.from_xywh(list(holes))
                 if overview and tile.pixels is not None:
@@ -138,9 +136,10 @@ class _Pending(NamedTuple):
     share: float  # of this rank's work on its image
 
 
-def _share(job: PreparedImage, index: int) -> list[int]:
+def _share(opened: PreparedImage, index: int) -> list[int]:
     """Return the numbers of this rank's tiles of a large image, in runs of whole batches."""
-    (rank, ranks), tiles, batch = distributed.rank_and_size(), len(job.tiles), job.feed.batch_size
+    rank, ranks = distributed.rank_and_size()
+    tiles, batch = len(opened.tiles), opened.feed.batch_size
     length = max(1, math.ceil(tiles / (ranks * _RUNS_PER_RANK)))
     length = length if tiles <= batch * (ranks - 1) else batch * math.ceil(length / batch)
     return [number for number in range(tiles) if (index + number // length) % ranks == rank]

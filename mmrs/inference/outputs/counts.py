@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.evaluation.text import format_table
 from mmrs.files import csv_text
 from mmrs.inference.prediction import Origin
+from mmrs.text import format_table
 
 COLUMNS = ("area", "scene", "date", "visit", "class", "count", "searched_km2")
 OF_ORIGIN = ("model", "threshold", "gsd_m", "precision", "terms")
@@ -68,10 +68,10 @@ def format_counts(tallies: Sequence[Tally], classes: Sequence[str]) -> str:
         "area": [each.area for each in lines],
         "scene": [each.scene or "not searched" for each in lines],
         "date": [each.date for each in lines],
-        "visit": [str(each.visit or "") * has_repeats for each in lines],
+        "visit": [str(each.visit or "") if has_repeats else "" for each in lines],
     }
     columns = [[title, *cells] for title, cells in texts.items() if any(cells)]
-    left = len(columns)
+    left = range(len(columns))
     areas = ["-" if each.searched_km2 is None else f"{each.searched_km2:,.3f}" for each in lines]
     columns.append(["km2 searched", *areas])
     for label, name in enumerate(classes):

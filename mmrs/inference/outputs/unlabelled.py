@@ -1,7 +1,6 @@
 """A layer of the sure detections that have no label, where the labels seem incomplete."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -36,8 +35,8 @@ def with_unlabelled_layer(
             with open_scene(record.path) as scene:
                 place = scene.georeference
             strays = Objects.of(as_boxes(found.boxes), found.label, found.score)
-            shape: Any = {"is_rotated": truth.is_rotated, "are_points": truth.are_points}
-            parts.append(replace(Prediction(strays, truth.classes, record.name, place), **shape))
+            shape = truth.is_rotated, truth.are_points
+            parts.append(Prediction(strays, truth.classes, record.name, place, *shape))
     if not path.exists():  # or it has been edited, and is the user's
         write_predictions(parts, path)
     return scores | {"unlabelled_layer": str(path)}

@@ -144,7 +144,7 @@ def _write_parquet(table: Table, path: Path) -> None:
 
 
 def _add_checksums(sums: Counter[str], table: Table) -> None:
-    """By which training tells on which images a user has corrected the layer."""
+    """Add to the sums by which training tells on which images a user corrected the layer."""
     if "score" in table.columns:
         columns = (table.columns[name].tolist() for name in ("source", "class", "score"))
         for source, name, score in zip(*columns, strict=True):

@@ -94,7 +94,7 @@ def write_parts(
 
 @contextmanager
 def _drafting(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Under a plain name first: pyogrio takes a '!' in a path for an archive."""
+    """Write under a plain name first: pyogrio takes a '!' in a path for an archive."""
     remove_drafts(path, Path(tempfile.gettempdir()))
     with (
         tempfile.TemporaryDirectory(prefix=staging_prefix(path)) as folder,
@@ -193,12 +193,11 @@ def _write_coco(parts: Iterable[Prediction], path: Path) -> None:
             content = coco_file(
                 [_coco_image(found, len(images) + is_new)], found.classes, decimals=4
             )
-            images += content["images"] * is_new
+            images += content["images"] if is_new else []
             for entry in content.pop("annotations"):
                 written += 1
-                file.write(
-                    ", " * (written > 1) + json.dumps(entry | {"id": written}, allow_nan=False)
-                )
+                text = json.dumps(entry | {"id": written}, allow_nan=False)
+                file.write(f", {text}" if written > 1 else text)
         file.write(
             "], " + json.dumps(content | {"images": images, "info": {ORIGIN: origin}})[1:] + "\n"
         )

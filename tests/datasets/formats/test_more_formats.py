@@ -17,7 +17,7 @@ from shapely import affinity
 
 from mmrs import UserError, read_dataset
 from mmrs.datasets import limits
-from mmrs.datasets.reading import survey_dataset
+from mmrs.datasets.reading import survey
 
 
 def corners(x, y, width, height, degrees):
@@ -65,7 +65,7 @@ def dataset(folder, name, text, image="a.png"):
 
 
 def only_record(folder, **options):
-    data, problems = survey_dataset(folder, **options)
+    data, problems, *_ = survey(folder, **options)
     assert not problems
     return data.classes, data.splits["train"][0]
 
@@ -176,7 +176,7 @@ POINTS = {
 def test_points_get_their_size_on_the_ground(tmp_path, name):
     dataset(tmp_path, name, POINTS[name])
     for options, missing in (({}, "point-size"), ({"point_size": 4}, "image-gsd")):
-        assert missing in survey_dataset(tmp_path, **options)[1][0].cause
+        assert missing in survey(tmp_path, **options)[1][0].cause
     record = only_record(tmp_path, point_size=4, image_gsd=0.5)[1]
     assert record.point_size == 4 and record.boxes.tolist() == [[26, 36, 34, 44]]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mmrs.datasets import read_dataset
-from mmrs.datasets.reading import survey_dataset
+from mmrs.datasets.reading import survey
 from mmrs.geometry import Georeference, Objects
 from mmrs.imagery import read_image
 from mmrs.inference.outputs.writers import write_predictions
@@ -53,7 +53,7 @@ def write_layer(path, shapes, crs=UTM, layer=None, **fields):
 
 
 def objects(root, **options):
-    data, problems = survey_dataset(root, **options)
+    data, problems, *_ = survey(root, **options)
     assert problems == []
     return {
         r.name: ([data.classes[label] for label in r.labels], r.boxes.round(2).tolist())

@@ -16,7 +16,7 @@ from mmrs.cli import main
 from mmrs.engine.loops import precise_bn
 from mmrs.engine.optim import accumulation
 from mmrs.engine.optim.accumulation import Accumulation
-from mmrs.engine.optim.ema import WeightAverage
+from mmrs.engine.optim.ema import ModelEma
 from mmrs.engine.optim.schedule import ScheduleHook
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config
@@ -45,7 +45,7 @@ def test_mhldet_on_simd_has_the_official_codes_figures():
     runner = SimpleNamespace(optim_wrapper=wrapper, max_epochs=300)
     hook.before_train(runner)
     (group,), decay = wrapper.optimizer.param_groups, 0
-    average = WeightAverage(clock, **cfg.train_cfg.ema)
+    average = ModelEma(clock, **cfg.train_cfg.ema)
     for runner.epoch, index in np.argwhere(due).tolist():
         hook.before_train_iter(runner, index)
         decay += group["lr"] * group["weight_decay"] / (1 - group["momentum"])
@@ -123,13 +123,13 @@ def test_a_short_run_says_that_it_accumulates_less(finished):
 
 def test_a_long_run_saves_the_averaged_statistics(train_words, tmp_path, monkeypatch):
     monkeypatch.setattr(accumulation, "LONG_RUN_STEPS", 9)
-    name, seen, update = "backbone.stem.bn.running_var", [], WeightAverage.update
+    name, seen, update = "backbone.stem.bn.running_var", [], ModelEma.update
 
     def noting(average):
         seen.append(average._places[name][0].running_var.clone())
         update(average)
 
-    monkeypatch.setattr(WeightAverage, "update", noting)
+    monkeypatch.setattr(ModelEma, "update", noting)
     halves = ("train_cfg.ema.momentum=0.5", "train_cfg.ema.ramp_steps=0")
     assert main(train_words(tmp_path, "--cfg-options", *halves)) == 0
     expected = seen[0] / 2**8 + sum(seen[step] / 2 ** (9 - step) for step in range(1, 9))

@@ -13,7 +13,7 @@ from mmyolo.models.layers import ExpMomentumEMA
 from torch import nn
 
 from mmrs.engine.optim.accumulation import Accumulation
-from mmrs.engine.optim.ema import WeightAverage
+from mmrs.engine.optim.ema import ModelEma
 from mmrs.engine.optim.schedule import ScheduleHook
 from mmrs.models import build_detector
 from mmrs.settings import load_config, model_settings
@@ -141,7 +141,7 @@ def test_steps_fall_at_their_share_of_the_run():
 
 def test_the_average_equals_mmyolos():
     model = small_network()
-    ours = WeightAverage(model, momentum=0.01, ramp_steps=3)
+    ours = ModelEma(model, momentum=0.01, ramp_steps=3)
     theirs = ExpMomentumEMA(model, momentum=0.01, gamma=3, update_buffers=True)
     wrapper = wrapper_for(model)
     for _ in range(8):
@@ -158,7 +158,7 @@ def test_the_average_equals_mmyolos():
 @pytest.mark.parametrize("steps", [200, 4000])
 def test_a_windowed_average_trails_by_its_share_of_any_run(steps):
     clock = nn.Linear(1, 1, bias=False)
-    average = WeightAverage(clock, window=0.05)
+    average = ModelEma(clock, window=0.05)
     for step in range(steps + 1):
         clock.weight.data.fill_(step)
         average.update()
@@ -168,7 +168,7 @@ def test_a_windowed_average_trails_by_its_share_of_any_run(steps):
 
 def test_the_average_follows_tensors_that_are_replaced():
     model = small_network()
-    average = WeightAverage(model)
+    average = ModelEma(model)
     model[0].weight.data = torch.full_like(model[0].weight, 7)
     model[1].running_mean = torch.full((3,), 5.0)
     average.update()

@@ -14,7 +14,7 @@ from hypothesis import settings as tries
 from hypothesis import strategies as st
 
 from mmrs import Detector, UserError, predict_files
-from mmrs.datasets.reading import survey_dataset
+from mmrs.datasets.reading import survey
 
 SUFFIXES = [".kml", ".fgb", ".parquet", ".shp"]
 NAME = "<b>&'é"
@@ -31,7 +31,7 @@ def in_pixels(frame):
 
 
 def labels_in(folder, **options):
-    data, problems = survey_dataset(folder, **options)
+    data, problems, *_ = survey(folder, **options)
     assert not problems
     return data.classes, sorted(data.splits["train"][0].boxes.round(2).tolist())
 
@@ -117,7 +117,7 @@ def test_packed_layers_are_labels_and_areas(make_detector, drawn, boxes, tmp_pat
 def test_a_layer_that_cannot_be_read_stops_the_run_by_name(drawn, name, text, cause):
     drawn[0].to_file(drawn[1] / "a.gpkg")
     (drawn[1] / name).write_text(text)
-    (problem,) = survey_dataset(drawn[1])[1]
+    (problem,) = survey(drawn[1])[1]
     assert problem.file == name and cause in f"{problem.cause} {problem.detail}"
 
 
@@ -136,7 +136,7 @@ def test_damage_gives_labels_or_a_problem(drawn, name):
     def check(start, lost, noise):
         path.write_bytes(sound[:start] + noise + sound[start + lost :])
         try:
-            data, problems = survey_dataset(path.parent)
+            data, problems, *_ = survey(path.parent)
         except UserError as error:
             assert "no labels" in str(error)
         else:

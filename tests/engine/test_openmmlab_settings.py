@@ -17,12 +17,14 @@ from mmengine.runner import Runner
 from mmyolo.registry import MODELS
 
 from mmrs.cli import main
-from mmrs.engine.optim.ema import WeightAverage
+from mmrs.engine.optim.ema import ModelEma
 from mmrs.engine.optim.wrapper import DecayGroupsConstructor
 from mmrs.errors import UserError
 from mmrs.models import build_detector
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.settings import load_config, model_settings
+
+pytestmark = pytest.mark.usefixtures("brief_ending")
 
 
 @pytest.fixture
@@ -125,7 +127,7 @@ def test_our_heads_assigner_takes_its_settings(train, tmp_path, capsys):
 def test_an_ema_hook_becomes_the_average_that_it_would_keep(hook, upstream, child_config):
     cfg = load_config(child_config(f"custom_hooks = [dict(type='EMAHook', {hook})]"))
     model = torch.nn.Linear(3, 2)
-    ours, theirs = WeightAverage(model, **cfg.train_cfg.ema), upstream(model)
+    ours, theirs = ModelEma(model, **cfg.train_cfg.ema), upstream(model)
     for _ in range(6):
         torch.nn.init.normal_(model.weight)
         ours.update()

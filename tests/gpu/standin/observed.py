@@ -38,13 +38,13 @@ class Observed:
         return tuple(statistics.median(column) for column in zip(*self.spans[2:-1], strict=True))
 
     def note(self, op, args, kwargs, result, waits):
-        name = op.overloadpacket.__name__
+        name, _, _, changes_view, _ = standin_gpu.facts(op)
         self.operations[name] += 1
         self.captured += standin_gpu.recording is not None
         if name == "convolution":
             kinds = self.trained_in if torch.is_grad_enabled() else self.scored_in
             kinds.add((result.dtype, torch.backends.cudnn.conv.fp32_precision == "tf32"))
-        if not (op.is_view or name in NO_KERNEL or torch.Tag.inplace_view in op.tags):
+        if not (op.is_view or name in NO_KERNEL or changes_view):
             self.spans[-1][0] += sum(args[-1]) if name == "convolution_backward" else 1
         self.spans[-1][1] += bool(waits)
 
@@ -65,6 +65,9 @@ def run_command(words, has_bfloat16=True, memory_gb=80):
 
     card = SimpleNamespace(total_memory=memory_gb * 2**30)
     with (
+        # As the fixture `brief_ending` does. The tests of the scripts run both on the device.
+        mock.patch("mmrs.engine.loops.calibration.tta_factor_of", return_value=1.0),
+        mock.patch("mmrs.engine.records.run_files.plot_history"),
         mock.patch.object(torch.cuda, "Stream", stream),
         mock.patch.object(torch.cuda, "get_device_properties", return_value=card),
         mock.patch.object(standin_gpu, "observers", [seen.note]),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmrs.datasets.discovery.folder import Folder, marked_split, split_in
-from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, RawLabels, parse_boxes, stated_size
+from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, RawLabels, stated_size
 from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
@@ -45,9 +45,8 @@ def read_named(
                     found[key] = entry._replace(objects=[*earlier, *entry.objects])
         for (image, split), entry in found.items():
             with report.reading(file):
-                rows = parse_boxes(entry.objects, parse, file, report, unit)
-                size = stated_size(*entry.size)
-                drafts.append(RawLabels(image, file, *rows, unit, stated_size=size, split=split))
+                stated = {"unit": unit, "stated_size": stated_size(*entry.size), "split": split}
+                drafts.append(RawLabels.parse(image, file, entry.objects, parse, report, **stated))
     named = {draft.image for draft in drafts}
     if others := [image for image in folder.images if image not in named]:
         what = "Images left out because the labels do not name them"

@@ -18,14 +18,7 @@ from mmrs.datasets.formats.coco_parsing import (
     parse_coco,
     section,
 )
-from mmrs.datasets.parsing.raw_labels import (
-    ClassIndex,
-    Labels,
-    RawLabels,
-    parse_boxes,
-    renumber,
-    stated_size,
-)
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, RawLabels, renumber, stated_size
 from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.parsing.text import natural_order
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -140,9 +133,6 @@ def _read_images(
     of_file, paths = split_of_file(file, folder), set()
     for number, image_id, entry, annotations, unlabelled in images:
         with report.reading(file, f"image {number}"):
-            rows = parse_boxes(
-                [(a.number, a) for a in annotations], box, file, report, "annotation"
-            )
             if not isinstance(name := entry.get("file_name"), str):
                 raise BadLabel("An image has no file_name", quoted(entry))
             split = of_file or marked_split(entry.get("split"))
@@ -151,5 +141,8 @@ def _read_images(
             if image in paths:
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
-            stated: Any = {"stated_size": size, "split": split, "image_id": image_id}
-            yield RawLabels(image, file, *rows, "annotation", **stated, unlabelled=unlabelled)
+            objects = [(a.number, a) for a in annotations]
+            draft = RawLabels.parse(image, file, objects, box, report, unit="annotation")
+            draft.stated_size, draft.split = size, split
+            draft.image_id, draft.unlabelled = image_id, unlabelled
+            yield draft

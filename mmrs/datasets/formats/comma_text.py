@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import label_candidates, read_per_image
-from mmrs.datasets.parsing.raw_labels import Labels, RawLabels, parse_boxes
+from mmrs.datasets.parsing.raw_labels import Labels, RawLabels
 from mmrs.datasets.parsing.shapes import ANY_CLASS, Box
 from mmrs.datasets.parsing.text import read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -55,7 +55,7 @@ def read(folder: Folder, report: Report, format: str) -> Labels:
     parse, classes = DIALECTS[format]
 
     def read_file(image: Path, file: Path) -> RawLabels:
-        return RawLabels(image, file, *parse_boxes(read_lines(file), parse, file, report))
+        return RawLabels.parse(image, file, read_lines(file), parse, report)
 
     files = label_candidates(folder, ".txt")
     return Labels(format, classes, read_per_image(files, read_file, folder, report))

@@ -21,7 +21,6 @@ from mmrs.datasets.parsing.raw_labels import (
     UNNAMED_CLASS,
     ClassIndex,
     Labels,
-    in_name_order,
     refuse_turning,
     with_flags,
 )
@@ -113,7 +112,7 @@ def read(folder: Folder, report: Report, files: list[Path], class_field: str | N
     met = ClassIndex()
     entries = partial(_entries, class_field=class_field, report=report)
     drafts = read_named(files, entries, partial(_parse_row, met=met), folder, report, joined=True)
-    return Labels("csv", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("csv", drafts, met)
 
 
 def _entries(file: Path, class_field: str | None, report: Report) -> Iterator[Entry]:

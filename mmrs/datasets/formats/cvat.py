@@ -10,13 +10,7 @@ from xml.etree.ElementTree import Element
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.parsing.raw_labels import (
-    NOT_A_BOX,
-    ClassIndex,
-    Labels,
-    in_name_order,
-    with_flags,
-)
+from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, with_flags
 from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, rotated_corners
 from mmrs.datasets.parsing.text import to_flag, to_name, to_number, to_numbers
 from mmrs.datasets.parsing.xml_files import line_of, parse_xml
@@ -28,7 +22,7 @@ ROOT_TAG = "annotations"
 def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     met = ClassIndex()
     drafts = read_named(files, _entries, partial(_parse_shape, met=met), folder, report)
-    return Labels("cvat", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("cvat", drafts, met)
 
 
 def _entries(file: Path) -> Iterator[Entry]:

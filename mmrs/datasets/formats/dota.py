@@ -6,13 +6,7 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import label_candidates, read_per_image
-from mmrs.datasets.parsing.raw_labels import (
-    ClassIndex,
-    Labels,
-    RawLabels,
-    in_name_order,
-    parse_boxes,
-)
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, RawLabels
 from mmrs.datasets.parsing.shapes import Box, box_around
 from mmrs.datasets.parsing.text import read_lines, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -59,9 +53,7 @@ def read(folder: Folder, report: Report) -> Labels:
 
     def read_file(image: Path, file: Path) -> RawLabels:
         lines = [(number, line) for number, line in read_lines(file) if not HEADER.match(line)]
-        return RawLabels(
-            image, file, *parse_boxes(lines, partial(parse_line, met=met), file, report)
-        )
+        return RawLabels.parse(image, file, lines, partial(parse_line, met=met), report)
 
     drafts = read_per_image(label_candidates(folder, ".txt"), read_file, folder, report)
-    return Labels("dota", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("dota", drafts, met)

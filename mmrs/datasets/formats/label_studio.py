@@ -16,7 +16,7 @@ from urllib.parse import unquote
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, in_name_order
+from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels
 from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, rotated_corners
 from mmrs.datasets.parsing.text import (
     field_key,
@@ -75,7 +75,7 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     entries = partial(_entries, folder=folder, report=report)
     parse = partial(_parse_region, met=met)
     drafts = read_named(files, entries, parse, folder, report, "task")
-    return Labels("label-studio", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("label-studio", drafts, met)
 
 
 def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:

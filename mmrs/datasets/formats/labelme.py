@@ -13,8 +13,6 @@ from mmrs.datasets.parsing.raw_labels import (
     ClassIndex,
     Labels,
     RawLabels,
-    in_name_order,
-    parse_boxes,
     refuse_turning,
     stated_size,
     with_flags,
@@ -29,19 +27,19 @@ IGNORED_LABEL = "__ignore__"
 
 def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     met = ClassIndex()
+    parse = partial(_parse_object, met=met)
 
     def read_file(image: Path, file: Path) -> RawLabels:
         content = _content(file)
         objects = _grouped(objects_under(content, "shapes"))
-        rows = parse_boxes(objects, partial(_parse_object, met=met), file, report, "shape")
         size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
-        return RawLabels(image, file, *rows, "shape", stated_size=size)
+        return RawLabels.parse(image, file, objects, parse, report, unit="shape", stated_size=size)
 
     def named_image(file: Path) -> str:
         return str(_content(file).get("imagePath") or file.stem)
 
     drafts = read_per_image(files, read_file, folder, report, named_image)
-    return Labels("labelme", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("labelme", drafts, met)
 
 
 def _content(file: Path) -> dict[str, Any]:

@@ -5,14 +5,7 @@ from typing import Any
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import read_per_image
-from mmrs.datasets.parsing.raw_labels import (
-    ClassIndex,
-    Labels,
-    RawLabels,
-    in_name_order,
-    parse_boxes,
-    stated_size,
-)
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, RawLabels, stated_size
 from mmrs.datasets.parsing.shapes import ANY_CLASS, Box, box_around, polygon
 from mmrs.datasets.parsing.text import objects_under, read_json, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -43,8 +36,9 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
         objects = list(enumerate(objects_under(content, "annotations"), 1))
         about = content["images"] if looks_like(content) else {}
         size = stated_size(about.get("width"), about.get("height"))
-        rows = parse_boxes(objects, parse, file, report, "annotation")
-        return RawLabels(image, file, *rows, "annotation", stated_size=size)
+        return RawLabels.parse(
+            image, file, objects, parse, report, unit="annotation", stated_size=size
+        )
 
     drafts = read_per_image(files, read_file, folder, report)
-    return Labels("soda", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("soda", drafts, met)

@@ -5,13 +5,7 @@ from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import label_candidates, read_per_image
-from mmrs.datasets.parsing.raw_labels import (
-    ClassIndex,
-    Labels,
-    RawLabels,
-    in_name_order,
-    parse_boxes,
-)
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, RawLabels
 from mmrs.datasets.parsing.shapes import ANY_CLASS, Box, box_around
 from mmrs.datasets.parsing.text import read_lines, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -76,7 +70,7 @@ def read(folder: Folder, report: Report, format: str, names: dict[str, str]) -> 
         )
 
     def read_file(image: Path, file: Path) -> RawLabels:
-        return RawLabels(image, file, *parse_boxes(read_lines(file), parse, file, report))
+        return RawLabels.parse(image, file, read_lines(file), parse, report)
 
     files = label_candidates(folder, ".txt")
     if format == "vedai" and (colour := [i for i in folder.images if not i.stem.endswith("_ir")]):
@@ -87,4 +81,4 @@ def read(folder: Folder, report: Report, format: str, names: dict[str, str]) -> 
         files = [file for file in files if file.stem.isdecimal() or folder.images_named(file.stem)]
     named = (lambda file: f"{file.stem}_co") if format == "vedai" else None
     drafts = read_per_image(files, read_file, folder, report, named)
-    return Labels(format, in_name_order(drafts, met), drafts)
+    return Labels.in_name_order(format, drafts, met)

@@ -6,12 +6,12 @@ class. There is no official split. Ours has the 7:2:1 sizes of MHLDet's, and is 
 
 import re
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder, split_in
 from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, split_lists
-from mmrs.datasets.parsing.raw_labels import Labels, RawLabels, parse_boxes
+from mmrs.datasets.parsing.raw_labels import Labels, RawLabels
 from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.parsing.text import opening, read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -62,9 +62,8 @@ def parse_line(line: str, label: int) -> Box:
 
 def read(folder: Folder, report: Report, split: str | None = None) -> Labels:
     def read_file(image: Path, file: Path) -> RawLabels:
-        label = FOLDERS.index(file.parent.name.upper())
-        rows = parse_boxes(read_lines(file), lambda line: parse_line(line, label), file, report)
-        return RawLabels(image, file, *rows, image_id=_number(file))
+        parse = partial(parse_line, label=FOLDERS.index(file.parent.name.upper()))
+        return RawLabels.parse(image, file, read_lines(file), parse, report, image_id=_number(file))
 
     pairs, _ = pair_labels(label_files(folder), folder, report)
     split_of = _common_split(folder, report) if split == "common" else _own_split()

@@ -29,7 +29,6 @@ from mmrs.datasets.parsing.raw_labels import (
     ClassIndex,
     Labels,
     RawLabels,
-    in_name_order,
     too_crowded,
 )
 from mmrs.datasets.parsing.text import LARGEST_NUMBER, field_key, to_flag, to_name
@@ -121,7 +120,7 @@ def _labels(layers: list[Layer], folder: Folder, report: Report, options: Option
         own = {draft.image: draft for draft in drafts}
         pairs = {image: draft.source for image, draft in own.items()}
         drafts = make_drafts(pairs, listing, lambda image, _: own[image], folder, report)
-    return Labels("vector", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("vector", drafts, met)
 
 
 def _mark(placed: Placed) -> None:

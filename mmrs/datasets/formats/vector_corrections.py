@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.vector_layers import Layer, is_filled, repaired
+from mmrs.datasets.formats.vector_layers import Layer, is_filled
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
 from mmrs.datasets.parsing.predicted import CHECKED, checksum
 from mmrs.datasets.parsing.raw_labels import CLASS_FIELDS, COLUMNS, LABEL, PLACE, RawLabels
@@ -195,9 +195,7 @@ def _disagree(one: RawLabels, other: RawLabels) -> bool:
 def _checked_plots(layer: Layer, rasters: Rasters) -> Iterator[tuple[Path, list[Any]]]:
     rows = [n for n, flag in enumerate(layer.fields[CHECKED]) if is_filled(flag) and to_flag(flag)]
     fields = {name: [values[row] for row in rows] for name, values in layer.fields.items()}
-    for image, shapes in rasters.areas(replace(layer, shapes=layer.shapes[rows], fields=fields)):
-        frame = shapely.box(0, 0, rasters.grids[image].width, rasters.grids[image].height)
-        plots = shapely.intersection(repaired(shapes), frame)
+    for image, plots in rasters.areas(replace(layer, shapes=layer.shapes[rows], fields=fields)):
         if len(plots := plots[shapely.area(plots) >= _LEAST_PLOT]):
             yield image, list(plots)
 
@@ -209,11 +207,5 @@ def _reaching(placed: Placed, ground: Any) -> Placed:
 
 
 def _reviewed_ground(layer: Layer, rasters: Rasters) -> dict[Path, Any]:
-    """A layer's polygons on each raster that they reach, in its pixels."""
-    grounds = {}
-    for image, shapes in rasters.areas(layer):
-        frame = shapely.box(0, 0, rasters.grids[image].width, rasters.grids[image].height)
-        ground = shapely.union_all(repaired(shapes)).intersection(frame)
-        if ground.area >= 1:
-            grounds[image] = ground
-    return grounds
+    grounds = {image: shapely.union_all(shapes) for image, shapes in rasters.areas(layer)}
+    return {image: ground for image, ground in grounds.items() if ground.area >= 1}

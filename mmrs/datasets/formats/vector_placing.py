@@ -93,7 +93,7 @@ class Rasters:
         return tables
 
     def areas(self, layer: Layer) -> Iterator[tuple[Path, np.ndarray]]:
-        """Each raster that a layer of areas reaches, with those near it, in its pixels."""
+        """Yield each raster that a layer of areas reaches, with their parts on it, in pixels."""
         claimed, free = self._by_source(layer, np.flatnonzero(shapely.area(layer.shapes) > 0))
         for image, rows in self._candidates(layer, claimed, free, Report(self.folder.root)):
             # Only near the raster: the rest may lie where its CRS is undefined.
@@ -103,7 +103,9 @@ class Rasters:
                 shapes = shapely.segmentize(
                     shapely.intersection(shapes, outline.buffer(step)), step
                 )
-            yield image, _in_pixels(layer, shapes, self.grids[image])
+            grid = self.grids[image]
+            shapes = repaired(_in_pixels(layer, shapes, grid))
+            yield image, shapely.intersection(shapes, shapely.box(0, 0, grid.width, grid.height))
 
     def _outline(self, layer: Layer, image: Path) -> Any:
         return self._footprints_for(layer).outlines[self._index[image]]

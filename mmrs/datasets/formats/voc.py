@@ -6,14 +6,7 @@ from xml.etree.ElementTree import Element
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.pairing import read_per_image
 from mmrs.datasets.formats.voc_objects import PLACING_TAGS, parse_hrsc_object, parse_object
-from mmrs.datasets.parsing.raw_labels import (
-    ClassIndex,
-    Labels,
-    RawLabels,
-    in_name_order,
-    parse_boxes,
-    stated_size,
-)
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, RawLabels, stated_size
 from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.parsing.text import to_name
 from mmrs.datasets.parsing.xml_files import line_of, parse_xml, text_of
@@ -45,12 +38,12 @@ def read(folder: Folder, report: Report, files: list[Path], names: dict[str, str
             root.findtext("size/width") or root.findtext("img_sizewidth"),
             root.findtext("size/height") or root.findtext("img_sizeheight"),
         )
-        return RawLabels(image, file, *parse_boxes(objects, parse, file, report), stated_size=size)
+        return RawLabels.parse(image, file, objects, parse, report, stated_size=size)
 
     drafts = read_per_image(files, read_file, folder, report, _named_image)
     if True in are_plain:
         _to_continuous_pixels(drafts, False in are_plain, report)
-    return Labels("voc", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("voc", drafts, met)
 
 
 def _named_image(file: Path) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.discovery.named_images import Entry, read_named
-from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels, in_name_order
+from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels
 from mmrs.datasets.parsing.shapes import DROPPED, Box
 from mmrs.datasets.parsing.text import objects_under, read_lines, to_name, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -47,7 +47,7 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
 
     entries = partial(_entries, folder=folder, report=report)
     drafts = read_named(files, entries, parse, folder, report, "feature")
-    return Labels("xview", in_name_order(drafts, met), drafts)
+    return Labels.in_name_order("xview", drafts, met)
 
 
 def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mmrs.datasets.formats.yolo_lines import parse_line
-from mmrs.datasets.parsing.raw_labels import RawLabels, parse_boxes
+from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.parsing.shapes import Box, box_around, rotated_corners
 from mmrs.datasets.parsing.text import read_lines, to_number
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -65,4 +65,4 @@ def read_file(
             rotated_corners(np.multiply(box[:4], size * 2).tolist(), radians), box.label
         )
 
-    return RawLabels(image, file, *parse_boxes(read_lines(file), parse, file, report))
+    return RawLabels.parse(image, file, read_lines(file), parse, report)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from mmrs.datasets import limits
-from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, RawLabels, parse_boxes
+from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, RawLabels
 from mmrs.datasets.parsing.shapes import Box, box_around, centred
 from mmrs.datasets.parsing.text import read_lines, to_numbers
 from mmrs.datasets.problems import BadLabel, Report, quoted
@@ -59,7 +59,7 @@ def read_label_file(
     if (table := _plain_boxes(lines, class_count or limits.CLASSES)) is not None:
         return RawLabels(image, file, table, fractions=True)
     parse = partial(parse_line, class_count=class_count, keypoints=keypoints)
-    return RawLabels(image, file, *parse_boxes(lines, parse, file, report), fractions=True)
+    return RawLabels.parse(image, file, lines, parse, report, fractions=True)
 
 
 def _plain_boxes(lines: list[tuple[int, str]], class_count: int) -> np.ndarray | None:

@@ -63,6 +63,29 @@ class RawLabels:
     unlabelled: frozenset[str] = frozenset()
     sampling: Sampling = Sampling()  # noqa: RUF009
 
+    @classmethod
+    def parse(
+        cls,
+        image: Path,
+        source: Path,
+        items: Sequence[tuple[int, Item]],
+        parse: Callable[[Item], Box | None],
+        report: Report,
+        **fields: Any,
+    ) -> "RawLabels":
+        """Make a draft from numbered lines or objects, and report every bad one."""
+        draft, rows = cls(image, source, **fields), list[tuple]()
+        for number, item in () if too_crowded(len(items), source, report) else items:
+            try:
+                if box := parse(item):
+                    if box.outline:
+                        draft.outlines[len(rows)] = np.array(box.outline).reshape(-1, 2)
+                    rows.append((*box[:-1], number))
+            except BadLabel as bad:
+                report.bad_label(source, bad, f"{draft.unit} {number}")
+        draft.table = np.array(rows, np.float64).reshape(-1, COLUMNS)
+        return draft
+
     def place(self, row: int) -> str:
         return f"{self.unit} {int(self.table[row, PLACE])}"
 
@@ -81,6 +104,13 @@ class Labels:
     name: Callable[[dict[str, list[Record]]], str] | None = None
     missing_image_advice: str = ""
 
+    @classmethod
+    def in_name_order(cls, format: str, drafts: list[RawLabels], met: "ClassIndex") -> "Labels":
+        """Renumber the classes so that their order does not depend on which file was read first."""
+        classes = sorted(met, key=lambda name: (natural_order(name), name))
+        renumber(drafts, list(met), classes)
+        return cls(format, classes, drafts)
+
 
 class ClassIndex(dict[str, int]):
     """Numbers class names in the order in which they are met."""
@@ -90,29 +120,6 @@ class ClassIndex(dict[str, int]):
             raise BadLabel(TOO_MANY_CLASSES)
         self[name] = len(self)
         return self[name]
-
-
-def parse_boxes(
-    items: Sequence[tuple[int, Item]],
-    parse: Callable[[Item], Box | None],
-    source: Path,
-    report: Report,
-    unit: str = "line",
-) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """A draft's table and outlines from numbered lines or objects, reporting every bad one."""
-    if too_crowded(len(items), source, report):
-        items = []
-    rows: list[tuple] = []
-    outlines = {}
-    for number, item in items:
-        try:
-            if box := parse(item):
-                if box.outline:
-                    outlines[len(rows)] = np.array(box.outline).reshape(-1, 2)
-                rows.append((*box[:-1], number))
-        except BadLabel as bad:
-            report.bad_label(source, bad, f"{unit} {number}")
-    return np.array(rows, np.float64).reshape(-1, COLUMNS), outlines
 
 
 def too_crowded(objects: int, source: Path, report: Report) -> bool:
@@ -139,13 +146,6 @@ def refuse_turning(keys: Mapping[str, Any]) -> None:
 def stated_size(width: object, height: object) -> tuple[float, float] | None:
     sides = [to_number(side) if str(side or "").strip() else 0 for side in (width, height)]
     return (sides[0], sides[1]) if all(sides) else None
-
-
-def in_name_order(drafts: Iterable[RawLabels], met: ClassIndex) -> list[str]:
-    """Renumber the classes so that their order does not depend on which file was read first."""
-    classes = sorted(met, key=lambda name: (natural_order(name), name))
-    renumber(drafts, list(met), classes)
-    return classes
 
 
 def renumber(

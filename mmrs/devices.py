@@ -3,8 +3,9 @@
 import os
 import shutil
 import subprocess
+import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -40,11 +41,11 @@ def named_devices(name: str | None) -> list[torch.device]:
     return chosen or cpu
 
 
-def choose_device(name: str | None, fall_back: Callable[[str], None] | None = None) -> torch.device:
+def choose_device(name: str | None, fall_back: bool = False) -> torch.device:
     """This process's device, once a kernel has run on it. Ranks take the GPUs in turn.
 
-    An unusable GPU is an error. With `fall_back`, and no GPU asked for by name, that function is
-    told the cause and the CPU is used.
+    An unusable GPU is an error. With `fall_back`, and no GPU asked for by name, the cause is
+    printed and the CPU is used.
     """
     try:
         devices = named_devices(name)
@@ -52,9 +53,9 @@ def choose_device(name: str | None, fall_back: Callable[[str], None] | None = No
         if device.type == "cuda":
             _try_a_kernel(device)
     except UnusableGpu as error:
-        if fall_back is None or name not in (None, "auto"):
+        if not fall_back or name not in (None, "auto"):
             raise UnusableGpu(f"{error} Or pass --device cpu, which is far slower.") from error
-        fall_back(f"Using the CPU, since {error}")
+        print(f"Using the CPU, since {error}", file=sys.stderr)
         return torch.device("cpu")
     return device
 
@@ -147,7 +148,7 @@ def _precision_flags() -> list[tuple[object, str, object]]:
 
 
 @contextmanager
-def naming_memory_settings(settings: str) -> Iterator[None]:
+def naming_memory_settings(settings: str = "what else is using the device") -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -7,6 +7,8 @@ from typing import Any
 
 from mmrs.errors import UserError
 
+Renaming = Mapping[str, str | None] | Sequence[tuple[str, str | None]]
+
 LISTS = ("auto", "only", "ignore")
 
 
@@ -24,7 +26,7 @@ class Options:
     lists: str = "auto"
     # Old and new names of classes, as a mapping or as pairs. An empty new name drops the class,
     # and the old name '*' stands for all the others.
-    rename: Mapping[str, str | None] | Sequence[tuple[str, str | None]] | None = None
+    rename: Renaming | None = None
     # The vector layers that are labels.
     layers: Sequence[str] = ()
     # Vector labels hold for every raster under them, whatever its date.

@@ -169,6 +169,12 @@ class LabelledData:
     def mapped(self, change: Callable[[Record], Record]) -> "LabelledData":
         return replace(self, splits={n: list(map(change, own)) for n, own in self.splits.items()})
 
+    def with_val(self, parts: dict[str, list[Record]], note: str) -> "LabelledData":
+        """Return the data once a part of it is held out, as these new train and val splits."""
+        notes = [*(each for each in self.notes if each != self.why_no_val), note]
+        roles = Roles(self.roles.train, ("val",), self.roles.test or ("val",))
+        return replace(self, splits=self.splits | parts, roles=roles, notes=notes, why_no_val="")
+
     def trains_on_scored(self, role: str) -> bool:
         """Whether a split of the role 'val' or 'test' is trained on too."""
         return not set(self.roles.train).isdisjoint(getattr(self.roles, role))

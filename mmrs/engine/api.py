@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mmengine.dist import is_main_process
 
+from mmrs.datasets.options import Renaming
 from mmrs.datasets.reading import Paths
 from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.work_folder import BEST, EXPORTED, LAST
@@ -45,7 +46,7 @@ def train(
     data: Paths | None = None,
     format: str | None = None,
     class_field: str | None = None,
-    rename: Mapping[str, str | None] | Sequence[tuple[str, str]] | None = None,
+    rename: Renaming | None = None,
     skip_missing: bool = False,
     lists: str | None = None,
     layers: Sequence[str] | None = None,
@@ -110,7 +111,7 @@ def test(
     data: Paths | None = None,
     format: str | None = None,
     class_field: str | None = None,
-    rename: Mapping[str, str | None] | Sequence[tuple[str, str]] | None = None,
+    rename: Renaming | None = None,
     skip_missing: bool = False,
     lists: str | None = None,
     layers: Sequence[str] | None = None,

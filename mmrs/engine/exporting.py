@@ -1,11 +1,12 @@
 """`mmrs.export`: a checkpoint as one file, with its card and its checked fast forms."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mmrs.datasets import LabelledData
+from mmrs.datasets.options import Renaming
 from mmrs.datasets.reading import Paths
 from mmrs.engine.plan.recipe import RECIPE_VERSION
 from mmrs.engine.plan.run import plan_run
@@ -55,7 +56,7 @@ def export(
     data: Paths | None = None,
     format: str | None = None,
     class_field: str | None = None,
-    rename: Mapping[str, str | None] | Sequence[tuple[str, str]] | None = None,
+    rename: Renaming | None = None,
     skip_missing: bool = False,
     lists: str | None = None,
     layers: Sequence[str] | None = None,

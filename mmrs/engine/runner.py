@@ -69,7 +69,7 @@ class Runner(mmengine.runner.Runner):
     def from_plan(cls, plan: RunPlan) -> "Runner":
         # mmengine prints the config several times, and yapf takes a second for each.
         object.__setattr__(plan.cfg, "_format_python_code", False)
-        with naming_bad_settings(), naming_memory_settings("what else is using the device"):
+        with naming_bad_settings(), naming_memory_settings():
             return super().from_cfg.__func__(partial(cls, plan), plan.cfg)
 
     @property

@@ -76,16 +76,14 @@ class Georeference:
 
         In degrees there is one on each side of the antimeridian, and one reaches a pole in it.
         """
-        outline = self.outline(crs)
-        if not (crs and crs.is_geographic):
-            low, high = outline.min(0), outline.max(0)
-            return np.hstack([low - margin * (high - low), high + margin * (high - low)])[None]
-        x, y = np.unwrap(np.append(outline[:, 0], outline[0, 0]), period=360), outline[:, 1]
-        if abs(x[-1] - x[0]) > 180:  # the outline goes round a pole
-            x, y = np.array([-180, 180]), np.append(y, 90 * np.sign(y.mean()))
+        (x, y), turns = self.outline(crs).T, [0]
+        if crs and crs.is_geographic:
+            x, turns = np.unwrap(np.append(x, x[0]), period=360), [-360, 0, 360]
+            if abs(x[-1] - x[0]) > 180:  # the outline goes round a pole
+                x, y = np.array([-180, 180]), np.append(y, 90 * np.sign(y.mean()))
         low, high = np.array([x.min(), y.min()]), np.array([x.max(), y.max()])
         box = np.hstack([low - margin * (high - low), high + margin * (high - low)])
-        return box + np.array([[-360], [0], [360]]) * [1, 0, 1, 0]
+        return box + np.outer(turns, [1, 0, 1, 0])
 
     def sides_in_metres(self, boxes: Boxes) -> np.ndarray:
         """(N, 2) lengths on the ground, or NaN. Map units may be feet, degrees or Mercator's."""

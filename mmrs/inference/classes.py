@@ -1,18 +1,16 @@
 """Keeping, renaming and merging a model's classes: the work of `--classes` and `--rename`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from mmrs.datasets.options import as_new_names
+from mmrs.datasets.options import Renaming, as_new_names
 from mmrs.datasets.problems import quoted
 from mmrs.datasets.renaming import renamed, unknown_classes
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.geometry.selection import one_class_each
-
-Renaming = Mapping[str, str | None] | Sequence[tuple[str, str | None]]
 
 
 class ClassMap:

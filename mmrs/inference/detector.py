@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import numpy as np
 
+from mmrs.datasets.options import Renaming
 from mmrs.datasets.records import content_digest
 from mmrs.errors import UserError, for_caller
 from mmrs.files import file_state
@@ -24,7 +25,7 @@ from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.backends.base import FAINT
-from mmrs.inference.classes import ClassMap, Renaming
+from mmrs.inference.classes import ClassMap
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing, too_coarse
 from mmrs.inference.inputs import source_name

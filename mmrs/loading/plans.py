@@ -4,9 +4,9 @@ A plan says where each source image lies on a canvas, and how the canvas maps to
 labels follow from that alone, and a renderer then resamples each output pixel once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -72,6 +72,15 @@ class Collage:
     canvas: int  # side
     matrix: np.ndarray  # (3, 3), from the canvas to the output, in continuous coordinates
     weight: float
+
+    def paste(self, out: Any, pixels_of: Callable[[Source], Any], *window: int) -> None:
+        """Copy a window of the canvas into an array or a tensor that starts at its corner."""
+        left, top = window[:2]
+        for tile in self.tiles:
+            x1, y1, x2, y2 = tile.clipped(*window)
+            if x1 < x2 and y1 < y2:
+                part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
+                out[y1 - top : y2 - top, x1 - left : x2 - left] = part
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,7 @@ def _warp(collage: Collage, pixels_of: PixelsOf, size: int, bands: int) -> np.nd
     # Only the part of the canvas that reaches the output is assembled.
     left, top, right, bottom = seen_window(collage.matrix, collage.canvas, size)
     canvas = np.full((bottom - top, right - left, bands), PAD_VALUE, np.uint8)
-    for tile in collage.tiles:
-        x1, y1, x2, y2 = tile.clipped(left, top, right, bottom)
-        if x1 < x2 and y1 < y2:
-            part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
-            canvas[y1 - top : y2 - top, x1 - left : x2 - left] = part
+    collage.paste(canvas, pixels_of, left, top, right, bottom)
 
     # OpenCV's coordinates are those of pixel centres.
     matrix = collage.matrix[:2].copy()

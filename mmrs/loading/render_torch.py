@@ -31,11 +31,7 @@ def render_batch(
         (len(collages), side, side, bands), PAD_VALUE, dtype=torch.uint8, device=device
     )
     for canvas, collage in zip(canvases, collages, strict=True):
-        for tile in collage.tiles:
-            x1, y1, x2, y2 = tile.clipped(0, 0, collage.canvas, collage.canvas)
-            if x1 < x2 and y1 < y2:
-                part = pixels_of(tile.source)[y1 - tile.y : y2 - tile.y, x1 - tile.x : x2 - tile.x]
-                canvas[y1:y2, x1:x2] = part
+        collage.paste(canvas, pixels_of, 0, 0, collage.canvas, collage.canvas)
 
     # Written out, since affine_grid's matrix product would lose pixels under TF32.
     inverses = on_device([_to_unit(side) @ np.linalg.inv(collage.matrix) for collage in collages])

@@ -153,9 +153,7 @@ class PlannedLoader(TrainLoader):
             plan = self._plan(place)
             if self.renderer == "opencv":
                 return plan, self._render(plan)
-            sources: list[Any] = [
-                tile.source for collage in plan.collages for tile in collage.tiles
-            ]
+            sources: Any = (tile.source for collage in plan.collages for tile in collage.tiles)
             return plan, {v: self.cache.pixels(v) for v in sources if v.key not in self._on_device}
 
         prepared = prefetched(prepare, batches, self.num_workers)

@@ -244,11 +244,11 @@ def describe_total(row: dict[str, Any], plots: int) -> str:
 def describe_counts(counts: dict[str, Any]) -> str:
     lines, plots, wanted = [], counts["plots"]["checked"], counts["precision"]
     has_visits = len({row["visit"] for row in counts["table"]}) > 1
-    for part in counts["table"] or [{"area": None, "classes": counts["classes"] or {}}]:
+    for part in shown_parts(counts):
         if counts["table"]:
             visit = f", visit {part['visit']}" if has_visits else ""
             lines.append(printable(f"{part['area'] or 'In all'}{visit}"))
-        for name, row in shown_classes(part["classes"]).items():
+        for name, row in part["classes"].items():
             text = f"{printable(name)}: {describe_total(row, plots)}"
             if row["more_plots"]:
                 text += f". About {row['more_plots']:,} more plots would give ±{wanted:.0%}"
@@ -263,7 +263,9 @@ def describe_counts(counts: dict[str, Any]) -> str:
     return "\n".join([*lines, *counts["remarks"]])
 
 
-def shown_classes(classes: dict[str, Any]) -> dict[str, Any]:
-    """Return those that were detected or seen, the commonest first."""
-    own = {name: row for name, row in classes.items() if row["detected"] or row["seen"]} or classes
-    return dict(sorted(own.items(), key=lambda item: -max(item[1]["detected"], item[1]["seen"])))
+def shown_parts(counts: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield each area and visit with the classes that were detected or seen, commonest first."""
+    for part in counts["table"] or [{"area": None, "classes": counts["classes"] or {}}]:
+        most = {name: max(row["detected"], row["seen"]) for name, row in part["classes"].items()}
+        names = sorted([name for name in most if most[name]] or most, key=lambda name: -most[name])
+        yield part | {"classes": {name: part["classes"][name] for name in names}}

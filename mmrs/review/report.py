@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader
 from mmrs.errors import UserError
 from mmrs.inference.outputs.preview import read_overview
 from mmrs.overwrite import check_replaceable, replacing_ours
-from mmrs.review.counting import shown_classes, unlearned
+from mmrs.review.counting import shown_parts, unlearned
 from mmrs.review.pictures import as_jpeg, open_searched, read_window
 from mmrs.review.plots import Plots
 from mmrs.review.scenes import Searched
@@ -35,15 +35,14 @@ def write_report(plots: Plots, counts: dict[str, Any], path: Path, overwrite: bo
     numbers = sorted(plots.progress.checked)
     examples = _judged(plots, judging := list(unlearned(plots, numbers)))
     busiest = sorted(plots.scenes, key=lambda scene: -np.count_nonzero(~scene.found.ignored))
-    parts = counts["table"] or [{"area": None, "classes": counts["classes"] or {}}]
     pages = Environment(loader=PackageLoader("mmrs.review", "."), autoescape=True)
     pages.filters["number"] = "{:,}".format
     text = pages.get_template("report.html").render(
         layer=plots.path.name,
         job=plots.job,
         counts=counts,
-        parts=[part | {"classes": shown_classes(part["classes"])} for part in parts],
-        has_visits=len({part.get("visit") for part in parts}) > 1,
+        parts=list(shown_parts(counts)),
+        has_visits=len({part["visit"] for part in counts["table"]}) > 1,
         scenes=list(_overviews(plots, busiest[:_SCENES], numbers)),
         scene_count=len(plots.scenes),
         examples={kind: (len(own), list(_samples(plots, own))) for kind, own in examples.items()},

@@ -11,7 +11,7 @@ from flask import Flask, Response, abort, request
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from mmrs.errors import UserError
-from mmrs.review.counting import Counts, describe_total, shown_classes
+from mmrs.review.counting import Counts, describe_total, shown_parts
 from mmrs.review.editing import Conflict, PlotView
 from mmrs.review.pictures import as_jpeg, open_searched, read_window
 from mmrs.review.plots import Plots
@@ -108,8 +108,8 @@ def _application(plots: Plots, token: str) -> Flask:
         with in_layer:
             now = counts.read(max(request.args.get("precision", 0.1, float), 0.001), by_area=False)
         checked, rows = now["plots"]["checked"], []
-        for part in now["table"] or [{"classes": now["classes"] or {}}]:
-            for name, row in shown_classes(part["classes"]).items():
+        for part in shown_parts(now):
+            for name, row in part["classes"].items():
                 title = f"{name}, visit {part['visit']}" if now["table"] else name
                 rows.append({"title": title, "text": describe_total(row, checked), **row})
         return {"rows": rows, "checked": checked, "remarks": now["remarks"]}

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from mmrs.datasets.parsing.text import TextLoader
+from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError
 from mmrs.settings import find_config, flatten
 from mmrs.settings.loading import parse_value
@@ -122,22 +124,10 @@ def load_suite(path: Path) -> Suite:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"a suite may have {MAX_FILE_BYTES >> 20} MiB at most")
-        return _suite(yaml.load(path.read_bytes(), _TextLoader), path)
+        with refusing(""):
+            return _suite(yaml.load(path.read_bytes(), TextLoader), path)
     except (UserError, yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path}: {error}") from error
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text, so that 60.680 keeps its last digit."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        # A row that lacks its dash would otherwise replace the row before it.
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise UserError(f"line {key.start_mark.line + 1}: {key.value!r} is given twice")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
 
 
 def _suite(content: Any, path: Path) -> Suite:

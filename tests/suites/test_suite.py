@@ -59,7 +59,7 @@ def test_a_users_suite_as_windows_saves_it(tmp_path):
         ("rows: [{config: mhldet_simd, options: [a]}]", "options in row 1 must be a mapping"),
         ("rows: [{config: mhldet_simd, options: {work_dir: a}}]", "cannot set work_dir"),
         ("rows: [mhldet_simd]\nsize: big", "size must be a whole number"),
-        ("rows: [mhldet_simd]\nrows: [scm_yolo_simd]", "'rows' is given twice"),
+        ("rows: [mhldet_simd]\nrows: [scm_yolo_simd]", "line 2: A key is given twice: 'rows'"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(tmp_path, text, message):

@@ -11,7 +11,14 @@ import yaml
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, folded, split_in_folder, written_parts
 from mmrs.datasets.formats.class_names import checked_names, read_names
-from mmrs.datasets.parsing.text import REPEATED_KEY, read_lines, read_text, to_number, to_numbers
+from mmrs.datasets.parsing.text import (
+    REPEATED_KEY,
+    TextLoader,
+    read_lines,
+    read_text,
+    to_number,
+    to_numbers,
+)
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 SUFFIXES = (".yaml", ".yml", ".data")
@@ -26,18 +33,6 @@ class Description:
     keypoints: int  # values that follow each box
     # Folders of images and lists of images, each with its split.
     sources: list[tuple[Path, str]]
-
-
-class _Loader(yaml.BaseLoader):
-    """Every value stays text: a class called 'no' or '007' keeps its name."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                raise BadLabel(REPEATED_KEY, quoted(key.value), f"line {key.start_mark.line + 1}")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
 
 
 def describes_data(file: Path) -> bool | None:
@@ -94,7 +89,7 @@ def read_description(file: Path, report: Report, with_splits: bool = True) -> De
 
 def _read_yaml(file: Path) -> dict[str, object]:
     try:
-        settings = yaml.load(read_text(file, limits.SETTINGS_BYTES).expandtabs(2), _Loader)
+        settings = yaml.load(read_text(file, limits.SETTINGS_BYTES).expandtabs(2), TextLoader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         detail = str(getattr(error, "problem", None) or error)[:100]

@@ -10,6 +10,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from mmrs.datasets import limits
 from mmrs.datasets.problems import BadLabel, quoted, refusing
 
@@ -45,6 +47,18 @@ def decoded(content: bytes, declared: str | None = None) -> str:
 
 def read_text(path: Path, limit: int = limits.IMAGE_LABEL_BYTES) -> str:
     return _with_newlines(decoded(read_bytes(path, limit)))
+
+
+class TextLoader(yaml.BaseLoader):
+    """Every value stays text: a class called 'no' keeps its name, and 60.680 its last digit."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise BadLabel(REPEATED_KEY, quoted(key.value), f"line {key.start_mark.line + 1}")
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
 
 
 def _with_newlines(text: str) -> str:

@@ -15,7 +15,6 @@ import numpy as np
 from mmrs.datasets.records import (
     LabelledData,
     Record,
-    Roles,
     content_digest,
     trained_windows,
     window_mark,
@@ -75,9 +74,7 @@ def cut_lone_scene(data: LabelledData, trained_on: Collection[str] = ()) -> Labe
     )
     if lost := len(boxes) - sum(counts):
         note += f" Boxes lost on the cut: {lost:,}."
-    notes = [*(each for each in data.notes if each != data.why_no_val), note]
-    roles = Roles(data.roles.train, ("val",), data.roles.test or ("val",))
-    return replace(data, splits={**data.splits, **parts}, roles=roles, notes=notes, why_no_val="")
+    return data.with_val(parts, note)
 
 
 def trained_parts(record: Record, trained_on: Collection[str]) -> Boxes:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import count
 
-from mmrs.datasets.records import LabelledData, Record, Roles
+from mmrs.datasets.records import LabelledData, Record
 from mmrs.datasets.splits.holding_out import HELD_OUT, fixed_order
 from mmrs.datasets.splits.lone_scene import cut_out, trained_parts
 from mmrs.geometry import Boxes
@@ -31,11 +31,8 @@ def cut_plots(data: LabelledData, trained_on: Collection[str] = ()) -> LabelledD
     if not (first and any(len(record.boxes) for record in rest)):
         why = "Too few of the checked plots have objects, and are new to the model: check more."
         return replace(data, why_no_val=why)
-    notes = [note for note in data.notes if note != data.why_no_val]
-    notes.append(f"{len(held):,} of the plots are held out for validation.")
-    roles = Roles(data.roles.train, ("val",), data.roles.test or ("val",))
-    splits = {**splits, "train": rest, "val": held}
-    return replace(data, splits=splits, roles=roles, notes=notes, why_no_val="")
+    note = f"{len(held):,} of the plots are held out for validation."
+    return data.with_val({"train": rest, "val": held}, note)
 
 
 def is_trained_on(record: Record, trained_on: Collection[str]) -> bool:

@@ -166,7 +166,7 @@ def plan_run(
     if card.point_size and nms and "model.test_cfg.nms.iou_threshold" not in options:
         nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
     if describe_model(cfg.model) != card.model:  # as it is in a stored run
-        with naming_bad_settings(), naming_memory_settings("what else is using the device"):
+        with naming_bad_settings(), naming_memory_settings():
             dry_run(cfg.model, device)
     card = replace(card, model=describe_model(cfg.model))
     return RunPlan(cfg, stored, data, card, zooms, views, device, provenance, tuple(notes))

@@ -55,4 +55,4 @@ def _is_cpu(device: str | None) -> bool:
         return True
     from mmrs.devices import choose_device
 
-    return choose_device(device, fall_back=lambda line: print(line, file=sys.stderr)).type == "cpu"
+    return choose_device(device, fall_back=True).type == "cpu"

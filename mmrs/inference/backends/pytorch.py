@@ -1,6 +1,5 @@
 """Running a checkpoint's model with PyTorch."""
 
-import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -49,13 +48,13 @@ class TorchBackend(Backend):
         cuda_graphs: bool = False,
     ) -> None:
         super().__init__(card)
-        self.device = choose_device(device, fall_back=lambda line: print(line, file=sys.stderr))
+        self.device = choose_device(device, fall_back=True)
         self.is_gpu = self.device.type == "cuda"
         if cuda_graphs and not (self.is_gpu and model.can_decode):
             raise UserError("CUDA graphs need a GPU, and a YOLO or PicoDet head.")
         self.half, self.cuda_graphs = half, cuda_graphs
         self.precision, self.takes_any_size = "fp16" if half else "fp32", card.mode == "crop"
-        with naming_memory_settings("what else is using the device"):
+        with naming_memory_settings():
             self.model = fold(model).to(self.device)
         self.network = PixelsToBoxes(self.model).to(memory_format=torch.channels_last)
         self.graph: _CudaGraph | None = None

@@ -101,16 +101,12 @@ class AnchorFreeHead(DenseHead):
         if not (kind and issubclass(kind, BoundedTaskAlignedAssigner)):
             raise UserError(
                 "this head's train_cfg.assigner is BoundedTaskAlignedAssigner, with topk, alpha "
-                "and "
-                "beta, or a subclass of it"
+                "and beta, or a subclass of it"
             )
         return kind(**{**_ASSIGNMENT, **settings}, coder=self.coder)
 
     def count_unmatched(self, sizes: Tensor) -> int:
         return count_missed_boxes(sizes.clamp(min=self.least_pixels), self.featmap_strides)
-
-    def forward(self, features: Sequence[Tensor]) -> tuple:
-        return self.head_module(features)
 
     def decode(self, outputs: tuple) -> tuple[Tensor, Tensor]:
         box_maps, class_maps = outputs

@@ -28,6 +28,9 @@ class DenseHead(BaseModule):
         self.featmap_strides: tuple[int, ...] = tuple(self.head_module.featmap_strides)
         self.train_cfg, self.test_cfg = train_cfg, test_cfg
 
+    def forward(self, features: Sequence[Tensor]) -> Any:
+        return self.head_module(features)
+
     @abstractmethod
     def loss(self, outputs: Any, targets: Tensor) -> dict[str, Tensor]:
         """Named losses, given (N, 6) rows of image, class, x1, y1, x2, y2 in input pixels.

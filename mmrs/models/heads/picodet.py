@@ -85,9 +85,6 @@ class PicoDetHead(DenseHead):
     def count_unmatched(self, sizes: Tensor) -> int:
         return count_missed_boxes(sizes, self.featmap_strides)
 
-    def forward(self, features: Sequence[Tensor]) -> tuple:
-        return self.head_module(features)
-
     def decode(self, outputs: tuple) -> tuple[Tensor, Tensor]:
         classes, alignments, bins = outputs
         priors = point_priors(classes, self.featmap_strides)

@@ -69,7 +69,8 @@ def harbours(tmp_path_factory):
 
 @pytest.fixture
 def brief_ending(monkeypatch):
-    """Runs skip the TTA factor and the curves, which would be a third of a tiny run's time."""
+    """Runs skip the TTA factor and the curves, a third of a tiny run's time. Figures are coarse."""
+    monkeypatch.setattr("mmrs.plots.canvas.DPI", 30)
     monkeypatch.setattr("mmrs.engine.loops.calibration.tta_factor_of", lambda *_: 1.0)
     monkeypatch.setattr("mmrs.engine.records.run_files.plot_history", lambda *_: None)
 

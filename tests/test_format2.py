@@ -12,6 +12,8 @@ from mmrs.datasets import read_dataset
 from mmrs.datasets.generated import generate_geotiff, generate_scenes
 from mmrs.models.checkpoints import read_checkpoint
 
+pytestmark = pytest.mark.usefixtures("brief_ending")
+
 
 @pytest.fixture(scope="module")
 def generated(tmp_path_factory):

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 from mmrs.files import replacing
 from mmrs.plots.fonts import USUAL, legible
 
+DPI = 150
 _CHARACTERS_PER_INCH = 12
 _STYLE: dict[Any, Any] = {
     # Names come from users' files, and a dollar sign in one is not a formula.
@@ -45,7 +46,7 @@ def chart(path: str | Path, width: float, height: float) -> Iterator[Figure]:
         yield figure
         _make_legible(figure)
         with replacing(path) as temporary:
-            figure.savefig(temporary, dpi=150, format=path.suffix[1:])
+            figure.savefig(temporary, dpi=DPI, format=path.suffix[1:])
 
 
 def _make_legible(figure: Figure) -> None:

@@ -11,6 +11,8 @@ import mmrs
 from mmrs.datasets.generated import generate_scenes
 from mmrs.evaluation import format_scores
 
+pytestmark = pytest.mark.usefixtures("brief_ending")
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

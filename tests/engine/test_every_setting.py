@@ -87,6 +87,8 @@ def observe(config, options, scenes, folder, monkeypatch):
     compiled = []
     monkeypatch.setattr(torch, "compile", lambda call, **_: compiled.append(1) or call)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    # Thresholds are not observed here, and choosing them takes a quarter of the time.
+    monkeypatch.setattr("mmrs.engine.records.run_files.calibrated", lambda saved, _: saved)
     where = run_options(work_dir=folder, device="cpu") | {"data.root": str(scenes)}
     runner = Runner.from_cfg(load_config(config, options | where))
     runner.train()

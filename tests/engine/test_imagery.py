@@ -18,6 +18,8 @@ from mmrs.imagery import resize
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config, run_options
 
+pytestmark = pytest.mark.usefixtures("brief_ending")
+
 
 def run(*words, status=0):
     assert main([str(word) for word in words]) == status

@@ -3,11 +3,15 @@
 import json
 import shutil
 
+import pytest
+
 import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
 from mmrs.datasets.rotation import rotated
 from mmrs.models.checkpoints import read_checkpoint
+
+pytestmark = pytest.mark.usefixtures("brief_ending")
 
 
 def test_every_command_follows_rotated_labels(harbours, tmp_path, monkeypatch, capsys):

@@ -23,6 +23,7 @@ from mmrs.imagery import PAD_VALUE, read_image
 from mmrs.inference import predict_files
 from mmrs.loading.sources import TrainingViews, resized_view, without_ignored
 
+pytestmark = pytest.mark.usefixtures("brief_ending")
 GRID = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
 FIRST, SECOND, THIRD = [8, 16, 24, 24], [112, 96, 136, 128], [360, 272, 376, 296]
 DRAWN, OLD = [40, 200, 60, 220], [300, 20, 320, 40]

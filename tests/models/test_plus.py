@@ -9,6 +9,7 @@ from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config, model_settings, run_options
 from mmrs.suites.complexity import count
 
+pytestmark = pytest.mark.usefixtures("brief_ending")
 NARROW = {
     "model.backbone.widen_factor": 0.25,
     "model.neck.widen_factor": 0.25,

@@ -29,7 +29,7 @@ SHIFTS = (0, 341, 683)
 
 def count(title, data, detector, pictures=None):
     pairs = defaultdict(list)
-    for record in (record for split in data.splits.values() for record in split):
+    for record in data.all_records:
         labelled = record.objects[record.objects.boxes.suppress(0.8)]  # a scene is labelled twice
         labelled = Objects.of(labelled.boxes.envelopes, labelled.labels)
         names = np.array([FAMILIES.get(name.lower(), "") for name in data.classes])[labelled.labels]

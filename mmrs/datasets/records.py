@@ -213,7 +213,8 @@ class LabelledData:
         relabel = np.array([index.get(name, -1) for name in self.classes], np.int64)
         used: set[int] = set()
         for r in self.all_records:
-            used.update(r.objects.labels[slice(None) if r.any_class is None else ~r.any_class])
+            labels = r.objects.labels if r.any_class is None else r.objects.labels[~r.any_class]
+            used.update(labels.tolist())
         if unknown := [self.classes[label] for label in sorted(used) if relabel[label] < 0]:
             raise UserError(
                 f"{self.root} labels {', '.join(map(repr, unknown))}, but the classes expected "

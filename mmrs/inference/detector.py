@@ -301,8 +301,10 @@ class Detector:
     def class_thresholds(self) -> dict[str, dict[str, float]]:
         """For each reported class, the thresholds of the model's classes that it holds."""
         own = dict(zip(self.card.classes, self.thresholds.round(6).tolist(), strict=True))
-        pairs = self.class_map.new_of.items()
-        return {name: {old: own[old] for old, new in pairs if new == name} for name in self.classes}
+        thresholds: dict[str, dict[str, float]] = {name: {} for name in self.classes}
+        for old, new in self.class_map.new_of.items():
+            thresholds[new][old] = own[old]
+        return thresholds
 
     def zoom_on(self, place: Georeference, zoom: Pair | None) -> Pair:
         """Return an image's input pixels per pixel, given its zoom if it was tiled."""
@@ -317,8 +319,8 @@ class Detector:
         gsd = size and float(f"{size[0] / self.zoom_on(place, zoom)[0]:.4g}")
         model = self.model_name, describe_terms(card), self.class_thresholds
         origin = Origin(*model, gsd, self.backend.precision, card.point_size)
-        shape = card.boxes == "rotated", bool(card.point_size)
-        return Prediction(found, self.classes, source, place, *shape, origin)
+        is_rotated, are_points = card.boxes == "rotated", bool(card.point_size)
+        return Prediction(found, self.classes, source, place, is_rotated, are_points, origin)
 
     def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
         least = float(self.thresholds.min())

@@ -57,7 +57,7 @@ def records(name: str) -> list[Record]:
     """Of a publisher's copies of an image, the least turned, whose boxes are tightest."""
     data = read_dataset(ROOT / name, skip_missing=True)
     copies = defaultdict(list)
-    for record in (record for split in data.splits.values() for record in split):
+    for record in data.all_records:
         is_tile = name == "aerial_maritime"  # whose tiles of one photo share its name
         copies[record.name if is_tile else origin(record), record.width].append(record)
 

@@ -1,11 +1,10 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-import cv2
-import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -45,26 +44,20 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def harbours(tmp_path_factory):
-    """Generated bars at every angle, in DOTA's format."""
-    from mmrs.datasets.parsing.shapes import centred, rotated_corners
+def generated(fixtures, tmp_path_factory):
+    """The scenes that the stored upright runs were trained on.
 
-    root, rng = tmp_path_factory.mktemp("harbours"), np.random.default_rng(0)
-    for split, count in (("train", 24), ("val", 6)):
-        for kind in ("images", "labelTxt"):
-            (root / split / kind).mkdir(parents=True)
-        for number in range(count):
-            image, lines = rng.integers(20, 70, (96, 96, 3), dtype=np.uint8), []
-            for centre in rng.uniform(20, 28, (4, 2)) + 48 * np.indices((2, 2)).reshape(2, 4).T:
-                corners = rotated_corners(
-                    centred(*centre, rng.uniform(28, 38), 11), rng.uniform(0, np.pi)
-                )
-                ring = np.rint((np.reshape(corners, (4, 2)) - 0.5) * 16).astype(np.int32)
-                cv2.fillConvexPoly(image, ring, (230, 230, 230), shift=4)
-                lines.append(" ".join(f"{value:.1f}" for value in corners) + " ship 0")
-            cv2.imwrite(str(root / split / "images" / f"{split}{number}.png"), image)
-            (root / split / "labelTxt" / f"{split}{number}.txt").write_text("\n".join(lines))
-    return root
+    They are stored too, since OpenCV draws and compresses them differently on each processor.
+    """
+    folder = tmp_path_factory.mktemp("stored") / "generated"
+    return shutil.copytree(fixtures / "images" / "generated", folder)
+
+
+@pytest.fixture(scope="session")
+def harbours(fixtures, tmp_path_factory):
+    """Generated bars at every angle, in DOTA's format. The stored rotated run learned them."""
+    folder = tmp_path_factory.mktemp("stored") / "harbours"
+    return shutil.copytree(fixtures / "images" / "harbours", folder)
 
 
 @pytest.fixture

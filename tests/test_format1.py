@@ -7,13 +7,6 @@ import numpy as np
 import pytest
 
 from mmrs.cli import main
-from mmrs.datasets.generated import generate_scenes
-
-
-@pytest.fixture(scope="module")
-def generated(tmp_path_factory):
-    """The data that the stored MHLDet+ was trained on."""
-    return generate_scenes(tmp_path_factory.mktemp("format1") / "generated", 160, 8, 8, size=96)
 
 
 @pytest.fixture

@@ -82,10 +82,11 @@ def test_the_gpu_cache_renders_on_the_device(train, tmp_path):
     assert cached["history"][0]["loss"] == pytest.approx(plain["history"][0]["loss"], rel=0.05)
 
 
-def test_a_format_1_run_goes_on_in_the_precision_that_it_began_in(on_standin, fixtures, tmp_path):
-    data = generate_scenes(tmp_path / "generated", 160, 8, 8, size=96)
+def test_a_format_1_run_goes_on_in_the_precision_that_it_began_in(
+    on_standin, fixtures, generated, tmp_path
+):
     folder = shutil.copytree(fixtures / "format1" / "plus", tmp_path / "run")
-    words = ("--data", data, "--work-dir", folder, "--resume", "--epochs", 15, "--batch", 40)
+    words = ("--data", generated, "--work-dir", folder, "--resume", "--epochs", 15, "--batch", 40)
     seen = on_standin("train", fixtures / "tiny_plus.py", *words)
     assert dtypes(seen.trained_in) == {torch.float32}
     assert read_json(folder / "metrics.json")["last"]["AP50"] > 0.8

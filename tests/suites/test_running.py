@@ -94,7 +94,11 @@ def test_the_same_command_resumes_one_row_and_reuses_the_other(story):
     assert "Resuming after epoch 1" in (story.root / "work/fragile/seed0.log").read_text()
     assert files(story.steady) == story.steady_files
     fragile, steady, _ = report["rows"]
-    assert fragile["runs"][0]["scores"] == steady["runs"][0]["scores"]
+    # Each run names a layer in its own folder, if it happens to doubt the labels.
+    ours, theirs = (
+        row["runs"][0]["scores"] | {"unlabelled_layer": ""} for row in (fragile, steady)
+    )
+    assert ours == theirs
     assert fragile["gain"]["AP50"] == {"mean": 0, "low": 0, "high": 0}
 
 

@@ -5,15 +5,17 @@ import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from mmrs.errors import UserError
+
+Result = TypeVar("Result")
 
 _NO_MEMORY = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
 _WHEELS = "https://download.pytorch.org/whl"
@@ -118,6 +120,49 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 def side_stream(device: torch.device) -> torch.cuda.Stream:
     """The one stream beside the default. Torch reuses freed memory only within its stream."""
     return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _on_side_stream(device: torch.device) -> Iterator[None]:
+    usual, side = torch.cuda.current_stream(device), side_stream(device)
+    side.wait_stream(usual)
+    try:
+        with torch.cuda.device(device), torch.cuda.stream(side):
+            yield
+    finally:
+        usual.wait_stream(side)
+
+
+def warm_up(work: Callable[[], object], device: torch.device) -> None:
+    """Run work twice before it is captured, and raise an error if it waits for the device.
+
+    The first run lets cuDNN search for kernels, which a capture forbids. A wait is better found in
+    the second, since a capture that fails leaves the allocator of torch before 2.12 half closed.
+    """
+    usual_mode = torch.cuda.get_sync_debug_mode()
+    with _on_side_stream(device):
+        work()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode(usual_mode)
+
+
+def capture(
+    work: Callable[[], Result], device: torch.device, pool: Any = None
+) -> tuple[torch.cuda.CUDAGraph, Result]:
+    """Record work as a CUDA graph. Nothing runs, and the result has no values, until a replay."""
+    graph = torch.cuda.CUDAGraph()
+    with (
+        # After a failure, torch's own context would leave the side stream in use.
+        _on_side_stream(device),
+        # The default mode forbids other threads to allocate, as the one that pins batches does.
+        torch.cuda.graph(graph, pool, side_stream(device), capture_error_mode="thread_local"),
+    ):
+        return graph, work()
 
 
 @contextmanager

@@ -13,6 +13,9 @@ from torch import distributed
 from mmrs.devices import choose_device, named_devices
 from mmrs.errors import UserError
 
+# One worker draws about 70 mosaics of 1024 px a second, and a replayed step may take 500.
+_AUTO_WORKERS = {"cuda": 14, "cpu": 8}
+
 
 def start_device(name: str, launcher: str, dist_cfg: Mapping[str, Any]) -> torch.device:
     """This process's device. Several ranks also join their process group, by gloo on a CPU."""
@@ -86,5 +89,8 @@ def usable_cores() -> int:
     return cores or 1
 
 
-def usable_workers(wanted: int) -> int:
-    return min(wanted, max(usable_cores() // ranks_on_this_machine() - 1, 1))
+def usable_workers(wanted: int | str, device: torch.device, cores: int | None = None) -> int:
+    """How many workers a loader gets, of `cores` or else of this rank's share of the machine."""
+    if isinstance(wanted, str):
+        wanted = _AUTO_WORKERS[device.type]
+    return min(wanted, max((cores or usable_cores() // ranks_on_this_machine()) - 1, 1))

@@ -18,6 +18,7 @@ from torch import nn
 
 from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed
+from mmrs.engine.compiling import compiled
 from mmrs.engine.distributed import from_first_rank
 from mmrs.engine.loops.loaders import Loaders
 from mmrs.engine.loops.metric import DetectionEvaluator
@@ -90,10 +91,9 @@ class Runner(mmengine.runner.Runner):
 
             from_first_rank(claim)
             self.logger.info(_length_of(self.plan))
-            if self.cfg.speed.compile:
-                speed.compile_network(
-                    self.detector, self.cfg.speed.compile, self.device, self.logger.info
-                )
+            mode = self.cfg.speed.compile
+            stack.enter_context(compiled(self.detector, mode, self.device, self.logger.info))
+            stack.enter_context(speed.leaving_cores_to_the_loader(self.device))
             stack.enter_context(speed.keeping_freed_memory(self.device))
             stack.enter_context(showing_progress(self))
             return super().train()

@@ -4,15 +4,12 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
-from torch import nn
-
-from mmrs.models.preprocessor import MultiScalePreprocessor
 
 Log = Callable[[str], None]
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of glibc's malloc.h
+_THREADS_BESIDE_A_GPU = 2
 
 
 def amp_dtype(amp: bool | str, device: torch.device, log: Log) -> str | None:
@@ -58,27 +55,13 @@ def fused_option(fused: bool | str, optimizer: str, log: Log) -> dict[str, bool]
     return {}
 
 
-def compile_network(detector: Any, mode: bool | str, device: torch.device, log: Log) -> None:
-    """Compile the backbone and neck in place. The loss has shapes that change with the labels."""
-    if isinstance(detector.data_preprocessor, MultiScalePreprocessor):
-        log("This model trains at many sizes, so torch.compile is off")
-        return
+@contextmanager
+def leaving_cores_to_the_loader(device: torch.device) -> Iterator[None]:
+    """Beside a GPU, the host only pins batches. With a thread a core, that stalls the workers."""
+    threads = torch.get_num_threads()
+    if device.type == "cuda":
+        torch.set_num_threads(min(threads, _THREADS_BESIDE_A_GPU))
     try:
-        torch.compile(lambda x: x.relu() + 1)(torch.ones(8, device=device))
-    except Exception as error:  # A missing compiler or Triton surfaces as many types.
-        log(f"torch.compile does not work here, so it is off: {str(error).splitlines()[0]}")
-        return
-    for part in (detector.backbone, detector.neck):
-        if isinstance(part, nn.Module):
-            _compile_for_training(part, "default" if mode is True else str(mode))
-
-
-def _compile_for_training(part: nn.Module, mode: str) -> None:
-    """Scoring has other shapes, each of which would be compiled again."""
-    part.compile(mode=mode, dynamic=False)
-    compiled: Any = part._compiled_call_impl
-
-    def call(*args: Any) -> Any:
-        return (compiled if part.training else part._call_impl)(*args)
-
-    part._compiled_call_impl = call
+        yield
+    finally:
+        torch.set_num_threads(threads)

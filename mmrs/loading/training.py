@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -25,6 +26,7 @@ from mmrs.loading.workers import Workers
 from mmrs.settings.unused import refuse_unknown
 
 Batch = dict[str, Any]
+_STEPS_QUEUED = 2
 
 
 @dataclass
@@ -190,8 +192,12 @@ def uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
     A thread pins the next batch. It is copied on a stream of its own, which does not wait for the
     kernels that the last step left queued.
     """
+    queued: deque[torch.cuda.Event] = deque()  # one after each step that the GPU has been given
 
     def pinned(batch: Batch) -> Batch:
+        # A replayed step never waits, so batches would pile up in the memory of a slower GPU.
+        while len(queued) > _STEPS_QUEUED:
+            queued.popleft().synchronize()
         with torch.cuda.device(device):  # a new thread would open the first GPU
             return {**batch, "inputs": batch["inputs"].pin_memory()}
 
@@ -203,6 +209,7 @@ def uploaded(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
             computing.wait_stream(copying)
             pixels.record_stream(computing)  # or the next copy could reuse its memory too soon
             yield {**batch, "inputs": pixels}
+            queued.append(computing.record_event())
 
 
 def stack_images(images: Sequence[np.ndarray]) -> Tensor:

@@ -1,6 +1,6 @@
 """The checkpoint format: tensors and plain data, which open without running any code.
 
-format_version   3. Format 2 has a shorter `run`, and format 1 a shorter card too
+format_version   4. Formats 2 and 3 have a shorter `run`, and format 1 a shorter card too
 card             a ModelCard
 state_dict       the weights to predict with: the moving average, if the run keeps one
 run              how the weights were made, as in metrics.json
@@ -34,7 +34,7 @@ from mmrs.models.zoo import located
 from mmrs.settings import flatten, load_config, model_settings
 from mmrs.settings.lineage import is_standalone, own_settings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _MMDET_BACKBONES = ("csp", "darknet", "efficientnet", "mobilenet", "pvt", "regnet", "res", "swin")
 _MMDET_NECKS = ("bfp", "channel_mapper", "csp", "ct_resnet", "dilated", "fpn", "pafpn", "yolo")

@@ -63,13 +63,16 @@ class OneStageDetector(SingleStageDetector):
 
         A row of `bboxes_labels` is image, class, and then x1, y1, x2, y2 or a rotated box's four
         corners. Rows are sorted by image. Beside it, `unlabelled` may be a (B, classes) mask of
-        the classes that are not background in each image.
+        the classes that are not background in each image. In a CUDA graph the labels are
+        `{'padded_labels': ...}` instead, which is the head's `pad_labels` on the device.
         """
         self._check_size(batch_inputs)
         return self.head_loss(self._forward(batch_inputs), batch_inputs, batch_data_samples)
 
     def head_loss(self, outputs: Any, batch_inputs: Tensor, samples: Mapping | list) -> dict:
         with full_precision(batch_inputs.device):
+            if isinstance(samples, Mapping) and "padded_labels" in samples:
+                return self.bbox_head.padded_loss(widen(outputs), samples["padded_labels"])
             outputs, targets = widen(outputs), widen(target_rows(samples))
             if isinstance(samples, Mapping) and "unlabelled" in samples:
                 masks = samples["unlabelled"], batch_inputs.shape[2:]

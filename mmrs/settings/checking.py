@@ -24,7 +24,7 @@ _COUNTS = {
     "train_cfg.max_epochs": 1,
     "detections.max_per_img": 1,
     **{f"{role}_dataloader.batch_size": 1 for role in ("train", "val", "test")},
-    **{f"{role}_dataloader.num_workers": 0 for role in ("train", "val", "test")},
+    **{f"{role}_dataloader.num_workers": 0 for role in ("val", "test")},
 }
 _CHOICES = {
     "boxes": ("upright", "rotated"),
@@ -32,6 +32,7 @@ _CHOICES = {
     "launcher": ("none", "pytorch", "slurm"),
     "optim_wrapper.ramp": ("yolov5", "yolov7", None),
     "speed.amp": ("auto", True, False, "float16", "bfloat16"),
+    "speed.graph": ("auto", True, False),
     "speed.renderer": ("auto", "opencv", "torch"),
     "train_cfg.batch_norm": ("recomputed", "averaged", None),
 }
@@ -90,6 +91,7 @@ def _check_values(settings: dict[str, Any]) -> None:
         require(key, choices.__contains__, f"{', '.join(map(str, choices[:-1]))} or {choices[-1]}")
     require("img_scale", lambda size: size % 32 == 0, "a multiple of 32")
     require("train_cfg.val_interval", at_least(1, besides=("auto",)), "auto, or 1 or more")
+    require("train_dataloader.num_workers", at_least(0, besides=("auto",)), "auto, or 0 or more")
     require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
     require("crop_zoom", at_least(1e-3, int | float, (None,)), "a positive number")
     for key in ("data.gsd", "data.image_gsd"):

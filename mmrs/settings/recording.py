@@ -17,7 +17,7 @@ _INCIDENTAL = (
     "options", "data.root", "data.format", "num_classes", "model.bbox_head.num_classes",
     "model.bbox_head.head_module.num_classes",
     "train_dataloader.num_workers", "train_cfg.val_interval", "val_dataloader", "test_dataloader",
-    "speed.cache_gb", "speed.gpu_cache_gb",
+    "speed.cache_gb", "speed.gpu_cache_gb", "speed.graph",
     "default_hooks.checkpoint.interval", "default_hooks.checkpoint.max_keep_ckpts",
     "default_hooks.logger", "log_level", "log_processor", "visualizer", "vis_backends",
 )  # fmt: skip

@@ -57,8 +57,8 @@ _SECTIONS = {
     "detections": ("score_thr", "max_per_img"),
     "loss_weights": ("box_weight", "cls_weight", "obj_weight"),
     "speed": (
-        "amp", "channels_last", "fused_optimizer", "compile", "cache_gb", "gpu_cache_gb",
-        "renderer",
+        "amp", "channels_last", "fused_optimizer", "graph", "compile", "cache_gb",
+        "gpu_cache_gb", "renderer",
     ),
     "env_cfg": ("cudnn_benchmark", "mp_cfg", "dist_cfg", "resource_limit"),
     "auto_scale_lr": ("enable", "base_batch_size"),

@@ -17,7 +17,7 @@ from mmrs.suites.labels import Label, Result, alike, data_label, run_labels
 from mmrs.suites.plan import Entry
 from mmrs.suites.suite import Row, Suite
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def _label_row(cells: dict[str, Any], labels: Sequence[Label]) -> None:

@@ -12,8 +12,9 @@ import torch
 from mmengine import Config
 
 from mmrs.datasets.parsing.text import load_json
+from mmrs.devices import named_devices
 from mmrs.engine import Runner
-from mmrs.engine.distributed import usable_cores
+from mmrs.engine.distributed import usable_cores, usable_workers
 from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.provenance import changes_since
 from mmrs.engine.records.work_folder import LAST, METRICS
@@ -28,7 +29,7 @@ from mmrs.plots.scores import class_curves, plot_scores
 from mmrs.settings import load_config
 from mmrs.settings.loading import start_from_load_from
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Apart from the run's `test` folder, which `mmrs test` may fill from any checkpoint and size.
 RESULT = Path("benchmark", "result.json")
 
@@ -49,9 +50,10 @@ class MachineShare:
         """Hold this process and its config to the share."""
         wanted = cfg.speed.cache_gb
         cfg.speed.cache_gb = self.cache_gb if wanted == "auto" else wanted / self.runs
+        device = named_devices(cfg.device)[0]
         for role in ("train", "val", "test"):
             loader = cfg[f"{role}_dataloader"]
-            loader.num_workers = min(loader.num_workers, max(self.cores - 1, 1))
+            loader.num_workers = usable_workers(loader.num_workers, device, self.cores)
         torch.set_num_threads(min(torch.get_num_threads(), self.cores))
         cv2.setNumThreads(min(cv2.getNumThreads(), self.cores))
 
@@ -116,7 +118,12 @@ def read_result(folder: Path) -> dict[str, Any] | None:
     if not (folder / RESULT).is_file():
         return None
     result = load_json(folder / RESULT)
-    if not isinstance(result, dict) or result.get("format_version") not in (1, 2, FORMAT_VERSION):
+    if not isinstance(result, dict) or result.get("format_version") not in (
+        1,
+        2,
+        3,
+        FORMAT_VERSION,
+    ):
         return None
     replaced = (folder / LAST).is_file() and _digest(folder / LAST) != result["checkpoint_sha256"]
     return None if replaced else result

@@ -50,6 +50,7 @@ OTHER_VALUES = {
     "speed.amp": "bfloat16",
     "speed.fused_optimizer": False,
     "speed.cache_gb": 0,
+    "speed.graph": True,
     "speed.renderer": "torch",
     "train_cfg.val_interval": 2,
     "augmentation.mixup_beta": 1.0,
@@ -104,6 +105,7 @@ def observe(config, options, scenes, folder, monkeypatch):
         "hooks": [type(hook) for hook in runner.hooks],
         "log": (logger.interval, logger.ignore_last, runner.log_processor.window_size),
         "speed": (compiled, runner.optim_wrapper.optimizer.defaults["fused"]),
+        "graphs": "CUDA graphs" in next(folder.glob("*/*.log")).read_text(),
         "cudnn": torch.backends.cudnn.benchmark,
         "test": type(runner.test_loop.metric),
     }
@@ -112,7 +114,7 @@ def observe(config, options, scenes, folder, monkeypatch):
 @pytest.fixture(scope="module")
 def usual(fixtures, scenes, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mmrs.engine.loops.loaders.usable_workers", lambda asked: asked)
+        patch.setattr("mmrs.engine.loops.loaders.usable_workers", lambda asked, _: asked)
         runs = [
             observe(fixtures / BASE, QUICK, scenes, tmp_path_factory.mktemp("usual"), patch)
             for _ in range(2)

@@ -20,17 +20,23 @@ def standin():
 
 
 @pytest.fixture(scope="session")
-def on_standin(standin):
+def standin_process(standin):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), standin.install) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="session")
+def on_standin(standin_process):
     """Runs mmrs commands in one process that has the stand-in, and returns what was observed."""
     run_command = importlib.import_module("observed").run_command
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), standin.install) as pool:
 
-        def run(*words, status=0, **card):
-            seen = pool.submit(run_command, [str(word) for word in words], **card).result(600)
-            assert seen.status == status, seen.printed
-            return seen
+    def run(*words, status=0, **card):
+        words = [str(word) for word in words]
+        seen = standin_process.submit(run_command, words, **card).result(600)
+        assert seen.status == status, seen.printed
+        return seen
 
-        yield run
+    return run
 
 
 @pytest.fixture(scope="session")

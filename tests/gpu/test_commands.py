@@ -94,12 +94,13 @@ def test_a_format_1_run_goes_on_in_the_precision_that_it_began_in(
 
 @pytest.mark.parametrize(
     ("config", "batch", "most_launches"),
-    [("mhldet_plus_simd", 4, 1400), ("mhldet_plus_simd", 16, 1400), ("mhldet_simd", 4, 1347)],
+    [("mhldet_plus_simd", 4, 1400), ("mhldet_plus_simd", 16, 1400), ("mhldet_simd", 4, 1365)],
 )
-def test_a_step_is_lean(on_standin, tmp_path, config, batch, most_launches):
+def test_an_eager_step_is_lean(on_standin, tmp_path, config, batch, most_launches):
     data = generate_scenes(tmp_path / "data", 5 * batch, 1, 0, size=64)
     words = ("--data", data, "--work-dir", tmp_path / "run", "--imgsz", 64, "--epochs", 1)
-    launches, syncs = on_standin("train", config, *words, "--batch", batch, "--no-amp").step
+    eagerly = ("--no-amp", "--cfg-options", "speed.graph=False")
+    launches, syncs = on_standin("train", config, *words, "--batch", batch, *eagerly).step
     assert 800 < launches <= most_launches
     assert syncs <= 1
 
@@ -108,6 +109,7 @@ def test_rotated_boxes_train_in_mixed_precision_with_one_sync(
     on_standin, fixtures, harbours, tmp_path
 ):
     words = ("--data", harbours, "--work-dir", tmp_path, "--epochs", 1, "--boxes", "rotated")
+    words += ("--cfg-options", "speed.graph=False")
     seen = on_standin("train", fixtures / "tiny_plus.py", *words)
     assert dtypes(seen.trained_in) == {torch.bfloat16} and seen.step[1] <= 1
     assert 0 < read_json(tmp_path / "metrics.json")["history"][0]["loss"] < np.inf

@@ -77,7 +77,7 @@ def test_a_run_stored_in_format_1_opens_whole_and_scores_as_it_did(
         (lambda path, whole: path.write_text("<html>404</html>"), "not a PyTorch file"),
         (lambda path, whole: torch.save([1, 2], path), "holds a list"),
         (lambda path, whole: torch.save({"w": torch.ones(1)}, path), "not written by mmrs"),
-        (lambda path, whole: torch.save({"format_version": 4, "card": {}}, path), "Upgrade mmrs"),
+        (lambda path, whole: torch.save({"format_version": 5, "card": {}}, path), "Upgrade mmrs"),
         (lambda path, whole: torch.save({"format_version": 1, "card": {}}, path), "damaged"),
     ],
 )

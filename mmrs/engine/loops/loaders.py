@@ -83,6 +83,6 @@ class Loaders:
         return {
             "img_scale": self.cfg.img_scale,
             "batch_size": loader.batch_size,
-            "num_workers": usable_workers(loader.num_workers),
+            "num_workers": usable_workers(loader.num_workers, self.device),
             **self.ranks,
         }

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -16,6 +17,8 @@ from mmengine.registry import LOOPS
 from mmengine.runner import EpochBasedTrainLoop
 from torch import Tensor
 
+from mmrs.engine.graphs.eligibility import why_not_graphed
+from mmrs.engine.graphs.step import GraphedStep
 from mmrs.engine.loops import calibration, precise_bn
 from mmrs.engine.loops.metric import headline, with_mmdet_names
 from mmrs.engine.optim.ema import ModelEma
@@ -51,6 +54,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         super().__init__(runner, dataloader, max_epochs, val_interval=val_interval, **kwargs)
         self.ema, self.batch_norm = ema, batch_norm
         self.average: ModelEma | None = None
+        self.graphed: GraphedStep | None = None
         self._last_batches: list[Tensor] = []
 
     def start_at(self, epoch: int) -> None:
@@ -88,6 +92,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
     def run(self) -> torch.nn.Module:
         runner = self.runner
         runner.call_hook("before_train")
+        self.graphed = self._graphed_step()
         while self._epoch < self._max_epochs and not self.stop_training:
             self.dataloader.epoch = self._epoch
             runner.detector.set_epoch(self._epoch, self._max_epochs)
@@ -110,13 +115,38 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
             runner.call_hook(
                 "after_epoch_scored", weights=weights, averaged=averaged, scores=scores
             )
+        if self.graphed and self.graphed.is_on:
+            replays, batches = self.graphed.replays, self.graphed.batches
+            runner.logger.info(f"{replays:,} of {batches:,} batches were replayed as CUDA graphs")
+        self.graphed = None  # which frees their memory
         runner.call_hook("after_train")
         return runner.model
 
+    def _graphed_step(self) -> GraphedStep | None:
+        runner, cfg, loader = self.runner, self.runner.cfg, self.dataloader
+        wanted = cfg.speed.get("graph", "auto")
+        if wanted is True and runner.device.type != "cuda":
+            runner.logger.info("Training without CUDA graphs, since there is no GPU")
+        if not wanted or runner.device.type != "cuda":
+            return None
+        is_partly_labelled = loader.dataset.is_partly_labelled
+        why_not = partial(
+            why_not_graphed, runner.detector, cfg, runner.world_size, is_partly_labelled
+        )
+        shape = loader.batch_size, runner.card.imagery.channels, cfg.img_scale, cfg.img_scale
+        log = runner.logger.info
+        return GraphedStep(runner.detector, runner.optim_wrapper, shape, why_not, log)
+
     def run_iter(self, idx: int, data_batch: Batch) -> None:
-        wrapper = self.runner.optim_wrapper
+        runner, wrapper = self.runner, self.runner.optim_wrapper
         wrapper.start_batch(self._epoch, idx)
-        super().run_iter(idx, data_batch)
+        runner.call_hook("before_train_iter", batch_idx=idx, data_batch=data_batch)
+        losses = self.graphed(data_batch, begins_epoch=idx == 0) if self.graphed else None
+        if losses is None:
+            losses = runner.model.train_step(data_batch, optim_wrapper=wrapper)
+        runner.call_hook("after_train_iter", batch_idx=idx, data_batch=data_batch, outputs=losses)
+        self._iter += 1
+
         batches, pixels = len(self.dataloader), data_batch["inputs"]
         is_replayed = batches - idx <= precise_bn.batches_to_replay(batches, pixels)
         if is_replayed and self._recomputes_statistics:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from mmengine.hooks import Hook
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -37,6 +38,7 @@ def showing_progress(runner: Any) -> Iterator[None]:
 class _ProgressHook(Hook):
     def __init__(self, bar: Progress) -> None:
         self.bar, self.steps = bar, 0
+        self.ends: list[float] = []  # of the first steps
 
     def before_train(self, runner: Any) -> None:
         self.task = self.bar.add_task("", total=runner.max_iters, completed=runner.iter, figures="")
@@ -45,15 +47,12 @@ class _ProgressHook(Hook):
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         self.steps += 1
-        if self.steps == _WARM_STEPS:
-            self.timed_from = time.monotonic()
-        elif self.steps == _WARM_STEPS + _TIMED_STEPS:
-            minutes = (
-                (time.monotonic() - self.timed_from)
-                / _TIMED_STEPS
-                * (runner.max_iters - runner.iter)
-                / 60
-            )
+        if self.steps <= _WARM_STEPS + _TIMED_STEPS:
+            self.ends.append(time.monotonic())
+        if self.steps == _WARM_STEPS + _TIMED_STEPS:
+            # The median, since a batch that captures a CUDA graph takes many times as long.
+            seconds = np.median(np.diff(self.ends[_WARM_STEPS - 1 :]))
+            minutes = seconds * (runner.max_iters - runner.iter) / 60
             length = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 1):.0f} min"
             runner.logger.info(f"Expected time: about {length}, and validation besides")
         if self.steps == min(_WARM_STEPS + _TIMED_STEPS, runner.max_iters):

@@ -19,6 +19,7 @@ from mmrs.engine.plan.recipe import RECIPE_VERSION, recipe_version
 from mmrs.errors import UserError
 from mmrs.settings import config_fingerprint, config_name, training_settings
 from mmrs.settings.recording import differing
+from mmrs.settings.user_code import code_changes, user_code
 
 # What a run may change when it resumes: to go on for longer, or to get past a crash.
 _MAY_CHANGE = (
@@ -60,6 +61,7 @@ def describe_run(cfg: Config, data: LabelledData, device: torch.device) -> dict[
             "threads": torch.get_num_threads(),
         },
         "settings": training_settings(cfg),
+        "user_code": user_code(cfg),
     }
 
 
@@ -76,6 +78,7 @@ def changes_since(run: Mapping[str, Any], cfg: Config) -> list[str]:
     """Why a recorded run is not one of this config."""
     before, now = run["settings"], training_settings(cfg)
     changes = [f"{key} was {before.get(key)}, not {now.get(key)}" for key in differing(before, now)]
+    changes = changes or code_changes(run, user_code(cfg))
     return changes or ([] if run["config_fingerprint"] else ["its settings changed on the way"])
 
 
@@ -87,6 +90,8 @@ def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[
         for key in sorted(differing(before, after))
         if key != "weights"
     }
+    if edits := code_changes(earlier, now["user_code"]):
+        changed["user_code"] = edits[0]
     if earlier["data"]["fingerprint"] != now["data"]["fingerprint"]:
         changed = {"data": "the images or labels have changed", **changed}
     if refused := [text for key, text in changed.items() if not key.startswith(_MAY_CHANGE)]:

@@ -22,7 +22,7 @@ from mmrs.models.checkpoints import Checkpoint, plain, read_checkpoint
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
 
-METRICS_VERSION = 3
+METRICS_VERSION = 4
 IMAGES_IN_PICTURE = 16
 SECONDS_BETWEEN_PLOTS = 60
 _BEST_BY: dict[str | None, str] = {

@@ -1,17 +1,19 @@
 """Running a checkpoint's model with PyTorch."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from mmrs.devices import (
+    capture,
     choose_device,
     exact_convolutions,
     naming_memory_settings,
-    side_stream,
     upload,
+    warm_up,
 )
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
@@ -19,8 +21,6 @@ from mmrs.inference.backends.base import Backend
 from mmrs.inference.backends.folding import fold
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, passing
-
-_WARM_UP_RUNS = 3
 
 
 class PixelsToBoxes(nn.Module):
@@ -92,16 +92,9 @@ class _CudaGraph:
 
     def __init__(self, network: nn.Module, pixels: Tensor) -> None:
         self.pixels = pixels.clone()
-        with torch.cuda.device(pixels.device):
-            stream = side_stream(pixels.device)
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
-                for _ in range(_WARM_UP_RUNS):
-                    network(self.pixels)
-            torch.cuda.current_stream().wait_stream(stream)
-            self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph):
-                self.outputs = network(self.pixels)
+        run = partial(network, self.pixels)
+        warm_up(run, pixels.device)
+        self.graph, self.outputs = capture(run, pixels.device)
 
     def fits(self, pixels: Tensor) -> bool:
         return pixels.shape == self.pixels[: len(pixels)].shape

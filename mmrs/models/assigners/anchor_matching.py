@@ -1,7 +1,7 @@
 """YOLOv5's matching of objects to anchors, by shape and position alone."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 _MAX_RATIO = 4.0
 # Half a cell from the centre: nowhere, left, up, right and down.
 _NUDGES = ((0.0, 0.0), (-0.5, 0.0), (0.0, -0.5), (0.5, 0.0), (0.0, 0.5))
+
+PROPOSALS_PER_ANCHOR = len(_NUDGES)
 
 
 class Matches(NamedTuple):
@@ -81,9 +83,10 @@ def match_anchors(
     )
 
 
-@lru_cache(maxsize=32)
+@cache
 def _constants(strides: tuple, grids: tuple, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    # Cached because copying them to a GPU would wait for it at every step.
+    # Cached because copying them to a GPU would wait for it at every step. None is ever dropped,
+    # since a CUDA graph may still read it.
     return (
         torch.tensor(strides, dtype=torch.float32, device=device),
         torch.tensor(grids, device=device),

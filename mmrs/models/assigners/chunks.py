@@ -1,8 +1,11 @@
-"""Splitting ragged work into dense pieces of bounded size."""
+"""Splitting or padding ragged work into dense pieces of bounded size."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
+
+# Padding makes an assigner's work quadratic in the objects. Past this, a sync costs less.
+MOST_PADDED_PAIRS = 2**24
 
 
 def pair_budget(device: torch.device) -> int:
@@ -21,3 +24,11 @@ def padded_chunks(lengths: Sequence[int], budget: int) -> Iterator[tuple[slice, 
         stop = start + max(1, budget // lengths[start])
         yield slice(start, stop), lengths[start]
         start = stop
+
+
+def room_for(objects: int) -> int:
+    """Rows for each image of a padded batch whose fullest image has so many objects.
+
+    Each size needs a CUDA graph of its own, so there are few: 64, 128, 256 and so on.
+    """
+    return max(64, 1 << (objects - 1).bit_length())

@@ -81,12 +81,15 @@ class BoundedTaskAlignedAssigner(nn.Module):
         labels: Tensor,
         by_image: Tensor,
         candidates: Iterable[Candidates],
+        is_real: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each positive's object, point and target score, with one device sync.
 
         Args:
             boxes, labels: The objects of the whole batch.
             by_image: (B, N) rows of `boxes`, in which an image's objects may be repeated.
+            is_real: False for the rows of `boxes` that are padding. With it there is no sync, and
+                the positives are followed by pairs whose score is 0, up to a fixed number.
         """
         predicted, scores = pred_bboxes.flatten(0, 1), pred_scores.flatten(0, 1)
 
@@ -103,12 +106,21 @@ class BoundedTaskAlignedAssigner(nn.Module):
             rank = torch.arange(len(order), device=order.device)
             rank -= torch.searchsorted(pairs.rows, pairs.rows)
             counts = (rank < self.topk) & (alignment[order] > 0)
+            if is_real is not None:
+                counts &= is_real[objects]
             kept = _true_first(counts, self.topk * len(pairs.objects))
             return objects[kept], pairs.points[order[kept]], counts[kept]
 
         claims = map(claim, candidates)
-        objects, points = _settle(claims, pred_bboxes, boxes, by_image, self.overlap)
+        is_padded = is_real is not None
+        objects, points = _settle(claims, pred_bboxes, boxes, by_image, self.overlap, is_padded)
         alignment, overlap = align(objects, points)
+        if is_padded:
+            is_padding = points < 0
+            alignment, overlap = (x.masked_fill(is_padding, 0) for x in (alignment, overlap))
+            # Spread out, since a GPU adds up the gradients of one point one after another.
+            spread = torch.arange(len(points), device=points.device) % len(predicted)
+            points = torch.where(is_padding, spread, points)
         best_alignment, best_overlap = (
             boxes.new_zeros(len(boxes)).scatter_reduce_(0, objects, values, "amax")[objects]
             for values in (alignment, overlap)
@@ -196,12 +208,18 @@ def _true_first(mask: Tensor, count: int) -> Tensor:
 
 
 def _settle(
-    claims: Iterable[Claims], point_boxes: Tensor, boxes: Tensor, by_image: Tensor, overlap: Overlap
+    claims: Iterable[Claims],
+    point_boxes: Tensor,
+    boxes: Tensor,
+    by_image: Tensor,
+    overlap: Overlap,
+    is_padded: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """One object for each claimed point, in order of the points.
 
     As in mmyolo, a point claimed twice goes to whichever of the image's objects its box overlaps
-    most, even one that made no claim.
+    most, even one that made no claim. If `is_padded`, the result has a row for every claim, of
+    which the unused come last and have the point -1.
     """
     claimants, claimed, counts = (torch.cat(parts) for parts in zip(*claims, strict=True))
     claimed, order = torch.where(counts, claimed, -1).sort()
@@ -209,7 +227,10 @@ def _settle(
     padded = F.pad(claimed, (1, 1), value=-1)
     is_first = claimed != padded[:-2]
     is_contested = is_first & (claimed == padded[2:])
-    total, contested = torch.stack([is_first, is_contested]).sum(1).tolist()
+    if is_padded:  # the most that there can be
+        total, contested = len(claimed), len(claimed) // 2
+    else:
+        total, contested = torch.stack([is_first, is_contested]).sum(1).tolist()
     objects, per_image = claimants[order], point_boxes.shape[1]
     if contested:
         chunk = max(1, pair_budget(claimed.device) // by_image.shape[1])
@@ -217,9 +238,10 @@ def _settle(
             images, local = claimed[rows] // per_image, claimed[rows] % per_image
             rivals = by_image[images]
             overlaps = overlap(point_boxes[images, local][:, None], boxes[rivals])
-            objects[rows] = rivals.gather(1, overlaps.argmax(1, keepdim=True))[:, 0]
+            winners = rivals.gather(1, overlaps.argmax(1, keepdim=True))[:, 0]
+            objects[rows] = torch.where(is_contested[rows], winners, objects[rows])
     firsts = _true_first(is_first, total)
-    return objects[firsts], claimed[firsts]
+    return objects[firsts], torch.where(is_first, claimed, -1)[firsts]
 
 
 def _dense(

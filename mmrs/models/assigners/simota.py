@@ -66,11 +66,10 @@ def assign_simota(proposals: Matches, logits: Tensor, targets: Tensor, batch_are
     boxes, corners = boxes[chosen].T.contiguous(), corners.T.contiguous()
     candidate_images = images[candidates.target]
     class_costs = _class_costs(logits[:, 4:].index_select(0, candidates.prediction))
-    last_resort = _cheapest_by_class(class_costs, candidate_images, images, labels)
+    last_resort, best_offer = _without_overlap(class_costs, candidate_images, images, labels)
 
     claims = chosen.new_zeros(total)
     claimant = chosen.new_zeros(total)
-    best_offer = chosen.new_full((total,), _NO_OFFER)
     for chunk, width in padded_chunks(widths, pair_budget(targets.device) // _GROUP_SIZE):
         groups = order[chunk]
         objects = members[groups]  # (groups, members)
@@ -81,19 +80,9 @@ def assign_simota(proposals: Matches, logits: Tensor, targets: Tensor, batch_are
         iou = box_iou(corners[:, objects, None], boxes[:, nearby][:, :, None]).masked_fill_(
             apart, 0
         )
-        best_ious = iou.topk(min(_TOP_K, width)).values
         costs = class_costs[nearby].transpose(1, 2)
         costs = costs.gather(1, labels[objects][..., None].expand(-1, -1, width))
-        costs.sub_(iou.add_(1e-8).log_(), alpha=_IOU_WEIGHT).masked_fill_(apart, math.inf)
-
-        picks = _keys(costs, nearby[:, None]).topk(min(_TOP_K, width), largest=False).values
-        picks &= _INDEX_BITS
-        rank = torch.arange(picks.shape[2], device=picks.device)
-        takes = (rank < best_ious.sum(2, keepdim=True).floor().clamp(min=1)) & (best_ious > 0)
-        # An object that no candidate overlaps takes the image's best one for its class.
-        stranded = ~takes[..., 0] & (last_resort[objects] < total)
-        picks[..., 0] = torch.where(stranded, last_resort[objects], picks[..., 0])
-        takes[..., 0] |= stranded
+        picks, takes = _pick(iou, costs, apart, nearby[:, None], last_resort[objects], total)
         takes &= is_member[groups][..., None]
         claims.index_add_(0, picks.flatten(), takes.flatten().long())
         claimant.index_add_(0, picks.flatten(), (takes * objects[..., None]).flatten())
@@ -106,14 +95,89 @@ def assign_simota(proposals: Matches, logits: Tensor, targets: Tensor, batch_are
     return candidates._replace(positive=claims > 0, target=owner)
 
 
+@torch.no_grad()
+def assign_simota_padded(
+    proposals: Matches, logits: Tensor, targets: Tensor, is_real: Tensor, batch_area: int
+) -> Matches:
+    """The positives of `assign_simota`, in its order, with fixed shapes and no device sync.
+
+    Every object is priced against every proposal of its image, so this suits few objects.
+
+    Args:
+        proposals: The result of `match_anchors`, in which padding proposes nothing.
+        targets: (B * T, 6), with T rows for each image.
+        is_real: (B, T), false for the rows that are padding.
+    """
+    (batch, room), device = is_real.shape, targets.device
+    labels, corners = targets[:, 1].long().view(batch, room, 1), targets[:, 2:]
+    first_rows = torch.arange(0, batch * room, room, device=device)[:, None]
+
+    # The order of candidates settles ties, so it is that of `assign_simota`.
+    strip_height = (batch_area * _GROUP_SIZE / is_real.sum().clamp(min=1).double()).sqrt().float()
+    path = _along_path(corners, strip_height).view(batch, room).argsort(dim=1, stable=True)
+    slots = torch.arange(0, len(proposals.target), len(targets), device=device)
+    candidates = proposals.take(((first_rows + path)[..., None] + slots).flatten())
+    width = room * len(slots)
+
+    own = logits.index_select(0, candidates.prediction)
+    boxes = decode_anchor_boxes(
+        own[:, :4], candidates.cell, candidates.stride[:, None], candidates.anchor
+    )
+    apart = ~(candidates.positive.view(batch, 1, width) & is_real[..., None])  # (B, T, width)
+    iou = box_iou(corners.T.reshape(4, batch, room, 1), boxes.T.reshape(4, batch, 1, width))
+    costs = _class_costs(own[:, 4:]).view(batch, width, -1).transpose(1, 2)
+    costs = costs.gather(1, labels.expand(-1, -1, width)).masked_fill_(apart, math.inf)
+    last_resort = costs.argmin(2).masked_fill_(apart.all(2), width)
+    indices = torch.arange(width, device=device)
+    picks, takes = _pick(iou.masked_fill_(apart, 0), costs, apart, indices, last_resort, width)
+
+    rows = torch.arange(room, device=device)[:, None]
+    claims, claimant = (
+        picks.new_zeros(batch, width).scatter_add_(1, picks.flatten(1), values.flatten(1))
+        for values in (takes.long(), takes * rows)
+    )
+    owner = first_rows + torch.where(claims > 1, costs.argmin(1), claimant)
+    return candidates._replace(positive=(claims > 0).flatten(), target=owner.flatten())
+
+
+def _pick(
+    iou: Tensor, costs: Tensor, apart: Tensor, indices: Tensor, last_resort: Tensor, total: int
+) -> tuple[Tensor, Tensor]:
+    """Each object's ten cheapest candidates, and which of them it takes.
+
+    Args:
+        iou: (groups, objects, candidates). It is used up.
+        costs: The class costs, in that shape. The cost of the IoU is added to them in place.
+        apart: Where the candidate is not one of the object's image.
+        indices: The number of each candidate.
+        last_resort: What an object takes if no candidate overlaps it: the number of its image's
+            best one for its class, or at least `total` if there is none.
+    """
+    most = min(_TOP_K, iou.shape[2])
+    best_ious = iou.topk(most).values
+    _add_iou_cost(costs, iou).masked_fill_(apart, math.inf)
+    picks = _keys(costs, indices).topk(most, largest=False).values
+    picks &= _INDEX_BITS
+    rank = torch.arange(most, device=picks.device)
+    takes = (rank < best_ious.sum(2, keepdim=True).floor().clamp(min=1)) & (best_ious > 0)
+    stranded = ~takes[..., 0] & (last_resort < total)
+    picks[..., 0] = torch.where(stranded, last_resort, picks[..., 0])
+    takes[..., 0] |= stranded
+    return picks, takes
+
+
+def _along_path(corners: Tensor, strip_height: Tensor | float) -> Tensor:
+    """Integers that sort boxes along a path that snakes over an image, strip by strip."""
+    x, y = ((corners[:, :2] + corners[:, 2:]) / 2).unbind(1)
+    strip = (y / strip_height).long()
+    return (strip << 22) + torch.where(strip % 2 == 0, x, -x).long()
+
+
 def _group_neighbours(images: Tensor, corners: Tensor, batch_area: int) -> tuple[Tensor, Tensor]:
     """Objects as (groups, members) along a path that snakes over each image, and a padding mask."""
     count = len(images)
     strip_height = math.sqrt(batch_area * _GROUP_SIZE / count)
-    x, y = ((corners[:, :2] + corners[:, 2:]) / 2).unbind(1)
-    strip = (y / strip_height).long()
-    along = torch.where(strip % 2 == 0, x, -x).long()
-    path = ((images << 42) + (strip << 22) + along).argsort(stable=True)
+    path = ((images << 42) + _along_path(corners, strip_height)).argsort(stable=True)
     places = torch.arange(math.ceil(count / _GROUP_SIZE) * _GROUP_SIZE, device=images.device)
     places = places.view(-1, _GROUP_SIZE)
     return path[places.clamp(max=count - 1)], places < count
@@ -160,17 +224,34 @@ def _class_costs(logits: Tensor) -> Tensor:
     return (log_no - log_no.sum(1, keepdim=True) - log_yes).clamp_(min=0)
 
 
-def _cheapest_by_class(
+def _add_iou_cost(costs: Tensor, iou: Tensor) -> Tensor:
+    """In place, in both."""
+    return costs.sub_(iou.add_(1e-8).log_(), alpha=_IOU_WEIGHT)
+
+
+def _without_overlap(
     class_costs: Tensor, candidate_images: Tensor, images: Tensor, labels: Tensor
-) -> Tensor:
-    """For each object, its image's candidate of least class cost, or else a huge index."""
+) -> tuple[Tensor, Tensor]:
+    """The choices that the class alone decides, for which groups of neighbours are no guide.
+
+    Returns:
+        For each object, its image's candidate of least class cost, or else a huge index. For each
+        candidate, the key of the image's object that is cheapest for it if none overlaps it.
+    """
     # An image stands under its first row of targets, as the number of images would need a sync.
-    sorted_images = images.sort().values
-    rows = torch.searchsorted(sorted_images, candidate_images)[:, None].expand_as(class_costs)
-    keys = _keys(class_costs, torch.arange(len(rows), device=rows.device)[:, None])
-    cheapest = keys.new_full((len(images), keys.shape[1]), _NO_OFFER)
-    cheapest.scatter_reduce_(0, rows, keys, "amin")
-    return cheapest[torch.searchsorted(sorted_images, images), labels] & _INDEX_BITS
+    sorted_images, device = images.sort().values, images.device
+    own_rows = torch.searchsorted(sorted_images, images)
+    rows = torch.searchsorted(sorted_images, candidate_images)
+    keys = _keys(class_costs, torch.arange(len(rows), device=device)[:, None])
+    cheapest, first = keys.new_full((2, len(images), keys.shape[1]), _NO_OFFER)
+    cheapest.scatter_reduce_(0, rows[:, None].expand_as(keys), keys, "amin")
+
+    # Of an image's objects of one class, the first wins the tie.
+    objects = torch.arange(len(images), device=device)
+    first.view(-1).scatter_reduce_(0, own_rows * keys.shape[1] + labels, objects, "amin")
+    costs = _add_iou_cost(class_costs.clone(), torch.zeros_like(class_costs))
+    offers = _keys(costs, first[rows])  # the bits of _NO_OFFER cover any cost
+    return cheapest[own_rows, labels] & _INDEX_BITS, offers.amin(1)
 
 
 def _keys(costs: Tensor, indices: Tensor) -> Tensor:

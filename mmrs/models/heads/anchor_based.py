@@ -13,14 +13,17 @@ from torch import Tensor
 from mmrs.devices import upload
 from mmrs.errors import UserError
 
-from ..assigners.anchor_matching import Matches, fits_anchor, match_anchors
-from ..assigners.simota import assign_simota
+from ..assigners.anchor_matching import PROPOSALS_PER_ANCHOR, Matches, fits_anchor, match_anchors
+from ..assigners.chunks import MOST_PADDED_PAIRS, room_for
+from ..assigners.simota import assign_simota, assign_simota_padded
 from ..boxes import decode_anchor_boxes
 from ..losses import BoxLoss
 from .base import DenseHead, cell_corners, flatten_levels
 
 # Widths and heights in strides, for a model whose anchors have not been fitted yet.
 _UNFITTED_ANCHORS = ((1.5, 2.0), (2.5, 4.5), (5.0, 3.5))
+# A row of padding has a real box, so that the losses that are masked out are still finite.
+_PADDING_BOX = (0.0, 0.0, 8.0, 8.0)
 
 
 @MODELS.register_module()
@@ -103,15 +106,42 @@ class BatchedYOLOv5Head(DenseHead):
         proposals = self._propose(outputs, targets)
         return proposals.take(proposals.positive.nonzero()[:, 0])
 
+    def _assign_padded(
+        self, outputs: list[Tensor], logits: Tensor, targets: Tensor, is_real: Tensor
+    ) -> Matches:
+        proposals = self._propose(outputs, targets)
+        return proposals._replace(positive=proposals.positive & is_real.flatten()[proposals.target])
+
     def _propose(self, outputs: list[Tensor], targets: Tensor) -> Matches:
         grids = [level.shape[2:] for level in outputs]
         return match_anchors(targets, self.anchors.to(targets), self.featmap_strides, grids)
 
     def loss(self, outputs: list[Tensor], targets: Tensor) -> dict[str, Tensor]:
-        batch, _, rows, columns = outputs[0].shape
         targets = upload(targets, outputs[0].device)
         logits = flatten_levels(outputs, 5 + self.num_classes).flatten(0, 1)
         matches = self.assign(outputs, logits.detach(), targets)
+        return self._loss_of(matches, outputs, logits, targets)
+
+    def pad_labels(self, targets: Tensor, shape: Sequence[int]) -> tuple[Tensor, ...] | None:
+        """(B * T, 6) rows, T for each image, and a (B, T) mask of those that are objects."""
+        counts = torch.bincount(targets[:, 0].long(), minlength=shape[0])
+        is_real = torch.arange(room_for(int(counts.max()))) < counts[:, None]
+        padded = torch.zeros(*is_real.shape, 6)
+        padded[..., 0] = torch.arange(len(counts))[:, None]
+        padded[..., 2:] = torch.tensor(_PADDING_BOX)
+        padded[is_real] = targets[targets[:, 0].argsort(stable=True)].float()
+        return padded.flatten(0, 1), is_real
+
+    def padded_loss(self, outputs: list[Tensor], labels: Sequence[Tensor]) -> dict[str, Tensor]:
+        targets, is_real = labels
+        logits = flatten_levels(outputs, 5 + self.num_classes).flatten(0, 1)
+        matches = self._assign_padded(outputs, logits.detach(), targets, is_real)
+        return self._loss_of(matches, outputs, logits, targets)
+
+    def _loss_of(
+        self, matches: Matches, outputs: list[Tensor], logits: Tensor, targets: Tensor
+    ) -> dict[str, Tensor]:
+        batch, _, rows, columns = outputs[0].shape
         matched, objects = logits.index_select(0, matches.prediction), targets[matches.target]
 
         # In cells and from the cell's corner, as in YOLOv5: CIoU's eps then means the same.
@@ -164,6 +194,21 @@ class BatchedYOLOv7Head(BatchedYOLOv5Head):
         proposals = self._propose(outputs, targets)
         if not len(targets):
             return proposals
+        return assign_simota(proposals, logits, targets, self._batch_area(outputs))
+
+    def pad_labels(self, targets: Tensor, shape: Sequence[int]) -> tuple[Tensor, ...] | None:
+        labels = super().pad_labels(targets, shape)
+        assert labels
+        batch, room = labels[1].shape
+        proposals = room * self.anchors.shape[:2].numel() * PROPOSALS_PER_ANCHOR
+        return labels if batch * room * proposals <= MOST_PADDED_PAIRS else None
+
+    def _assign_padded(
+        self, outputs: list[Tensor], logits: Tensor, targets: Tensor, is_real: Tensor
+    ) -> Matches:
+        proposals = super()._assign_padded(outputs, logits, targets, is_real)
+        return assign_simota_padded(proposals, logits, targets, is_real, self._batch_area(outputs))
+
+    def _batch_area(self, outputs: list[Tensor]) -> int:
         batch, _, rows, columns = outputs[0].shape
-        batch_area = batch * rows * columns * self.featmap_strides[0] ** 2
-        return assign_simota(proposals, logits, targets, batch_area)
+        return batch * rows * columns * self.featmap_strides[0] ** 2

@@ -1,9 +1,9 @@
 """The head of MHLDet+ and SCM-YOLO+: one box and a score per class at each point."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,15 @@ from mmrs.devices import upload
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes
 
-from ..assigners.candidates import points_inside, rows_by_image
+from ..assigners.candidates import (
+    Candidates,
+    count_through,
+    padded_rectangles,
+    points_inside,
+    rectangles_inside,
+    rows_by_image,
+)
+from ..assigners.chunks import MOST_PADDED_PAIRS, room_for
 from ..assigners.points import BoundedTaskAlignedAssigner, count_missed_boxes
 from ..coders import UprightBoxCoder
 from ..losses import BoxLoss
@@ -27,6 +35,15 @@ from .base import DenseHead, flatten_levels, point_priors
 STARTING_SCORE = 1e-3
 # The usual eps of 1e-9 would exceed the alignment of any box whose IoU is under 0.05.
 _ASSIGNMENT = {"topk": 10, "alpha": 0.5, "beta": 6, "eps": 1e-30}
+
+
+class _Objects(NamedTuple):
+    """A batch's objects, with their boxes in the box coder's form."""
+
+    labels: Tensor
+    boxes: Tensor
+    grown: Tensor  # to the least side, for assignment
+    by_image: Tensor  # (B, N) rows of the above
 
 
 @MODELS.register_module()
@@ -90,7 +107,8 @@ class AnchorFreeHead(DenseHead):
         if loss_bbox and coder.size != UprightBoxCoder.size:
             raise UserError("loss_bbox is for upright boxes: rotated ones have their coder's loss")
         self.loss_bbox = BoxLoss(loss_bbox, box_weight)
-        self._priors: tuple[Any, Tensor] | None = None  # of the last training shape
+        # By device and training shape. None is ever dropped, since a CUDA graph may still read it.
+        self._priors: dict[Any, Tensor] = {}
 
     @cached_property
     def assigner(self) -> Any:
@@ -116,14 +134,47 @@ class AnchorFreeHead(DenseHead):
         return self.coder.values(boxes), flatten_levels(class_maps, self.num_classes).sigmoid()
 
     def loss(self, outputs: tuple, targets: Tensor) -> dict[str, Tensor]:
-        box_maps, class_maps = outputs
-        device, grids = box_maps[0].device, tuple(level.shape[2:] for level in box_maps)
-        if self._priors is None or self._priors[0] != (device, grids):
-            self._priors = (device, grids), point_priors(box_maps, self.featmap_strides)
-        priors, box_logits = self._priors[1], flatten_levels(box_maps, self.coder.size)
-        boxes = self.coder.decode(box_logits.detach(), priors)
-        logits = flatten_levels(class_maps, self.num_classes)
+        device, grids = outputs[0][0].device, [level.shape[2:] for level in outputs[0]]
+        images, *columns, rectangles = self._read_labels(targets, grids)
+        by_image = torch.from_numpy(rows_by_image(images, len(outputs[0][0])))
+        objects = _Objects(*(upload(tensor, device) for tensor in (*columns, by_image)))
+        return self._loss_of(outputs, objects, points_inside(rectangles, device))
 
+    def pad_labels(self, targets: Tensor, shape: Sequence[int]) -> tuple[Tensor, ...] | None:
+        """The fields of `_Objects`, the rectangles of their points, and a mask of the real ones.
+
+        Boxes fit if together they hold no more points than the batch has.
+        """
+        batch, _, height, width = shape
+        grids = [(height // stride, width // stride) for stride in self.featmap_strides]
+        images, labels, boxes, grown, rectangles = self._read_labels(targets, grids)
+        room = room_for(int(np.bincount(images, minlength=1).max()))
+        points = batch * sum(map(math.prod, grids))
+        contested = batch * room * self.assigner.topk // 2
+        if rectangles[0].sum() > points or contested * room > MOST_PADDED_PAIRS:
+            return None
+        rows = batch * room + 1  # the last is always padding, and takes the points left over
+        # 1, 2, 3, 4 and on is a real box in any coder's form, so masked losses are still finite.
+        padding = torch.arange(1.0, boxes.shape[1] + 1).expand(rows - len(boxes), -1)
+        return (
+            F.pad(labels, (0, len(padding))),
+            torch.cat([boxes, padding]),
+            torch.cat([grown, padding]),
+            torch.from_numpy(rows_by_image(images, batch, room)),
+            torch.from_numpy(padded_rectangles(rectangles, rows, points)),
+            torch.arange(rows) < len(boxes),
+        )
+
+    def padded_loss(self, outputs: tuple, labels: Sequence[Tensor]) -> dict[str, Tensor]:
+        *columns, rectangles, is_real = labels
+        points = sum(level[:, 0].numel() for level in outputs[0])
+        candidates = [count_through(rectangles, points)]
+        return self._loss_of(outputs, _Objects(*columns), candidates, is_real=is_real)
+
+    def _read_labels(
+        self, targets: Tensor, grids: Sequence[Sequence[int]]
+    ) -> tuple[np.ndarray, Tensor, Tensor, Tensor, np.ndarray]:
+        """Each object's image, class, box, grown box and rectangles of points, on the host."""
         targets, levels = targets.cpu(), None
         if self.level_sides:
             # A box that suits two levels is an object for each, so neither doubts it at its limit.
@@ -131,20 +182,34 @@ class AnchorFreeHead(DenseHead):
             least, most = np.array(self.level_sides).T
             rows, levels = np.nonzero((least <= sides) & (sides < most))
             targets = targets[rows]
-        images, wanted = (
-            targets[:, 0].long().numpy(),
-            self.coder.encode(targets[:, 2:].contiguous()),
-        )
-        grown = self.coder.grown(wanted, self.least_pixels)
+        images = targets[:, 0].long().numpy()
+        boxes = self.coder.encode(targets[:, 2:].contiguous())
+        grown = self.coder.grown(boxes, self.least_pixels)
         envelopes = self.coder.envelopes(grown).numpy()
-        labels, wanted = upload(targets[:, 1].long(), device), upload(wanted, device)
+        rectangles = rectangles_inside(envelopes, images, grids, self.featmap_strides, levels)
+        return images, targets[:, 1].long(), boxes, grown, rectangles
+
+    def _loss_of(
+        self, outputs: tuple, labelled: _Objects, candidates: Iterable[Candidates], **mask: Tensor
+    ) -> dict[str, Tensor]:
+        """`mask` is the assigner's `is_real`, if the objects are padded."""
+        box_maps, class_maps = outputs
+        shape = box_maps[0].device, *(level.shape[2:] for level in box_maps)
+        if shape not in self._priors:
+            self._priors[shape] = point_priors(box_maps, self.featmap_strides)
+        priors, box_logits = self._priors[shape], flatten_levels(box_maps, self.coder.size)
+        boxes = self.coder.decode(box_logits.detach(), priors)
+        logits = flatten_levels(class_maps, self.num_classes)
+
+        labels, wanted, grown, by_image = labelled
         objects, points, quality = self.assigner.match(
             self.coder.grown(boxes, self.least_pixels),
             logits.detach().sigmoid(),
-            upload(grown, device),
+            grown,
             labels,
-            upload(torch.from_numpy(rows_by_image(images, len(boxes))), device),
-            points_inside(envelopes, images, grids, self.featmap_strides, device, levels),
+            by_image,
+            candidates,
+            **mask,
         )
         matched_logits = logits.flatten(0, 1)[points, labels[objects]]
         # Cross-entropy is softplus(logit) - target * logit, and only positives have a target.

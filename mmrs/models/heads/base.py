@@ -38,6 +38,21 @@ class DenseHead(BaseModule):
         The rows are on the host, where a head can read them without waiting for its device.
         """
 
+    def pad_labels(self, targets: Tensor, shape: Sequence[int]) -> tuple[Tensor, ...] | None:
+        """A batch's labels for `padded_loss`, in one of a few fixed shapes, on the host.
+
+        A CUDA graph replays fixed shapes only. None means that these labels do not fit any.
+
+        Args:
+            targets: As for `loss`.
+            shape: That of the batch's pixels, (B, bands, H, W).
+        """
+        return None
+
+    def padded_loss(self, outputs: Any, labels: Sequence[Tensor]) -> dict[str, Tensor]:
+        """The same as `loss`, given `pad_labels` on the device. It never waits for the device."""
+        raise NotImplementedError
+
     @abstractmethod
     def decode(self, outputs: Any) -> tuple[Tensor, Tensor]:
         """Boxes (B, N, 4), xyxy in input pixels, and their scores (B, N, classes)."""

@@ -102,7 +102,8 @@ def test_listed_points_are_those_that_a_search_finds(random_targets, monkeypatch
     images = targets[:, 0].long()
     inside = ((centres > boxes[:, None, :2]) & (centres < boxes[:, None, 2:])).all(2).nonzero()
     inside[:, 1] += images[inside[:, 0]] * len(centres)
-    chunks = candidates.points_inside(boxes.numpy(), images.numpy(), grids, STRIDES, boxes.device)
+    rectangles = candidates.rectangles_inside(boxes.numpy(), images.numpy(), grids, STRIDES)
+    chunks = candidates.points_inside(rectangles, boxes.device)
     listed = [torch.stack([chunk.objects[chunk.rows], chunk.points], 1) for chunk in chunks]
     assert torch.cat(listed).equal(inside)
     assert (len(listed) > 1) == (budget == 50)

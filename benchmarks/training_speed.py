@@ -2,9 +2,10 @@
 
     python benchmarks/training_speed.py DATASET --ultralytics OTHER_ENV/bin/python
 
-Each contender has a process of its own. Its first epoch, which fills caches and compiles, is not
+Each contender has a process of its own. Its first epoch, which fills caches, is not
 counted, and nor is validation. On a GPU all of them use mixed precision. On a CPU each has its
 defaults, and one thread is timed by CPU time, which other work on the machine disturbs less.
+With little time on a GPU, use `gpu_checks.py`.
 """
 
 import argparse
@@ -33,14 +34,7 @@ from stock_mmyolo import stock_config
 ON_GPU = torch.cuda.is_available()
 clock = time.perf_counter if ON_GPU or torch.get_num_threads() > 1 else time.process_time
 PEERS = {"Ultralytics YOLOv8n": "yolov8n.yaml", "Ultralytics YOLO26n": "yolo26n.yaml"}
-TUNED = {"speed.gpu_cache_gb": 2}
-VARIANTS = {
-    "mmrs": {},
-    "mmrs in fp32": {"speed.amp": False},
-    "mmrs, with a GPU cache": TUNED,
-    "mmrs, and compiled": TUNED | {"speed.compile": True},
-    "mmrs, and CUDA graphs": TUNED | {"speed.compile": "reduce-overhead"},
-}
+VARIANTS = {"mmrs": {}, "mmrs in fp32": {"speed.amp": False}}
 
 
 def now():
@@ -81,7 +75,7 @@ def run_mmrs(cfg, options):
     return timed(Runner.from_cfg(cfg))
 
 
-def run_stock(cfg):
+def stock_runner(cfg):
     stock = stock_config(read_data(cfg), cfg.img_scale, Path(cfg.work_dir))
     stock.model.backbone, stock.model.neck = cfg.model.backbone, cfg.model.neck
     stock.train_dataloader.update(
@@ -89,7 +83,7 @@ def run_stock(cfg):
     )
     stock.train_cfg.update(max_epochs=cfg.train_cfg.max_epochs, dynamic_intervals=None)
     stock.optim_wrapper.type = "AmpOptimWrapper" if ON_GPU else "OptimWrapper"
-    return timed(mmengine.runner.Runner.from_cfg(stock))
+    return mmengine.runner.Runner.from_cfg(stock)
 
 
 def run_bare(cfg):
@@ -109,7 +103,8 @@ def run_bare(cfg):
     return {"speed": steps * batch / (now() - started)}
 
 
-def run_ultralytics(cfg, python, network):
+def run_ultralytics(cfg, python, network, seconds=0):
+    """For all epochs but the first, or else for so many seconds."""
     folder, data = Path(cfg.work_dir), read_data(cfg)
     for number, record in enumerate(data.records("train")):
         objects, size = record.counted, [record.width, record.height]
@@ -121,7 +116,7 @@ def run_ultralytics(cfg, python, network):
     sizes = (cfg.img_scale, cfg.train_dataloader.batch_size, cfg.train_cfg.max_epochs)
     script = Path(__file__).with_name("ultralytics_peer.py")
     offline = {**os.environ, "YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(folder)}
-    return last_json([python, script, folder, network, *sizes], cwd=folder, env=offline)
+    return last_json([python, script, folder, network, *sizes, seconds], cwd=folder, env=offline)
 
 
 def measure(contender, name, options, ultralytics):
@@ -133,7 +128,7 @@ def measure(contender, name, options, ultralytics):
             with keeping_freed_memory(torch.device("cuda" if ON_GPU else "cpu")):
                 result = run_bare(cfg)
         elif contender == "stock mmyolo":
-            result = run_stock(cfg)
+            result = timed(stock_runner(cfg))
         else:
             result = run_mmrs(cfg, VARIANTS[contender])
     peak_ram = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -191,12 +186,10 @@ def main():
     parser.add_argument(
         "--crowded", type=int, nargs=2, default=(360, 500), metavar=("IMAGES", "OBJECTS")
     )
-    parser.add_argument("--no-compile", action="store_true", help="skip the compiled variants")
     args = parser.parse_args()
-    variants = [n for n, o in VARIANTS.items() if not (args.no_compile and "speed.compile" in o)]
 
     for name in args.models:
-        contenders = ["bare network", *(variants if ON_GPU else ["mmrs", "mmrs in fp32"])]
+        contenders = ["bare network", *VARIANTS]
         options = run_options(os.path.abspath(args.data), epochs=args.epochs, imgsz=args.imgsz)
         with tempfile.TemporaryDirectory() as folder:
             if name == "scm_yolo_aitod":

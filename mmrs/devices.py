@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -163,6 +164,18 @@ def capture(
         torch.cuda.graph(graph, pool, side_stream(device), capture_error_mode="thread_local"),
     ):
         return graph, work()
+
+
+@contextmanager
+def timing_kernels() -> Iterator[dict[str, float]]:
+    """Afterwards the result has the seconds that a GPU spent in each kernel, graphed or not."""
+    seconds: dict[str, float] = defaultdict(float)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        yield seconds
+        torch.cuda.synchronize()
+    for event in profile.events():
+        if event.device_type == torch.autograd.DeviceType.CUDA:
+            seconds[event.name] += event.device_time_total / 1e6
 
 
 @contextmanager

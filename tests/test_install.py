@@ -67,6 +67,10 @@ def test_the_scripts_pass_their_arguments_on_unchanged(tmp_path):
     )
     assert {"--job-name=a job", "--ntasks=2", "--gres=gpu:2"} <= set(words.splitlines())
     assert words.splitlines()[-4:] == ["c.py", "--work-dir=my $dir", "--resume", "--launcher=slurm"]
+    assert "--cpus-per-task=8" in words
+    by_gpu = env | {"SRUN_ARGS": "--cpus-per-gpu=6"}
+    words = run(ROOT / "tools/slurm_train.sh", "gpu", "job", "c.py", "dir", env=by_gpu)
+    assert "--cpus-per-gpu=6" in words and "--cpus-per-task" not in words
 
     words = run(ROOT / "tools/dist_test.sh", "c.py", "my last.pth", 4, "--json", env=env)
     assert {"--nnodes=2", "--node-rank=1", "--master-port=123", "--nproc-per-node=4"} <= set(

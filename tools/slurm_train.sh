@@ -8,9 +8,11 @@ set -euo pipefail
 gpus=${GPUS:-8}
 per_node=${GPUS_PER_NODE:-$((gpus < 8 ? gpus : 8))}
 read -ra srun_args <<<"${SRUN_ARGS:-}"
+# srun refuses --cpus-per-task beside --cpus-per-gpu.
+[[ ${SRUN_ARGS:-} == *--cpus-per-* ]] || srun_args+=("--cpus-per-task=${CPUS_PER_TASK:-8}")
 export MASTER_PORT=${PORT:-29500}
 
 exec srun --partition="$1" --job-name="$2" --gres="gpu:$per_node" --ntasks="$gpus" \
-    --ntasks-per-node="$per_node" --cpus-per-task="${CPUS_PER_TASK:-8}" --kill-on-bad-exit=1 \
+    --ntasks-per-node="$per_node" --kill-on-bad-exit=1 \
     "${srun_args[@]}" "${PYTHON:-python3}" -u "$(dirname "$0")/train.py" "$3" \
     --work-dir="$4" "${@:5}" --launcher=slurm

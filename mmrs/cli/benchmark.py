@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="SUITE",
         help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; plus; sample; "
-        "a YAML file",
+        "mhldet-blocks; a YAML file",
     )
     add(
         "--data",
@@ -50,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--device",
         nargs="+",
         default=[],
-        help="a run at a time on each, such as cuda:0 cuda:2 (default: every GPU, else the CPU)",
+        help="such as cuda:0 cuda:2 (default: every GPU, else the CPU). Runs that would leave a "
+        "GPU idle share it",
     )
     add_cfg_options(parser)
     add(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import torch
 from mmcv.cnn import ConvModule
@@ -92,7 +93,7 @@ def _norm_and_activation(norm: nn.Module, activation: nn.Module, x: Tensor) -> T
     return activation(norm(x))
 
 
-def _is_plain_block(module: nn.Module) -> bool:
+def _is_plain_block(module: Any) -> bool:
     """Whether it is a convolution, a BatchNorm and an activation, and nothing else."""
     return (
         type(module).forward is ConvModule.forward

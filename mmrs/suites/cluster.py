@@ -1,5 +1,6 @@
 """A suite as one Slurm array job, with a run to a task."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -62,12 +63,9 @@ def submit(
     logs = (request.work_dir / "slurm").resolve()
     logs.mkdir(parents=True, exist_ok=True)
     command = shlex.join([sys.executable, "-m", "mmrs", "benchmark", *words])
-    defaults = ["--job-name=mmrs", "--ntasks=1", "--cpus-per-task=8", "--requeue"]
-    if on_gpu and not any(word.startswith(("--gpus", "-G")) for word in sbatch_options):
-        defaults.append("--gres=gpu:1")
     sbatch = [
         "sbatch",
-        *defaults,
+        *_defaults(sbatch_options, on_gpu),
         f"--output={str(logs).replace('%', '%%')}/%A_%a.log",
         *sbatch_options,  # of two values for one option, sbatch takes the later
         f"--array={','.join(map(str, numbers))}",
@@ -80,3 +78,20 @@ def submit(
     say(f"Runs queued: {len(numbers)}. Their logs go to {logs}. For the table, afterwards:")
     say(f"  {shlex.join(['mmrs', 'benchmark', *words, '--collect'])}")
     return problems_of(entries)
+
+
+def _defaults(options: Sequence[str], on_gpu: bool) -> list[str]:
+    """sbatch refuses two kinds of request for one resource, so ours give way to the user's."""
+
+    def asks(*starts: str, resource: str) -> bool:
+        by_task = any(word.startswith("--tres-per") for word in options)
+        named = by_task and any(re.search(rf"(^|[=,]){resource}", word) for word in options)
+        return named or any(word.startswith(starts) for word in options)
+
+    # Without "append", a task that is requeued would write over its log.
+    defaults = ["--job-name=mmrs", "--ntasks=1", "--requeue", "--open-mode=append"]
+    if not asks("--cpus-per-", "-c", resource="cpu[=:]"):
+        defaults.append("--cpus-per-task=8")
+    if on_gpu and not asks("--gpus", "-G", resource="gres[/:]gpu"):
+        defaults.append("--gres=gpu:1")
+    return defaults

@@ -32,6 +32,8 @@ from mmrs.settings.loading import start_from_load_from
 FORMAT_VERSION = 4
 # Apart from the run's `test` folder, which `mmrs test` may fill from any checkpoint and size.
 RESULT = Path("benchmark", "result.json")
+# What every run imports, sooner or later.
+SLOW_IMPORTS = (__name__, "torch._dynamo", "sklearn.cluster")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Running suites: train what is missing, then write each table with its figures."""
 
 from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,10 @@ from mmrs.suites.paper import write_paper_table
 from mmrs.suites.plan import Entry, Request, Run, make_plan
 from mmrs.suites.pool import Task, run_tasks
 from mmrs.suites.report import build_report
+from mmrs.suites.sharing import runs_per_gpu
 from mmrs.suites.suite import Suite, Variant
 from mmrs.suites.tables import write_tables
 from mmrs.suites.views import named_records
-
-# What every run imports, sooner or later.
-SLOW_IMPORTS = (results.__name__, "torch._dynamo", "sklearn.cluster")
 
 
 def run_suites(
@@ -72,20 +71,16 @@ def problems_of(entries: Mapping[Variant, Entry]) -> list[str]:
 def complete_runs(
     entries: Mapping[Variant, Entry], devices: Sequence[str], say: Callable[[str], None]
 ) -> None:
-    pending = [
-        (entry.path, run) for entry in entries.values() for run in entry.runs if run.is_pending
-    ]
-    share = results.MachineShare.one_of(min(len(devices), len(pending)) or 1)
-    tasks = [
-        Task(
-            run.name,
-            partial(results.train_and_score, path, run.options, run.action != "test", share),
-            run.folder.with_suffix(".log"),
-            partial(_progress, run),
-        )
-        for path, run in pending
-    ]
-    failures = run_tasks(tasks, devices, say, SLOW_IMPORTS)
+    pending = [(key, run) for key, entry in entries.items() for run in entry.runs if run.is_pending]
+    per_gpu, tasks = runs_per_gpu(entries, devices, say), []
+    for variant, run in pending:
+        per_device = per_gpu.get(variant, 1)
+        share = results.MachineShare.one_of(min(len(devices) * per_device, len(pending)))
+        trains = run.action != "test"
+        work = partial(results.train_and_score, entries[variant].path, run.options, trains, share)
+        log = run.folder.with_suffix(".log")
+        tasks.append(Task(run.name, work, log, partial(_progress, run), Fraction(1, per_device)))
+    failures = run_tasks(tasks, devices, say, results.SLOW_IMPORTS)
     for task, (_, run) in zip(tasks, pending, strict=True):
         if run.name in failures:
             run.problem = f"{failures[run.name]} (see {task.log})"

@@ -168,20 +168,35 @@ def script(environment, *words):
 
 def test_the_scripts_take_the_gpu_path(standin_environment, fixtures, scenes, tmp_path):
     words = ("--data", scenes, "--work-dir", tmp_path, "--epochs", 1)
-    script(standin_environment, TOOLS / "dist_train.sh", fixtures / "tiny_plus.py", 1, *words)
+    config = fixtures / "tiny_plus.py"
+    printed = script(standin_environment, TOOLS / "dist_train.sh", config, 1, *words)
+    assert "3 of 3 batches were replayed" in printed
     hardware = read_json(tmp_path / "metrics.json")["run"]["hardware"]
     assert (hardware["device"], hardware["precision"]) == ("Stand-in", "bfloat16")
 
 
-def test_a_benchmark_trains_and_times_on_the_gpu(standin_environment, fixtures, scenes, tmp_path):
-    row = {"name": "Tiny", "config": str(fixtures / "tiny_plus.py")}
+def test_a_suites_runs_share_an_idle_gpu_and_score_as_they_do_alone(
+    standin_environment, on_standin, fixtures, tmp_path
+):
+    data = generate_scenes(tmp_path / "data", 15, 1, 2, size=64)
+    row = {"name": "Tiny", "config": str(fixtures / "tiny.py")}
     suite = {"title": "One row", "columns": ["AP50", "fps"], "rows": [row]}
     (tmp_path / "suite.yaml").write_text(json.dumps(suite))
-    words = (tmp_path / "suite.yaml", "--data", scenes, "--work-dir", tmp_path, "--epochs", 1)
-    printed = script(standin_environment, sys.executable, TOOLS / "benchmark.py", *words)
-    assert "Stand-in" in printed
-    run = read_json(tmp_path / "tiny_plus" / "seed0" / "metrics.json")["run"]
-    assert run["hardware"]["precision"] == "bfloat16"
+    length = ("--data", data, "--epochs", 1, "--batch", 1, "--imgsz", 64)
+    on_a_large_host = (
+        "import sys, mmrs.cli, mmrs.suites.sharing as sharing; sharing.usable_cores = lambda: 16; "
+        "sharing.ram_budget = lambda _: 2**40; sys.stderr = sys.stdout; sys.exit(mmrs.cli.main())"
+    )
+    words = ("benchmark", tmp_path / "suite.yaml", "--work-dir", tmp_path, "--seeds", 0, 1)
+    printed = script(standin_environment, sys.executable, "-c", on_a_large_host, *words, *length)
+    assert "Stand-in" in printed and "4 at a time" in printed
+    assert printed.index("[2/2]") < printed.index(": done")
+    on_standin(
+        "train", fixtures / "tiny.py", *length, "--seed", 1, "--work-dir", tmp_path / "alone"
+    )
+    shared, alone = (read_checkpoint(tmp_path / f / "last.pth") for f in ("tiny/seed1", "alone"))
+    assert shared.run["hardware"]["precision"] == "bfloat16"
+    assert all(torch.equal(t, alone.state_dict[name]) for name, t in shared.state_dict.items())
 
 
 def test_epochs_share_one_stream(train, tmp_path):

@@ -79,3 +79,21 @@ def test_an_array_job_trains_a_run_a_task_and_a_later_command_makes_the_table(
     assert "1 of 3 epochs (shortened)" in report["rows"][0]["run"]
     assert "AP50" in report["rows"][1]["gain"]
     assert main([*words, "--task", "2"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cores", "gpus"),
+    [
+        ("--time=1", "8", "gpu:1"),
+        ("--cpus-per-gpu=6", None, "gpu:1"),
+        ("--gpus=a100:1 --cpus-per-gpu 6", None, None),
+        ("--tres-per-task=cpu=6,gres/gpu=1", None, None),
+    ],
+)
+def test_a_users_request_replaces_ours_and_a_requeued_task_keeps_its_log(
+    words, queued, options, cores, gpus
+):
+    assert main([*words[:-2], f"--slurm={options}"]) == 0
+    job = queued()
+    assert (job.get("--cpus-per-task"), job.get("--gres")) == (cores, gpus)
+    assert job["--open-mode"] == "append"

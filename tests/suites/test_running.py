@@ -155,3 +155,22 @@ def test_no_train_needs_no_data_and_gives_mhldets_first_table(tmp_path, capsys):
             assert row["measured"]["output"] == row["published"]["output"]
     assert set(speed["rows"][0]["measured"]) == {"params", "gflops", "fps"}
     assert "fp32; batch 1; 64 px" in (tmp_path / "tables/speed-no-train/table.md").read_text()
+
+
+def test_an_edit_to_the_users_own_code_makes_its_run_stale(story, monkeypatch, capsys):
+    code = story.root / "power_cut_hook.py"
+    try:
+        code.write_text(HOOK + "# A remark.\nclass Unused: pass\n")
+        assert actions(story.root) == ["reuse", "reuse"]
+        code.write_text(HOOK.replace("runner.epoch == 1", "runner.epoch == 2"))
+        fragile, steady = benchmark(story.root, "--dry-run", "--no-speed")[1]
+        assert (fragile["action"], steady["action"]) == ("skip", "reuse")
+        assert "the code of power_cut_hook.PowerCutHook has changed" in fragile["problem"]
+        where = ("--data", story.root / "scenes", "--work-dir", story.root / "work/fragile/seed0")
+        words = ("train", story.root / "fragile.py", *where, "--resume", "--epochs", 3)
+        assert main([str(word) for word in words]) == 1
+        assert "PowerCutHook has changed" in capsys.readouterr().err
+    finally:
+        code.write_text(HOOK)
+    monkeypatch.setattr("mmrs.__version__", "99.0")
+    assert actions(story.root) == ["reuse", "reuse"]

@@ -12,7 +12,7 @@ Pass = Callable[[], dict[str, Tensor]]  # adds to the gradients, and returns the
 # One measurement of the noise between two passes is rough, so a few times as much is allowed.
 _NOISE_FACTOR = 4
 # The padded loss sums in another order. In half precision, one gradient that then rounds the other
-# way changes the rounding of all that follow from it, by up to about twice the type's epsilon.
+# way changes the rounding of all that follow from it, by some 2.5 times the type's epsilon in all.
 _EPSILONS = 4
 _LOSS_SHARE = 1e-4
 

@@ -113,7 +113,7 @@ class SummingOptimWrapper(OptimWrapper):
         self.base_param_settings = None
         self.nominal_batch, self.total_batch = nominal_batch, total_batch
         self.ramp, self.least_steps = ramp, least_steps
-        self.amp_dtype = amp_dtype and getattr(torch, amp_dtype)
+        self.amp_dtype: torch.dtype | None = getattr(torch, amp_dtype) if amp_dtype else None
         self.device_type = optimizer.param_groups[0]["params"][0].device.type
         self.scaler = torch.amp.GradScaler(self.device_type, enabled=amp_dtype == "float16")
         self.step_is_due = True

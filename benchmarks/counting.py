@@ -16,7 +16,8 @@ import numpy as np
 from mmrs import Detector
 from mmrs.datasets.reading import survey
 from mmrs.geometry import Objects
-from mmrs.inference.job.frame import nearest_to_tile
+from mmrs.inference.job.record import nearest_to_tile
+from mmrs.layer.scenes import plot_edges
 from mmrs.review import sampling
 from mmrs.review.estimate import FEWEST_PLOTS, Sample, estimate
 
@@ -32,7 +33,7 @@ class Population(NamedTuple):
 
 
 def in_plots(record, side, objects, classes, values=1):
-    lines = [sampling.edges(length, side) for length in (record.width, record.height)]
+    lines = [plot_edges(length, side) for length in (record.width, record.height)]
     points = np.column_stack([objects.boxes.centres, objects.labels])
     bins, values = [*lines, np.arange(classes + 1)], np.broadcast_to(values, len(points))
     return np.histogramdd(points, bins, weights=values)[0].reshape(-1, classes)

@@ -19,10 +19,10 @@ from pathlib import Path
 import torch
 
 import mmrs.cli
+from mmrs.cores import usable_cores
 from mmrs.datasets.generated import generate_scenes
 from mmrs.devices import capture, timing_kernels, warm_up
 from mmrs.engine import Runner
-from mmrs.engine.distributed import usable_cores
 from mmrs.models import build_detector
 from mmrs.settings import load_config, model_settings, run_options
 

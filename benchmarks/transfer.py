@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import mmrs
-from mmrs.datasets import coco_labels, read_dataset
-from mmrs.engine.plan import budget
+from mmrs.datasets import coco_labels, read_dataset, scale
 from mmrs.files import write_json
 
 SAMPLES = 3000
@@ -36,7 +35,7 @@ for split, records in (("train", trained), ("val", scored)):
         shutil.copyfile(record.path, folder / record.name)
     write_json(folder / "labels.json", coco_labels(named, data.classes))
 
-budget.CPU = budget.CPU._replace(samples=(SAMPLES, SAMPLES))
+scale.CPU = scale.CPU._replace(samples=(SAMPLES, SAMPLES))
 run = mmrs.train(
     data=work / kind / "data",
     work_dir=work / kind / f"{start}_{seed}",

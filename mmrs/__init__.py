@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mmrs.engine.api import test, train
     from mmrs.engine.exporting import export
     from mmrs.inference import Detector, Prediction, predict_files
-    from mmrs.review.counting import count
+    from mmrs.review.api import count
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
 _HOMES = {
     "read_dataset": "datasets",
     "export": "engine.exporting",
-    "count": "review.counting",
+    "count": "review.api",
     **dict.fromkeys(("test", "train"), "engine.api"),
     **dict.fromkeys(("Detector", "Prediction", "predict_files"), "inference"),
 }

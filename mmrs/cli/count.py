@@ -34,7 +34,8 @@ def run(args: argparse.Namespace) -> None:
     from mmrs.inference.extras import require_extra
 
     require_extra("geo", "Counting")
-    from mmrs.review.counting import count, describe_counts
+    from mmrs.review.api import count
+    from mmrs.review.wording import describe_counts
 
     counts = count(**keywords_of(args))
     if args.json:

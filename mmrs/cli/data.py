@@ -3,9 +3,11 @@
 import argparse
 import json
 import os
+import shutil
 import sys
 import tempfile
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +66,7 @@ def _add_action(actions: Any, name: str, purpose: str, run: Any) -> argparse.Arg
 
 def _add_anchor_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--imgsz", type=int, help="the network's input size (default: 1024; AI-TOD: 800)")
+    add("--imgsz", type=int, help="the network's input size (default: as `train --data` chooses)")
     add("--mode", choices=("auto", "resize", "crop"), default="auto")
     add("--levels", type=int, choices=range(1, 7), default=3, help="of 3 anchors each (default: 3)")
     add("--seed", type=int, default=0, help="of the clustering (default: 0)")
@@ -88,12 +90,24 @@ def _read_sound(args: argparse.Namespace) -> "LabelledData":
 
 
 def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
-    from mmrs.datasets.checks.inspection import describe_anchors
+    from mmrs.datasets.checks.inspection import describe_plan
+    from mmrs.datasets.reading import cut_windows
+    from mmrs.datasets.scale import CPU, GPU
 
     if (args.imgsz is not None and args.imgsz < 1) or args.seed < 0:
         raise UserError("--imgsz must be positive, and --seed must not be negative.")
-    img_scale = args.imgsz or (800 if data.format == "aitod" else 1024)
-    return describe_anchors(data, img_scale, args.mode, args.levels, args.seed)
+    budget, image_gsd = GPU if _has_gpu() else CPU, getattr(args, "image_gsd", None)
+    data = data if any(record.cut_from for record in data.all_records) else cut_windows(data)
+    return describe_plan(data, budget, args.imgsz, args.mode, image_gsd, args.levels, args.seed)
+
+
+def _has_gpu() -> bool:
+    """Whether `train` would use one. Torch is slow to import, so the driver is asked for first."""
+    if not (shutil.which("nvidia-smi") and find_spec("torch")):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def _lies_in(path: Path, data: "LabelledData") -> bool:

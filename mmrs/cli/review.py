@@ -59,8 +59,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _layer(args: argparse.Namespace) -> Path:
     from mmrs.inference.job.progress import ProgressBar
+    from mmrs.inference.job.without_model import write_empty_layer
     from mmrs.review.plots import Plots
-    from mmrs.review.unlabelled import write_empty_layer
 
     options = {name: value for name in _OF_LABELLING if (value := getattr(args, name)) is not None}
     if not (args.classes and args.out):
@@ -74,7 +74,7 @@ def _layer(args: argparse.Namespace) -> Path:
     if not args.out.exists():
         with ProgressBar() as bar:
             write_empty_layer(args.inputs, args.out, args.classes, bar, **options)
-    elif (job := Plots(args.out).job)["model"] or job["classes"] != args.classes:
+    elif (job := Plots(args.out).job).model or job.classes != args.classes:
         raise UserError(f"{args.out} exists, and holds other work. Choose another name.")
     else:
         print(f"Going on with {args.out}, as it was begun.")

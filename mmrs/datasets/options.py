@@ -39,6 +39,8 @@ class Options:
     image_gsd: float | None = None
     # For each of several datasets, by the end of its path, the fields of `SourceOptions`.
     sources: Mapping[str, Mapping[str, Any]] | None = None
+    # Not a setting. A stored run with no manifest reads and splits its layers as it began to.
+    before_format_4: bool = False
 
     def __post_init__(self) -> None:
         if self.lists not in LISTS:
@@ -49,6 +51,11 @@ class Options:
             raise UserError(f"--point-size is a positive number of metres, not {self.point_size}.")
         if isinstance(self.layers, str):
             object.__setattr__(self, "layers", [self.layers])
+
+    @property
+    def confirms_corrections(self) -> bool:
+        """Whether saved predictions that seem corrected, but have no tick, replace older labels."""
+        return self.reviewed == "all" or self.before_format_4
 
     @property
     def new_names(self) -> dict[str, str | None]:

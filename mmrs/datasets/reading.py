@@ -17,11 +17,18 @@ from mmrs.datasets.checks.validation import make_records
 from mmrs.datasets.formats.recognition import PAPERS
 from mmrs.datasets.joining import apply_source_options, options_by_path
 from mmrs.datasets.options import Options, as_new_names
+from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
 from mmrs.datasets.renaming import unite_classes
 from mmrs.datasets.sources import Source, by_split, corrections_beside, read_source
-from mmrs.datasets.splits.holding_out import LEAST_HELD_OUT, chosen_roles, hold_out, usual_roles
+from mmrs.datasets.splits.holding_out import (
+    LEAST_HELD_OUT,
+    chosen_roles,
+    classes_of,
+    hold_out,
+    usual_roles,
+)
 from mmrs.datasets.splits.leakage import Leakage
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.splits.plots import cut_plots
@@ -58,8 +65,21 @@ def read_dataset(
     data, problems, *_ = survey(path, format, None, trained_on, model_classes, **options)
     if problems:
         raise DataError(data.root, problems)
-    data = cut_plots(data, trained_on)
-    return cut_lone_scene(data, trained_on) if is_lone_scene(data) else data
+    return cut_windows(data, trained_on, by_ground=not options.get("before_format_4"))
+
+
+def cut_windows(
+    data: LabelledData, trained_on: Collection[str] = (), by_ground: bool = True
+) -> LabelledData:
+    """Cut plots and lone scenes out as images, of which some are held out for validation."""
+    cut = cut_plots(data, trained_on, by_ground)
+    if by_ground and not cut.roles.val and cut is not data:
+        # No plot can be held out where whole scenes, or the plots of other dates, cover them all.
+        whole = data.mapped(lambda record: replace(record, plots=()))
+        if len(data.all_records) > 1 and is_lone_scene(whole):
+            strip = cut_lone_scene(whole, trained_on)
+            return strip if strip.roles.val else cut
+    return cut_lone_scene(cut, trained_on) if is_lone_scene(cut) else cut
 
 
 @contextmanager
@@ -83,34 +103,12 @@ def survey(
     **settings: Any,
 ) -> Survey:
     """Return what can be read of a dataset, and what is wrong. A lone scene is left whole."""
-    options, depth = Options(**settings), depth or Depth()
-    given = [path] if isinstance(path, str | os.PathLike) else path
-    paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
-    if not paths:
-        raise UserError("No dataset was given.")
-    own_options = options_by_path(paths, options.sources)
-    with _collection_paused():
-        sources = [read_source(each, format, options) for each in paths]
-        roots = tuple(source.folder.root for source in sources)
-        options_of = list(zip(sources, own_options, strict=True))
-        for source, its in options_of[:] if format is None else ():
-            if corrections := corrections_beside(source, options):
-                sources.append(corrections)
-                options_of.append((corrections, replace(its, rename=None)))
-    report = Report.joined([source.report for source in sources])
-    if not report.problems:  # Else some classes may be unread.
-        for source, its in options_of:
-            unite_classes([source.labels], as_new_names(its.rename, f"{its.setting}.rename"))
-        unite_classes([source.labels for source in sources], options.new_names, model_classes)
-    elif len(sources) > 1:
-        unite_classes([source.labels for source in sources], {})
-    if any(source.labels.format == "vector" for source in sources):
-        from mmrs.datasets.reviewing import apply_corrections
-
-        apply_corrections([source.labels.drafts for source in sources], report)
-        sources = [source for source in sources if source.labels.drafts] or sources[:1]
-    for source, its in options_of if not report.problems else ():
-        apply_source_options(source.labels, its, report)
+    options = Options(**settings)
+    paths = _absolute_paths(path)
+    sources, report = _read_sources(paths, format, options, model_classes)
+    roots = tuple(dict.fromkeys(source.folder.root for source in sources))
+    inputs = tuple(dict.fromkeys([*paths, *(file for s in sources for file in s.inputs)]))
+    sources = [source for source in sources if source.labels.drafts] or sources[:1]
 
     first = sources[0].labels
     is_paper = len(sources) == 1 and first.format in PAPERS
@@ -118,33 +116,23 @@ def survey(
     as_in_papers = is_paper and first.tested_each_epoch and {"train", "test"} <= stated
     # Where roles are chosen, the splits are meant as they are.
     may_split = not as_in_papers and "val" not in (options.roles or {})
+    depth = depth or Depth()
     if may_split and any(source.lacks_val for source in sources):
         depth = depth._replace(sketches=True)
     parts, leakage = _records_of(sources, depth, options, report, is_paper)
-    if not report.problems and not any(len(r.boxes) for p in parts for s in p.values() for r in s):
-        count = sum(len(source.labels.drafts) for source in sources)
-        detail = " ".join([f"{count:,} images were read.", *report.notes()])
-        report.problem(paths[0], "There is no usable box", detail)
+    _check_has_boxes(parts, sources, paths[0], report)
 
     seen = _already_trained(parts, trained_on)
-    held_out = _hold_out_each(parts, sources, leakage, seen, report) if may_split else set()
-    splits = {name: own for name in SPLITS if (own := [r for p in parts for r in p.get(name, ())])}
-    if len(sources) > 1:
-        ids = itertools.count(1)
-        renewed = {r: replace(r, image_id=next(ids)) for own in splits.values() for r in own}
-        splits = {name: [renewed[record] for record in own] for name, own in splits.items()}
-        held_out, seen = ({renewed[r] for r in own if r in renewed} for own in (held_out, seen))
-    if as_in_papers and {"train", "test"} <= set(splits):
-        usual = Roles(tuple(name for name in splits if name != "test"), ("test",), ("test",))
-    else:
-        usual = usual_roles(splits)
-        if usual.val and "test" not in splits:
-            report.remarks.append("There is no test split, so a test scores the validation split.")
-    roles = chosen_roles(options.roles or {}, usual, splits)
+    held_out: set[Record] = set()
+    if may_split:
+        parts, held_out = _hold_out_each(parts, sources, leakage, seen, options, report)
+    splits, renewed = _joined_splits(parts)
+    held_out, seen = ({renewed[r] for r in group if r in renewed} for group in (held_out, seen))
+    roles = _choose_roles(splits, as_in_papers, options, report)
     _check_roles(roles, splits, seen, report)
     _note_spellings(first.classes, report)
     for role in roles:
-        _part_ids(role, splits, report)
+        splits = _with_unique_ids(role, splits, report)
 
     if is_paper and first.name:
         name = first.name(splits) + ("-relabelled" if options.rename else "")
@@ -161,14 +149,71 @@ def survey(
         protocol=first.protocol if is_paper else "auto",
         category_ids=first.category_ids,
         roots=roots,
+        inputs=inputs,
         why_no_val=report.why_no_val,
     )
     return Survey(data, report.problems, leakage, held_out)
 
 
+def _absolute_paths(path: Paths) -> list[Path]:
+    given = [path] if isinstance(path, str | os.PathLike) else path
+    paths = list(dict.fromkeys(Path(os.path.abspath(Path(each).expanduser())) for each in given))
+    if not paths:
+        raise UserError("No dataset was given.")
+    return paths
+
+
+def _read_sources(
+    paths: list[Path], format: str | None, options: Options, model_classes: Collection[str]
+) -> tuple[list[Source], Report]:
+    """Each path's raw labels, under one list of classes, with checked ground over older labels."""
+    settings = options_by_path(paths, options.sources)
+    with _collection_paused():
+        sources = [read_source(path, format, options) for path in paths]
+        if format is None:
+            for source, setting in list(zip(sources, settings, strict=True)):
+                if corrections := corrections_beside(source, options):
+                    sources.append(corrections)
+                    settings.append(replace(setting, rename=None))
+    report = Report.joined([source.report for source in sources])
+    every = [source.labels for source in sources]
+    if not report.problems:  # Else some classes may be unread.
+        for labels, setting in zip(every, settings, strict=True):
+            unite_classes([labels], as_new_names(setting.rename, f"{setting.setting}.rename"))
+        unite_classes(every, options.new_names, model_classes)
+    elif len(sources) > 1:
+        unite_classes(every, {})
+    if options.before_format_4:  # which took saved predictions to be of every class
+        for draft in (draft for labels in every for draft in labels.drafts if draft.is_predicted):
+            draft.unlabelled = frozenset()
+    has_vectors = any(labels.format == "vector" for labels in every)
+    if has_vectors:
+        # Imported here, since other labels are read without the GIS libraries.
+        from mmrs.datasets.reviewing import apply_corrections, gather_checks
+
+        drafts, is_confirmed = [labels.drafts for labels in every], options.confirms_corrections
+        sources = _with_drafts(
+            sources, apply_corrections(drafts, every[0].classes, is_confirmed, report)
+        )
+    if not report.problems:
+        for source, setting in zip(sources, settings, strict=True):
+            apply_source_options(source.labels, setting, report)
+    if has_vectors:
+        sources = _with_drafts(sources, gather_checks([s.labels.drafts for s in sources], report))
+    return sources, report
+
+
+def _with_drafts(sources: list[Source], drafts: list[list[RawLabels]]) -> list[Source]:
+    return [
+        replace(source, labels=replace(source.labels, drafts=new))
+        for source, new in zip(sources, drafts, strict=True)
+    ]
+
+
 def _records_of(
     sources: list[Source], depth: Depth, options: Options, report: Report, as_published: bool
 ) -> tuple[list[Splits], Leakage]:
+    """Check the labels against their images, and return each source's stated splits."""
     owners: dict[Path, Source] = {}
     for source in sources:
         for draft in source.labels.drafts:
@@ -199,6 +244,16 @@ def _records_of(
     return parts, leakage
 
 
+def _check_has_boxes(
+    parts: list[Splits], sources: list[Source], path: Path, report: Report
+) -> None:
+    records = (record for part in parts for split in part.values() for record in split)
+    if not report.problems and not any(len(record.boxes) for record in records):
+        count = sum(len(source.labels.drafts) for source in sources)
+        detail = " ".join([f"{count:,} images were read.", *report.notes()])
+        report.problem(path, "There is no usable box", detail)
+
+
 def _already_trained(parts: list[Splits], trained_on: Collection[str]) -> set[Record]:
     digests = {entry.partition("@")[0] for entry in trained_on}
     records = (record for part in parts for own in part.values() for record in own)
@@ -210,33 +265,66 @@ def _hold_out_each(
     sources: list[Source],
     leakage: Leakage,
     seen: set[Record],
+    options: Options,
     report: Report,
-) -> set[Record]:
-    """Each source that states no validation split gives some of its images to one."""
+) -> tuple[list[Splits], set[Record]]:
+    """Each source that states no validation split gives some of its images to one.
+
+    Returns the new splits, and the images that were held out.
+    """
+    parts = [dict(part) for part in parts]
     unsplit = [part for part in parts if "train" in part and "val" not in part]
     if not unsplit:
-        return set()
+        return parts, set()
     stated = [part for part in parts if "val" in part]
     barred = seen | {record for part in stated for record in part.get("train", ())}
-    for part in unsplit if len(parts) > 1 else ():
+    for part in unsplit:
         scored = [r for p in parts if p is not part for s in ("val", "test") for r in p.get(s, ())]
-        for record in (leaking := leakage.touching(part["train"], scored)):
+        leaking = leakage.touching(part["train"], scored) if len(parts) > 1 else {}
+        for record in leaking:
             report.count("Images left out for showing what another dataset holds out", record.path)
         part["train"] = [record for record in part["train"] if record not in leaking]
     pools = [part["train"] for part in unsplit]
+    pooled = [record for pool in pools for record in pool]
     can_cut = [source.labels.format for source in sources] == ["vector"]
-    images = {d.image for source in sources for d in source.labels.drafts if d.is_corrected}
-    if corrected := {record for pool in pools for record in pool if record.path in images}:
+    images = {d.image for source in sources for d in source.labels.drafts if d.is_checked}
+    if corrected := {record for record in pooled if record.path in images}:
         # Corrections are made to be learned, and their boxes flatter the model that drew them.
         trial = Report(report.root)
         others, _ = hold_out(pools, leakage, barred | corrected, bool(stated), can_cut, trial)
-        if stated or len(others) >= LEAST_HELD_OUT * sum(map(len, pools)):
+        if stated or len(others) >= LEAST_HELD_OUT * len(pooled):
             barred |= corrected
+    if not (stated or options.before_format_4) and any(record.plots for record in pooled):
+        trial = Report(report.root)
+        held, left_out = hold_out(pools, leakage, barred, False, can_cut, trial)
+        if classes_of(set(pooled) - held - left_out) != classes_of(pooled):
+            return parts, set()  # and so plots are held out, in place of a class's only scene
     held, left_out = hold_out(pools, leakage, barred, bool(stated), can_cut, report)
     for part in unsplit:
         part["val"] = [record for record in part["train"] if record in held]
         part["train"] = [r for r in part["train"] if r not in held and r not in left_out]
-    return held
+    return parts, held
+
+
+def _joined_splits(parts: list[Splits]) -> tuple[Splits, dict[Record, Record]]:
+    """Several sources' images get new ids. Also returns what each record has become."""
+    splits = {name: [r for part in parts for r in part.get(name, ())] for name in SPLITS}
+    records = [record for split in splits.values() for record in split]
+    renewed = {
+        record: replace(record, image_id=number) if len(parts) > 1 else record
+        for number, record in enumerate(records, 1)
+    }
+    return {name: [renewed[r] for r in split] for name, split in splits.items() if split}, renewed
+
+
+def _choose_roles(splits: Splits, as_in_papers: bool, options: Options, report: Report) -> Roles:
+    if as_in_papers and {"train", "test"} <= set(splits):
+        usual = Roles(tuple(name for name in splits if name != "test"), ("test",), ("test",))
+    else:
+        usual = usual_roles(splits)
+        if usual.val and "test" not in splits:
+            report.remarks.append("There is no test split, so a test scores the validation split.")
+    return chosen_roles(options.roles or {}, usual, splits)
 
 
 def _check_roles(roles: Roles, splits: Splits, seen: set[Record], report: Report) -> None:
@@ -275,8 +363,9 @@ def _note_spellings(classes: Sequence[str], report: Report) -> None:
         report.remarks.append(f"These are read as different classes: {quoted(names)}.")
 
 
-def _part_ids(names: Sequence[str], splits: dict[str, list[Record]], report: Report) -> None:
+def _with_unique_ids(names: Sequence[str], splits: Splits, report: Report) -> Splits:
     """Renumber a split that shares a role, and image ids, with a later one."""
+    splits = dict(splits)
     taken: set[str] = set()
     for name in reversed(names):
         if any(str(record.image_id) in taken for record in splits[name]):
@@ -285,6 +374,7 @@ def _part_ids(names: Sequence[str], splits: dict[str, list[Record]], report: Rep
             splits[name] = [replace(record, image_id=next(free)) for record in splits[name]]
             report.remarks.append(f"The image ids of {name} repeat others, so it was renumbered.")
         taken |= {str(record.image_id) for record in splits[name]}
+    return splits
 
 
 def _own_name(root: Path, images: int) -> str:

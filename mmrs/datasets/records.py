@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.geometry import Objects
+from mmrs.geometry import Boxes, Objects
 from mmrs.imagery.deliveries.finding import stored_file
 
 SPLITS = ("train", "val", "test")
@@ -85,6 +85,23 @@ class Record:
         kept: dict[str, Any] = {key: c[rows] for key, c in columns.items() if c is not None}
         return replace(self, objects=self.objects[rows], **kept)
 
+    def with_regions(self, regions: Boxes) -> "Record":
+        """Add regions that are ignored for every class."""
+        count, no = len(self.objects), np.zeros(len(regions), bool)
+        added = {"areas": regions.areas, "corners": regions.corners, "difficult": no}
+        columns: dict[str, Any] = {
+            key: np.concatenate([getattr(self, key), column])
+            for key, column in added.items()
+            if getattr(self, key) is not None
+        }
+        any_class = np.zeros(count, bool) if self.any_class is None else self.any_class
+        return replace(
+            self,
+            objects=Objects.concatenate([self.objects, Objects.of(regions, ignored=True)]),
+            any_class=np.concatenate([any_class, ~no]),
+            **columns,
+        )
+
     def relabelled(self, new_labels: np.ndarray) -> "Record":
         """`new_labels` has an entry for each class."""
         labels = new_labels[self.objects.labels]
@@ -139,7 +156,8 @@ class LabelledData:
     category_ids: tuple[Id, ...] = ()
     # The folders that were read. With several, `root` is the one that holds them all.
     roots: tuple[Path, ...] = ()
-
+    # The files and folders whose change may change the labels.
+    inputs: tuple[Path, ...] = ()
     # The one of `notes` that says why nothing could be held out for validation, if so.
     why_no_val: str = ""
 
@@ -187,7 +205,25 @@ class LabelledData:
         )
 
     def fingerprint(self) -> str:
-        """A digest of classes, roles, labels and a sample of each image, wherever they lie."""
+        """The hash of the manifest: classes, roles, labels, windows and a sample of each image.
+
+        It is the same wherever the files lie.
+        """
+        digest = hashlib.sha256(json.dumps([self.classes, self.roles]).encode())
+        for split, records in sorted(self.splits.items()):
+            for r in records:
+                about = [split, r.name, r.width, r.height, r.window, r.mark, sorted(r.unlabelled)]
+                digest.update(json.dumps([*about, r.point_size, len(r.objects)]).encode())
+                objects = r.objects
+                columns = objects.boxes.values, objects.labels, objects.ignored
+                for column in (*columns, r.corners, r.any_class, r.difficult, r.areas):
+                    # Rounded, since the last bits of a change of CRS differ between machines.
+                    rounded = np.zeros(0) if column is None else np.round(column * 1.0, 2) + 0.0
+                    digest.update(rounded.astype("<f8").tobytes() + b"|")
+        return digest.hexdigest()[:16]
+
+    def format_3_fingerprint(self) -> str:
+        """What runs with no manifest recorded. It is blind to the labels' angles."""
         digest = hashlib.sha256(json.dumps([self.classes, self.roles]).encode())
         for split, records in sorted(self.splits.items()):
             for r in records:

@@ -59,11 +59,10 @@ def unite_classes(
 def _mark_unlabelled(
     labels: Labels, new_names: Mapping[str, str | None], classes: Sequence[str]
 ) -> None:
-    """A source of no class is all background, and a model's predictions are of all its classes."""
+    """A source that has no class at all is background for every one."""
     renamed = {
         old: frozenset(classes) - {new_names[name] for name in labels.classes if name not in old}
         for old in {draft.unlabelled for draft in labels.drafts}
     }
     for draft in labels.drafts:
-        is_complete = draft.is_predicted or not labels.classes
-        draft.unlabelled = frozenset() if is_complete else renamed[draft.unlabelled]
+        draft.unlabelled = renamed[draft.unlabelled] if labels.classes else frozenset()

@@ -1,7 +1,7 @@
 """Which ground was labelled, and whose labels hold where corrections meet older ones."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.parsing.raw_labels import RawLabels
-from mmrs.datasets.problems import Report
+from mmrs.datasets.parsing.raw_labels import LABEL, RawLabels
+from mmrs.datasets.problems import Report, quoted
 from mmrs.datasets.records import Record, content_digest
-from mmrs.geometry import Boxes, Objects
+from mmrs.geometry import Boxes
+from mmrs.geometry.ground import holds
 from mmrs.imagery.deliveries.finding import stored_file
 
 PART_LABELLED = (
@@ -22,18 +23,32 @@ PART_LABELLED = (
 )
 CORRECTED = "Images whose corrected predictions replace their older labels"
 NOT_READ = "Images whose saved predictions were not read, as they have labels"
+UNCONFIRMED = (
+    "An image has labels, and saved predictions that seem corrected but have no tick. If you "
+    "checked them whole, pass --reviewed all and they replace the labels. Otherwise tick the "
+    "ground that you checked, or remove that file"
+)
+CHECKED_TWICE = "An image's ground is corrected in two layers; remove one, or pass --layer"
+_MOVED = 0.1  # px
 # A raster is not asked about if it has room for few objects, or is one of a set of chips.
 _FEWEST_OBJECTS_ACROSS, _LARGEST_CHIP, _FEWEST_CHIPS = 20, 1024, 10
 _STEPS_PER_AREA, _MOST_STEPS = 32, 192
 
 
-def with_corrections(older: RawLabels, corrected: RawLabels) -> RawLabels:
-    """The corrections on the ground that was reviewed, and the older labels on the rest."""
+def with_corrections(
+    older: RawLabels, corrected: RawLabels, untouched: Collection[int] = ()
+) -> RawLabels:
+    """The corrections on the ground that was reviewed, and the older labels on the rest.
+
+    Args:
+        untouched: The labels of classes that one of the two does not label. Their objects stay.
+    """
     table, ground = older.table.copy(), corrected.reviewed
     scale = np.array(corrected.stated_size if older.fractions else (1, 1))
     table[:, :4] *= np.tile(scale, 2)
-    kept = ~_centred_in(ground, table)
+    kept = ~_centred_in(ground, table) | np.isin(table[:, LABEL], list(untouched))
     added = _centred_in(ground, corrected.table)
+    added &= ~np.isin(corrected.table[:, LABEL], list(untouched))
     outlines = [
         *(
             older.outlines[row] * scale if row in older.outlines else None
@@ -41,16 +56,18 @@ def with_corrections(older: RawLabels, corrected: RawLabels) -> RawLabels:
         ),
         *(corrected.outlines.get(row) for row in np.flatnonzero(added).tolist()),
     ]
-    is_whole = ground is None or older.reviewed is None
+    reviewed = older.reviewed
+    if reviewed is not None and corrected.unlabelled <= older.unlabelled:
+        reviewed = None if ground is None else reviewed.union(ground)
     return replace(
         older,
         source=corrected.source,
         table=np.concatenate([table[kept], corrected.table[added]]),
         outlines={row: points for row, points in enumerate(outlines) if points is not None},
         fractions=False,
-        reviewed=None if is_whole else older.reviewed.union(ground),
+        reviewed=reviewed,
         is_predicted=ground is None or older.is_predicted,
-        is_corrected=True,
+        is_checked=True,
         plots=[*older.plots, *corrected.plots] if older.plots and corrected.plots else (),
     )
 
@@ -61,29 +78,116 @@ def _centred_in(ground: Any, table: np.ndarray) -> np.ndarray:
     return shapely.intersects_xy(ground, *Boxes(table[:, :4]).centres.T)
 
 
-def apply_corrections(sources: Sequence[list[RawLabels]], report: Report) -> None:
-    """Move each corrected image's boxes into another source's draft of it, or of a copy of it."""
-    by_size = defaultdict(list)
-    for drafts in sources:
-        for index, draft in enumerate(drafts):
-            if not draft.is_predicted and stored_file(draft.image).is_file():
-                by_size[stored_file(draft.image).stat().st_size].append((drafts, index))
-    for own in sources:
-        settled = set()
-        for draft in [each for each in own if each.is_predicted]:
-            for drafts, index in by_size[stored_file(draft.image).stat().st_size]:
-                older = drafts[index]
-                if drafts is own or not _is_same_file(older.image, draft.image):
-                    continue
-                if older.source == older.image:  # no label file: only taken for background
-                    drafts[index] = replace(draft, image=older.image, split=older.split)
-                elif draft.is_corrected:
-                    drafts[index] = with_corrections(older, draft)
-                    report.count(CORRECTED, older.image)
-                else:
-                    report.count(NOT_READ, older.image)
-                settled.add(draft)
-        own[:] = [draft for draft in own if draft not in settled]
+def are_in_conflict(one: RawLabels, other: RawLabels) -> bool:
+    """Whether two sets of labels of one image cover the same ground, and differ."""
+    ours, theirs = one.table[:, : LABEL + 1], other.table[:, : LABEL + 1]
+    if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=_MOVED):
+        return False  # one layer, saved in two formats
+    is_whole = one.reviewed is None or other.reviewed is None
+    return is_whole or one.reviewed.intersection(other.reviewed).area > 1
+
+
+def note_correction(image: Path, is_confirmed: bool, report: Report) -> None:
+    if is_confirmed:
+        report.count(CORRECTED, image)
+    else:
+        report.problem(image, UNCONFIRMED)
+
+
+def apply_corrections(
+    sources: Sequence[list[RawLabels]], classes: Sequence[str], is_confirmed: bool, report: Report
+) -> list[list[RawLabels]]:
+    """Return each source's labels, with checked ground in the place of older labels of it.
+
+    Args:
+        is_confirmed: Whether that also holds for predictions that only seem corrected.
+    """
+    plain, replacing = defaultdict(list), []
+    for number, drafts in enumerate(sources):
+        for draft in drafts:
+            if draft.is_predicted or draft.is_checked:
+                replacing.append((number, draft))
+            elif stored_file(draft.image).is_file():
+                plain[stored_file(draft.image).stat().st_size].append((number, draft))
+    # What each draft has become. None is for one that is now part of another.
+    now: dict[RawLabels, RawLabels | None] = {}
+    for number, draft in replacing:
+        for other_number, first in plain[stored_file(draft.image).stat().st_size]:
+            is_settled = draft.is_predicted and other_number == number  # by its reader
+            if is_settled or not _is_same_file(first.image, draft.image):
+                continue
+            older = now.get(first) or first
+            if first.source == first.image:  # no label file: only taken for background
+                if first not in now:
+                    now[first], now[draft] = (
+                        replace(draft, image=first.image, split=first.split),
+                        None,
+                    )
+            elif not draft.is_checked:
+                report.count(NOT_READ, first.image)
+                now[draft] = None
+            else:
+                now[first], now[draft] = _corrected(
+                    older, replace(draft, split=first.split), classes
+                )
+                if now[first] is not older:
+                    note_correction(first.image, is_confirmed or not draft.is_predicted, report)
+    return [list(filter(None, (now.get(draft, draft) for draft in drafts))) for drafts in sources]
+
+
+def _corrected(
+    older: RawLabels, checked: RawLabels, classes: Sequence[str]
+) -> tuple[RawLabels, RawLabels | None]:
+    """The older labels, corrected for the classes that both label, and what the check adds."""
+    apart = checked.unlabelled | (frozenset() if checked.is_predicted else older.unlabelled)
+    untouched = [label for label, name in enumerate(classes) if name in apart]
+    if checked.is_predicted:
+        return with_corrections(older, checked, untouched), None
+    if len(untouched) == len(classes):
+        return older, checked
+    corrected = with_corrections(older, checked, untouched)
+    if older.reviewed is not None and not checked.unlabelled <= older.unlabelled:
+        return corrected, checked  # whose ground the older labels cannot vouch for
+    is_new = np.isin(checked.table[:, LABEL], untouched)
+    rest = checked.unlabelled | (frozenset(classes) - apart)
+    return corrected, replace(checked.with_rows(is_new), unlabelled=rest) if is_new.any() else None
+
+
+def gather_checks(sources: Sequence[list[RawLabels]], report: Report) -> list[list[RawLabels]]:
+    """Return each source's labels, with all the checks of an image in the first source that has it.
+
+    They can then not be split apart. Checks for the same classes become one set of labels.
+    """
+    gathered: list[list[RawLabels]] = [[] for _ in sources]
+    first_source: dict[Path, int] = {}
+    for number, drafts in enumerate(sources):
+        for draft in drafts:
+            first_source.setdefault(draft.image, number)
+    places: dict[tuple[Path, frozenset[str]], int] = {}
+    for number, drafts in enumerate(sources):
+        for draft in drafts:
+            if not draft.is_ticked or draft.reviewed is None:
+                gathered[number].append(draft)
+                continue
+            home = gathered[first_source[draft.image]]
+            place = places.setdefault((draft.image, draft.unlabelled), len(home))
+            if place == len(home):
+                home.append(draft)
+                continue
+            if are_in_conflict(home[place], draft):
+                _report_overlap(home[place], draft, report)
+            home[place] = with_corrections(home[place], draft)
+    return gathered
+
+
+def _report_overlap(earlier: RawLabels, later: RawLabels, report: Report) -> None:
+    """Random plots of two reviews may meet by chance. Two versions of a site need a choice."""
+    if earlier.plots or later.plots:
+        what = "Images on which two layers checked the same plot, where the later layer holds"
+        report.count(what, later.image)
+    else:
+        files = [report.short(labels.source) for labels in (earlier, later)]
+        report.problem(later.image, CHECKED_TWICE, quoted(files))
 
 
 def _is_same_file(a: Path, b: Path) -> bool:
@@ -111,27 +215,18 @@ def settle_part_labelled(drafts: Sequence[RawLabels], answer: str | None, report
             report.problem(draft.image, PART_LABELLED, f"they span {share:.0%} of it")
 
 
-def within_reviewed(record: Record, ground: Any) -> Record:
-    """Mark the rest of the image as regions that are ignored for every class."""
+def within_reviewed(record: Record, ground: Any, is_ticked: bool = False) -> Record:
+    """Mark the image outside the reviewed ground as regions that are ignored for every class."""
+    centres = record.objects.boxes.centres
     rest = _rectangles_outside(ground, record.width, record.height)
     if not len(rest):
         return record
-    is_outside = ~shapely.intersects_xy(ground, *record.objects.boxes.centres.T)
+    if is_ticked:
+        is_outside = ~holds(ground, centres)  # as `count` decides a centre on the border
+    else:
+        is_outside = ~shapely.intersects_xy(ground, *centres.T)
     objects = replace(record.objects, ignored=record.objects.ignored | is_outside)
-    no, count = np.zeros(len(rest), bool), len(objects)
-    more = {"areas": rest.areas, "corners": rest.corners, "difficult": no}
-    columns: dict[str, Any] = {
-        key: np.concatenate([getattr(record, key), added])
-        for key, added in more.items()
-        if getattr(record, key) is not None
-    }
-    any_class = np.zeros(count, bool) if record.any_class is None else record.any_class
-    return replace(
-        record,
-        objects=Objects.concatenate([objects, Objects.of(rest, ignored=True)]),
-        any_class=np.concatenate([any_class, ~no]),
-        **columns,
-    )
+    return replace(record, objects=objects).with_regions(rest)
 
 
 def _rectangles_outside(ground: Any, width: int, height: int) -> Boxes:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, Folder
@@ -20,6 +21,14 @@ class Source:
     report: Report
 
     @property
+    def inputs(self) -> list[Path]:
+        """The folders that were read, and the label files that lie outside them."""
+        folders = set(self.folder.inputs)
+        files = dict.fromkeys(draft.source for draft in self.labels.drafts)
+        is_inside = cache(lambda parent: not folders.isdisjoint([parent, *parent.parents]))
+        return [*self.folder.inputs, *(file for file in files if not is_inside(file.parent))]
+
+    @property
     def lacks_val(self) -> bool:
         splits = {draft.split for draft in self.labels.drafts}
         return "train" in splits and "val" not in splits
@@ -35,7 +44,7 @@ def read_source(path: Path, format: str | None, options: Options) -> Source:
 
 
 def corrections_beside(source: Source, options: Options) -> Source | None:
-    """Corrected layers from `mmrs predict`, in a folder whose labels are of another format."""
+    """Checked layers from `mmrs predict`, in a folder whose labels are of another format."""
     files = vector_files(
         source.folder.files(".gpkg", ".geojson", ".shp", ".fgb", ".parquet", ".kml")
     )
@@ -44,8 +53,11 @@ def corrections_beside(source: Source, options: Options) -> Source | None:
     from mmrs.datasets.formats import vector
 
     report = Report(source.folder.root)
-    labels = vector.read_corrections(source.folder, report, files, options)
-    if not labels or not (report.problems or any(draft.is_corrected for draft in labels.drafts)):
+    options = replace(options, class_field=None, layers=())
+    labels = vector.read(source.folder, report, files, options, is_beside=True)
+    if not (report.problems or any(draft.is_checked for draft in labels.drafts)):
+        if not labels.drafts:  # so the notes say only what was left unread
+            source.report.remarks += report.notes()
         return None
     source.report.formats = [each for each in source.report.formats if each != "vector"]
     _settle_missing_images(labels, report, skip=True)
@@ -92,9 +104,10 @@ def _one_split_each(
     unsplit = "test" if not has_splits and root_split in ("val", "test") else "train"
 
     precedence = ["test", "val", "train", "trainval", None]
-    kept: dict[Path, RawLabels] = {}
+    kept: dict[Path | RawLabels, RawLabels] = {}
     for draft in sorted(drafts, key=lambda draft: precedence.index(draft.split)):
-        first = kept.setdefault(draft.image, draft)
+        # An image may have several sets of checked labels, each for its own classes.
+        first = kept.setdefault(draft if draft.is_ticked else draft.image, draft)
         if first is draft:
             if draft.split is None and has_splits:
                 report.count("Images in no split, added to train", draft.image)

@@ -10,6 +10,7 @@ import torch
 from mmengine.dist import broadcast_object_list, is_main_process
 from torch import distributed
 
+from mmrs.cores import usable_cores
 from mmrs.devices import choose_device, named_devices
 from mmrs.errors import UserError
 
@@ -82,11 +83,6 @@ def ranks_on_this_machine() -> int:
         return 1
     per_node = -(-distributed.get_world_size() // int(os.environ.get("SLURM_NNODES", 1)))
     return int(os.environ.get("LOCAL_WORLD_SIZE", per_node))
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
 
 
 def usable_workers(wanted: int | str, device: torch.device, cores: int | None = None) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.datasets import LabelledData
+from mmrs.datasets.manifest import EARLIER_FINGERPRINT
 from mmrs.datasets.options import Renaming
 from mmrs.datasets.reading import Paths
 from mmrs.engine.plan.recipe import RECIPE_VERSION
@@ -118,8 +119,9 @@ def training_record(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return what lets `test` split and score the run's data as it did, without any path."""
     run = {key: checkpoint.run.get(key) for key in ("config", "epoch", "epochs", "seed")}
     run["recipe_version"] = RECIPE_VERSION  # since nothing of a recipe is left to undo
-    own = checkpoint.run.get("data", {})
-    run["data"] = {key: own[key] for key in ("name", "fingerprint", "roles") if key in own}
+    data = checkpoint.run.get("data", {})
+    keys = "name", "fingerprint", EARLIER_FINGERPRINT, "roles"
+    run["data"] = {key: data[key] for key in keys if key in data}
     for part in ("settings", "options"):
         run[part] = {
             key: value

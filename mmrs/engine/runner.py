@@ -15,6 +15,7 @@ from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import CheckpointHook, EMAHook
 from mmengine.model import MMDistributedDataParallel, convert_sync_batchnorm, is_model_wrapper
 from torch import nn
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
 from mmrs.devices import naming_memory_settings
 from mmrs.engine import speed
@@ -29,6 +30,7 @@ from mmrs.engine.loops.weights import (
     load_for_scoring,
     resume_from,
 )
+from mmrs.engine.optim.ema import ModelEma
 from mmrs.engine.optim.wrapper import check_paramwise
 from mmrs.engine.plan.recipe import began_in_fp32
 from mmrs.engine.plan.run import RunPlan, plan_run
@@ -38,6 +40,7 @@ from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
 from mmrs.errors import UserError
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import config_name
+from mmrs.settings.unused import check_keywords
 
 _RUNNERS_MADE = itertools.count()
 
@@ -52,6 +55,7 @@ class Runner(mmengine.runner.Runner):
         self.history: list[dict[str, Any]] = []  # one row an epoch
         self.scored: dict[str, Any] = {}  # the full scores of the last and best validations
         self.epoch_losses: dict[str, float] = {}
+        _check_unpacked_settings(plan.cfg)
         super().__init__(**settings)
         self.loaders = Loaders(plan, self.rank, self.world_size)
         console = self.logger.handlers[0]
@@ -80,7 +84,7 @@ class Runner(mmengine.runner.Runner):
     def train(self) -> nn.Module:
         folder, resume = Path(self.work_dir), self.cfg.get("resume", False)
         with ExitStack() as stack:
-            stack.enter_context(stopping_cleanly(self))
+            stack.enter_context(stopping_cleanly(self.work_dir))
             stack.enter_context(naming_bad_settings())
             stack.enter_context(naming_memory_settings("--batch, --imgsz or speed.cache_gb"))
 
@@ -88,6 +92,8 @@ class Runner(mmengine.runner.Runner):
                 stack.enter_context(locked(folder))
                 if checkpoint_to_resume(folder, resume) and not self.plan.stored.resumed:
                     raise UserError(f"another run began in {folder} meanwhile: try again")
+                if self.plan.manifest:
+                    self.plan.manifest.write(folder)
 
             from_first_rank(claim)
             self.logger.info(_length_of(self.plan))
@@ -226,6 +232,16 @@ class Runner(mmengine.runner.Runner):
 
     def dump_config(self) -> None:
         """Upstream writes into the folder before a run has claimed it, and on testing too."""
+
+
+def _check_unpacked_settings(cfg: Config) -> None:
+    """These are passed as keywords to code that no registry builds, some only after an epoch."""
+    check_keywords(Runner.set_randomness, cfg.get("randomness") or {}, given=1)
+    check_keywords(ModelEma, (cfg.get("train_cfg") or {}).get("ema") or {}, given=1)
+    clipping = dict((cfg.get("optim_wrapper") or {}).get("clip_grad") or {})
+    if clipping:
+        by_value = clipping.pop("type", "norm") == "value"
+        check_keywords(clip_grad_value_ if by_value else clip_grad_norm_, clipping, given=1)
 
 
 def _length_of(plan: RunPlan) -> str:

@@ -10,6 +10,9 @@ from mmrs.geometry import Georeference
 from mmrs.imagery.bands import Bands, as_picture, input_channels
 from mmrs.imagery.stretch import Stretch
 
+SIMILAR_SIZE = 1.5  # ratio of long sides within which an image is like the training images
+SAME_SCALE = 1.1  # ratio within which two resolutions need no resampling
+
 Pair = tuple[float, float]  # across and down
 
 
@@ -66,6 +69,10 @@ def pixel_size(place: Georeference, stated: float | None = None) -> Pair | None:
     if not place.is_on_earth:
         return (side, side) if (side := stated or place.gsd) else None
     return place.middle_pixel
+
+
+def within(ratio: float, factor: float) -> bool:
+    return 1 / factor <= ratio <= factor
 
 
 def zoom_to(gsd: float, pixel_size: Pair) -> Pair:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.vector_layers import Layer, read_layers, repaired
+from mmrs.datasets.formats.vector_layers import Layer, read_layers
 from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError, for_caller
 from mmrs.geometry import Georeference, Objects
+from mmrs.geometry.ground import OFF_THE_BORDER, polygons_in, repaired
 
 _NAME_FIELDS = ("name", "areaname", "sitename", "area", "site", "title", "label", "名称")
-# A centre on the border of two areas is moved, by this many pixels, into one of them.
-_OFF_THE_BORDER = (1e-6, 1.7e-6)
 
 
 class PixelArea:
@@ -35,7 +34,7 @@ class PixelArea:
 
     def holding(self, found: Objects) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs, in order, of an object's row and an area's that its centre is in."""
-        centres = found.boxes.centres + _OFF_THE_BORDER
+        centres = found.boxes.centres + OFF_THE_BORDER
         rows, areas = self._tree.query(shapely.points(centres))
         do = np.flatnonzero(shapely.intersects_xy(self._tree.geometries[areas], *centres[rows].T))
         do = do[np.lexsort((areas[do], rows[do]))]
@@ -63,7 +62,8 @@ class AreaOfInterest:
         self.notes: list[str] = []
         fields = set()
         for layer in layers:
-            polygons = np.array([_polygons(shape) for shape in layer.shapes], object)
+            polygons = np.array([polygons_in(shape) for shape in repaired(layer.shapes)], object)
+            polygons = shapely.force_2d(polygons)
             rows = np.flatnonzero(shapely.area(polygons) > 0)
             if others := len(polygons) - len(rows):
                 self.notes.append(
@@ -165,8 +165,3 @@ def _text(value: Any) -> str:
     if isinstance(value, float):  # as whole numbers are read, where some are missing
         return "" if np.isnan(value) else f"{value:.15g}"
     return "" if value is None else " ".join(str(value).replace("\0", "").split())
-
-
-def _polygons(shape: Any) -> Any:
-    parts = shapely.get_parts(repaired(shape))
-    return shapely.force_2d(shapely.union_all(parts[shapely.area(parts) > 0]))

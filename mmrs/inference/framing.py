@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 from mmrs.errors import UserError
 from mmrs.imagery import Scene
-from mmrs.imagery.description import Pair, pixel_size, zoom_to
+from mmrs.imagery.description import SAME_SCALE, SIMILAR_SIZE, Pair, pixel_size, within, zoom_to
 from mmrs.models.card import ModelCard
 
-SIMILAR_SIZE = 1.5  # ratio of long sides within which an image is like the training images
-SAME_SCALE = 1.1
 _LARGEST_PHOTO = 12_000  # px; the frame of a 100-megapixel camera is 11,664 wide
 _ZOOM_RANGE = (1 / 200, 20)
 # A scene is refused if it must be enlarged this much, and the model's objects are this small in it.
@@ -65,10 +63,6 @@ def too_coarse(card: ModelCard, classes: Iterable[str], own: Pair | None) -> lis
         for name in classes
         if own and min(own) > SAME_SCALE * (limit := card.coarsest.get(name, math.inf))
     ]
-
-
-def within(ratio: float, factor: float) -> bool:
-    return 1 / factor <= ratio <= factor
 
 
 def _by_size(scene: Scene, card: ModelCard, mode: str | None) -> Framing:

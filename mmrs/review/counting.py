@@ -4,18 +4,15 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 
-from mmrs.datasets.problems import printable
-from mmrs.errors import UserError
-from mmrs.geometry import Boxes
+from mmrs.geometry.ground import holds
+from mmrs.layer.scenes import SearchedScene
 from mmrs.review.estimate import FEWEST_PLOTS, Sample, estimate, more_plots
-from mmrs.review.plots import Plots
-from mmrs.review.scenes import Searched, holds
+from mmrs.review.plots import Coverage, Plots
+from mmrs.text import counted
 
 USUAL_PRECISION = 0.1
 NO_CLASS = "(no class)"
@@ -28,8 +25,8 @@ class _Domain:
 
     area: str | None
     visit: int
-    known: dict[Searched, Any] = field(default_factory=dict)  # the part that was checked by choice
-    unknown: dict[Searched, Any] = field(default_factory=dict)
+    known: dict[SearchedScene, Any] = field(default_factory=dict)  # checked, but not at random
+    unknown: dict[SearchedScene, Any] = field(default_factory=dict)
     total: Any = 0  # of the detections, by class
     # Of the cells that have unknown ground.
     cells: Any = None
@@ -37,102 +34,109 @@ class _Domain:
     detected: Any = None
 
 
-def count(
-    layer: str | Path,
-    *,
-    draw: int | None = None,
-    seed: int | None = None,
-    precision: float = USUAL_PRECISION,
-    report: str | Path | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Estimate a layer's true counts from its checked plots, as `mmrs count --json` does.
+class _RandomPlots(NamedTuple):
+    """The plots that were checked in their order, up to the first that was passed over."""
 
-    Args:
-        layer: A GeoPackage from `mmrs predict`.
-        draw: First put so many unchecked plots in its layer `plots`.
-        precision: The half-width, as a share of the total, for which to say how many more plots.
-        report: An HTML file to write.
-    """
-    if not 0 < precision < 1:
-        raise UserError(f"--precision is a share of the total, such as 0.1, not {precision:g}.")
-    if (draw is not None and draw < 1) or (seed is not None and not draw):
-        raise UserError("--draw takes a number of plots from 1, and --seed goes with it.")
-    plots = Plots(layer)
-    if draw:
-        plots.begin(seed)
-        plots.draw(draw)
-    counts = Counts(plots).read(precision)
-    if report:
-        from mmrs.review.report import write_report
-
-        write_report(plots, counts, Path(report), overwrite)
-    return counts
+    numbers: list[int]
+    next_number: int | None  # None once all are checked
+    next_key: float
+    unconfirmed: int  # plots of format 3 that no random plot stands for, and that still wait
 
 
 class Counts:
     """Kept between a page's saves, so that only what has changed is worked out again."""
 
     def __init__(self, plots: Plots) -> None:
-        self.plots, self.classes = plots, list(plots.job["classes"])
-        self._chosen: Any = None
-        self._domains: dict[tuple[str | None, int], _Domain] = {}
+        self.plots, self.classes = plots, plots.job.classes
+        # With the known ground that each was made for, which also keeps that one's id in use.
+        self._domains: dict[tuple[int, str | None, int], tuple[Any, _Domain]] = {}
 
     def read(self, precision: float = USUAL_PRECISION, by_area: bool = True) -> dict[str, Any]:
         plots = self.plots
         with plots.opened() as file:
-            if self._chosen is not plots.progress.chosen:
-                self._chosen, self._domains = plots.progress.chosen, {}
-            # A plot that is passed over is chosen too, so the sample ends at the first such.
-            gap = next(plots.waiting(), len(plots.order) + 1)
-            sample = sorted(number for number in plots.progress.checked if number < gap)
-            design, is_done = plots.design, gap > len(plots.order)
-            key = np.inf if is_done or not design else design.keys[plots.order[gap - 1]]
-            rows: list[dict[str, Any]] = [
-                {"area": domain.area, "visit": domain.visit}
-                | {"classes": self._totals(file, domain, sample, key, precision)}
-                for domain in self._each_domain(by_area)
-            ]
-            thresholds = self._thresholds(file, sample, key)
+            coverage = plots.coverage()
+            sample = self._random_plots(coverage)
+            rows = self._rows(file, precision, by_area)
+            thresholds = self._thresholds(file, sample)
         whole = [row for row in rows if row["area"] is None]
         # Pictures with no CRS are visit 0, and are not added to maps.
         mapped = [row for row in whole if row["visit"]] or whole
         classes = mapped[0]["classes"] if len(mapped) == 1 else None
         for name, row in (classes or {}).items():
             row["threshold"] = thresholds.get(name)
+        earlier = len({check.row for check in plots.checks if check.is_of_earlier_order})
+        left_out = self._left_out(has_pictures_apart=len(mapped) < len(whole))
+        is_exact = all(
+            figures["low"] is not None and figures["low"] == figures["high"]
+            for row in whole
+            for figures in row["classes"].values()
+        )
+        remarks = [] if is_exact else list(self._remarks(coverage, sample))
+        if classes is None:
+            remarks.append("Some ground is shown more than once, so the visits are not added up.")
         return {
             "classes": classes,
             "table": rows if len(rows) > 1 else [],
             "plots": {
-                "checked": len(sample),
-                "drawn": len(plots.progress.rows),
-                "all": len(plots.order),
+                "checked": len(sample.numbers) + earlier,
+                "random": len(sample.numbers),
+                "drawn": sum(map(bool, plots.drawn.values())) + earlier,
+                "all": len(plots.numbers),
             },
             "precision": precision,
-            "remarks": list(self._remarks(len(sample), gap, classes is None)),
+            "left_out": left_out,
+            "remarks": [*remarks, *_naming(left_out)],
         }
 
-    def _each_domain(self, by_area: bool) -> Iterator[_Domain]:
-        areas = [name for name in self.plots.job["areas"] if name and by_area]
-        for area in (None, *areas):
-            for visit in sorted({scene.about["visit"] for scene in self.plots.scenes}):
-                if (area, visit) not in self._domains:
-                    self._domains[area, visit] = self._make_domain(area, visit)
-                if (domain := self._domains[area, visit]).unknown:
-                    yield domain
+    def _random_plots(self, coverage: Coverage) -> _RandomPlots:
+        plots, order = self.plots, self.plots.layer.order
+        numbers = plots.random_numbers
+        # To pass over a plot is a choice too, so the sample ends at the first such.
+        gap = next(plots.waiting(coverage, numbers), None)
+        checked = sorted(n for n in coverage.checked if n in numbers and (gap is None or n < gap))
+        key = order.keys[order.cell_of(gap)] if order and gap is not None else np.inf
+        unconfirmed = list(plots.waiting(coverage, plots.numbers[len(numbers) :]))
+        return _RandomPlots(checked, gap, key, len(unconfirmed))
 
-    def _make_domain(self, area: str | None, visit: int) -> _Domain:
+    def _rows(self, file: sqlite3.Connection, precision: float, by_area: bool) -> list[dict]:
+        """The totals of each area and visit. Classes may be checked on different ground."""
+        plots = self.plots
+        named = sorted({name for check in plots.checks for name in check.classes or ()})
+        coverages = {name: plots.coverage(name) for name in (None, *named)}
+        samples = {name: self._random_plots(coverage) for name, coverage in coverages.items()}
+        in_use = {id(coverage.known) for coverage in coverages.values()}
+        self._domains = {key: made for key, made in self._domains.items() if key[0] in in_use}
+        rows = []
+        for area in (None, *(name for name in plots.job.areas if name and by_area)):
+            for visit in sorted({scene.info.visit for scene in plots.scenes}):
+                totals: dict[str, Any] = {}
+                for name, coverage in coverages.items():
+                    if (domain := self._domain(coverage.known, area, visit)).unknown:
+                        figures = self._totals(file, domain, samples[name], precision)
+                        totals |= {key: row for key, row in figures.items() if name in (None, key)}
+                if totals:
+                    rows.append({"area": area, "visit": visit, "classes": totals})
+        return rows
+
+    def _domain(self, known: dict[SearchedScene, Any], area: str | None, visit: int) -> _Domain:
+        if (key := (id(known), area, visit)) not in self._domains:
+            self._domains[key] = known, self._make_domain(known, area, visit)
+        return self._domains[key][1]
+
+    def _make_domain(
+        self, known: dict[SearchedScene, Any], area: str | None, visit: int
+    ) -> _Domain:
         domain, parts = _Domain(area, visit), []
-        for scene in (each for each in self.plots.scenes if each.about["visit"] == visit):
+        for scene in (scene for scene in self.plots.scenes if scene.info.visit == visit):
             ground = scene.ground if area is None else scene.grounds.get(area)
             if ground is None or ground.is_empty:
                 continue
-            found = scene.found[~scene.found.ignored]
+            found = scene.detections
             found = found if area is None else found[holds(ground, found.boxes.centres)]
             domain.total += np.bincount(found.labels, minlength=len(self.classes))
-            if scene in self._chosen:
-                chosen = shapely.union_all(self._chosen[scene])
-                domain.known[scene], ground = ground.intersection(chosen), ground.difference(chosen)
+            if scene in known:
+                domain.known[scene] = ground.intersection(known[scene])
+                ground = ground.difference(known[scene])
                 found = found[holds(ground, found.boxes.centres)]
             domain.unknown[scene] = ground
             cells, areas = scene.cells_under(ground)
@@ -148,57 +152,52 @@ class Counts:
         return domain
 
     def _totals(
-        self,
-        file: sqlite3.Connection,
-        domain: _Domain,
-        sample: list[int],
-        key: float,
-        wanted: float,
+        self, file: sqlite3.Connection, domain: _Domain, sample: _RandomPlots, wanted: float
     ) -> dict[str, Any]:
-        plots, known = self.plots, Counter[str]()
+        plots, order, known = self.plots, self.plots.layer.order, Counter[str]()
         for scene, ground in domain.known.items():
-            known.update(scene.present(file, ground, plots.layers).names)
-        cells = plots.order[np.array(sample, int) - 1]
-        is_checked, seen = np.isin(domain.cells, cells), []
-        number_of = dict(zip(cells.tolist(), sample, strict=True))
+            known.update(plots.layer.features_on(file, scene, ground).names)
+        number_of = {plots.cell_of(number): number for number in sample.numbers}
+        is_checked, seen = np.isin(domain.cells, list(number_of)), []
         for cell in domain.cells[is_checked].tolist():
-            present = plots.objects_in(file, number_of[cell])
-            seen.append(Counter(present.within(domain.unknown[plots.scene_of(cell)]).names))
-        weights = plots.design.weights[domain.cells] if plots.design else np.ones(len(domain.cells))
-        clues, totals = np.column_stack([np.zeros(len(weights)), weights, domain.areas]), {}
-        for label, name in enumerate(
-            dict.fromkeys([*self.classes, *known, *(n for c in seen for n in c)])
-        ):
+            features = plots.objects_in(file, number_of[cell])
+            seen.append(Counter(features.within(domain.unknown[plots.layer.scene_of(cell)]).names))
+        weights = order.weights[domain.cells] if order else np.ones(len(domain.cells))
+        # A cell with no weight had no chance of being drawn, so no sample can stand for it.
+        can_estimate = not (sample.unconfirmed and (weights == 0).any())
+        covariates, totals = np.column_stack([np.zeros(len(weights)), weights, domain.areas]), {}
+        names = dict.fromkeys([*self.classes, *known, *(name for plot in seen for name in plot)])
+        for label, name in enumerate(names):
             is_models = label < len(self.classes)
-            clues[:, 0] = domain.detected[:, label] if is_models else 0
-            counts = np.array([each[name] for each in seen], float)
-            own = Sample(counts, clues[is_checked], key, clues[~is_checked], known[name])
-            total, low, high = estimate(own)
+            covariates[:, 0] = domain.detected[:, label] if is_models else 0
+            counts = np.array([plot[name] for plot in seen], float)
+            rest = covariates[~is_checked]
+            of_class = Sample(counts, covariates[is_checked], sample.next_key, rest, known[name])
+            total, low, high = estimate(of_class) if can_estimate else (None, None, None)
             totals[name or NO_CLASS] = {
                 "detected": int(domain.total[label]) if is_models else 0,
                 "estimate": total,
                 "low": low,
                 "high": high,
                 "seen": int(known[name] + counts.sum()),
-                "more_plots": more_plots(own, wanted),
+                "more_plots": more_plots(of_class, wanted) if can_estimate else None,
             }
         return totals
 
-    def _thresholds(
-        self, file: sqlite3.Connection, sample: list[int], key: float
-    ) -> dict[str, float]:
+    def _thresholds(self, file: sqlite3.Connection, sample: _RandomPlots) -> dict[str, float]:
         """Return the scores above which the model would find as many objects as the plots hold."""
         plots, truth, seen = self.plots, Counter[str](), Counter[str]()
         parts = [np.zeros((0, 3))]
-        for number in unlearned(plots, sample):
-            assert plots.design
-            scene = plots.scene_of(cell := plots.order[number - 1])
-            weight = -1 / np.expm1(-plots.design.weights[cell] * key)
+        for number in plots.unlearned(sample.numbers):
+            assert plots.layer.order
+            scene = plots.layer.scene_of(cell := plots.cell_of(number))
+            weight = -1 / np.expm1(-plots.layer.order.weights[cell] * sample.next_key)
             names = Counter(plots.objects_in(file, number).names)
             seen.update(names)
-            truth.update({name: weight * each for name, each in names.items()})
-            found = scene.found_in(cell)
-            parts.append(np.column_stack([found.labels, found.scores, np.full(len(found), weight)]))
+            truth.update({name: weight * count for name, count in names.items()})
+            for found in scene.found_in(cell):
+                weights = np.full(len(found), weight)
+                parts.append(np.column_stack([found.labels, found.scores, weights]))
         rows, fitted = np.concatenate(parts), {}
         rows = rows[np.argsort(-rows[:, 1], kind="stable")]
         for label, name in enumerate(self.classes):
@@ -208,64 +207,36 @@ class Counts:
                 fitted[name] = round(float(scores[last : last + 2].mean()), 3)
         return fitted
 
-    def _remarks(self, sample: int, gap: int, has_repeats: bool) -> Iterator[str]:
-        plots = self.plots
-        if sample < FEWEST_PLOTS and (gap <= len(plots.order) or not plots.design):
+    def _left_out(self, has_pictures_apart: bool) -> dict[str, list[str]]:
+        job, scenes = self.plots.job, self.plots.scenes
+        searched = {area for scene in scenes for area in scene.grounds}
+        pictures = [s.info.source for s in scenes if has_pictures_apart and not s.info.visit]
+        areas = [area for area in job.areas if area and area not in searched]
+        return {"files": job.left_out, "areas": areas, "pictures": pictures}
+
+    def _remarks(self, coverage: Coverage, sample: _RandomPlots) -> Iterator[str]:
+        if len(sample.numbers) < FEWEST_PLOTS:
             yield f"A total needs {FEWEST_PLOTS} checked plots."
-        if later := len(plots.progress.checked) - sample:
-            yield f"Plot {gap} is not checked, so the {later:,} checked after it do not count yet."
-        if plots.design and (edited := len(plots.design.edited)):
-            yield f"{edited:,} plots were edited before the draw, and count as wholly corrected."
-        if has_repeats:
-            yield "Some ground is shown more than once, so the visits are not added up."
+        numbers = self.plots.random_numbers
+        if later := sum(number in numbers for number in coverage.checked) - len(sample.numbers):
+            yield (
+                f"Plot {sample.next_number} is not checked, so the {later:,} checked after it do "
+                "not count yet."
+            )
+        if sample.unconfirmed:
+            yield (
+                f"An earlier mmrs took {counted(sample.unconfirmed, 'plot')} for checked, since "
+                "they were edited before the draw. There is no total until you confirm them: they "
+                "come first in `mmrs review`, or tick their whole image."
+            )
 
 
-def unlearned(plots: Plots, numbers: list[int]) -> Iterator[int]:
-    """Yield those that the model was not trained on, which alone may judge it."""
-    for number in numbers:
-        scene = plots.scene_of(cell := plots.order[number - 1])
-        learned = Boxes.from_xywh(scene.about["trained"])
-        if not Boxes(scene.boxes_of(cell).bounds).overlap(learned).any():
-            yield number
-
-
-def describe_total(row: dict[str, Any], plots: int) -> str:
-    """Return one class's figures in words. `plots` is the number that are checked."""
-    text = f"{row['detected']:,} detected"
-    if row["low"] is not None and row["low"] == row["high"]:
-        return f"{text}; {row['estimate']:,} counted, with all the ground checked"
-    if row["low"] is not None:
-        return f"{text}; {row['estimate']:,} estimated (95%: {row['low']:,} to {row['high']:,})"
-    if plots < FEWEST_PLOTS:
-        return f"{text}; {row['seen']:,} seen in the plots" if row["seen"] else text
-    return f"{text}; {row['seen']:,} seen, in too few plots for an interval"
-
-
-def describe_counts(counts: dict[str, Any]) -> str:
-    lines, plots, wanted = [], counts["plots"]["checked"], counts["precision"]
-    has_visits = len({row["visit"] for row in counts["table"]}) > 1
-    for part in shown_parts(counts):
-        if counts["table"]:
-            visit = f", visit {part['visit']}" if has_visits else ""
-            lines.append(printable(f"{part['area'] or 'In all'}{visit}"))
-        for name, row in part["classes"].items():
-            text = f"{printable(name)}: {describe_total(row, plots)}"
-            if row["more_plots"]:
-                text += f". About {row['more_plots']:,} more plots would give ±{wanted:.0%}"
-            if row.get("threshold"):
-                text += f". A threshold of {row['threshold']:g} fits these plots"
-            lines.append(f"  {text}" if counts["table"] else text)
-    waiting = counts["plots"]["drawn"] - plots
-    lines.append(
-        f"{plots:,} random plots are checked"
-        + (f"; {waiting:,} more are drawn." if waiting else ".")
-    )
-    return "\n".join([*lines, *counts["remarks"]])
-
-
-def shown_parts(counts: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield each area and visit with the classes that were detected or seen, commonest first."""
-    for part in counts["table"] or [{"area": None, "classes": counts["classes"] or {}}]:
-        most = {name: max(row["detected"], row["seen"]) for name, row in part["classes"].items()}
-        names = sorted([name for name in most if most[name]] or most, key=lambda name: -most[name])
-        yield part | {"classes": {name: part["classes"][name] for name in names}}
+def _naming(left_out: dict[str, list[str]]) -> Iterator[str]:
+    leads = {
+        "files": "Left out of the total in whole or in part, since they could not be read",
+        "areas": "Areas left out of the total, since no image shows them",
+        "pictures": "Pictures with no CRS, which are not added to the maps",
+    }
+    for kind, names in left_out.items():
+        if names:
+            yield f"{leads[kind]}: {', '.join(names)}."

@@ -3,6 +3,7 @@
 import hashlib
 import sqlite3
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import shapely
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, RotatedBoxes
-from mmrs.inference.outputs.vector import DETECTIONS
+from mmrs.geometry.ground import holds
 from mmrs.inference.prediction import Prediction
-from mmrs.review.geopackage import Table
+from mmrs.layer.geopackage import Table
+from mmrs.layer.reading import Features
+from mmrs.layer.schema import DETECTIONS
 from mmrs.review.plots import Plots
-from mmrs.review.scenes import Present, holds
 
 _MARGIN = 0.12  # of a plot's side
 _UNITS_IN_AN_OBJECT = 100
@@ -29,86 +31,81 @@ class PlotView:
     """The page's coordinates begin at the picture's corner, and are square on the ground."""
 
     def __init__(self, plots: Plots, number: int) -> None:
-        if not 1 <= number <= len(plots.order):
+        if number not in plots.numbers:
             raise UserError(f"There is no plot {number}.")
         self.plots, self.number = plots, number
         self.scene, self.ground = plots.plot(number)
-        cell = np.reshape(self.scene.boxes_of(plots.order[number - 1]).bounds, (2, 2))
+        cell = np.reshape(self.scene.boxes_of(plots.cell_of(number)).bounds, (2, 2))
         grown = cell + _MARGIN * np.ptp(cell, axis=0) * [[-1], [1]]
-        self.box = grown.round().clip(0, self.scene.about["size"]).astype(int).ravel()
-        self._zoom = _UNITS_IN_AN_OBJECT / np.array(self.scene.about["object"])
+        self.box = grown.round().clip(0, self.scene.info.size).astype(int).ravel()
+        self._zoom = _UNITS_IN_AN_OBJECT / np.array(self.scene.info.object)
 
     def _on_page(self, pixels: np.ndarray) -> list:
         return ((pixels - self.box[:2]) * self._zoom).round(2).tolist()
 
-    def _present(self, file: sqlite3.Connection) -> Present:
+    def _features(self, file: sqlite3.Connection) -> Features:
         """Return the objects in the picture, and those that the page may move past its edge."""
-        return self.scene.present(
-            file, shapely.box(*self.box + np.array([-9, -9, 9, 9])), self.plots.layers
-        )
+        shown = shapely.box(*self.box + np.array([-9, -9, 9, 9]))
+        return self.plots.layer.features_on(file, self.scene, shown)
 
-    def _version(self, present: Present) -> str:
+    def _version(self, features: Features) -> str:
         state = (
-            present.rows,
-            self._on_page(present.corners),
-            self.number in self.plots.progress.checked,
+            features.rows,
+            self._on_page(features.corners),
+            self.number in self.plots.coverage().checked,
         )
         return hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
 
     def describe(self, file: sqlite3.Connection) -> dict[str, Any]:
-        present, plots = self._present(file), self.plots
+        features, plots = self._features(file), self.plots
         objects = [
             {"corners": corners, "name": name, "score": score, "inside": inside, "rejected": False}
             for corners, (*_, name, score), inside in zip(
-                self._on_page(present.corners),
-                present.rows,
-                holds(self.ground, present.centres).tolist(),
+                self._on_page(features.corners),
+                features.rows,
+                holds(self.ground, features.centres).tolist(),
                 strict=True,
             )
         ]
-        written = self.scene.found_in(plots.order[self.number - 1])
-        written = written[~written.ignored]
-        kept = {round(score, 5) for *_, score in present.rows if isinstance(score, float)}
-        for row, score in enumerate(written.scores.astype(float).round(6).tolist()):
-            if round(score, 5) not in kept or not _is_near(written.boxes[row : row + 1], present):
-                boxes = written.boxes[row : row + 1]
-                corners = (
-                    np.tile(boxes.centres, (4, 1))
-                    if plots.job["geometry"] == "points"
-                    else boxes.corners[0]
-                )
-                name = plots.job["classes"][written.labels[row]]
-                objects.append(
-                    {
-                        "corners": self._on_page(corners),
-                        "name": name,
-                        "score": score,
-                        "inside": True,
-                        "rejected": True,
-                    }
-                )
+        objects += self._rejected(features)
         rings = shapely.get_rings(shapely.get_parts(self.ground))
         return {
             "number": self.number,
-            "source": self.scene.about["source"],
-            "checked": self.number in plots.progress.checked,
-            "version": self._version(present),
+            "source": self.scene.info.source,
+            "checked": self.number in plots.coverage().checked,
+            "version": self._version(features),
             "size": self._on_page(self.box[2:]),
             "outline": [self._on_page(shapely.get_coordinates(ring)) for ring in rings],
             "objects": objects,
         }
+
+    def _rejected(self, features: Features) -> Iterator[dict[str, Any]]:
+        """The plot's detections that the layer no longer holds, which a click takes back."""
+        job, (written, _) = self.plots.job, self.scene.found_in(self.plots.cell_of(self.number))
+        kept = {round(row.score, 5) for row in features.rows if isinstance(row.score, float)}
+        for row, score in enumerate(written.scores.astype(float).round(6).tolist()):
+            box, name = written.boxes[row : row + 1], job.classes[written.labels[row]]
+            is_kept = round(score, 5) in kept and _is_near(box, features, 1)
+            # Checked objects from before a new prediction stand in place of its detections.
+            is_replaced = job.revision and _is_near(box, features[features.names == name], 0.5)
+            if not (is_kept or is_replaced):
+                corners = (
+                    np.tile(box.centres, (4, 1)) if job.geometry == "points" else box.corners[0]
+                )
+                mark = {"corners": self._on_page(corners), "name": name, "score": score}
+                yield mark | {"inside": True, "rejected": True}
 
     def save(self, file: sqlite3.Connection, version: str, objects: list, is_checked: bool) -> str:
         """Make the layer hold these objects here, and return the plot's new version.
 
         An object that is unchanged keeps its row, and so any field that a user has added.
         """
-        present = self._present(file)
-        if version != self._version(present):
+        features = self._features(file)
+        if version != self._version(features):
             raise Conflict("This plot was changed in another tab or program, and is shown afresh.")
         unclaimed = defaultdict(list)
         for corners, (layer, fid, name, _) in zip(
-            self._on_page(present.corners), present.rows, strict=True
+            self._on_page(features.corners), features.rows, strict=True
         ):
             unclaimed[name, tuple(np.ravel(corners))].append((layer, fid))
         for name, corners, score in _validated(objects):
@@ -122,39 +119,38 @@ class PlotView:
         near = shapely.box(*self.box).buffer(9)
         for number in [n for n in self.plots.held if self._may_touch(n, near)]:
             del self.plots.held[number]
-        return self._version(self._present(file))
+        return self._version(self._features(file))
 
     def _may_touch(self, number: int, near: Any) -> bool:
-        scene = self.plots.scene_of(cell := self.plots.order[number - 1])
+        scene = self.plots.layer.scene_of(cell := self.plots.cell_of(number))
         return (
             near.intersects(scene.boxes_of(cell))
             if scene is self.scene
-            else bool(scene.about["neighbours"])
+            else bool(scene.info.neighbours)
         )
 
     def _insert(
         self, file: sqlite3.Connection, name: str, corners: np.ndarray, score: float | None
     ) -> None:
-        about, geometry = self.scene.about, self.plots.job["geometry"]
+        info, geometry = self.scene.info, self.plots.job.geometry
         is_rotated = geometry == "rotated"
         boxes = RotatedBoxes.of_corners(corners) if is_rotated else Boxes.around(corners[None])
         kind = is_rotated, geometry == "points"
-        found = Prediction(Objects.of(boxes), (name,), about["source"], self.scene.place, *kind)
+        found = Prediction(Objects.of(boxes), (name,), info.source, self.scene.place, *kind)
         values = {key: column.tolist()[0] for key, column in found.columns().items()}
         areas = [area for area, own in self.scene.grounds.items() if holds(own, boxes.centres)[0]]
         values |= {
             "score": score,
-            "visit": about["visit"],
-            "date": about["date"],
+            "visit": info.visit,
+            "date": info.date,
             "area": "; ".join(areas),
         }
-        Table(file, DETECTIONS + about["suffix"]).insert(
-            found.shapes(self.scene.place.to_layer)[0], values
-        )
+        table, (shape,) = Table(file, DETECTIONS + info.suffix), found.shapes(lambda xy: xy)
+        table.insert(shapely.orient_polygons(self.scene.to_layer(shape, table.crs)), values)
 
 
-def _is_near(box: Boxes, present: Present) -> bool:
-    return bool((np.abs(present.centres - box.centres) <= box.sides.max()).all(1).any())
+def _is_near(box: Boxes, features: Features, sides: float) -> bool:
+    return bool((np.abs(features.centres - box.centres) <= sides * box.sides.max()).all(1).any())
 
 
 def _validated(objects: Any) -> list[tuple[str, np.ndarray, float | None]]:

@@ -55,6 +55,8 @@ def estimate(sample: Sample) -> Estimate:
     others = 1 / chances - 1  # the unchecked plots that each stands for
     rest = max(0, sample.rest.sum(0) @ slopes + others @ (counts - sample.clues @ slopes))
     with_objects = int(np.count_nonzero(counts))
+    if with_objects < FEWEST_WITH_OBJECTS and (detected > counts).sum() >= FEWEST_PLOTS:
+        return _nearly_all_false(sample, seen, rest if with_objects else 0)
     if len(counts) < FEWEST_PLOTS or with_objects < FEWEST_WITH_OBJECTS:
         return Estimate(seen + round(rest))
 
@@ -72,12 +74,27 @@ def estimate(sample: Sample) -> Estimate:
     return Estimate(seen + round(rest), seen + math.floor(low), seen + math.ceil(high))
 
 
+def _nearly_all_false(sample: Sample, seen: int, rest: float) -> Estimate:
+    """The bounds of a class whose detections many plots showed to be false, and few to be real.
+
+    The plots that hold it are a Poisson count. Each stands for an average number of unchecked
+    plots, and may hold as many objects as the fullest that was seen or a typical one's detections.
+    """
+    counts, detected = sample.counts, sample.clues[:, DETECTED]
+    plots = gammaincinv(np.count_nonzero(counts) + 1, 1 - _UPPER_TAIL)
+    objects = max(counts.max(), np.median(detected[detected > 0]))
+    others = (1 / _chances(sample.rest, sample.next_key) - 1).mean()
+    return Estimate(seen + round(rest), seen, seen + math.ceil(max(plots * objects * others, rest)))
+
+
 def more_plots(sample: Sample, precision: float) -> int | None:
     """Return about how many more plots would give this precision, if there is an interval."""
     if (now := estimate(sample).precision) is None:
         return None
     if now <= precision:
         return 0
+    if np.count_nonzero(sample.counts) < FEWEST_WITH_OBJECTS:  # a share of nearly nothing
+        return None
     chances = _chances(sample.clues, sample.next_key)
     squares = (_fit(sample, chances)[1] ** 2 + 1e-9) / chances
     later = sample.next_key * np.geomspace(1, 1e4, 400)

@@ -1,32 +1,28 @@
 """The pixels behind a layer, as its model read them."""
 
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.imagery import Imagery, Scene, open_scene
-from mmrs.imagery.deliveries.finding import stored_file
 from mmrs.inference.tiling import read_tile
-from mmrs.review.scenes import Searched
+from mmrs.layer.scenes import SearchedScene
+from mmrs.layer.schema import Job
 
 
-def open_searched(scene: Searched, job: dict[str, Any], layer: Path) -> Scene:
+def open_searched(scene: SearchedScene, job: Job, layer: Path) -> Scene:
     """Open it where it lies in relation to the layer or, failing that, where it lay."""
-    paths = (layer.absolute().parent / each for each in scene.about["paths"])
-    if (path := next((each for each in paths if stored_file(each).is_file()), None)) is None:
+    if (path := next(iter(scene.files(layer)), None)) is None:
         raise UserError(
-            f"{scene.about['source']} is not where it was when {layer} was written. Move the "
+            f"{scene.info.source} is not where it was when {layer} was written. Move the "
             "images along with their layer. One that was read from a URL cannot be shown."
         )
-    is_chosen = isinstance(job["bands"], list)
-    imagery = Imagery.from_dict(
-        {"bands": None if is_chosen else job["bands"], "stretch": job["stretch"]}
-    )
-    opened = open_scene(path, job["bands"] if is_chosen else imagery.bands, imagery.stretch, {})
-    if [opened.width, opened.height] != scene.about["size"]:
+    is_chosen = isinstance(job.bands, list)
+    imagery = Imagery.from_dict({"bands": None if is_chosen else job.bands, "stretch": job.stretch})
+    opened = open_scene(path, job.bands if is_chosen else imagery.bands, imagery.stretch, {})
+    if [opened.width, opened.height] != scene.info.size:
         opened.close()
         raise UserError(f"{path} is not the image that {layer} was made from.")
     return opened

@@ -1,12 +1,9 @@
-"""A layer's plots: their stored random order, which of them are checked, and what they hold."""
+"""A review of a layer: drawing its plots, and keeping track of which are checked."""
 
 import hashlib
 import sqlite3
-from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,37 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-from mmrs.datasets.parsing.predicted import CHECKED, PLOTS
 from mmrs.errors import UserError
 from mmrs.files import file_state
-from mmrs.inference.outputs.styles import outline_style
-from mmrs.inference.outputs.vector import DETECTIONS
-from mmrs.overwrite import is_ours
+from mmrs.geometry import Boxes
+from mmrs.layer.checks import Check, add_plot, by_scene, highest_number, read_checks, set_tick
+from mmrs.layer.geopackage import transaction
+from mmrs.layer.order import PlotOrder
+from mmrs.layer.reading import Features, Layer
+from mmrs.layer.scenes import SearchedScene
 from mmrs.review import sampling
-from mmrs.review.geopackage import Table, transaction
-from mmrs.review.scenes import Present, Searched, read_frame
-
-_COLUMNS = f"number INTEGER, {CHECKED} BOOLEAN NOT NULL DEFAULT 0, source TEXT, visit INTEGER"
-_MOVED = 1.0  # px
 
 
-class Design(NamedTuple):
-    """It is fixed at the first draw. A cell that was corrected before then has no weight."""
+class Coverage(NamedTuple):
+    """What is checked for some class."""
 
-    seed: int
-    weights: np.ndarray
-    keys: np.ndarray
-    edited: np.ndarray  # those cells
-
-
-class Progress(NamedTuple):
-    rows: dict[int, tuple[str, int]]  # the layer and id of each drawn plot, by its number
-    checked: set[int]
-    chosen: dict[Searched, list[Any]]  # ground that was checked by choice, in each one's pixels
+    checked: set[int]  # the numbers of random plots
+    known: dict[SearchedScene, Any]  # all other checked ground, in each scene's pixels
 
 
 class Plots:
-    """Plots are numbered from 1, in the order of the draw. Use it from one thread at a time."""
+    """Use it from one thread at a time."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -53,11 +39,21 @@ class Plots:
                 f"{path}: no such layer. Write one with `mmrs predict --out FILE.gpkg`."
             )
         with transaction(self.path) as file:
-            self.job, self.scenes = read_frame(file, self.path)
-            self.design = _read_design(file)
-        self.layers = list({scene.about["suffix"]: scene for scene in self.scenes}.values())
-        self._firsts = [scene.first_cell for scene in self.scenes]
+            self.layer = Layer(file, self.path)
+        self.job, self.scenes, self.plot = self.layer.job, self.layer.scenes, self.layer.plot
         self._state: Any = None
+
+    @property
+    def numbers(self) -> range:
+        return self.layer.order.numbers if self.layer.order else range(0)
+
+    @property
+    def random_numbers(self) -> range:
+        return self.layer.order.random_numbers if self.layer.order else range(0)
+
+    def cell_of(self, number: int) -> int:
+        assert self.layer.order
+        return self.layer.order.cell_of(number)
 
     @contextmanager
     def opened(self, writes: bool = False) -> Iterator[sqlite3.Connection]:
@@ -65,8 +61,11 @@ class Plots:
         state, self._state = self._state, None
         with transaction(self.path, writes) as file:
             if state != self._file_state():
-                self.held: dict[int, Present] = {}
-                self.progress = self._read_progress(file)
+                if not self.layer.is_current(file):
+                    raise UserError(f"{self.path} has been predicted again: start the review anew.")
+                self.checks, self.drawn = read_checks(self.layer, file)
+                self.held: dict[int, Features] = {}
+                self._known: dict[tuple[bool, ...], dict[SearchedScene, Any]] = {}
             yield file
         self._state = self._file_state()
 
@@ -75,127 +74,91 @@ class Plots:
 
     def begin(self, seed: int | None = None) -> None:
         """Fix the order of the plots, unless that has been done."""
-        is_untouched = not self.design and is_ours(self.path)
         with transaction(self.path, writes=True) as file:
-            self.design = _read_design(file) or self._make_design(file, seed or 0, is_untouched)
-        if seed not in (None, self.design.seed):
-            raise UserError(f"The plots of {self.path} were drawn with --seed {self.design.seed}.")
-        vars(self).pop("order", None)
-        self._state = None
+            if not (order := PlotOrder.read(file)):
+                order = self._draw_order(seed or 0, highest_number(file) + 1)
+                order.write(file)
+        self.layer.order, self._state = order, None
+        if seed not in (None, order.seed):
+            raise UserError(f"The plots of {self.path} were drawn with --seed {order.seed}.")
 
-    def _make_design(self, file: sqlite3.Connection, seed: int, is_untouched: bool) -> Design:
-        areas = np.zeros(self.scenes[-1].first_cell + self.scenes[-1].cell_count)
-        scores, edited = np.zeros((len(areas), len(self.job["classes"]))), set()
+    def _draw_order(self, seed: int, first_number: int) -> PlotOrder:
+        areas = np.zeros(self.layer.cell_count)
+        scores = np.zeros((len(areas), len(self.job.classes)))
         for scene in self.scenes:
-            cells, own = scene.cells_under(scene.ground)
-            areas[cells], found = own, scene.found
-            np.add.at(scores, (scene.cell_of(found.boxes.centres), found.labels), found.scores)
-            edited |= set() if is_untouched else self._edited_cells(file, scene)
-        areas[list(edited)] = 0
-        # Another model gets another order, or it would be judged on the plots that it learned from.
-        entropy = hashlib.sha256(f"{seed} {self.job['model']}".encode() + scores.tobytes()).digest()
+            cells, cell_areas = scene.cells_under(scene.ground)
+            areas[cells] = cell_areas
+            for found in (scene.detections, scene.low_confidence):
+                np.add.at(scores, (scene.cell_of(found.boxes.centres), found.labels), found.scores)
+        # Another model or round gets another order, or it would be judged on plots that it learned.
+        words = [seed, self.job.model, *([first_number] if first_number > 1 else [])]
+        entropy = hashlib.sha256(" ".join(map(str, words)).encode() + scores.tobytes()).digest()
         weights, keys, is_open = np.zeros(len(areas)), np.full(len(areas), np.inf), areas > 0
         if is_open.any():
             weights[is_open] = sampling.weights(scores[is_open], areas[is_open])
             keys[is_open] = sampling.keys(weights[is_open], np.random.default_rng(list(entropy)))
-        design = Design(seed, weights, keys, np.array(sorted(edited), np.int64))
-        file.execute("CREATE TABLE mmrs_design (seed TEXT, weights BLOB, keys BLOB, edited BLOB)")
-        row = str(seed), *(each.tobytes() for each in design[1:])
-        file.execute("INSERT INTO mmrs_design VALUES (?, ?, ?, ?)", row)
-        return design
+        return PlotOrder(seed, weights, keys, first_number)
 
-    def _edited_cells(self, file: sqlite3.Connection, scene: Searched) -> set[int]:
-        written, now = (
-            scene.found[~scene.found.ignored],
-            scene.present(file, scene.ground, self.layers),
-        )
-        names = np.array(self.job["classes"], object)[written.labels]
-        before = Counter(zip(scene.cell_of(written.boxes.centres).tolist(), names, strict=True))
-        before.subtract(zip(scene.cell_of(now.centres).tolist(), now.names, strict=True))
-        return {cell for (cell, _), change in before.items() if change}
+    def coverage(self, name: str | None = None) -> Coverage:
+        """Of one class or, with None, of every class at once. Call it inside `opened`."""
+        random = self.random_numbers
+        chosen = [check for check in self.checks if not self._is_random(check, random)]
+        key = tuple(check.covers(name) for check in chosen)
+        if key not in self._known:  # the same object each time, by which `Counts` keeps its work
+            grouped = by_scene(check for check in chosen if check.covers(name))
+            self._known[key] = {
+                scene: shapely.union_all([check.ground for check in checks])
+                for scene, checks in grouped.items()
+            }
+        checked = {c.number for c in self.checks if c.number is not None and c.covers(name)}
+        return Coverage(checked, self._known[key])
 
-    @cached_property
-    def order(self) -> np.ndarray:
-        """The cell of each plot."""
-        keys = self.design.keys if self.design else np.zeros(0)
-        return np.argsort(keys, kind="stable")[: np.isfinite(keys).sum()]
+    @staticmethod
+    def _is_random(check: Check, random_numbers: range) -> bool:
+        return check.number is not None and check.number in random_numbers
 
-    def scene_of(self, cell: int) -> Searched:
-        return self.scenes[bisect_right(self._firsts, cell) - 1]
+    def waiting(
+        self, coverage: Coverage | None = None, numbers: range | None = None
+    ) -> Iterator[int]:
+        """The numbers of the plots that are still to check, in the order to check them."""
+        checked, known = coverage or self.coverage()
+        unconfirmed = self.numbers[len(self.random_numbers) :]
+        for span in (unconfirmed, self.random_numbers) if numbers is None else (numbers,):
+            for number in (number for number in span if number not in checked):
+                scene, ground = self.plot(number)
+                if scene not in known or ground.difference(known[scene]).area >= 1:
+                    yield number
 
-    def plot(self, number: int) -> tuple[Searched, Any]:
-        """Return its scene, and its ground in that one's pixels."""
-        scene = self.scene_of(cell := self.order[number - 1])
-        parts = shapely.get_parts(scene.boxes_of(cell).intersection(scene.ground))
-        return scene, shapely.union_all(parts[shapely.area(parts) > 0])
-
-    def objects_in(self, file: sqlite3.Connection, number: int) -> Present:
+    def objects_in(self, file: sqlite3.Connection, number: int) -> Features:
         if number not in self.held:
-            scene, ground = self.plot(number)
-            self.held[number] = scene.present(file, ground, self.layers)
+            self.held[number] = self.layer.features_on(file, *self.plot(number))
         return self.held[number]
 
-    def _read_progress(self, file: sqlite3.Connection) -> Progress:
-        progress = Progress({}, set(), {})
-        for own in self.layers:
-            table = Table(file, PLOTS + own.about["suffix"])
-            for shape, row in zip(*table.rows(("number", CHECKED, "source", "visit")), strict=True):
-                fid, number, is_checked, source, visit = row
-                if self._is_as_drawn(number, shape, own):
-                    progress.rows[int(number)] = table.name, fid
-                    progress.checked.update([int(number)] if is_checked else ())
-                elif is_checked:
-                    for scene in self.scenes:
-                        if scene.about["suffix"] == own.about["suffix"] and scene.shows(
-                            source, visit
-                        ):
-                            ground = shapely.make_valid(scene.from_layer(shape, own))
-                            if ground.intersects(scene.ground):
-                                progress.chosen.setdefault(scene, []).append(ground)
-        for cell in self.design.edited if self.design else ():
-            scene = self.scene_of(cell)
-            progress.chosen.setdefault(scene, []).append(scene.boxes_of(cell))
-        return progress
-
-    def _is_as_drawn(self, number: Any, shape: Any, own: Searched) -> bool:
-        """A plot that was moved, or copied to another place, was chosen."""
-        if not (isinstance(number, int | float) and 1 <= number <= len(self.order)):
-            return False
-        scene, ground = self.plot(int(number))
-        return np.allclose(scene.from_layer(shape, own).bounds, ground.bounds, 0, _MOVED)
-
-    def waiting(self) -> Iterator[int]:
-        """Yield the numbers of the plots that are still to check, in order."""
-        chosen = {scene: shapely.union_all(own) for scene, own in self.progress.chosen.items()}
-        for number in (n for n in range(1, len(self.order) + 1) if n not in self.progress.checked):
-            scene, ground = self.plot(number)
-            if scene not in chosen or ground.difference(chosen[scene]).area >= 1:
+    def unlearned(self, numbers: list[int]) -> Iterator[int]:
+        """Those that the model was not trained on, which alone may judge it."""
+        for number in numbers:
+            scene = self.layer.scene_of(cell := self.cell_of(number))
+            learned = Boxes.from_xywh(scene.info.trained)
+            if not Boxes(scene.boxes_of(cell).bounds).overlap(learned).any():
                 yield number
 
     def draw(self, count: int) -> None:
         """Let the layer hold the next so many plots that are still to check."""
         with self.opened(writes=True) as file:
             for number in list(islice(self.waiting(), count)):
-                self.mark(file, number, False)
+                if not self.drawn[number]:
+                    self.drawn[number].append(add_plot(self.layer, file, number))
 
     def mark(self, file: sqlite3.Connection, number: int, is_checked: bool) -> None:
-        scene, ground = self.plot(number)
-        detections = Table(file, DETECTIONS + scene.about["suffix"])
-        table = detections.beside(PLOTS + scene.about["suffix"], _COLUMNS, outline_style())
-        if number not in self.progress.rows:
-            shape = shapely.orient_polygons(shapely.transform(ground, scene.place.to_layer))
-            table.insert(
-                shape, {"number": number, **{k: scene.about[k] for k in ("source", "visit")}}
-            )
-            (fid,) = file.execute("SELECT last_insert_rowid()").fetchone()
-            self.progress.rows[number] = table.name, fid
-        table.update(self.progress.rows[number][1], CHECKED, is_checked)
-        (self.progress.checked.add if is_checked else self.progress.checked.discard)(number)
-
-
-def _read_design(file: sqlite3.Connection) -> Design | None:
-    if not Table(file, "mmrs_design").fields:
-        return None
-    seed, weights, keys, edited = file.execute("SELECT * FROM mmrs_design").fetchone()
-    arrays = np.frombuffer(weights), np.frombuffer(keys), np.frombuffer(edited, np.int64)
-    return Design(int(seed), *arrays)
+        """Saving a plot unticked leaves a tick that a GIS gave for only some classes."""
+        if not self.drawn[number]:
+            self.drawn[number].append(add_plot(self.layer, file, number))
+        if is_checked == (number in self.coverage().checked):
+            return
+        self.checks = [check for check in self.checks if check.number != number]
+        for row in self.drawn[number]:
+            set_tick(self.layer, file, row, is_checked)
+            if is_checked:
+                self.checks.append(Check(row, *self.plot(number), None, number))
+        if number not in self.random_numbers:
+            self._known = {}

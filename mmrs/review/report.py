@@ -14,27 +14,28 @@ from jinja2 import Environment, PackageLoader
 
 from mmrs.errors import UserError
 from mmrs.inference.outputs.preview import read_overview
+from mmrs.layer.scenes import SearchedScene
 from mmrs.overwrite import check_replaceable, replacing_ours
-from mmrs.review.counting import shown_parts, unlearned
 from mmrs.review.pictures import as_jpeg, open_searched, read_window
 from mmrs.review.plots import Plots
-from mmrs.review.scenes import Searched
+from mmrs.review.wording import shown_parts
 
 KINDS = ("right", "false", "missed")
 _SCENES, _SAMPLES = 6, 12
 _OVERVIEW_SIDE, _SAMPLE_SIDE = 1400, 160
 _YELLOW, _WHITE, _BLACK = (240, 228, 66), (255, 255, 255), (0, 0, 0)
 
-Example = tuple[Searched, np.ndarray, str]  # an object's corners, and its class
+Example = tuple[SearchedScene, np.ndarray, str]  # an object's corners, and its class
 
 
 def write_report(plots: Plots, counts: dict[str, Any], path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--report takes an .html file, not {path}.")
     check_replaceable(path, overwrite)
-    numbers = sorted(plots.progress.checked)
-    examples = _judged(plots, judging := list(unlearned(plots, numbers)))
-    busiest = sorted(plots.scenes, key=lambda scene: -np.count_nonzero(~scene.found.ignored))
+    with plots.opened():
+        numbers = sorted(plots.coverage().checked)
+    examples = _judged(plots, judging := list(plots.unlearned(numbers)))
+    busiest = sorted(plots.scenes, key=lambda scene: -len(scene.detections))
     pages = Environment(loader=PackageLoader("mmrs.review", "."), autoescape=True)
     pages.filters["number"] = "{:,}".format
     text = pages.get_template("report.html").render(
@@ -47,7 +48,7 @@ def write_report(plots: Plots, counts: dict[str, Any], path: Path, overwrite: bo
         scene_count=len(plots.scenes),
         examples={kind: (len(own), list(_samples(plots, own))) for kind, own in examples.items()},
         learned=len(numbers) - len(judging),
-        seed=plots.design and plots.design.seed,
+        seed=plots.layer.order and plots.layer.order.seed,
         made=f"mmrs {version('mmrs')}, {date.today()}",
     )
     with replacing_ours(path, overwrite) as staged:
@@ -60,10 +61,10 @@ def _judged(plots: Plots, numbers: list[int]) -> dict[str, list[Example]]:
     with plots.opened() as file:
         for number in numbers:
             scene, now = plots.plot(number)[0], plots.objects_in(file, number)
-            found = scene.found_in(plots.order[number - 1])
-            found, is_free = found[~found.ignored].best_first(), np.ones(len(now.rows), bool)
+            found = scene.found_in(plots.cell_of(number))[0].best_first()
+            is_free = np.ones(len(now), bool)
             for corners, label in zip(found.boxes.corners, found.labels, strict=True):
-                name = plots.job["classes"][label]
+                name = plots.job.classes[label]
                 gaps = np.abs(now.centres - corners.mean(0)).max(1) / np.ptp(corners, axis=0).max()
                 gaps = np.where(is_free & (now.names == name), gaps, np.inf)
                 if is_right := gaps.min(initial=np.inf) <= 0.5:
@@ -78,14 +79,14 @@ def _judged(plots: Plots, numbers: list[int]) -> dict[str, list[Example]]:
 def _samples(plots: Plots, examples: list[Example]) -> Iterator[tuple[str, str]]:
     for row in sorted(np.random.default_rng(0).permutation(len(examples))[:_SAMPLES]):
         scene, corners, name = examples[row]
-        reach = max(np.ptp(corners, axis=0).max(), *scene.about["object"])
-        size = np.minimum(round(2 * reach), scene.about["size"])
-        low = (corners.mean(0) - size / 2).clip(0, scene.about["size"] - size).astype(int)
+        reach = max(np.ptp(corners, axis=0).max(), *scene.info.object)
+        size = np.minimum(round(2 * reach), scene.info.size)
+        low = (corners.mean(0) - size / 2).clip(0, scene.info.size - size).astype(int)
         with suppress(UserError), open_searched(scene, plots.job, plots.path) as pixels:
             picture = read_window(pixels, np.r_[low, low + size], _SAMPLE_SIDE)
             picture = cv2.resize(picture, (_SAMPLE_SIDE,) * 2, interpolation=cv2.INTER_CUBIC)
             ring = (corners - low) * _SAMPLE_SIDE / size
-            if plots.job["geometry"] == "points":
+            if plots.job.geometry == "points":
                 _dots(picture, ring.mean(0)[None], 3)
             else:
                 _outline(picture, ring, _YELLOW)
@@ -93,23 +94,23 @@ def _samples(plots: Plots, examples: list[Example]) -> Iterator[tuple[str, str]]
 
 
 def _overviews(
-    plots: Plots, scenes: list[Searched], numbers: list[int]
+    plots: Plots, scenes: list[SearchedScene], numbers: list[int]
 ) -> Iterator[tuple[str, str]]:
     checked = [plots.plot(number) for number in numbers]
     for scene in scenes:
         with suppress(UserError), open_searched(scene, plots.job, plots.path) as pixels:
             overview = read_overview(
-                pixels, min(_OVERVIEW_SIDE, 2 * max(scene.about["size"])) // (1 + (len(scenes) > 1))
+                pixels, min(_OVERVIEW_SIDE, 2 * max(scene.info.size)) // (1 + (len(scenes) > 1))
             )
             picture, scale = overview.pixels, np.diag(overview.matrix)[:2]
             _dots(
                 picture,
-                scene.found.boxes.centres[~scene.found.ignored] * scale,
+                scene.detections.boxes.centres * scale,
                 4 if len(scenes) > 1 else 2,
             )
             for ground in (ground for own, ground in checked if own is scene):
                 _outline(picture, np.array(ground.envelope.exterior.coords) * scale, _WHITE)
-            yield _inline(picture), f"{Path(scene.about['source']).name} {scene.about['date']}"
+            yield _inline(picture), f"{Path(scene.info.source).name} {scene.info.date}"
 
 
 def _dots(picture: np.ndarray, points: np.ndarray, radius: int) -> None:

@@ -7,16 +7,9 @@ need be fixed beforehand (Rosen, 1997; Cohen and Kaplan, 2007).
 
 import numpy as np
 
-OBJECTS_ACROSS_A_PLOT = 10
 # Of the weight, the share that goes by area alone, so that what the model cannot see is drawn.
 EVEN_SHARE = 0.35
 _CLASS_POWER = 0.5  # a class with a quarter of another's objects gets half its weight
-
-
-def edges(length: int, object_side: float) -> np.ndarray:
-    """Return the whole pixels at which a side is cut into equal plots."""
-    count = int(np.clip(round(length / (OBJECTS_ACROSS_A_PLOT * object_side)), 1, length))
-    return np.arange(count + 1) * length // count
 
 
 def weights(scores: np.ndarray, areas: np.ndarray) -> np.ndarray:

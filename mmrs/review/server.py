@@ -11,10 +11,11 @@ from flask import Flask, Response, abort, request
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from mmrs.errors import UserError
-from mmrs.review.counting import Counts, describe_total, shown_parts
+from mmrs.review.counting import Counts
 from mmrs.review.editing import Conflict, PlotView
 from mmrs.review.pictures import as_jpeg, open_searched, read_window
 from mmrs.review.plots import Plots
+from mmrs.review.wording import describe_total, shown_parts
 
 HOST = "127.0.0.1"
 _PICTURE_SIDE, _PLOTS_AHEAD = 1600, 3
@@ -35,8 +36,8 @@ def serve(layer: Path, port: int = 0, seed: int | None = None) -> tuple[BaseWSGI
     """Return a server that is ready to run, and its page's address."""
     plots, token = Plots(layer), secrets.token_urlsafe(24)
     plots.begin(seed)
-    for scene in [plots.plot(1)[0]] if len(plots.order) else ():
-        open_searched(scene, plots.job, layer).close()
+    if plots.numbers:  # so that missing images are refused here, and not on the page
+        open_searched(plots.plot(plots.numbers[0])[0], plots.job, layer).close()
     server = make_server(HOST, port, _application(plots, token), True, request_handler=_Quiet)
     return server, f"http://{HOST}:{server.port}/{token}/"
 
@@ -75,11 +76,11 @@ def _application(plots: Plots, token: str) -> Flask:
         """Number 0 stands for the next plot to check."""
         with in_layer, plots.opened() as file:
             ahead = list(islice(plots.waiting(), _PLOTS_AHEAD))
-            job = {key: plots.job[key] for key in ("classes", "geometry", "model")}
+            job = {key: getattr(plots.job, key) for key in ("classes", "geometry", "model")}
             number = number or next(iter(ahead), 0)
             plot = PlotView(plots, number).describe(file) if number else None
             earlier = max(
-                (n for n in plots.progress.checked if n < number or not number), default=0
+                (n for n in plots.coverage().checked if n < number or not number), default=0
             )
         return {**job, "layer": plots.path.name, "plot": plot, "ahead": ahead, "earlier": earlier}
 
@@ -107,11 +108,11 @@ def _application(plots: Plots, token: str) -> Flask:
     def total() -> dict[str, Any]:
         with in_layer:
             now = counts.read(max(request.args.get("precision", 0.1, float), 0.001), by_area=False)
-        checked, rows = now["plots"]["checked"], []
+        checked, rows = now["plots"]["random"], []
         for part in shown_parts(now):
             for name, row in part["classes"].items():
                 title = f"{name}, visit {part['visit']}" if now["table"] else name
-                rows.append({"title": title, "text": describe_total(row, checked), **row})
+                rows.append({"title": title, "text": describe_total(row, now), **row})
         return {"rows": rows, "checked": checked, "remarks": now["remarks"]}
 
     return app

@@ -4,6 +4,7 @@ A section that becomes a constructor's arguments is checked by that constructor,
 `train_cfg` and `test_cfg` by `mmrs.models.dry_run`. The rest is here.
 """
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -206,3 +207,13 @@ def _advice(name: str) -> str:
     if name in _EQUIVALENTS:
         return f"set {_EQUIVALENTS[name]}"
     return "give a setting's whole path or, for a variable of your own, a name that starts with _"
+
+
+def check_keywords(
+    function: Callable[..., Any], settings: Mapping[str, Any], given: int = 0
+) -> None:
+    """Refuse settings that a function does not take, after its first `given` arguments."""
+    try:
+        inspect.signature(function).bind_partial(*[None] * given, **settings)
+    except TypeError as error:
+        raise UserError(f"the config has a setting that does not fit: {error}") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mmrs.datasets.manifest import are_same_data
 from mmrs.engine.records.work_folder import LAST
 from mmrs.inference import Detector
 from mmrs.models.card import USUAL_SCORE_THR
@@ -60,7 +61,7 @@ def draw_figures(
             if (drawn := run.folder / RESULT.with_name(figure + suffix)).is_file():
                 shutil.copyfile(drawn, folder / f"{figure}-{run.folder.parent.name}{suffix}")
     kept = {n: run for n, run in firsts.items() if (run.folder / LAST).is_file()}
-    if len({_result(run)["run"]["data"]["fingerprint"] for run in kept.values()}) == 1:
+    if kept and are_same_data(*(_result(run)["run"]["data"] for run in kept.values())):
         compared = {names[name]: (entry_of[name], run) for name, run in kept.items()}
         title = f"{caption}. The first seed is shown." if several else caption
         _draw_views(suite, compared, title, folder)

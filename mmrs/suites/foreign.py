@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.datasets import LabelledData, read_dataset
+from mmrs.datasets.manifest import identity_of
 from mmrs.datasets.parsing.text import load_json
 from mmrs.errors import UserError
 from mmrs.evaluation.metric import summarise
@@ -57,7 +58,7 @@ def _score(path: Path, data: LabelledData, protocol: str) -> dict[str, Any]:
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
     return {
-        "run": {"data": {"name": data.name, "fingerprint": data.fingerprint()}},
+        "run": {"data": {"name": data.name, **identity_of(data)}},
         "test": {"results": str(path)},
         **figures_of(matcher, summarise(matcher)),
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmrs.files import replacing
 from mmrs.suites.columns import LESS_IS_BETTER, column
-from mmrs.suites.tables import Report, latex_text
+from mmrs.suites.tables import Report, fitted_tabular, latex_row, latex_text
 
 Row = Mapping[str, Any]
 
@@ -42,7 +42,7 @@ def to_paper(report: Report) -> str:
             _figure(row, key, best[key]) if row in rows else _quoted(row["published"], key)
             for key in keys
         ]
-        lines.append(" & ".join([latex_text(row["name"]) + mark, *ticks, *figures]) + r" \\")
+        lines.append(latex_row([latex_text(row["name"]) + mark, *ticks, *figures]))
     headings = ["Model", *report["modules"], *(column(key).heading for key in keys)]
     if quoted:
         title = rf"\multicolumn{{{len(headings)}}}{{l}}{{\textit{{As published}}}} \\"
@@ -57,6 +57,7 @@ def to_paper(report: Report) -> str:
     )
     kind = "table" if width <= _COLUMN_CHARACTERS else "table*"
     label = re.sub("[^A-Za-z0-9]+", "-", report["suite"]).strip("-") or "results"
+    body = [r"\toprule", latex_row(map(latex_text, headings)), r"\midrule", *lines, r"\bottomrule"]
     return "\n".join(
         [
             r"% Needs \usepackage{amssymb,booktabs,graphicx}.",
@@ -64,14 +65,7 @@ def to_paper(report: Report) -> str:
             rf"\caption{{{latex_text(report['title'])}}}",
             rf"\label{{tab:{label}}}",
             r"\smallskip\centering\small\setlength{\tabcolsep}{4pt}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{l{'c' * len(report['modules'])}{'r' * len(keys)}}}",
-            r"\toprule",
-            " & ".join(map(latex_text, headings)) + r" \\",
-            r"\midrule",
-            *lines,
-            r"\bottomrule",
-            r"\end{tabular}}\par\smallskip",
+            *fitted_tabular("l" + "c" * len(report["modules"]) + "r" * len(keys), body),
             rf"\parbox{{\linewidth}}{{\footnotesize {' '.join(filter(None, notes))}}}",
             rf"\end{{{kind}}}",
             "",

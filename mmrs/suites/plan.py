@@ -8,6 +8,7 @@ from typing import Any
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
+from mmrs.datasets.manifest import are_same_data, identity_of
 from mmrs.datasets.parsing.text import load_json
 from mmrs.engine import read_data
 from mmrs.engine.plan.recipe import options_to_continue
@@ -87,10 +88,10 @@ def make_plan(
             options = _options(entry.recipe, variant, request)
             entry.cfg = load_config(variant.path, options)
             if request.train and variant in trained:
-                entry.data, fingerprint = datasets.read(entry.cfg)
+                entry.data, identity = datasets.read(entry.cfg)
                 check_class_count(entry.cfg, len(entry.data.classes))
                 entry.runs = [
-                    _plan_run(variant, options, seed, request.work_dir, fingerprint)
+                    _plan_run(variant, options, seed, request.work_dir, identity)
                     for seed in request.seeds
                 ]
         except UserError as error:
@@ -111,9 +112,9 @@ class _Datasets:
     """Reads each dataset once."""
 
     def __init__(self) -> None:
-        self.known: dict[str, tuple[LabelledData, str] | str] = {}
+        self.known: dict[str, tuple[LabelledData, dict[str, str]] | str] = {}
 
-    def read(self, cfg: Config) -> tuple[LabelledData, str]:
+    def read(self, cfg: Config) -> tuple[LabelledData, dict[str, str]]:
         weights = starting_weights(cfg)
         key = repr((cfg.data, weights))
         if key not in self.known:
@@ -122,7 +123,7 @@ class _Datasets:
                 # Either refuses a dataset that has no such images.
                 data.records("train")
                 data.records("test")
-                self.known[key] = data, data.fingerprint()
+                self.known[key] = data, identity_of(data)
             except (UserError, OSError) as error:
                 self.known[key] = str(error)
         known = self.known[key]
@@ -132,7 +133,11 @@ class _Datasets:
 
 
 def _plan_run(
-    variant: Variant, options: Mapping[str, Any], seed: int, work_dir: Path, data_fingerprint: str
+    variant: Variant,
+    options: Mapping[str, Any],
+    seed: int,
+    work_dir: Path,
+    identity: Mapping[str, str],
 ) -> Run:
     name = f"{variant.name}/seed{seed}"
     folder = work_dir / name
@@ -149,13 +154,13 @@ def _plan_run(
             return run
         run.options |= options_to_continue(cfg, recorded)
         cfg.merge_from_dict(run.options)
-        if changes := _changes(recorded, cfg, data_fingerprint):
+        if changes := _changes(recorded, cfg, identity):
             raise UserError(
                 f"{folder} holds another run ({'; '.join(changes[:3])}). It is neither scored nor "
                 "replaced: move it away, or choose another --work-dir."
             )
         result = read_result(folder) if finished else None
-        if result and not _changes(result["run"], cfg, data_fingerprint):
+        if result and not _changes(result["run"], cfg, identity):
             run.action, run.result = "reuse", result
         else:
             run.action = "test" if finished else "resume"
@@ -166,8 +171,8 @@ def _plan_run(
     return run
 
 
-def _changes(recorded: Mapping[str, Any], cfg: Config, data_fingerprint: str) -> list[str]:
+def _changes(recorded: Mapping[str, Any], cfg: Config, identity: Mapping[str, str]) -> list[str]:
     changes = changes_since(recorded, cfg)
-    if recorded["data"]["fingerprint"] != data_fingerprint:
+    if not are_same_data(recorded["data"], identity):
         changes.insert(0, "its images or labels were different")
     return changes

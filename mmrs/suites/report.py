@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine import Config
 
+from mmrs.datasets.manifest import are_same_data
 from mmrs.errors import UserError
 from mmrs.evaluation.bootstrap import RESAMPLES, paired_interval, widened_for_seeds
 from mmrs.models.zoo import SHIPPED
@@ -99,15 +100,10 @@ def _percentages(scores: Mapping[str, Any]) -> dict[str, float]:
 
 def _gain(after: Sequence[Result], before: Sequence[Result]) -> dict[str, dict[str, float]]:
     """Only runs that were scored on the same images, and under one protocol, can be paired."""
-    tests = {
-        (
-            r["run"]["data"]["fingerprint"],
-            r["scores"]["protocol"],
-            r["scores"].get("boxes", "upright"),
-        )
-        for r in (*after, *before)
-    }
-    if not after or not before or len(tests) > 1 or after[0]["scores"]["AP"] is None:
+    both = *after, *before
+    protocols = {(r["scores"]["protocol"], r["scores"].get("boxes", "upright")) for r in both}
+    is_paired = len(protocols) == 1 and are_same_data(*(r["run"]["data"] for r in both))
+    if not after or not before or not is_paired or after[0]["scores"]["AP"] is None:
         return {}
     gains = {}
     for key in ("AP50", "AP"):

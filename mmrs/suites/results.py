@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from mmengine import Config
 
+from mmrs.cores import usable_cores
+from mmrs.datasets.manifest import are_same_data
 from mmrs.datasets.parsing.text import load_json
 from mmrs.devices import named_devices
 from mmrs.engine import Runner
-from mmrs.engine.distributed import usable_cores, usable_workers
+from mmrs.engine.distributed import usable_workers
 from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.provenance import changes_since
 from mmrs.engine.records.work_folder import LAST, METRICS
@@ -80,7 +82,7 @@ def train_and_score(
     metric = runner.test_loop.metric
     scores, matcher = metric.scores, metric.matcher
     tested = load_json(Path(runner.work_dir, METRICS))
-    if tested["test"]["data"]["fingerprint"] != run["data"]["fingerprint"]:
+    if not are_same_data(tested["test"]["data"], run["data"]):
         raise UserError(f"the data has changed since {checkpoint} was trained")
 
     title = "{config} on {data[name]} at {img_scale} px, epoch {epoch}, seed {seed}".format(**run)

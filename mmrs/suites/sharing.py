@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mmrs.engine.distributed import usable_cores
+from mmrs.cores import usable_cores
 from mmrs.loading.cache import GB, ram_budget
 from mmrs.suites.plan import Entry
 from mmrs.suites.suite import Variant

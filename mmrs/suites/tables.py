@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,11 +89,21 @@ def _tabular(groups: list[list[_Field]]) -> list[str]:
         for group in groups
     ]
     cells = zip(*([field.source, *field.cells] for field in fields), strict=True)
-    rows = [" & ".join(row) + r" \\" for row in (headings, *cells)]
+    rows = [latex_row(row) for row in (headings, *cells)]
+    columns = "".join("r" if field.source else "l" for field in fields)
+    return fitted_tabular(columns, [r"\hline", *rows[:2], r"\hline", *rows[2:], r"\hline"])
+
+
+def latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def fitted_tabular(columns: str, lines: Iterable[str]) -> list[str]:
+    """A LaTeX tabular that shrinks if it is wider than the text."""
     return [
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        f"\\begin{{tabular}}{{{''.join('r' if field.source else 'l' for field in fields)}}}",
-        *(r"\hline", *rows[:2], r"\hline", *rows[2:], r"\hline"),
+        rf"\begin{{tabular}}{{{columns}}}",
+        *lines,
         r"\end{tabular}}\par\smallskip",
     ]
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from mmengine import Registry
 
 import mmrs
 from mmrs.engine.stopping import naming_bad_settings
@@ -42,3 +43,15 @@ def test_an_error_in_a_users_module_keeps_its_traceback_whatever_it_says(error):
 
     with pytest.raises(type(error)), naming_bad_settings():
         Own()()
+
+
+def test_a_call_that_a_users_constructor_gets_wrong_keeps_its_traceback():
+    registry = Registry("own")
+
+    @registry.register_module()
+    class Own:
+        def __init__(self):
+            abs(*[1, 2])
+
+    with pytest.raises(TypeError, match="exactly one argument"), naming_bad_settings():
+        registry.build({"type": "Own"})

@@ -15,12 +15,14 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from rasterio.transform import Affine
 
+import mmrs
 from mmrs.datasets import Record, coco_labels
 from mmrs.datasets.reading import survey
 from mmrs.datasets.reviewing import within_reviewed
 from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import PAD_VALUE, read_image
 from mmrs.inference import predict_files
+from mmrs.layer.geopackage import transaction
 from mmrs.loading.sources import TrainingViews, resized_view, without_ignored
 
 pytestmark = pytest.mark.usefixtures("brief_ending")
@@ -56,6 +58,17 @@ def correct(path, delete=(), draw=()):
     path.write_text(json.dumps(content))
 
 
+def tick(path, where="1"):
+    """Tick whole sites, as in a GIS. Without areas of interest, `count` adds their outlines."""
+    if path.suffix == ".geojson":
+        outlines = path.with_suffix(".reviewed.geojson")
+        outlines.write_text(outlines.read_text().replace('"checked": false', '"checked": true'))
+        return
+    mmrs.count(path)
+    with transaction(path, writes=True) as file:
+        file.execute(f"UPDATE reviewed SET checked = 1 WHERE {where}")
+
+
 def read(*paths, **options):
     data, problems, *_ = survey(paths, **options)
     assert problems == []
@@ -72,7 +85,7 @@ def is_hidden(record, x, y):
 
 
 @pytest.mark.parametrize("suffix", [".gpkg", ".geojson"])
-def test_only_the_searched_area_is_learned(
+def test_a_site_is_learned_once_it_is_ticked(
     make_detector, write_scene, write_areas, tmp_path, suffix
 ):
     scene, area = (
@@ -81,6 +94,8 @@ def test_only_the_searched_area_is_learned(
     )
     out = predict_files(make_detector(aoi=area), [scene], scene.with_name(f"found{suffix}")).out
     correct(out, delete=[8], draw=[DRAWN, OLD])
+    assert "No ground is checked" in survey(scene.parent).problems[0].cause
+    tick(out)
     record = read(scene.parent)["a.tif"]
     assert boxes_of(record) == [DRAWN, SECOND]
     assert [is_hidden(record, x, 280) for x in (5, 195, 205, 370)] == [False, False, True, True]
@@ -113,54 +128,66 @@ def test_corrections_win_on_their_own_ground(
         rows = np.hstack([old.centres, old.sides]) / [400, 304, 400, 304]
         (folder / "a.txt").write_text("\n".join("0 {} {} {} {}".format(*row) for row in rows))
         (folder / "classes.txt").write_text("car")
-    correct(predict_files(make_detector(aoi=area), [scene], scene.with_name("f.gpkg")).out, **edit)
+    out = predict_files(make_detector(aoi=area), [scene], scene.with_name("f.gpkg")).out
+    correct(out, **edit)
+    if edit:
+        tick(out)
     data, problems, *_ = survey([folder, scene.parent], reviewed="all")
     (record,) = (record for own in data.splits.values() for record in own)
     assert not problems and boxes_of(record) == expected and not is_hidden(record, 370, 280)
 
 
-@pytest.mark.parametrize("edit", ["class", "move", "copy"])
-def test_every_kind_of_edit_is_a_correction(make_detector, write_scene, tmp_path, edit):
+@pytest.mark.parametrize("edit", ["draw", "move"])
+def test_an_export_that_seems_corrected_replaces_labels_only_once_confirmed(
+    make_detector, write_scene, tmp_path, edit
+):
     scene = write_scene()
     write_layer(tmp_path / "labels.gpkg", [FIRST, THIRD], **{"class": "car"})
     out = predict_files(make_detector(), [scene], tmp_path / "found.geojson").out
-    content = json.loads(out.read_text())
-    if edit == "class":
-        content["features"][0]["properties"]["class"] = "bus"
-    elif edit == "move":
-        content["features"][0]["geometry"]["coordinates"][0][2][0] += 1e-4
+    assert len(read(tmp_path)["scene.tif"].boxes) == 2
+    if edit == "draw":
+        correct(out, draw=[DRAWN])
     else:
-        out, content = tmp_path / "mine.geojson", {"features": content["features"][:1]}
-    out.write_text(json.dumps(content))
-    assert len(read(tmp_path)["scene.tif"].boxes) == (1 if edit == "copy" else 3)
+        content = json.loads(out.read_text())
+        content["features"][0]["geometry"]["coordinates"][0][2][0] += 1e-4
+        out.write_text(json.dumps(content))
+    assert "seem corrected" in survey(tmp_path).problems[0].cause
+    assert len(read(tmp_path, reviewed="all")["scene.tif"].boxes) == 3 + (edit == "draw")
 
 
-def test_a_box_drawn_on_a_raster_that_was_not_searched_only_adds(
-    make_detector, write_scene, tmp_path
-):
-    far = write_scene("far.tif", transform=GRID @ Affine.translation(9000, 0))
-    write_scene()
-    write_layer(tmp_path / "labels.gpkg", [FIRST, THIRD], **{"class": "car"})
-    correct(predict_files(make_detector(), [far], tmp_path / "found.gpkg").out, draw=[DRAWN])
-    assert boxes_of(read(tmp_path)["scene.tif"]) == [FIRST, DRAWN, THIRD]
+@pytest.mark.parametrize("labels", ["vector", "yolo"])
+def test_edits_with_no_tick_are_named_and_not_used(make_detector, write_scene, tmp_path, labels):
+    scene = write_scene()
+    if labels == "vector":
+        write_layer(tmp_path / "labels.gpkg", [FIRST, THIRD], **{"class": "car"})
+    else:
+        (tmp_path / "scene.txt").write_text("0 0.1 0.1 0.1 0.1\n0 0.9 0.9 0.1 0.1")
+        (tmp_path / "classes.txt").write_text("car")
+    correct(predict_files(make_detector(), [scene], tmp_path / "found.gpkg").out, draw=[DRAWN])
+    data, problems, *_ = survey(tmp_path)
+    assert not problems and [len(record.boxes) for record in data.all_records] == [2]
+    assert any("not used: 1 object drawn" in note for note in data.notes)
 
 
 def test_two_corrections_of_one_ground_are_a_question(make_detector, write_scene, tmp_path):
-    out = predict_files(make_detector(), [write_scene()], tmp_path / "one.gpkg").out
-    correct(shutil.copy(out, tmp_path / "two.gpkg"), delete=[8])
-    correct(out, delete=[112])
+    one = predict_files(make_detector(), [write_scene()], tmp_path / "one.gpkg").out
+    two = shutil.copy(one, tmp_path / "two.gpkg")
+    for layer, x in ((one, 112), (two, 8)):
+        correct(layer, delete=[x])
+        tick(layer)
     assert "corrected in two layers" in survey(tmp_path)[1][0].cause
 
 
-def test_an_object_reported_once_labels_both_neighbours(
+def test_an_object_that_two_neighbours_show_is_background_in_neither(
     make_detector, write_scene, pixels, tmp_path
 ):
     write_scene("w.tif", values=pixels[:, :145])
     write_scene("e.tif", transform=GRID @ Affine.translation(104, 0), values=pixels[:, 104:])
     assert predict_files(make_detector(), [tmp_path], tmp_path / "found.gpkg").detections == 3
-    records = read(tmp_path, roles={"val": "train"})
-    assert boxes_of(records["w.tif"]) == [FIRST, SECOND]
+    records = read(tmp_path, roles={"val": "train"}, reviewed="all")
+    # The ground that they share is the first one's, and is ignored in the other.
     assert boxes_of(records["e.tif"]) == Boxes([SECOND, THIRD]).moved(-104, 0).values.tolist()
+    assert boxes_of(records["w.tif"]) == [FIRST] and is_hidden(records["w.tif"], 120, 110)
 
 
 def test_a_box_drawn_on_one_date_labels_only_that(make_detector, write_scene, pixels, tmp_path):
@@ -168,21 +195,18 @@ def test_a_box_drawn_on_one_date_labels_only_that(make_detector, write_scene, pi
         write_scene(f"{month}.tif", values=values, tags={"ACQUISITION_DATE": f"2024-{month}-01"})
         for month, values in (("01", pixels), ("06", np.maximum(pixels, 90)))
     ]
-    correct(predict_files(make_detector(), scenes[:1], tmp_path / "f.gpkg").out, draw=[DRAWN])
+    first = predict_files(make_detector(), scenes[:1], tmp_path / "f.gpkg").out
+    correct(first, draw=[DRAWN])
+    tick(first)
     assert {name: len(r.boxes) for name, r in read(tmp_path).items()} == {"01.tif": 4}
 
-    out = predict_files(make_detector(), scenes, tmp_path / "f.gpkg", overwrite=True).out
+    first.unlink()
+    out = predict_files(make_detector(), scenes, tmp_path / "g.gpkg").out
     correct(out, draw=[DRAWN])
-    assert "nothing says which" in survey(tmp_path)[1][0].cause
-    with closing(sqlite3.connect(out)) as file, file:
-        for function in (
-            "IsEmpty",
-            "MinX",
-            "MaxX",
-            "MinY",
-            "MaxY",
-        ):  # named by the index's triggers
-            file.create_function(f"ST_{function}", 1, lambda _: 0)
+    tick(out)
+    with pytest.raises(mmrs.UserError, match="fill in their field 'visit'"):
+        survey(tmp_path)
+    with transaction(out, writes=True) as file:
         file.execute("UPDATE detections SET visit = 2 WHERE visit IS NULL")
     assert {name: len(r.boxes) for name, r in read(tmp_path).items()} == {"01.tif": 3, "06.tif": 4}
 
@@ -204,7 +228,7 @@ def test_a_part_labelled_raster_is_a_question(write_scene, tmp_path):
 def test_a_plain_images_layer_of_format_1_reads_the_same(make_detector, pixels, boxes, tmp_path):
     Image.fromarray(pixels).save(tmp_path / "a.png")
     out = predict_files(make_detector(), [tmp_path / "a.png"], tmp_path / "f.gpkg", False).out
-    assert boxes_of(read(tmp_path)["a.png"]) == boxes.tolist()
+    assert boxes_of(read(tmp_path, reviewed="all")["a.png"]) == boxes.tolist()
     meta, _, _, columns = pyogrio.raw.read(out, layer=0)
     out.unlink()
     with pytest.warns(UserWarning, match="crs"):
@@ -264,6 +288,7 @@ def test_corrections_are_trained_on_if_other_images_can_validate(
         write_layer(tmp_path / "in/labels.gpkg", [FIRST, THIRD], **{"class": "car"})
     out = predict_files(make_detector(), scenes[labelled:], tmp_path / "in/found.gpkg").out
     correct(out, delete=[8])
+    tick(out)
     data, problems, *_ = survey(tmp_path / "in")
     (held,) = data.splits["val"]
     assert not problems and len(data.splits["train"]) == 3

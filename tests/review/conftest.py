@@ -75,8 +75,10 @@ class Town:
         )
         backend = PatchFinder(own)
         backend.name, backend.trained_on = "patches", options.pop("trained_on", ())
-        detector = Detector(backend, score_thr=0.3, **options)
-        return predict_files(detector, scenes or [self.write()], self.folder / out, False).out
+        overwrite = options.pop("overwrite", False)
+        detector = Detector(backend, **{"score_thr": 0.3, **options})
+        scenes = scenes or [self.write()]
+        return predict_files(detector, scenes, self.folder / out, False, overwrite=overwrite).out
 
     def on_map(self, shape):
         return shapely.transform(shape, lambda xy: np.column_stack(GRID @ tuple(xy.T)))
@@ -118,7 +120,7 @@ class Town:
             corner = np.array(ground.bounds[:2]) - np.concatenate(plot["outline"]).min(0) / zoom
             cars = self.cars - [(lefts or {}).get(Path(plot["source"]).name, 0), 0]
             cars = (cars[shapely.contains_xy(ground, *cars.T)] - corner) * zoom
-            reach = 0 if plots.job["geometry"] == "points" else 50
+            reach = 0 if plots.job.geometry == "points" else 50
             marks = [mark for mark in plot["objects"] if not mark["inside"]] + [
                 {"corners": corners, "name": "car", "score": None}
                 for corners in Boxes(np.hstack([cars - reach, cars + reach])).corners.tolist()

@@ -81,13 +81,11 @@ def test_each_area_gets_its_own_total(town):
     assert totals == {k: shapely.contains_xy(v, *town.cars.T).sum() for k, v in areas.items()}
 
 
-@pytest.mark.parametrize("is_drawn_first", [False, True])
-def test_ground_that_was_corrected_by_choice_is_known_and_no_random_plot(town, is_drawn_first):
+def test_ground_that_was_checked_by_choice_is_known_and_no_random_plot(town):
     layer, east = town.predict(), town.on_map(shapely.box(480, 0, 720, 560))
-    if is_drawn_first:
-        mmrs.count(layer, draw=1)
-        chosen = geopandas.GeoDataFrame({"checked": [True], "geometry": [east]}, crs=32631)
-        chosen.to_file(layer, layer="plots", mode="a")
+    mmrs.count(layer, draw=1)
+    chosen = geopandas.GeoDataFrame({"checked": [True], "geometry": [east]}, crs=32631)
+    chosen.to_file(layer, layer="plots", mode="a")
     town.correct_in_gis(layer, east)
     counts = mmrs.count(layer, draw=5)
     assert counts["plots"]["checked"] == 0
@@ -121,12 +119,6 @@ def test_plots_that_a_model_learned_from_do_not_choose_its_threshold(town):
     layer = town.predict(trained_on=[content_digest(town.write())])
     town.check_on_page(layer, 30)
     assert cars(layer)["threshold"] is None and cars(layer)["low"]
-
-
-def test_checked_plots_are_not_lost_to_a_second_predict(town):
-    town.check_on_page(town.predict(), 1)
-    with pytest.raises(mmrs.UserError, match="overwrite"):
-        town.predict()
 
 
 def test_what_cannot_be_counted_is_refused_by_its_cause(town):

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mmrs.layer.scenes import plot_edges
 from mmrs.review import sampling
 from mmrs.review.estimate import FEWEST_PLOTS, Sample, estimate, more_plots
 
@@ -75,6 +76,6 @@ def test_the_plots_that_are_asked_for_give_about_that_precision():
 
 @given(st.integers(1, 10**5), st.floats(0.01, 1e4))
 def test_plots_cover_a_side_evenly(length, side):
-    edges = sampling.edges(length, side)
+    edges = plot_edges(length, side)
     assert (edges[0], edges[-1]) == (0, length)
     assert np.diff(edges).min() >= 1 and np.ptp(np.diff(edges)) <= 1

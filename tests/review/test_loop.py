@@ -15,7 +15,7 @@ from mmrs.datasets.splits.plots import is_trained_on
 from mmrs.engine.plan.run import plan_run
 from mmrs.imagery import read_image
 from mmrs.inference.job.progress import Listener
-from mmrs.review.unlabelled import write_empty_layer
+from mmrs.inference.job.without_model import write_empty_layer
 from mmrs.settings import run_options
 
 

@@ -60,7 +60,7 @@ def format_findings(found: Mapping[str, Any]) -> str:
 
 def format_anchors(found: Mapping[str, Any]) -> str:
     lines = [
-        f"Mode: {found['mode']} ({found['mode_reason']})",
+        f"Mode: {found['mode']} at {found['img_scale']} px ({found['mode_reason']})",
         f"Anchors at {found['img_scale']} px, from {found['training_boxes']:,} training boxes:",
         *("  " + "  ".join(f"{w:.1f}x{h:.1f}" for w, h in level) for level in found["anchors"]),
         f"Labels that no anchor matches within {MATCH_RATIO:g}x: {found['unmatched']:,}",

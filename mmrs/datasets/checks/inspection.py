@@ -2,16 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mmrs.datasets.anchors import fit_anchors, input_sizes, unmatched
-from mmrs.datasets.mode import choose_mode
+from mmrs.datasets.anchors import fit_anchors, unmatched
 from mmrs.datasets.problems import Report
 from mmrs.datasets.reading import Survey
 from mmrs.datasets.records import LabelledData, Record
+from mmrs.datasets.rotation import are_rotated, rotated
+from mmrs.datasets.scale import Budget, fit_scale, input_sides, plan_scale
 from mmrs.datasets.splits.lone_scene import is_lone_scene
+from mmrs.errors import UserError
+from mmrs.imagery import open_scene
+from mmrs.imagery.description import Pair, pixel_size
 from mmrs.text import first_few
 
 FORMAT_VERSION = 1
@@ -74,25 +80,48 @@ def training_records(data: LabelledData) -> list[Record]:
     return data.records("train") if data.roles.train else data.all_records
 
 
-def describe_anchors(
-    data: LabelledData, img_scale: int, mode: str = "auto", levels: int = 3, seed: int = 0
+def describe_plan(
+    data: LabelledData,
+    budget: Budget,
+    img_scale: int | None = None,
+    mode: str = "auto",
+    image_gsd: float | None = None,
+    levels: int = 3,
+    seed: int = 0,
 ) -> dict[str, Any]:
-    """The anchors that a run would fit, and the training labels that none of them matches."""
-    mode, reason = choose_mode(data, img_scale) if mode == "auto" else (mode, "as asked")
-    records = training_records(data)
-    sizes = input_sizes(records, img_scale, mode)
+    """The scale and anchors of `mmrs train --data`, and the labels that no anchor matches."""
+    if not data.roles.train:
+        data = replace(data, roles=data.roles._replace(train=tuple(data.splits)))
+    records = data.records("train")
+    pixel_sizes = [_pixel_size(record, image_gsd) for record in records]
+    given = {"img_scale": img_scale, "data.mode": None if mode == "auto" else mode}
+    planned = plan_scale(data, budget, given, pixel_sizes)
+    img_scale = img_scale or planned["img_scale"]
+    settings = {"mode": mode, "zoom": planned.get("crop_zoom")}
+    if are_rotated(data):
+        data = data.mapped(rotated)
+    scale = fit_scale(data, pixel_sizes, img_scale, settings, None)
+    sizes = input_sides(data, img_scale, scale.zooms(pixel_sizes))
     anchors = fit_anchors(sizes, levels, seed)
     missed = unmatched(sizes, anchors)
     owners = np.repeat(np.arange(len(records)), [len(record.boxes) for record in records])
     return {
         "img_scale": img_scale,
-        "mode": mode,
-        "mode_reason": reason,
+        "mode": scale.mode,
+        "mode_reason": scale.reason,
+        "zoom": scale.zoom if scale.mode == "crop" else None,
+        "gsd": scale.gsd,
         "anchors": anchors.tolist(),
         "training_boxes": len(sizes),
         "unmatched": int(missed.sum()),
         "unmatched_images": [records[index].name for index in np.unique(owners[missed])],
     }
+
+
+def _pixel_size(record: Record, image_gsd: float | None) -> Pair | None:
+    with suppress(UserError), open_scene(record.path) as scene:  # Damage is a problem already.
+        return pixel_size(scene.georeference, image_gsd)
+    return None
 
 
 def compare_pixels(survey: Survey) -> dict[str, Any]:

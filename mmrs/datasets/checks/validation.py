@@ -54,7 +54,7 @@ def make_records(
                 from mmrs.datasets.reviewing import within_reviewed
 
                 whole = records[draft]
-                records[draft] = within_reviewed(whole, draft.reviewed)
+                records[draft] = within_reviewed(whole, draft.reviewed, draft.is_ticked)
                 if records[draft] is not whole:
                     report.count("Images of which only the reviewed ground is used", draft.image)
                 if outside := len(whole.boxes) - len(records[draft].boxes):

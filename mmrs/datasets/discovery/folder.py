@@ -77,10 +77,23 @@ def written_parts(text: str) -> list[str]:
 
 
 class Folder:
-    """One walk of `root`, or of `tops` alone where they are given. Nothing is written."""
+    """One walk of `root`, or of `tops` alone where they are given. Nothing is written.
 
-    def __init__(self, root: Path, tops: Sequence[Path] = (), lists: str = "auto") -> None:
+    Args:
+        scenes: The only images to read, where a layer names them.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        tops: Sequence[Path] = (),
+        lists: str = "auto",
+        scenes: Sequence[Path] = (),
+    ) -> None:
         self.root = root
+        self.inputs = list(
+            scenes or tops or [root]
+        )  # the files and folders that the labels rest on
         self.lists = lists  # as in `Options`
         # JSON that was parsed to tell its format, until its reader takes it.
         self.parsed: dict[Path, Any] = {}
@@ -93,6 +106,8 @@ class Folder:
         if len(files) > limits.FILES:
             raise UserError(f"{root} holds more than {limits.FILES:,} files, the limit.")
         self.images, taken, self.notes = find_scenes(files)
+        if scenes and (named := set(scenes)) <= set(self.images):
+            self.images = [image for image in self.images if image in named]
         for file in files:
             if not (taken and file in taken):
                 self._by_suffix[file.suffix.lower()].append(file)

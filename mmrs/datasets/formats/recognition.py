@@ -31,13 +31,13 @@ from mmrs.datasets.formats import (
 from mmrs.datasets.formats.class_names import arcgis_names, names_files
 from mmrs.datasets.options import Options
 from mmrs.datasets.parsing.archives import entries_of, unpacked
-from mmrs.datasets.parsing.predicted import searched_folders
 from mmrs.datasets.parsing.raw_labels import Labels
 from mmrs.datasets.parsing.text import opening, read_json
 from mmrs.datasets.parsing.xml_files import parse_xml
 from mmrs.datasets.problems import Report, printable, quoted
 from mmrs.errors import UserError
 from mmrs.imagery import IMAGE_SUFFIXES
+from mmrs.layer.peeking import searched_files
 
 Found = Mapping[str, list[Path]]
 
@@ -200,8 +200,9 @@ def _where_to_get(format: str | None, root: Path) -> str:
 
 def _folder_around(file: Path, options: Options) -> Folder:
     """Where a layer says that its scenes are, or a label file's own folder, or the one above."""
-    if tops := searched_folders(file):
-        return Folder(Path(os.path.commonpath(tops)), tops, options.lists)
+    if scenes := searched_files(file):
+        tops = sorted({scene.parent for scene in scenes})
+        return Folder(Path(os.path.commonpath(tops)), tops, options.lists, scenes)
     folder = Folder(file.parent, lists=options.lists)
     described = file.suffix.lower() in yolo_description.SUFFIXES
     return folder if folder.images or described else Folder(file.parent.parent, lists=options.lists)
@@ -245,7 +246,7 @@ def _choose_format(folder: Folder, found: Found, expected: str | None, report: R
         formats.remove("coco")
     in_yolo, in_voc = ({file.stem for file in found.get(each, ())} for each in ("yolo", "voc"))
     if in_yolo == in_voc and not (described or names_files(folder)):
-        formats.sort(key="voc".__ne__)  # which alone names the classes
+        formats.sort(key=lambda format: format != "voc")  # first, for it alone names the classes
     report.formats = formats
     if formats:
         return formats[0]

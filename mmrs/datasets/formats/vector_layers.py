@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -22,15 +22,6 @@ from mmrs.datasets import limits
 from mmrs.datasets.discovery.vector_files import UNREAD_VECTORS, vector_files
 from mmrs.datasets.formats.vector_kml import read_kml
 from mmrs.datasets.parsing.archives import is_zip, unpack
-from mmrs.datasets.parsing.predicted import (
-    CHECKED,
-    CHECKSUMS,
-    ORIGIN,
-    PLOTS,
-    REVIEWED,
-    REVIEWED_SUFFIX,
-    read_metadata,
-)
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
@@ -43,6 +34,8 @@ from mmrs.datasets.parsing.xml_files import root_tag
 from mmrs.datasets.problems import BadLabel, quoted
 from mmrs.files import walk
 from mmrs.imagery.gdal import environment
+from mmrs.layer.earlier import CHECKSUMS, read_metadata
+from mmrs.layer.schema import CHECKED, ORIGIN, OUTLINES, OUTLINES_SUFFIX, PLOTS
 
 DAMAGED = "A file of vector labels cannot be read"
 # GDAL tells a format by content, and some of its formats fetch from a network.
@@ -68,6 +61,7 @@ SOURCE_FIELDS = (
     "scene",
 )
 DBF_CODE_PAGE_BYTE = 29
+REVIEWED = "reviewed"  # a field that marks the outlines of the ground that plain labels cover
 
 
 @dataclasses.dataclass(eq=False)
@@ -79,11 +73,27 @@ class Layer:
     fields: dict[str, list[Any]]
     checksums: dict[str, Any] = dataclasses.field(default_factory=dict)
     point_size: float | None = None  # that the model of a layer of predicted points learned
+    ids: Sequence[int] = ()  # of the features in a GIS, where only some of them were read
+
+    def place(self, row: int) -> str:
+        return f"feature {self.ids[row] if self.ids else row + 1}"
 
     @property
     def is_plots(self) -> bool:
-        """Whether `mmrs review` or `mmrs count` wrote it."""
-        return self.name.startswith(PLOTS) and CHECKED in self.fields and "number" in self.fields
+        """Whether it is the layer `plots` of a prediction, in which a tick checks ground."""
+        return self.name.lower().startswith(PLOTS) and self._has_ticks
+
+    @property
+    def is_outlines(self) -> bool:
+        """Whether it is the layer `reviewed` of a prediction, in which a tick checks a site."""
+        is_named = self.name.lower().startswith(OUTLINES) or self.file.name.endswith(
+            OUTLINES_SUFFIX
+        )
+        return is_named and self._has_ticks
+
+    @property
+    def _has_ticks(self) -> bool:
+        return bool(self.field_like(CHECKED)) and not self.field_like(*CLASS_FIELDS)
 
     @property
     def is_predicted(self) -> bool:
@@ -94,19 +104,19 @@ class Layer:
 
     @property
     def is_reviewed_ground(self) -> bool:
-        """With a class too, such a field is a flag on each object."""
+        """Whether it has a field `reviewed`. In a layer with classes, that only flags objects."""
         return bool(self.field_like(REVIEWED)) and not self.field_like(
             *CLASS_FIELDS, *CLASS_ID_FIELDS
         )
 
     @property
     def is_searched_ground(self) -> bool:
-        """Whether it is the reviewed ground that `mmrs predict` wrote with some detections."""
+        """Whether it is the ground that `mmrs predict --aoi` searched, before format 4."""
         return {"area", "source", REVIEWED} <= set(self.fields)
 
     def is_beside(self, detections: "Layer") -> bool:
         """In their file, or in the second one that GeoJSON needs."""
-        return self.file in (detections.file, detections.file.with_suffix(REVIEWED_SUFFIX))
+        return self.file in (detections.file, detections.file.with_suffix(OUTLINES_SUFFIX))
 
     def field_like(self, *names: str) -> str | None:
         """The first of `names` that is a field, whatever its case and underscores."""
@@ -333,8 +343,3 @@ def find_class_field(layer: Layer, chosen: str | None) -> str | None:
 def is_filled(value: object) -> bool:
     """An empty number comes as NaN."""
     return value is not None and value == value and bool(str(value).strip())
-
-
-def repaired(shapes: Any) -> Any:
-    """Return valid shapes. Ground that two parts cover stays, where shapely's default drops it."""
-    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)

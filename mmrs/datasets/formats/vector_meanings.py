@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.vector_layers import Layer, repaired
+from mmrs.datasets.formats.vector_layers import Layer
 from mmrs.datasets.formats.vector_placing import Placed, named_images
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
@@ -25,9 +25,9 @@ from mmrs.datasets.parsing.raw_labels import (
 )
 from mmrs.datasets.parsing.text import field_key, to_name
 from mmrs.datasets.problems import Report, quoted
-from mmrs.datasets.splits.ground import Footprints
 from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference, reproject
+from mmrs.geometry.ground import Footprints, repaired
 from mmrs.imagery import open_scene
 from mmrs.imagery.dates import Taken
 from mmrs.imagery.visits import Footprint
@@ -48,6 +48,21 @@ UNDATED = (
 )
 
 
+def without_searched_areas(
+    layers: Sequence[Layer], searched: Sequence[set[str]], report: Report
+) -> list[Layer]:
+    """Leave out the `--aoi` file of a prediction, which is known by the names of its areas."""
+    kept = []
+    for layer in layers:
+        columns = () if layer.field_like(*CLASS_FIELDS) else layer.fields.values()
+        texts = [set(map(str, column)) for column in columns]
+        if any(names and names <= held for names in searched for held in texts):
+            report.remarks.append(f"The layer {quoted(layer.name)} holds areas, and not labels.")
+        else:
+            kept.append(layer)
+    return kept
+
+
 def without_areas(
     layers: list[Layer], grids: Mapping[Path, Georeference], class_field: str | None, report: Report
 ) -> list[Layer]:
@@ -65,7 +80,8 @@ def without_areas(
             sizes[key] = min(known if len(known) else plain, default=np.inf)
         if np.median(np.nan_to_num(shapely.area(layer.shapes))) >= SMALLEST_AREA * sizes[key]:
             with suppress(CoordinateError):  # Reported when the layer is placed.
-                areas += [layer] * _holds_the_others(layer, layers)
+                if _holds_the_others(layer, layers):
+                    areas.append(layer)
     for layer in areas:
         report.remarks.append(
             f"The layer {quoted(layer.name)} outlines the other layers' ground, so it was read as "

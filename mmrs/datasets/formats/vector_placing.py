@@ -10,13 +10,13 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, folded
-from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled, repaired
-from mmrs.datasets.parsing.predicted import VISIT
+from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled
 from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, UNPAIRED
 from mmrs.datasets.problems import BadLabel, Report, quoted
-from mmrs.datasets.splits.ground import Footprints
 from mmrs.geometry import Georeference
+from mmrs.geometry.ground import Footprints, repaired
 from mmrs.imagery import IMAGE_SUFFIXES
+from mmrs.layer.schema import VISIT
 
 LABELS_AFFIX = re.compile(r"^(labels?|annotations?)[_ .-]|[_ .-](labels?|annotations?|boxes)$")
 _STEPS_PER_SIDE = 16  # a straight edge in one CRS is a curve in another
@@ -30,6 +30,15 @@ class Placed(NamedTuple):
     shapes: np.ndarray  # in pixels
     is_by_ground: np.ndarray  # for each, whether nothing but its position ties it to the raster
     is_predicted: bool  # whether the raster was searched, and not only drawn on in that layer
+
+    @classmethod
+    def nothing(cls, layer: Layer) -> "Placed":
+        """A raster that was searched, and on which the layer has no feature."""
+        return cls(layer, np.zeros((0, COLUMNS)), np.zeros(0, object), np.zeros(0, bool), True)
+
+    def with_rows(self, rows: np.ndarray) -> "Placed":
+        columns = self.table[rows], self.shapes[rows], self.is_by_ground[rows]
+        return Placed(self.layer, *columns, self.is_predicted)
 
 
 def named_images(layer: Layer, folder: Folder) -> list[Path]:
@@ -92,8 +101,8 @@ class Rasters:
             report.count("Layers with no CRS, read in their rasters' coordinates", layer.file)
         return tables
 
-    def areas(self, layer: Layer) -> Iterator[tuple[Path, np.ndarray]]:
-        """Yield each raster that a layer of areas reaches, with their parts on it, in pixels."""
+    def areas(self, layer: Layer) -> Iterator[tuple[Path, np.ndarray, np.ndarray]]:
+        """Yield each raster that some areas reach, with their rows, and their parts in pixels."""
         claimed, free = self._by_source(layer, np.flatnonzero(shapely.area(layer.shapes) > 0))
         for image, rows in self._candidates(layer, claimed, free, Report(self.folder.root)):
             # Only near the raster: the rest may lie where its CRS is undefined.
@@ -105,7 +114,8 @@ class Rasters:
                 )
             grid = self.grids[image]
             shapes = repaired(_in_pixels(layer, shapes, grid))
-            yield image, shapely.intersection(shapes, shapely.box(0, 0, grid.width, grid.height))
+            frame = shapely.box(0, 0, grid.width, grid.height)
+            yield image, rows, shapely.intersection(shapes, frame)
 
     def _outline(self, layer: Layer, image: Path) -> Any:
         return self._footprints_for(layer).outlines[self._index[image]]

@@ -1,7 +1,7 @@
 """What a format's reader hands on: labels as written, not yet checked against their images."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,9 +54,10 @@ class RawLabels:
     on_map: bool = False
     # The ground that was labelled, as a shapely geometry in pixels. None stands for all of it.
     reviewed: Any = None
-    # Whether the labels began as `mmrs predict`'s, and whether someone has since changed them.
+    # Whether these are saved predictions that no tick vouches for.
     is_predicted: bool = False
-    is_corrected: bool = False
+    # Whether a person checked `reviewed`, so that these labels replace older ones there.
+    is_checked: bool = False
     # As in a `Record`.
     point_size: float | None = None
     plots: Sequence[tuple[int, int, int, int]] = ()
@@ -85,6 +86,16 @@ class RawLabels:
                 report.bad_label(source, bad, f"{draft.unit} {number}")
         draft.table = np.array(rows, np.float64).reshape(-1, COLUMNS)
         return draft
+
+    @property
+    def is_ticked(self) -> bool:
+        """Whether a tick vouches for them, and they do not only seem corrected."""
+        return self.is_checked and not self.is_predicted
+
+    def with_rows(self, mask: np.ndarray) -> "RawLabels":
+        rows = np.flatnonzero(mask).tolist()
+        outlines = {new: self.outlines[old] for new, old in enumerate(rows) if old in self.outlines}
+        return replace(self, table=self.table[rows], outlines=outlines)
 
     def place(self, row: int) -> str:
         return f"{self.unit} {int(self.table[row, PLACE])}"

@@ -52,12 +52,14 @@ def hold_out(
         # The other pools' images stay in training.
         fixed = barred | (set(records) - set(pool) - held - left_out)
         pool = [record for record in pool if record not in left_out]
-        # Bars are set only where they are needed, so that the same data keeps its split.
+        # Barred images are heeded only if the plain choice hits one, so that the same data keeps
+        # the same split when it is trained on again.
         own, leaking, how = _choose(pool, leakage, set(), can_cut)
         if (own | leaking) & fixed or (fixed and leakage.touching(_by_name(own), _by_name(fixed))):
             own, leaking, how = _choose(pool, leakage, fixed, can_cut)
         held, left_out = held | own, left_out | (leaking - fixed)
-        hows += [how] * bool(own)
+        if own:
+            hows.append(how)
     for record in (record for record in records if record in left_out):
         report.count("Images left out of training for overlapping validation", record.path)
     if held:
@@ -124,7 +126,7 @@ def _choose(
             return strip, left_out, how.format(order)
     held = held or _smallest_labelled(scenes, is_free) or _smallest_labelled(tiles, is_free)
     left_out = overlapping_tiles(held, records)
-    if held and not _classes(set(records) - held - left_out):
+    if held and not classes_of(set(records) - held - left_out):
         return set(), set(), ""
     return held, left_out, how.format("names")
 
@@ -152,7 +154,7 @@ def _end_of_chain(
         strip = _take([copies[index] for _, index in reversed(ranked)], near.isdisjoint)
         rest = [record for record in records if record not in strip]
         left_out = {*leakage.touching(rest, _by_name(strip)), *overlapping_tiles(strip, records)}
-        if strip and _classes(set(rest) - left_out) == _classes(records):
+        if strip and classes_of(set(rest) - left_out) == classes_of(records):
             found.append((strip, left_out, name))
     return min(found, key=lambda each: len(each[1]), default=(set(), set(), ""))
 
@@ -161,7 +163,7 @@ def _by_name(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=lambda record: record.name)
 
 
-def _classes(records: Iterable[Record]) -> set[int]:
+def classes_of(records: Iterable[Record]) -> set[int]:
     return {label for record in records for label in record.labels.tolist()}
 
 
@@ -170,7 +172,7 @@ def _take(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record
 
     Empty where the groups are too coarse for that.
     """
-    labels = [np.array([*_classes(group)], np.int64) for group in groups]
+    labels = [np.array([*classes_of(group)], np.int64) for group in groups]
     groups_left_with = np.bincount(np.concatenate(labels))
     total = sum(map(len, groups))
     held: set[Record] = set()
@@ -188,7 +190,7 @@ def _take(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record
 
 
 def _smallest_labelled(groups: Groups, is_free: Callable[[list[Record]], bool]) -> set[Record]:
-    labelled = [group for group in groups if _classes(group)]
+    labelled = [group for group in groups if classes_of(group)]
     free = list(filter(is_free, labelled))
     return {*min(free, key=len)} if free and len(labelled) > 1 else set()
 

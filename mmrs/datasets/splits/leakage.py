@@ -53,7 +53,7 @@ class Leakage:
             return np.zeros((0, 4)), neighbours
         import shapely
 
-        from mmrs.datasets.splits.ground import Footprints
+        from mmrs.geometry.ground import Footprints
 
         footprints = Footprints.together([grid for grid in grids.values() if grid])
         for one, other in footprints.overlaps():

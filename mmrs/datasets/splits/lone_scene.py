@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 import numpy as np
 
@@ -128,7 +128,7 @@ def cut_out(record: Record, window: Window) -> Record:
     clipped = moved.boxes.clipped(0, 0, width, height)
     return replace(
         record,
-        path=_write_window(raster_file(record.path), window),
+        path=write_window(raster_file(record.path), window),
         name=record.name + window_mark(window),
         width=width,
         height=height,
@@ -164,64 +164,25 @@ def _only_in(whole: Record, parts: list[Record]) -> Record:
     if whole.plots:  # the ground between them is ignored already
         sides = Boxes.from_xywh([each for each in whole.plots if each not in windows]).values
     rest = Objects.of(sides, ignored=True).inside(right, bottom)
-    objects = Objects.concatenate(
-        [replace(whole.objects, ignored=whole.objects.ignored | ~is_own), rest]
-    )
-    any_class = np.zeros(len(centres), bool) if whole.any_class is None else whole.any_class
-    return Record(
-        whole.path,
-        whole.name,
-        parts[0].image_id,
-        right,
-        bottom,
-        objects,
-        any_class=np.concatenate([any_class, rest.ignored]),
-        unlabelled=whole.unlabelled,
-        point_size=whole.point_size,
-    )
+    limited = replace(whole.objects, ignored=whole.objects.ignored | ~is_own)
+    return replace(whole, image_id=parts[0].image_id, objects=limited).with_regions(rest.boxes)
 
 
-def _write_window(source: Path, window: Window) -> Path:
-    from rasterio.dtypes import dtype_rev, typename_fwd
-    from rasterio.enums import ColorInterp, MaskFlags
+def write_window(source: Path, window: Window) -> Path:
+    from rasterio import shutil
+    from rasterio.io import MemoryFile
 
     from mmrs.imagery.gdal import open_local
 
-    x, y, width, height = map(str, window)
-    add = ElementTree.SubElement
-
-    def add_band(parent: ElementTree.Element, dtype: str, source_band: str) -> ElementTree.Element:
-        band = add(parent, "VRTRasterBand", dataType=typename_fwd[dtype_rev[dtype]])
-        pixels = add(band, "SimpleSource")
-        add(pixels, "SourceFilename", relativeToVRT="0").text = str(source)
-        add(pixels, "SourceBand").text = source_band
-        add(pixels, "SrcRect", xOff=x, yOff=y, xSize=width, ySize=height)
-        add(pixels, "DstRect", xOff="0", yOff="0", xSize=width, ySize=height)
-        return band
-
-    root = ElementTree.Element("VRTDataset", rasterXSize=width, rasterYSize=height)
-    with open_local(source) as raster:
-        if raster.crs:
-            add(root, "SRS").text = raster.crs.to_wkt()
-        if not raster.transform.is_identity:
-            a, b, c, d, e, f = raster.transform[:6]
-            left, top = c + a * window[0] + b * window[1], f + d * window[0] + e * window[1]
-            add(root, "GeoTransform").text = ", ".join(map(repr, (left, a, b, top, d, e)))
-        for index, number in enumerate(raster.indexes):
-            band = add_band(root, raster.dtypes[index], str(number))
-            add(band, "Description").text = raster.descriptions[index]
-            add(band, "Scale").text = repr(raster.scales[index])
-            add(band, "Offset").text = repr(raster.offsets[index])
-            add(band, "ColorInterp").text = raster.colorinterp[index].name
-            if raster.nodatavals[index] is not None:
-                add(band, "NoDataValue").text = repr(raster.nodatavals[index])
-            if raster.colorinterp[index] == ColorInterp.palette:
-                table = add(band, "ColorTable")
-                for colour in raster.colormap(number).values():
-                    add(table, "Entry", {f"c{i}": str(value) for i, value in enumerate(colour, 1)})
-        if raster.mask_flag_enums[0] == [MaskFlags.per_dataset]:
-            add_band(add(root, "MaskBand"), "uint8", "mask,1")
-
+    with (
+        open_local(source) as raster,
+        MemoryFile(ext="vrt") as whole,
+        MemoryFile(ext="vrt") as part,
+    ):
+        # By way of a stand-in, since a file's name may hold the '?' that ends one in vrt://.
+        shutil.copy(raster, whole.name, driver="VRT")
+        part_of = f"vrt://{whole.name}?srcwin={','.join(map(str, window))}"
+        shutil.copy(part_of, part.name, driver="VRT")
+        text = part.read().replace(whole.name.encode(), escape(str(source)).encode())
     # So that the window is another file once the scene has changed.
-    root.append(ElementTree.Comment(content_digest(source)))
-    return cached_file("windows", ".vrt", ElementTree.tostring(root, encoding="utf-8"))
+    return cached_file("windows", ".vrt", text + f"<!-- {content_digest(source)} -->".encode())

@@ -87,23 +87,15 @@ def identical_files(paths: Iterable[Path]) -> dict[Path, bytes]:
 
 def linked_groups(keys: Iterable[Iterable[Hashable]]) -> list[list[int]]:
     """Groups of indices into `keys`, linked by any key that two of them share."""
-    leader: list[int] = []
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def find(index: int) -> int:
-        while leader[index] != index:
-            leader[index] = leader[leader[index]]
-            index = leader[index]
-        return index
-
+    groups = DisjointSet()
     first_with: dict[Hashable, int] = {}
-    for index, own_keys in enumerate(keys):
-        leader.append(index)
-        for key in own_keys:
-            leader[find(index)] = find(first_with.setdefault(key, index))
-    groups = defaultdict(list)
-    for index in range(len(leader)):
-        groups[find(index)].append(index)
-    return list(groups.values())
+    for index, its_keys in enumerate(keys):
+        groups.add(index)
+        for key in its_keys:
+            groups.merge(index, first_with.setdefault(key, index))
+    return sorted(sorted(group) for group in groups.subsets())
 
 
 def overlapping_tiles(held: set[Record], records: Sequence[Record]) -> set[Record]:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mmrs.datasets.anchors import fit_anchors
+from mmrs.datasets.scale import input_sides
 from mmrs.engine.loops.linear_probe import fit_class_rows
-from mmrs.engine.plan.card import input_sides, large_side
+from mmrs.engine.plan.card import large_side
 from mmrs.engine.records.provenance import continued
 from mmrs.engine.records.work_folder import BEST, LAST
 from mmrs.errors import UserError

@@ -1,30 +1,17 @@
-"""What a device can afford, and so the batch and length of a run that has no config."""
+"""The batch and length of a run that has no config, by what its device can afford."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mmrs.datasets.scale import Budget
 from mmrs.loading.sources import TrainingViews
 from mmrs.models.detector import build_detector
 
-
-class Budget(NamedTuple):
-    """What a device can afford."""
-
-    object_side: float  # input pixels across the typical object
-    largest_input: int
-    tile: int
-    batch: int
-    epochs: int
-    samples: tuple[int, int]  # the fewest and the most in a run
-
-
-CPU = Budget(32, 512, 320, 4, 30, (3_000, 12_000))
-GPU = Budget(48, 1024, 640, 16, 100, (20_000, 400_000))
 MOST_EPOCHS = 300
 _PROBED_SIDE = 128
 # Beside the activations, a step holds gradients, cuDNN's workspace and the allocator's slack.

@@ -1,6 +1,5 @@
 """What follows from a run's data: its card, and the settings that depend on it."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,10 +7,9 @@ import numpy as np
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
-from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.datasets.scale import PAPER_FORMATS, Learned, fit_scale
 from mmrs.engine.plan.pixels import Surveyed, fit_pixels
-from mmrs.engine.plan.scale import fit_scale
-from mmrs.errors import UserError, for_caller
+from mmrs.errors import for_caller
 from mmrs.evaluation import detection_cap
 from mmrs.imagery.description import Pair
 from mmrs.models.card import ModelCard
@@ -42,8 +40,10 @@ def follow_data(
         card, reason = resumed, "as the run began"
     else:
         imagery = fit_pixels(files, cfg.data, start.imagery if start else None)
+        settings = {**cfg.data, "zoom": cfg.get("crop_zoom")}
+        learned = _learned(start) if start else None
         mode, reason, gsd, image_gsd, zoom = fit_scale(
-            data, sizes, cfg.img_scale, {**cfg.data, "zoom": cfg.get("crop_zoom")}, start
+            data, sizes, cfg.img_scale, settings, learned
         )
         imagery = replace(imagery, gsd=gsd, image_gsd=image_gsd, zoom=zoom)
         side = int(np.median([max(record.width, record.height) for record in records]))
@@ -76,6 +76,10 @@ def follow_data(
     return Followed(card, zooms, lines)
 
 
+def _learned(card: ModelCard) -> Learned:
+    return Learned(card.mode, card.img_scale, card.image_side, card.zoom, card.imagery.gsd)
+
+
 def follow_labels(cfg: Config, data: LabelledData) -> list[str]:
     """Set the config's detection cap."""
     lines = [f"Data: {data.name}, {len(data.classes)} classes, in {data.root}", *data.notes]
@@ -88,19 +92,6 @@ def follow_labels(cfg: Config, data: LabelledData) -> list[str]:
                 f"Keeping {detection_cap(most)} detections an image, for up to {most} objects"
             )
     return lines
-
-
-def input_sides(data: LabelledData, img_scale: int, zooms: list[Pair] | None) -> np.ndarray:
-    """The (N, 2) widths and heights of the training boxes as the network sees them."""
-    records = data.records("train")
-    scales: list = zooms or [img_scale / max(record.width, record.height) for record in records]
-    sides = [
-        record.counted.boxes.sides * scale * math.sqrt(math.prod(record.sampling.scale))
-        for record, scale in zip(records, scales, strict=True)
-    ]
-    if not sum(map(len, sides)):
-        raise UserError(f"the training images of {data.root} have no boxes")
-    return np.concatenate(sides).clip(max=img_scale)
 
 
 def large_side(sides: np.ndarray, is_rotated: bool) -> float:

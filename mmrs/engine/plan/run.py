@@ -2,18 +2,18 @@
 
 import os
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from mmengine import Config
 from mmengine.dist import get_world_size
 
-from mmrs.datasets import LabelledData
-from mmrs.datasets.mode import PAPER_FORMATS
+from mmrs.datasets import LabelledData, scale
+from mmrs.datasets.manifest import Manifest
 from mmrs.datasets.parsing.archives import is_zip
 from mmrs.datasets.rotation import are_rotated, check_rotated_labels, rotated
 from mmrs.devices import naming_memory_settings
@@ -21,10 +21,10 @@ from mmrs.engine.distributed import from_first_rank, start_device
 from mmrs.engine.plan import budget
 from mmrs.engine.plan import stored as storage
 from mmrs.engine.plan.card import follow_data, follow_labels
-from mmrs.engine.plan.data import read_data
+from mmrs.engine.plan.data import absolute
 from mmrs.engine.plan.pixels import survey
 from mmrs.engine.plan.recipe import options_to_continue, recipe_options
-from mmrs.engine.plan.scale import plan_scale
+from mmrs.engine.plan.resolving import resolve_data
 from mmrs.engine.plan.stored import OWN_DATA, Stored
 from mmrs.engine.records.logs import require_log_packages
 from mmrs.engine.records.provenance import describe_run
@@ -35,7 +35,7 @@ from mmrs.imagery.description import Pair
 from mmrs.inference.classes import ClassMap
 from mmrs.loading.sources import TrainingViews
 from mmrs.models.card import ModelCard
-from mmrs.models.checkpoints import build_described, describe_model, plain
+from mmrs.models.checkpoints import Checkpoint, build_described, describe_model, plain
 from mmrs.models.dry_run import dry_run
 from mmrs.models.zoo import SHIPPED, located
 from mmrs.settings import flatten, model_settings, shipped_configs
@@ -64,11 +64,12 @@ class RunPlan:
     device: torch.device
     provenance: Mapping[str, Any]
     notes: tuple[str, ...]  # for the log
+    manifest: Manifest | None  # of a training run, unless it began without one
 
     @cached_property
     def trained_on(self) -> list[str]:
         """Digests of all images behind the weights. The papers' datasets state their splits."""
-        own = () if self.data.format in PAPER_FORMATS else self.data.trained_on()
+        own = () if self.data.format in scale.PAPER_FORMATS else self.data.trained_on()
         return sorted({*self.stored.trained_on, *own})
 
     @cached_property
@@ -97,79 +98,136 @@ def plan_run(
     )
     cfg = with_options(written, options)
     require_log_packages(cfg.get("visualizer"))
-    data = read_data(cfg, stored.trained_on, stored.tested.card.classes if stored.tested else ())
-    for root in data.roots:
-        # A test writes to the folder `test`, which in a dataset is a split.
-        if Path(cfg.work_dir).resolve() in (root.resolve() / n for n in ("", TEST, TEST_TTA)):
-            raise UserError(
-                f"{root} is the dataset, and is never written to: choose another --work-dir"
-            )
-
-    affords = budget.CPU if device.type == "cpu" else budget.GPU
-    follows_data = config is None and not (stored.tested or stored.resumed)
-    files = [] if stored.tested else survey(data.records("train"), cfg.data.get("image_gsd"))
-    if follows_data:
-        if "boxes" not in options and can_rotate(written) and are_rotated(data):
-            options["boxes"] = "rotated"
-        if not stored.inherited:
-            options = (
-                plan_scale(data, affords, options, [file.pixel_size for file in files]) | options
-            )
-        cfg = with_options(written, options)
-
+    resolved = resolve_data(cfg, stored)
+    _check_work_dir(Path(cfg.work_dir), resolved.data)
     if stored.tested:
-        card, zooms, views, notes = stored.tested.card, None, None, list[str]()
-        cfg.merge_from_dict(recipe_options(cfg, stored.tested.run))
-        cfg.test_cfg.rename = [] if as_trained else storage.renaming_for_model(stored.tested, flags)
-        labelled = data = _to_score(data, card, cfg.test_cfg)
-        cfg.work_dir = str(Path(cfg.work_dir, TEST_TTA if cfg.test_cfg.get("tta") else TEST))
-        if card.boxes == "rotated" or "boxes" in cfg:
-            cfg.boxes = card.boxes
-        if card.boxes == "rotated":
-            data = data.mapped(rotated)
+        fitted = _fit_test(cfg, options, stored.tested, resolved.data, flags, as_trained)
     else:
-        labelled = data
-        if cfg.get("boxes") == "rotated":
-            check_rotated_labels(data)
-            data = data.mapped(rotated)
-        cards = (held.card if held else None for held in (stored.start, stored.resumed))
-        card, zooms, notes = follow_data(cfg, data, files, *cards)
-        sizes = (cfg.get("augmentation") or {}).get("zooms", (1,))
-        if zooms and tuple(sizes) != (1,):
-            raise UserError("augmentation.zooms is for resized images, and these are cropped")
-        views = TrainingViews(data, cfg.img_scale, zooms, sizes)
-        if follows_data:
-            if device.type == "cuda":
-                model = model_settings(cfg, len(data.classes))
-                most = budget.largest_batch(model, cfg.img_scale, bool(cfg.speed.amp), device)
-                affords = affords._replace(batch=min(affords.batch, most))
-            options = budget.plan_length(views, affords, options) | options
-            cfg = with_options(written, options)
-        if stored.resumed:
-            cfg.merge_from_dict(options_to_continue(cfg, stored.resumed.run))
-        else:
-            check_class_count(cfg, len(data.classes))
+        follows_data = config is None and not stored.resumed
+        fitted = _fit_training(written, options, stored, resolved.data, device, follows_data)
+    cfg, card = fitted.cfg, fitted.card
 
     cfg.device = str(device)
     if get_world_size() == 1:
         cfg.launcher = "none"
     if cfg.randomness.seed is None:
         cfg.randomness.seed = from_first_rank(lambda: random.SystemRandom().randrange(2**31))
-    provenance = describe_run(cfg, labelled, device)
-    provenance |= {"options": _to_record(options), "started_from": card.started_from}
-    notes = [*follow_labels(cfg, data), *notes]
+    provenance = describe_run(cfg, fitted.labelled, device, resolved.before_format_4)
+    provenance |= {"options": _to_record(fitted.options), "started_from": card.started_from}
+    notes = (*follow_labels(cfg, fitted.data), *resolved.notes, *fitted.notes)
     cfg.num_classes = len(card.classes)
     if not stored.resumed:
         refuse_unused_settings(cfg, card.boxes)
-    cfg.model = model_settings(cfg, channels=card.imagery.channels)
-    nms = cfg.model.test_cfg.get("nms")
+    cfg.model = _checked_model(cfg, card, fitted.options, device)
+    return RunPlan(
+        cfg=cfg,
+        stored=stored,
+        data=fitted.data,
+        card=replace(card, model=describe_model(cfg.model)),
+        zooms=fitted.zooms,
+        views=fitted.views,
+        device=device,
+        provenance=provenance,
+        notes=notes,
+        manifest=None if stored.tested else resolved.manifest,
+    )
+
+
+class _Fitted(NamedTuple):
+    """A config and a dataset, each made to suit the other."""
+
+    cfg: Config
+    options: dict[str, Any]
+    card: ModelCard
+    labelled: LabelledData  # as it is fingerprinted
+    data: LabelledData  # with the kind of boxes that the model has
+    zooms: list[Pair] | None = None
+    views: TrainingViews | None = None
+    notes: Sequence[str] = ()
+
+
+def _check_work_dir(folder: Path, data: LabelledData) -> None:
+    for root in data.roots:
+        # A test writes to the folder `test`, which in a dataset is a split.
+        if folder.resolve() in (root.resolve() / name for name in ("", TEST, TEST_TTA)):
+            raise UserError(
+                f"{root} is the dataset, and is never written to: choose another --work-dir"
+            )
+
+
+def _fit_test(
+    cfg: Config,
+    options: dict[str, Any],
+    tested: Checkpoint,
+    data: LabelledData,
+    flags: Mapping[str, Any],
+    as_trained: bool,
+) -> _Fitted:
+    card = tested.card
+    cfg.merge_from_dict(recipe_options(cfg, tested.run))
+    cfg.test_cfg.rename = [] if as_trained else storage.renaming_for_model(tested, flags)
+    labelled = _to_score(data, card, cfg.test_cfg)
+    cfg.work_dir = str(Path(cfg.work_dir, TEST_TTA if cfg.test_cfg.get("tta") else TEST))
+    if card.boxes == "rotated" or "boxes" in cfg:
+        cfg.boxes = card.boxes
+    scored = labelled.mapped(rotated) if card.boxes == "rotated" else labelled
+    return _Fitted(cfg, options, card, labelled, scored)
+
+
+def _fit_training(
+    written: Config,
+    options: dict[str, Any],
+    stored: Stored,
+    labelled: LabelledData,
+    device: torch.device,
+    follows_data: bool,
+) -> _Fitted:
+    """With `follows_data` there is no config, so the data sets the scale and the length."""
+    cfg, data = with_options(written, options), labelled
+    affords = scale.CPU if device.type == "cpu" else scale.GPU
+    files = survey(data.records("train"), cfg.data.get("image_gsd"))
+    if follows_data:
+        if "boxes" not in options and can_rotate(written) and are_rotated(data):
+            options = options | {"boxes": "rotated"}
+        if not stored.inherited:
+            sizes = [file.pixel_size for file in files]
+            options = scale.plan_scale(data, affords, options, sizes) | options
+        cfg = with_options(written, options)
+    if cfg.get("boxes") == "rotated":
+        check_rotated_labels(data)
+        data = data.mapped(rotated)
+    cards = (held.card if held else None for held in (stored.start, stored.resumed))
+    card, zooms, notes = follow_data(cfg, data, files, *cards)
+    view_zooms = (cfg.get("augmentation") or {}).get("zooms", (1,))
+    if zooms and tuple(view_zooms) != (1,):
+        raise UserError("augmentation.zooms is for resized images, and these are cropped")
+    views = TrainingViews(data, cfg.img_scale, zooms, view_zooms)
+    if follows_data:
+        if device.type == "cuda":
+            model = model_settings(cfg, len(data.classes))
+            most = budget.largest_batch(model, cfg.img_scale, bool(cfg.speed.amp), device)
+            affords = affords._replace(batch=min(affords.batch, most))
+        options = budget.plan_length(views, affords, options) | options
+        cfg = with_options(written, options)
+    if stored.resumed:
+        cfg.merge_from_dict(options_to_continue(cfg, stored.resumed.run))
+    else:
+        check_class_count(cfg, len(data.classes))
+    return _Fitted(cfg, options, card, labelled, data, zooms, views, notes)
+
+
+def _checked_model(
+    cfg: Config, card: ModelCard, options: Mapping[str, Any], device: torch.device
+) -> Any:
+    """The model's settings, once a dry run has shown that its parts fit."""
+    model = model_settings(cfg, channels=card.imagery.channels)
+    nms = model["test_cfg"].get("nms")
     if card.point_size and nms and "model.test_cfg.nms.iou_threshold" not in options:
         nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
-    if describe_model(cfg.model) != card.model:  # as it is in a stored run
+    if describe_model(model) != card.model:  # as it is in a stored run
         with naming_bad_settings(), naming_memory_settings():
-            dry_run(cfg.model, device)
-    card = replace(card, model=describe_model(cfg.model))
-    return RunPlan(cfg, stored, data, card, zooms, views, device, provenance, tuple(notes))
+            dry_run(model, device)
+    return model
 
 
 def _for_training(
@@ -258,5 +316,5 @@ def _to_record(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that a later command may take over, wherever it is run."""
     kept = {k: v for k, v in options.items() if storage.is_inert(k, v) or k.startswith("model.")}
     if root := kept.get("data.root"):
-        kept["data.root"] = storage.absolute(root)
+        kept["data.root"] = absolute(root)
     return plain(kept)

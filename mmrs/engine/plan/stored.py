@@ -1,7 +1,6 @@
 """The checkpoint that a run builds on, and the settings that it hands on."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,10 +9,11 @@ from typing import Any
 
 from mmengine import Config
 
+from mmrs.datasets.manifest import are_same_data, has_manifest, identity_of
 from mmrs.datasets.options import as_new_names
 from mmrs.datasets.renaming import renamed
 from mmrs.engine.distributed import from_first_rank
-from mmrs.engine.plan.data import ABOUT_PIXELS, read_data
+from mmrs.engine.plan.data import ABOUT_PIXELS, absolute, read_data
 from mmrs.engine.records.work_folder import checkpoint_to_resume
 from mmrs.errors import UserError
 from mmrs.inference.backends.onnx_file import OnnxFile, is_onnx
@@ -152,15 +152,12 @@ def _is_its_data(tested: Checkpoint, settings: Mapping[str, Any]) -> bool:
     """Whether a dataset at another path is the run's. Only a paper's dataset has a named split."""
     cfg = Config()
     cfg.merge_from_dict({key: value for key, value in settings.items() if key.startswith("data.")})
+    recorded = tested.run["data"]
     try:
-        data = read_data(cfg, tested.trained_on, tested.card.classes)
+        data = read_data(cfg, tested.trained_on, tested.card.classes, not has_manifest(recorded))
     except UserError:
         return False
-    return bool(cfg.data.get("split")) or data.fingerprint() == tested.run["data"]["fingerprint"]
-
-
-def absolute(root: str | Sequence[str]) -> str | list[str]:
-    return os.path.abspath(root) if isinstance(root, str) else [os.path.abspath(r) for r in root]
+    return bool(cfg.data.get("split")) or are_same_data(recorded, identity_of(data))
 
 
 def is_inert(key: str, value: Any) -> bool:

@@ -15,6 +15,7 @@ from mmengine.dist import get_world_size
 
 import mmrs
 from mmrs.datasets import LabelledData
+from mmrs.datasets.manifest import are_same_data, identity_of
 from mmrs.engine.plan.recipe import RECIPE_VERSION, recipe_version
 from mmrs.errors import UserError
 from mmrs.settings import config_fingerprint, config_name, training_settings
@@ -33,7 +34,9 @@ _MAY_CHANGE = (
 )
 
 
-def describe_run(cfg: Config, data: LabelledData, device: torch.device) -> dict[str, Any]:
+def describe_run(
+    cfg: Config, data: LabelledData, device: torch.device, before_format_4: bool = False
+) -> dict[str, Any]:
     """Describe a run by its config as it was loaded, before anything follows from the data."""
     return {
         "config": config_name(cfg),
@@ -45,7 +48,7 @@ def describe_run(cfg: Config, data: LabelledData, device: torch.device) -> dict[
         "batch_size": cfg.train_dataloader.batch_size,
         "data": {
             "name": data.name,
-            "fingerprint": data.fingerprint(),
+            **identity_of(data, before_format_4),
             "images": {split: len(records) for split, records in data.splits.items()},
             "roles": {role: list(splits) for role, splits in data.roles._asdict().items()},
         },
@@ -92,7 +95,7 @@ def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[
     }
     if edits := code_changes(earlier, now["user_code"]):
         changed["user_code"] = edits[0]
-    if earlier["data"]["fingerprint"] != now["data"]["fingerprint"]:
+    if not are_same_data(earlier["data"], now["data"]):
         changed = {"data": "the images or labels have changed", **changed}
     if refused := [text for key, text in changed.items() if not key.startswith(_MAY_CHANGE)]:
         raise UserError(

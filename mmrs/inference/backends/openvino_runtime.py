@@ -13,6 +13,7 @@ import numpy as np
 import openvino as ov
 import psutil
 
+from mmrs.cores import usable_cores
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes
 from mmrs.inference.backends.base import Backend
@@ -32,7 +33,7 @@ class OpenVinoBackend(Backend):
         self.name, self.takes_any_size = file.name, file.takes_any_size
         self.precision = precision or next(filter(runs_well, file.checked), FP32)
         self.trained_on = file.training.get("trained_on", ())
-        self.workers = usable_cores()
+        self.workers = usable_threads()
         self._model = read_model(file, self.precision)
         self._is_specialised = not self.takes_any_size
         self._compiled = lru_cache(_SHAPES_KEPT)(self._compile)
@@ -103,12 +104,11 @@ def _core() -> Any:
     return ov.Core()
 
 
-def usable_cores() -> int:
+def usable_threads() -> int:
     """As torch does, it obeys OMP_NUM_THREADS, so that the ranks of torchrun share the cores."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _MOST_WORKERS
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     wanted = int(asked) if asked.isdecimal() else min(psutil.cpu_count(False) or 1, _MOST_WORKERS)
-    return max(1, min(wanted, allowed))
+    return max(1, min(wanted, usable_cores()))
 
 
 @cache

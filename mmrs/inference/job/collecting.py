@@ -1,34 +1,54 @@
 """The second half of a job: from its journal to detections and counts, a part at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mmrs.datasets.problems import quoted
-from mmrs.errors import UserError
 from mmrs.geometry import Boxes, CoordinateError, Georeference, Objects
 from mmrs.geometry.selection import one_class_each
-from mmrs.imagery import open_scene
 from mmrs.imagery.description import Pair
 from mmrs.imagery.visits import OFF_THE_MAP, Visits
 from mmrs.inference.detector import Detector
-from mmrs.inference.job.frame import describe_scene, nearest_to_tile
 from mmrs.inference.job.journal import Journal, Plan
+from mmrs.inference.job.previews import draw_previews
+from mmrs.inference.job.record import describe_scene, nearest_to_tile, typical_object
 from mmrs.inference.job.searching import Input, explain
 from mmrs.inference.merging import merge_in_parts
 from mmrs.inference.outputs.counts import Tally
-from mmrs.inference.outputs.features import Reviewed
-from mmrs.inference.outputs.frame import FrameWriter
-from mmrs.inference.outputs.preview import Overview, draw_close_ups, read_overview, with_legend
+from mmrs.inference.outputs.features import Outline
 from mmrs.inference.prediction import Prediction
+from mmrs.layer.writing import SearchWriter
 from mmrs.text import first_few
 
 _MOST_DRAWN = 100_000
 _HOLES_NAMED = 5
+
+
+class _ImageCounts(NamedTuple):
+    """What is kept of an image's detections, which may be too many to hold."""
+
+    by_class: np.ndarray
+    by_area: np.ndarray  # (areas, classes)
+    best: Objects  # for its preview
+
+    @classmethod
+    def none(cls, areas: int, classes: int) -> "_ImageCounts":
+        return cls(np.zeros(classes, np.int64), np.zeros((areas, classes), np.int64), Objects.of())
+
+    def plus(self, found: Objects, area: Any, is_shown: bool) -> "_ImageCounts":
+        everywhere = np.arange(len(found)), np.zeros(len(found), int)
+        rows, areas = area.holding(found) if area else everywhere
+        by_area = self.by_area.copy()
+        np.add.at(by_area, (areas, found.labels[rows]), 1)
+        by_class = self.by_class + np.bincount(found.labels, minlength=len(self.by_class))
+        shown = [self.best, found] if is_shown else []
+        return _ImageCounts(
+            by_class, by_area, Objects.concatenate(shown).best_first()[:_MOST_DRAWN]
+        )
 
 
 class JobResults:
@@ -42,18 +62,18 @@ class JobResults:
         visits: Visits,
         journal: Journal,
         measures: bool,
-        frame: FrameWriter | None = None,
+        record: SearchWriter | None = None,
     ) -> None:
         """`plans` holds the images that were searched. With `measures`, so is their ground."""
         self.detector, self.inputs, self.plans = detector, inputs, plans
-        self.visits, self.journal, self.frame = visits, journal, frame
+        self.visits, self.journal, self.record = visits, journal, record
         self.counted = {index for index in plans if visits.numbers[index] != OFF_THE_MAP}
         self.has_repeats = len({visits.numbers[index] for index in self.counted}) > 1
         self._has_visits = self.has_repeats or len(self.counted) < len(plans)
         self.measures = measures or self._has_visits
         self.detections, self.totals = 0, np.zeros(len(detector.classes), np.int64)
         self.tallies: list[Tally] = []
-        self.reviewed: list[Reviewed] = []
+        self.outlines: list[Outline] = []
         self.pictures: list[np.ndarray] = []
         self.failures: dict[str, str] = {}
         self._suffixes: dict[str | None, str] = {}
@@ -99,51 +119,72 @@ class JobResults:
             yield f"Pictures with no CRS, which are not added to the maps: {others:,}."
 
     def _of_image(self, index: int) -> Iterator[Prediction]:
-        image, aoi, classes = self.inputs[index], self.detector.aoi, self.detector.classes
-        place, visit = image.footprint.place, self.visits.numbers[index]
-        area = aoi.in_pixels(place, image.name) if aoi else None
-        date = str(image.footprint.taken or "")
-        extras = (
-            {"date": date, "visit": visit} if self._has_visits or self.visits.neighbours else {}
-        )
-        areas = list(area.polygons) if area else [""]
-        counts, total = np.zeros((len(areas), len(classes)), np.int64), np.zeros_like(self.totals)
-        drawn = Objects.of()
-        empty = self.detector.prediction(drawn, image.name, place, self.plans[index].zoom)
-        for merged in self._parts(index):
-            part = replace(empty, objects=merged, extras=extras).within(area)
-            found = part.objects
-            part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
+        image, aoi = self.inputs[index], self.detector.aoi
+        area = aoi.in_pixels(image.footprint.place, image.name) if aoi else None
+        counts = _ImageCounts.none(len(area.polygons) if area else 1, len(self.totals))
+        for part in self._predictions_of(index, area):
             yield part
-            self.detections += len(found)
-            if self.frame:
-                self.frame.add_objects(index, found)
+            self.detections += len(part)
+            if self.record:
+                self.record.add_objects(index, part.objects)
+            found = part.objects
             if self.detector.for_scoring:
                 found = found[one_class_each(found)]
-            total += np.bincount(found.labels, minlength=len(classes))
-            everywhere = np.arange(len(found)), np.zeros(len(found), int)
-            rows, within = area.holding(found) if area else everywhere
-            np.add.at(counts, (within, found.labels[rows]), 1)
-            if image.is_shown:
-                drawn = Objects.concatenate([drawn, found]).best_first()[:_MOST_DRAWN]
-        self.totals += total * (index in self.counted)
-        is_mapped = self.measures and (area or place.is_on_earth)
-        grounds = self._searched(index, area) if is_mapped or self.frame else []
-        if self.measures:
-            origin = empty.origin
-            sizes: Sequence[float | None] = [None] * len(areas)
-            if place.is_on_earth:
-                from mmrs.inference.job.ground import square_kilometres
+            counts = counts.plus(found, area, image.is_shown)
+        self._finish_image(index, area, counts)
 
-                sizes = square_kilometres(grounds, place)
-            for name, own, size in zip(areas, counts, sizes, strict=True):
-                if size != 0 or own.any() or not area:
-                    self.tallies.append(Tally(name, image.name, date, visit, own, size, origin))
-        if self.frame:
-            self._add_to_frame(self.frame, index, dict(zip(areas, grounds, strict=True)))
-        self._note_holes(index)
-        if image.is_shown and len(self.plans[index].tiles):
-            self._draw(index, drawn, total)
+    def _predictions_of(self, index: int, area: Any) -> Iterator[Prediction]:
+        empty = self._empty_prediction(index)
+        for merged in self._parts(index):
+            part = replace(empty, objects=merged).within(area)
+            part.sizes_in_metres  # noqa: B018  (so that a CRS that does not fit fails only this image)
+            yield part
+
+    def _empty_prediction(self, index: int) -> Prediction:
+        image, zoom = self.inputs[index], self.plans[index].zoom
+        empty = self.detector.prediction(Objects.of(), image.name, image.footprint.place, zoom)
+        if not (self._has_visits or self.visits.neighbours):
+            return empty
+        date = str(image.footprint.taken or "")
+        return replace(empty, extras={"date": date, "visit": self.visits.numbers[index]})
+
+    def _finish_image(self, index: int, area: Any, counts: _ImageCounts) -> None:
+        """Add what follows from a whole image to the job's results."""
+        image, plan = self.inputs[index], self.plans[index]
+        if index in self.counted:
+            self.totals += counts.by_class
+        is_measured = self.measures and (area or image.footprint.place.is_on_earth)
+        grounds = self._ground_of(index, area) if is_measured or self.record else {}
+        if self.measures:
+            self.tallies += self._tallies_of(index, area, counts, grounds)
+        if area:
+            self.outlines += self._outlines_of(index, area)
+        if self.record:
+            self._add_to_record(self.record, index, grounds)
+        if damage := self._damage_of(index):
+            self.failures[image.name] = damage
+        if image.is_shown and len(plan.tiles):
+            tiles, is_alone = self.journal.tiles(image.key), len(self.inputs) == 1
+            self.pictures += draw_previews(
+                self.detector, image, plan, tiles, counts.best, counts.by_class, is_alone
+            )
+
+    def _tallies_of(
+        self, index: int, area: Any, counts: _ImageCounts, grounds: dict[str, Any]
+    ) -> list[Tally]:
+        image, names = self.inputs[index], list(area.polygons) if area else [""]
+        sizes: Sequence[float | None] = [None] * len(names)
+        if image.footprint.place.is_on_earth:
+            from mmrs.inference.job.ground import square_kilometres
+
+            sizes = square_kilometres(list(grounds.values()), image.footprint.place)
+        scene = image.name, str(image.footprint.taken or ""), self.visits.numbers[index]
+        origin = self._empty_prediction(index).origin
+        return [
+            Tally(name, *scene, by_class, size, origin)
+            for name, by_class, size in zip(names, counts.by_area, sizes, strict=True)
+            if size != 0 or by_class.any() or not area
+        ]
 
     def _merged(self, index: int) -> Iterator[Objects]:
         image, boxes = self.inputs[index], self.plans[index].tiles
@@ -180,65 +221,49 @@ class JobResults:
 
         return seen_ground(self.plans[index].tiles, self.journal.tiles(self.inputs[index].key))
 
-    def _add_to_frame(self, frame: FrameWriter, index: int, grounds: dict[str, Any]) -> None:
+    def _add_to_record(self, record: SearchWriter, index: int, grounds: dict[str, Any]) -> None:
         image, boxes = self.inputs[index], self.plans[index].tiles
         middles = [np.unique(boxes[:, axis::2].mean(1)) for axis in (0, 1)]
         for tile in self.journal.tiles(image.key):
-            if tile.found is not None and len(faint := tile.found[tile.found.ignored]):
-                frame.add_objects(index, nearest_to_tile(faint, boxes[tile.number], middles))
-        file, about = describe_scene(self.detector, image, self._zoom(index))
-        about |= {"visit": self.visits.numbers[index], "neighbours": self._neighbours(index)}
-        about["suffix"] = self._suffix_of(image.footprint.place)
-        frame.add_scene(index, file, about, {name: g.wkb for name, g in grounds.items() if g.area})
+            if tile.found is not None and len(low := tile.found[tile.found.ignored]):
+                low = nearest_to_tile(low, boxes[tile.number], middles)
+                record.add_objects(index, low, is_low_confidence=True)
+        sides = typical_object(self.detector, image.footprint.place, self._zoom(index))
+        file, info = describe_scene(image, sides, self.detector.backend.trained_on)
+        visit, suffix = self.visits.numbers[index], self._suffix_of(image.footprint.place)
+        info = replace(info, visit=visit, neighbours=self._neighbours(index), suffix=suffix)
+        record.add_scene(index, file, info, grounds)
 
     def _suffix_of(self, place: Georeference) -> str:
-        from mmrs.inference.outputs.vector import crs_text, layer_suffixes
+        from mmrs.layer.features import crs_text, layer_suffixes
 
         if not self._suffixes:
             self._suffixes = layer_suffixes(self.inputs[i].footprint.place for i in self.plans)
         return self._suffixes[crs_text(place)]
 
-    def _searched(self, index: int, area: Any) -> list[Any]:
-        """Return each area's ground. What neighbours share goes to the earlier one."""
-        image, place = self.inputs[index], self.inputs[index].footprint.place
-        from mmrs.inference.job.ground import in_pixels_of
+    def _ground_of(self, index: int, area: Any) -> dict[str, Any]:
+        from mmrs.inference.job.ground import owned_ground
 
-        seen = own = self._seen(index)
-        for other in (self._sheet(each) for each in self._neighbours(index) if each < index):
-            own = own.difference(in_pixels_of(place, other.seen, other.place))
-        if not area:
-            return [own]
-        for name, polygon in area.polygons.items():
-            if (part := seen.intersection(polygon)).area:
-                self.reviewed.append(
-                    Reviewed(part, place, name, image.name, self.visits.numbers[index])
-                )
-        return list(own.intersection(np.array(list(area.polygons.values()), object)))
+        sheets = (self._sheet(other) for other in self._neighbours(index) if other < index)
+        earlier = [(sheet.seen, sheet.place) for sheet in sheets]
+        return owned_ground(self._seen(index), self.inputs[index].footprint.place, earlier, area)
 
-    def _note_holes(self, index: int) -> None:
+    def _outlines_of(self, index: int, area: Any) -> list[Outline]:
+        image, seen, visit = self.inputs[index], self._seen(index), self.visits.numbers[index]
+        parts = {name: seen.intersection(polygon) for name, polygon in area.polygons.items()}
+        return [
+            Outline(part, image.footprint.place, name, image.name, visit)
+            for name, part in parts.items()
+            if part.area
+        ]
+
+    def _damage_of(self, index: int) -> str | None:
         image = self.inputs[index]
-        if holes := self.journal.holes(image.key):
-            place, blocks = image.footprint.place, [f"x {a}-{c}, y {b}-{d}" for a, b, c, d in holes]
-            share = Boxes(holes).areas.sum() / place.width / place.height
-            self.failures[image.name] = (
-                f"{image.name}: {100 * share:.2g}% of it is damaged or could not be fetched, and "
-                f"was not searched: pixels {first_few(blocks, _HOLES_NAMED, '; ')}."
-            )
-
-    def _draw(self, index: int, found: Objects, counts: np.ndarray) -> None:
-        image, plan, detector = self.inputs[index], self.plans[index], self.detector
-        size = image.footprint.place.width, image.footprint.place.height
-        reopen = partial(open_scene, image.footprint.source, detector.bands, detector.stretch, {})
-        overview = Overview(*size)
-        for tile in self.journal.tiles(image.key):
-            if tile.patch:
-                part = overview.part(plan.tiles[tile.number])
-                part[:] = np.frombuffer(tile.patch, np.uint8).reshape(part.shape)
-        # Those pieces are as coarse as the model saw them, so a small scene is read again.
-        if min(self._zoom(index)) < min(1, overview.scale):
-            with suppress(UserError), reopen() as scene:
-                overview = read_overview(scene)
-        picture = overview.draw(found, detector.classes)
-        self.pictures.append(with_legend(picture, detector.classes, counts))
-        if plan.zoom and len(self.inputs) == 1:
-            self.pictures += draw_close_ups(reopen, size, found, detector.classes, plan.zoom)
+        if not (holes := self.journal.holes(image.key)):
+            return None
+        place, blocks = image.footprint.place, [f"x {a}-{c}, y {b}-{d}" for a, b, c, d in holes]
+        share = Boxes(holes).areas.sum() / place.width / place.height
+        return (
+            f"{image.name}: {100 * share:.2g}% of it is damaged or could not be fetched, and "
+            f"was not searched: pixels {first_few(blocks, _HOLES_NAMED, '; ')}."
+        )

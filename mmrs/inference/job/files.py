@@ -4,8 +4,9 @@ import copy
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mmrs.errors import UserError
 from mmrs.imagery.deliveries.finding import PREVIEW_SUFFIX
@@ -14,14 +15,21 @@ from mmrs.inference.detector import Detector
 from mmrs.inference.inputs import distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
-from mmrs.inference.job.frame import describe_job
 from mmrs.inference.job.journal import Journal, Journals, Plan
 from mmrs.inference.job.progress import Listener
+from mmrs.inference.job.record import describe_job, describe_scene
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
 from mmrs.inference.outputs.counts import Tally, write_counts
-from mmrs.inference.outputs.frame import FrameWriter
-from mmrs.inference.outputs.writers import check_output, check_placeable, companions, write_parts
+from mmrs.inference.outputs.writers import (
+    check_keeps_checks,
+    check_output,
+    check_placeable,
+    companions,
+    write_parts,
+)
 from mmrs.inference.prediction import Prediction
+from mmrs.layer.peeking import count_ticks, record_format
+from mmrs.layer.writing import SearchWriter
 from mmrs.overwrite import (
     check_not_an_input,
     check_replaceable,
@@ -30,6 +38,9 @@ from mmrs.overwrite import (
     replacing_ours,
 )
 from mmrs.plots.detections import save_sheet
+
+if TYPE_CHECKING:
+    from mmrs.layer.carrying import ReviewedLayer
 
 PREVIEWED_IMAGES = 9
 _FOR_SCORING = (".json", ".zip")
@@ -66,7 +77,22 @@ class Outputs:
             raise UserError("--counts and --out name the same file.")
         for path in filter(None, (self.layer, self.counts, self.preview, *companions(self.layer))):
             check_not_an_input(path, inputs)
-            check_replaceable(path, self.overwrite)
+            if path == self.layer and self._is_reviewed():
+                check_replaceable(path, overwrite=True)
+            else:
+                check_keeps_checks(path)
+                check_replaceable(path, self.overwrite)
+
+    def _is_reviewed(self) -> bool:
+        """Whether the layer is one whose checks a new prediction keeps."""
+        return bool(record_format(self.layer)) and count_ticks(self.layer) > 0
+
+    def reviewed_layer(self) -> "ReviewedLayer | None":
+        if not self._is_reviewed():
+            return None
+        from mmrs.layer.carrying import ReviewedLayer
+
+        return ReviewedLayer(self.layer, may_drop_edits=self.overwrite)
 
 
 def predict_files(
@@ -107,8 +133,12 @@ def predict_files(
             readable: list[Input] = []
             if not rank:
                 held.enter_context(journals.held())
-                readable, failures = _read_inputs(detector, images, outputs, listener)
-                visits = _sort_visits(readable, same_ground, listener)
+                shown = PREVIEWED_IMAGES if preview else 0
+                readable, failures = read_inputs(images, out, listener, detector.settings, shown)
+                visits = sorted_into_visits(readable, same_ground, listener)
+                if reviewed := outputs.reviewed_layer():  # now, and not after hours of searching
+                    scenes = [describe_scene(image)[1] for image in readable]
+                    reviewed.refuse_losses(describe_job(detector), scenes)
                 journals.fold()
             readable = distributed.from_first(readable)
             was_needed, journals.is_needed = journals.is_needed, True
@@ -124,9 +154,9 @@ def predict_files(
             journals.is_needed = was_needed or journal.has_tiles()
             plans = _finished_plans(readable, journal, {index for index, _ in failed}, failures)
             _check_searched(detector, plans, failures)
-            frame = FrameWriter(out, describe_job(detector)) if detector.keeps_faint else None
+            record = SearchWriter(out, describe_job(detector)) if detector.keeps_faint else None
             found = JobResults(
-                detector, readable, plans, visits, journal, bool(counts or detector.aoi), frame
+                detector, readable, plans, visits, journal, bool(counts or detector.aoi), record
             )
             summary = _write(found, outputs, failures, journals)
         journals.is_needed = bool(summary.failures)
@@ -146,25 +176,27 @@ def _kept_if_stopped(journals: Journals) -> Iterator[None]:
         raise UserError(f"The job's progress is damaged: delete {journals.folder}.") from error
 
 
-def _read_inputs(
-    detector: Detector, images: Sequence[str | Path], outputs: Outputs, listener: Listener
+def read_inputs(
+    images: Sequence[str | Path], out: Path, listener: Listener, settings: str = "", shown: int = 0
 ) -> tuple[list[Input], dict[str, str]]:
-    readable, failures, settings = [], {}, detector.settings
+    """The images that open, the first `shown` of which get a preview, and why the others do not."""
+    readable, failures = [], {}
     for index, (source, name) in enumerate(zip(images, distinct_names(images), strict=True)):
         try:
-            is_shown = bool(outputs.preview) and index < PREVIEWED_IMAGES
-            image = Input.read(source, name, settings, is_shown)
-            check_placeable(outputs.layer, image.name, image.footprint.place.is_on_earth)
+            image = Input.read(source, name, settings, is_shown=index < shown)
+            check_placeable(out, image.name, image.footprint.place.is_on_earth)
             readable.append(image)
         except IMAGE_ERRORS as error:
             failures[name] = explain(name, error)
     unplaced = [image for image in readable if image.footprint.place.crs is None]
-    if unplaced and outputs.layer.suffix.lower() == ".gpkg":
+    if unplaced and out.suffix.lower() == ".gpkg":
         listener.say(f"{unplaced[0].name}: it has no CRS, so its boxes are not on a map")
     return readable, failures
 
 
-def _sort_visits(inputs: Sequence[Input], same_ground: str | None, listener: Listener) -> Visits:
+def sorted_into_visits(
+    inputs: Sequence[Input], same_ground: str | None, listener: Listener
+) -> Visits:
     try:
         visits = sort_visits([image.footprint for image in inputs], same_ground)
     except Unclear as pair:
@@ -217,12 +249,16 @@ def _write(
     found: JobResults, outputs: Outputs, failures: dict[str, str], journals: Journals
 ) -> Summary:
     classes, images = found.detector.classes, [found.inputs[index] for index in found.plans]
-    out, reviewed = outputs.layer, found.reviewed if found.detector.aoi else None
+    # Read again, since its review may have gone on during the search.
+    out, reviewed = outputs.layer, outputs.reviewed_layer()
+    lacked = {*journals.left_out, *(reviewed.layer.job.left_out if reviewed else ())}
 
     def parts() -> Iterator[Prediction]:
         yield from found.predictions()
         failures.update(found.failures)
-        if failures.keys() - journals.left_out and is_ours(out) and not outputs.overwrite:
+        if found.record:
+            found.record.job = replace(found.record.job, left_out=list(failures))
+        if failures.keys() - lacked and (reviewed or is_ours(out)) and not outputs.overwrite:
             causes = "\n".join(failures.values())
             raise UserError(
                 f"{causes}\n{out} was kept, since this result would lack more than it does. Run "
@@ -230,7 +266,9 @@ def _write(
             )
 
     places = [image.footprint.place for image in images]
-    write_parts(parts(), places, out, outputs.overwrite, reviewed, found.frame)
+    kept = write_parts(
+        parts(), places, out, outputs.overwrite, found.outlines, found.record, reviewed
+    )
     journals.note_left_out(failures)
     if outputs.counts:
         with replacing_ours(outputs.counts, outputs.overwrite) as staged:
@@ -251,5 +289,5 @@ def _write(
         {found.inputs[i].name: plan.notes for i, plan in found.plans.items() if plan.notes},
         failures,
         len(found.counted),
-        list(found.remarks()),
+        [*found.remarks(), *kept],
     )

@@ -30,6 +30,22 @@ def seen_ground(boxes: np.ndarray, tiles: Iterable[Tile]) -> Any:
     return shapely.union_all(seen).difference(shapely.union_all(unseen)).simplify(0)
 
 
+def owned_ground(
+    seen: Any, place: Georeference, earlier: Iterable[tuple[Any, Georeference]], area: Any
+) -> dict[str, Any]:
+    """A scene's ground in each area. What it shares with an earlier neighbour is that one's.
+
+    Args:
+        earlier: Each such neighbour's seen ground, and its place.
+        area: The area of interest in this scene's pixels, or None.
+    """
+    for theirs, their_place in earlier:
+        seen = seen.difference(in_pixels_of(place, theirs, their_place))
+    if not area:
+        return {"": seen}
+    return {name: seen.intersection(polygon) for name, polygon in area.polygons.items()}
+
+
 def in_pixels_of(place: Georeference, shape: Any, own: Georeference) -> Any:
     """A shape in `own`'s pixels, moved to another scene's."""
     moved = shapely.transform(densified(shape, own), lambda xy: place.from_image(xy, own))

@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from filelock import FileLock, Timeout
 from mmrs.errors import UserError
 from mmrs.files import sqlite_uri, write_json
 from mmrs.geometry import Objects
-from mmrs.inference.outputs.frame import pack_objects, unpack_objects
+from mmrs.layer.schema import pack_objects, unpack_objects
 from mmrs.overwrite import OWN_FOLDER
 
 _TABLES = {
@@ -76,7 +77,7 @@ class Journal:
             (
                 image,
                 number,
-                None if found is None else pack_objects(found),
+                None if found is None else _pack_found(found),
                 None if blank is None else _pack_mask(blank),
                 patch,
                 json.dumps(holes),
@@ -92,7 +93,7 @@ class Journal:
         for _, number, found, blank, patch, holes in self.file.execute(query, [image]):
             yield Tile(
                 number,
-                None if found is None else unpack_objects(found),
+                None if found is None else _unpack_found(found),
                 None if blank is None else _unpack_mask(blank),
                 patch,
                 json.loads(holes),
@@ -192,6 +193,16 @@ class Journals:
 
     def folded(self) -> closing[Journal]:
         return closing(Journal(self.folder / _FOLDED))
+
+
+def _pack_found(found: Objects) -> bytes:
+    """A tile's low-confidence objects, which are marked `ignored`, get a negative score."""
+    return pack_objects(replace(found, scores=np.where(found.ignored, -found.scores, found.scores)))
+
+
+def _unpack_found(content: bytes) -> Objects:
+    found = unpack_objects(content)
+    return replace(found, scores=np.abs(found.scores), ignored=found.scores < 0)
 
 
 def _pack_mask(mask: np.ndarray) -> bytes:

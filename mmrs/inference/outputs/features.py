@@ -9,7 +9,7 @@ from mmrs.inference.prediction import Prediction
 DEGREE_DECIMALS = 10  # 0.01 mm. GDAL's default for GeoJSON, 7, is a pixel of drone imagery.
 
 
-class Reviewed(NamedTuple):
+class Outline(NamedTuple):
     """The part of an area of interest that one scene showed."""
 
     shape: Any  # in the scene's pixels

@@ -5,25 +5,30 @@ import json
 import math
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
 from mmrs.datasets.formats.dota_writing import write_task1
-from mmrs.datasets.parsing.predicted import ORIGIN, REVIEWED_SUFFIX
 from mmrs.errors import UserError
-from mmrs.files import csv_text, remove_drafts, staging_prefix
+from mmrs.files import csv_text, remove_drafts, replacing, staging_prefix
 from mmrs.geometry import Georeference
 from mmrs.inference.extras import require_extra
-from mmrs.inference.outputs.features import DEGREE_DECIMALS, Reviewed, noting_origin
-from mmrs.inference.outputs.frame import FrameWriter
+from mmrs.inference.outputs.features import DEGREE_DECIMALS, Outline, noting_origin
 from mmrs.inference.prediction import Prediction
+from mmrs.layer.peeking import count_ticks
+from mmrs.layer.schema import DETECTIONS, ORIGIN, OUTLINES, OUTLINES_SUFFIX
+from mmrs.layer.writing import SearchWriter
 from mmrs.overwrite import check_replaceable, remove_ours, replacing_ours
+from mmrs.text import counted
+
+if TYPE_CHECKING:
+    from mmrs.layer.carrying import ReviewedLayer
 
 _WRITTEN_WHOLE = (".shp", ".kml", ".fgb", ".parquet")
 _LAYERS, _IN_DEGREES = (".gpkg", ".geojson", *_WRITTEN_WHOLE), (".geojson", ".kml")
@@ -41,6 +46,7 @@ def write_predictions(
     path = Path(path)
     check_output(path)
     for each in (path, *companions(path)):
+        check_keeps_checks(each)
         check_replaceable(each, overwrite)
     for found in predictions:
         check_placeable(path, found.source, found.georeference.is_on_earth)
@@ -52,10 +58,18 @@ def write_parts(
     places: Sequence[Georeference],
     path: Path,
     overwrite: bool,
-    reviewed: Sequence[Reviewed] | None = None,
-    frame: FrameWriter | None = None,
-) -> None:
-    """An image's parts follow each other. `reviewed` and `frame` are read after the last."""
+    outlines: Sequence[Outline] = (),
+    record: SearchWriter | None = None,
+    reviewed: "ReviewedLayer | None" = None,
+    origin: Mapping[str, Any] | None = None,
+) -> list[str]:
+    """Write an output, and return what the user should know of the checks that it kept.
+
+    Args:
+        parts: An image's follow each other. `outlines` and `record` are read after the last.
+        reviewed: The layer at `path`, if it has checks to keep.
+        origin: What to say of a GeoPackage whose parts name no model.
+    """
     suffix, parts = path.suffix.lower(), iter(parts)
     if (first := next(parts, None)) is None:
         raise UserError(f"No image could be placed on a map, so {path} was not written.")
@@ -63,45 +77,69 @@ def write_parts(
     if write := {".csv": _write_csv, ".json": _write_coco, ".zip": _write_dota}.get(suffix):
         with replacing_ours(path, overwrite) as staged:
             write(parts, staged)
-        return
+    elif suffix == ".gpkg":
+        from mmrs.inference.outputs.layer_file import write_layer
+
+        with _drafting(path, overwrite, keeps_checks=bool(reviewed)) as draft:
+            return write_layer(parts, places, first.classes, draft, record, reviewed, origin or {})
+    else:
+        _write_single_layer(parts, places, path, overwrite, outlines)
+    return []
+
+
+def _write_single_layer(
+    parts: Iterable[Prediction],
+    places: Sequence[Georeference],
+    path: Path,
+    overwrite: bool,
+    outlines: Sequence[Outline],
+) -> None:
+    """Write a vector format other than GeoPackage, with its outlines in a second file."""
     from mmrs.inference.outputs import vector
+    from mmrs.layer.features import crs_text
 
     origin: dict[str, Any] = {}
+    beside, suffix = outlines_path(path), path.suffix.lower()
+    assert beside
     with _drafting(path, overwrite) as draft:
-        if suffix == ".gpkg":
-            vector.write_geopackage(parts, places, first.classes, reviewed, draft)
-            if frame:
-                frame.write(draft)
+        in_degrees = suffix in _IN_DEGREES or len(set(map(crs_text, places))) > 1
+        if in_degrees and not all(place.is_on_earth for place in places):
+            raise UserError(f"{path} holds one CRS, and some images have none: write .gpkg.")
+        batches = vector.detection_batches(noting_origin(parts, origin), in_degrees)
+        if suffix == ".geojson":
+            vector.write_geojson(batches, DETECTIONS, draft, origin)
         else:
-            in_degrees = suffix in _IN_DEGREES or len(set(map(vector.crs_text, places))) > 1
-            if in_degrees and not all(place.is_on_earth for place in places):
-                raise UserError(f"{path} holds one CRS, and some images have none: write .gpkg.")
-            tables = vector.detection_tables(noting_origin(parts, origin), in_degrees)
-            if suffix == ".geojson":
-                vector.write_geojson(tables, vector.DETECTIONS, draft, origin)
-            else:
-                vector.write_whole(tables, draft)
-                _write_companions(path, draft, origin, overwrite)
-    reviewed = [each for each in reviewed or () if each.place.is_on_earth]
-    if (beside := reviewed_path(path)) and not reviewed:
-        remove_ours(beside, overwrite)  # which would limit training to an earlier job's ground
-    elif beside and reviewed:
+            vector.write_whole(batches, draft)
+            _write_companions(path, draft, origin, overwrite)
+    if outlines := [outline for outline in outlines if outline.place.is_on_earth]:
         with _drafting(beside, overwrite) as draft:
-            vector.write_geojson(
-                vector.reviewed_tables(reviewed, in_degrees=True), vector.REVIEWED, draft, origin
-            )
+            vector.write_geojson(vector.outline_batches(outlines), OUTLINES, draft, origin)
+    else:
+        remove_ours(beside, overwrite)  # which outlines an earlier job's ground
+
+
+def check_keeps_checks(path: Path) -> None:
+    """Not even --overwrite deletes checked ground."""
+    if ticks := count_ticks(path):
+        raise UserError(
+            f"{path} is not replaced, since its {counted(ticks, 'checked plot')} would be lost. "
+            "Choose another name."
+        )
 
 
 @contextmanager
-def _drafting(path: Path, overwrite: bool) -> Iterator[Path]:
+def _drafting(path: Path, overwrite: bool, keeps_checks: bool = False) -> Iterator[Path]:
     """Write under a plain name first: pyogrio takes a '!' in a path for an archive."""
     remove_drafts(path, Path(tempfile.gettempdir()))
     with (
         tempfile.TemporaryDirectory(prefix=staging_prefix(path)) as folder,
-        replacing_ours(path, overwrite) as staged,
+        # A file that holds a person's checks never counts as our own unedited output.
+        replacing(path) if keeps_checks else replacing_ours(path, overwrite) as staged,
     ):
         draft = Path(folder, "draft" + path.suffix.lower())
         yield draft
+        if not keeps_checks:
+            check_keeps_checks(path)  # some may have been made during a long job
         shutil.copyfile(draft, staged)  # moved, it would keep that folder's rights on Windows
 
 
@@ -122,9 +160,9 @@ def _origin_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.origin.json")
 
 
-def reviewed_path(path: Path) -> Path | None:
+def outlines_path(path: Path) -> Path | None:
     """Only a GeoPackage holds two layers, so elsewhere the searched ground is a second file."""
-    return path.with_suffix(REVIEWED_SUFFIX) if path.suffix.lower() in _LAYERS[1:] else None
+    return path.with_suffix(OUTLINES_SUFFIX) if path.suffix.lower() in _LAYERS[1:] else None
 
 
 def companions(path: Path) -> list[Path]:
@@ -132,7 +170,7 @@ def companions(path: Path) -> list[Path]:
     suffix = path.suffix.lower()
     parts = [path.with_suffix(part) for part in _SHAPEFILE_PARTS] if suffix == ".shp" else []
     origin = _origin_path(path) if suffix in _WRITTEN_WHOLE else None
-    return [*parts, *filter(None, (origin, reviewed_path(path)))]
+    return [*parts, *filter(None, (origin, outlines_path(path)))]
 
 
 def check_output(path: Path) -> None:

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from mmrs.devices import upload
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes
+from mmrs.settings.unused import check_keywords
 
 from ..assigners.candidates import (
     Candidates,
@@ -121,6 +122,7 @@ class AnchorFreeHead(DenseHead):
                 "this head's train_cfg.assigner is BoundedTaskAlignedAssigner, with topk, alpha "
                 "and beta, or a subclass of it"
             )
+        check_keywords(kind, settings)
         return kind(**{**_ASSIGNMENT, **settings}, coder=self.coder)
 
     def count_unmatched(self, sizes: Tensor) -> int:

@@ -14,9 +14,9 @@ import torch
 import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
-from mmrs.engine.plan.budget import CPU, GPU, plan_length
+from mmrs.datasets.scale import CPU, GPU, plan_scale
+from mmrs.engine.plan.budget import plan_length
 from mmrs.engine.plan.run import plan_run
-from mmrs.engine.plan.scale import plan_scale
 from mmrs.geometry import Boxes, Objects
 from mmrs.models import zoo
 from mmrs.models.checkpoints import read_checkpoint

@@ -8,9 +8,8 @@ import rasterio
 from mmengine import ConfigDict
 
 from mmrs.datasets import read_dataset
-from mmrs.engine.plan.budget import CPU
+from mmrs.datasets.scale import CPU, fit_scale, plan_scale
 from mmrs.engine.plan.pixels import Surveyed, fit_pixels
-from mmrs.engine.plan.scale import fit_scale, plan_scale
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import Imagery, Stretch

@@ -143,7 +143,7 @@ print(has_torch, bool(sys.modules["openvino_telemetry"]), type(reporting.telemet
 
 
 def test_an_image_gets_one_answer_in_any_job(monkeypatch):
-    monkeypatch.setattr("mmrs.inference.backends.openvino_runtime.usable_cores", lambda: 3)
+    monkeypatch.setattr("mmrs.inference.backends.openvino_runtime.usable_threads", lambda: 3)
     others = [IMAGE[:128, :128], IMAGE[:100, :300]]
     among = mmrs.Detector("overhead", device="cpu", score_thr=0.1)([*others, IMAGE, *others])
     monkeypatch.undo()

@@ -1,4 +1,4 @@
-"""Which rasters show the same ground."""
+"""Ground as polygons: what it holds, and which rasters show the same. This needs shapely."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,10 +7,30 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.geometry import WGS84, CoordinateError, Georeference
+from mmrs.geometry.georeference import WGS84, CoordinateError, Georeference
 
 # Neighbouring tiles of a mosaic share a few pixels, and are still different ground.
 LEAST_SHARED_AREA = 0.01
+# A centre on the border of two areas or plots is moved into one of them, by more pixels than a
+# change of CRS could move it.
+OFF_THE_BORDER = (0.011, 0.017)
+
+
+def holds(ground: Any, centres: np.ndarray) -> np.ndarray:
+    """Which objects belong to some ground, by their (N, 2) centres in its pixels."""
+    shapely.prepare(ground)
+    return shapely.intersects_xy(ground, *(centres + OFF_THE_BORDER).T)
+
+
+def repaired(shapes: Any) -> Any:
+    """Return valid shapes. Ground that two parts cover stays, where shapely's default drops it."""
+    return shapely.make_valid(shapes, method="structure", keep_collapsed=False)
+
+
+def polygons_in(shape: Any) -> Any:
+    """A shape without the lines and points that an intersection leaves where two only touch."""
+    parts = shapely.get_parts(shapely.get_parts(shape))
+    return shapely.union_all(parts[shapely.area(parts) > 0])
 
 
 class Footprints:
@@ -51,6 +71,9 @@ def _footprint(grid: Georeference, crs: Any) -> shapely.Geometry:
     rings = [points]
     if in_degrees(crs or grid.crs):
         points[:, 0] = np.unwrap(points[:, 0], period=360)
-        rings += [points - [360, 0]] * bool(points[:, 0].max() > 180)
-        rings += [points + np.array([360, 0])] * bool(points[:, 0].min() < -180)
+        turn = np.array([360, 0])
+        if points[:, 0].max() > 180:
+            rings.append(points - turn)
+        if points[:, 0].min() < -180:
+            rings.append(points + turn)
     return shapely.make_valid(shapely.MultiPolygon([shapely.Polygon(ring) for ring in rings]))

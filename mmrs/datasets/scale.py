@@ -1,19 +1,50 @@
-"""The scale at which a run looks at its training images."""
+"""The scale at which a run looks at its training images. `train` and `data check` both ask here."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmrs.datasets import LabelledData, choose_mode
-from mmrs.engine.plan.budget import Budget
+from mmrs.datasets.anchors import input_sizes
+from mmrs.datasets.records import LabelledData
 from mmrs.errors import UserError
-from mmrs.imagery.description import Pair, zoom_to
-from mmrs.inference.framing import SAME_SCALE, SIMILAR_SIZE, within
-from mmrs.models.card import ModelCard
+from mmrs.imagery import Imagery
+from mmrs.imagery.description import SAME_SCALE, SIMILAR_SIZE, Pair, within, zoom_to
 
+PAPER_FORMATS = ("simd", "ucas_aod", "aitod")
+# The finest stride of the detectors: a smaller object covers less than one cell.
+SMALLEST_SIDE = 8
+# Cropping an image that is barely larger than the input would save little detail.
+SLIGHT_SHRINK = 1.5
+MOST_LOST = 0.2
 _MOST_ENLARGED = 20
 SMALL_OBJECT = 12  # input pixels that the smallest tenth of objects should still have
+
+
+class Budget(NamedTuple):
+    """What a device can afford, for a run that has no config."""
+
+    object_side: float  # input pixels across the typical object
+    largest_input: int
+    tile: int
+    batch: int
+    epochs: int
+    samples: tuple[int, int]  # the fewest and the most in a run
+
+
+CPU = Budget(32, 512, 320, 4, 30, (3_000, 12_000))
+GPU = Budget(48, 1024, 640, 16, 100, (20_000, 400_000))
+
+
+class Learned(NamedTuple):
+    """The scale of a run's starting weights, as their card states it."""
+
+    mode: str
+    img_scale: int
+    image_side: int | None
+    zoom: float
+    gsd: float | None
 
 
 class Scale(NamedTuple):
@@ -24,6 +55,32 @@ class Scale(NamedTuple):
     gsd: float | None = None
     image_gsd: float | None = None
     zoom: float = 1.0
+
+    def zooms(self, sizes: Sequence[Pair | None]) -> list[Pair] | None:
+        """Input pixels per pixel of each image, if they are cropped."""
+        imagery = Imagery(gsd=self.gsd, image_gsd=self.image_gsd, zoom=self.zoom)
+        return list(map(imagery.zoom_of, sizes)) if self.mode == "crop" else None
+
+
+def choose_mode(data: LabelledData, img_scale: int) -> tuple[str, str]:
+    """'resize' or 'crop', and the reason, judged on the training images."""
+    if data.format in PAPER_FORMATS:
+        return "resize", f"{data.name} is always resized, as in the papers"
+    names = data.roles.train or tuple(data.splits)
+    records = [record for name in names for record in data.splits[name] if len(record.boxes)]
+    if any(record.is_plot for record in records):
+        return "crop", "plots are parts of larger scenes"
+    large = [r for r in records if max(r.width, r.height) > SLIGHT_SHRINK * img_scale]
+    if not large:
+        return "resize", f"no labelled image is much larger than the {img_scale} px input"
+    sides = np.sqrt(input_sizes(large, img_scale, "resize").prod(1))
+    lost = (sides < SMALLEST_SIDE).sum() / sum(len(record.boxes) for record in records)
+    effect = f"resizing to {img_scale} px shrinks {lost:.0%} of objects below {SMALLEST_SIDE} px"
+    if lost > MOST_LOST:
+        return "crop", effect
+    if data.format == "vector":
+        return "crop", "georeferenced scenes keep their ground resolution"
+    return "resize", effect
 
 
 def plan_scale(
@@ -38,8 +95,8 @@ def plan_scale(
     known = np.array([size for size in sizes if size]).reshape(-1, 2)
     ratios = np.ones((len(records), 2))
     if len(known):
-        own = _typical(known)
-        ratios = np.array([zoom_to(own, size) if size else (1, 1) for size in sizes])
+        typical_gsd = _typical(known)
+        ratios = np.array([zoom_to(typical_gsd, size) if size else (1, 1) for size in sizes])
     areas = [r.counted.boxes.areas * each.prod() for r, each in zip(records, ratios, strict=True)]
     sides = np.sqrt(np.concatenate(areas))
     if not len(sides):
@@ -86,7 +143,7 @@ def fit_scale(
     sizes: Sequence[Pair | None],
     img_scale: int,
     settings: Any,
-    start: ModelCard | None,
+    start: Learned | None,
 ) -> Scale:
     """Follow the settings `gsd`, `zoom` and `mode`, then the starting weights, then the images.
 
@@ -96,26 +153,26 @@ def fit_scale(
     sides = np.array([max(record.width, record.height) for record in data.records("train")])
     is_known = np.array([size is not None for size in sizes])
     known = np.array([size for size in sizes if size]).reshape(-1, 2)
-    own = _typical(known) if len(known) else None
+    typical_gsd = _typical(known) if len(known) else None
 
     def cropped(zoom: float, reason: str) -> Scale:
-        if own and known.max() * zoom / own > _MOST_ENLARGED:
+        if typical_gsd and known.max() * zoom / typical_gsd > _MOST_ENLARGED:
             raise UserError(
-                f"Training at {own / zoom:.3g} m a pixel would enlarge an image of "
+                f"Training at {typical_gsd / zoom:.3g} m a pixel would enlarge an image of "
                 f"{known.max():.3g} "
                 f"m over {_MOST_ENLARGED} times. Leave it out, or choose another --gsd."
             )
-        return Scale("crop", reason, own and own / zoom, own, zoom)
+        return Scale("crop", reason, typical_gsd and typical_gsd / zoom, typical_gsd, zoom)
 
     if gsd:
         if asked == "resize":
             raise UserError("--gsd sets the scale of crops, so it cannot go with --mode resize.")
-        if not own:
+        if not typical_gsd:
             raise UserError(
                 "--gsd needs the images' own resolution, and they have no CRS: state it with "
                 "--image-gsd."
             )
-        return cropped(own / gsd, "at the resolution that was set")
+        return cropped(typical_gsd / gsd, "at the resolution that was set")
 
     if settings.get("zoom") and asked != "resize":
         return cropped(settings["zoom"], f"scaled by {settings['zoom']:.3g}, to suit the objects")
@@ -126,15 +183,15 @@ def fit_scale(
     resized = known * sides[is_known, None] / img_scale
     if start and asked != "resize":
         zoom = start.zoom
-        if own and start.imagery.gsd:
-            zoom = own / start.imagery.gsd
+        if typical_gsd and start.gsd:
+            zoom = typical_gsd / start.gsd
         elif start.mode == "resize" and within(
             fitting * (start.image_side or start.img_scale) / img_scale, SIMILAR_SIZE
         ):
             # It would see these images whole. Photos go on that way, at whatever input size.
             zoom = (
                 fitting
-                if mode == "resize" and not own
+                if mode == "resize" and not typical_gsd
                 else start.img_scale / float(np.median(sides))
             )
         if asked == "crop" or start.mode == "crop" or not within(zoom / fitting, SAME_SCALE):
@@ -142,16 +199,31 @@ def fit_scale(
         mode, reason = "resize", "at the scale of the starting weights"
     if mode == "crop":
         return cropped(1.0, reason)
-    if not own:
+    if not typical_gsd:
         return Scale("resize", reason)
     typical = _typical(resized)
     if within(resized.min() / typical, SAME_SCALE) and within(resized.max() / typical, SAME_SCALE):
-        return Scale("resize", reason, typical, own)
+        return Scale("resize", reason, typical, typical_gsd)
     if asked == "resize":
         return Scale("resize", "as set, although the images then differ in ground resolution")
-    return cropped(own / typical, "resizing would show the images at different ground resolutions")
+    return cropped(
+        typical_gsd / typical, "resizing would show the images at different ground resolutions"
+    )
 
 
 def _typical(sizes: np.ndarray) -> float:
     """The median pixel's finer side, which is one that some image really has."""
     return float(np.quantile(sizes.min(1), 0.5, method="lower"))
+
+
+def input_sides(data: LabelledData, img_scale: int, zooms: list[Pair] | None) -> np.ndarray:
+    """The (N, 2) widths and heights of the training boxes as the network sees them."""
+    records = data.records("train")
+    scales: list = zooms or [img_scale / max(record.width, record.height) for record in records]
+    sides = [
+        record.counted.boxes.sides * scale * math.sqrt(math.prod(record.sampling.scale))
+        for record, scale in zip(records, scales, strict=True)
+    ]
+    if not sum(map(len, sides)):
+        raise UserError(f"the training images of {data.root} have no boxes")
+    return np.concatenate(sides).clip(max=img_scale)

@@ -1,0 +1,44 @@
+"""Writing a job's GeoPackage, and keeping the checks of the one that it replaces."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmrs.geometry import Georeference
+from mmrs.inference.outputs.features import noting_origin
+from mmrs.inference.outputs.vector import detection_batches
+from mmrs.inference.prediction import Prediction
+from mmrs.layer.carrying import ReviewedLayer
+from mmrs.layer.checks import add_outlines
+from mmrs.layer.features import write_detections
+from mmrs.layer.geopackage import transaction
+from mmrs.layer.reading import Layer
+from mmrs.layer.writing import SearchWriter
+from mmrs.plots.colours import class_colour
+
+
+def write_layer(
+    parts: Iterable[Prediction],
+    places: Sequence[Georeference],
+    classes: Sequence[str],
+    draft: Path,
+    record: SearchWriter | None,
+    reviewed: ReviewedLayer | None,
+    origin: Mapping[str, Any],
+) -> list[str]:
+    """Return what the user should know of the checks that were kept."""
+    if reviewed:
+        reviewed.begin_draft(draft)
+    origin = dict(origin)
+    colours = {name: class_colour(label) for label, name in enumerate(classes)}
+    write_detections(
+        detection_batches(noting_origin(parts, origin)), places, colours, origin, draft
+    )
+    if not record:
+        return []
+    record.write(draft)
+    remarks = reviewed.finish_draft(draft) if reviewed else []
+    if any(record.job.areas):
+        with transaction(draft, writes=True) as file:
+            add_outlines(Layer(file, draft, with_detections=False), file)
+    return remarks

@@ -1,0 +1,108 @@
+"""The names in a layer, and the record of its search as types."""
+
+import csv
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mmrs.geometry import Objects
+
+FORMAT_VERSION = 4
+
+# Layers of features, which a GIS lists. With scenes in several CRSs, each name gets a suffix.
+DETECTIONS = "detections"
+PLOTS = "plots"  # random plots, and any polygon that a person adds
+OUTLINES = "reviewed"  # of whole sites or images, so that one tick can check each
+OUTLINES_SUFFIX = ".reviewed.geojson"  # their second file, beside a format that holds one layer
+
+CHECKED, CLASSES, NUMBER, SOURCE, VISIT = "checked", "classes", "number", "source", "visit"
+CHECK_COLUMNS = {
+    CHECKED: "BOOLEAN NOT NULL DEFAULT 0",
+    CLASSES: "TEXT",
+    SOURCE: "TEXT",
+    VISIT: "INTEGER",
+}
+PLOT_COLUMNS = {NUMBER: "INTEGER", **CHECK_COLUMNS}
+OUTLINE_COLUMNS = {"area": "TEXT", **CHECK_COLUMNS}
+# Any other column of `detections` is the user's own.
+DETECTION_COLUMNS = (
+    "class", "score", SOURCE, "width_m", "height_m", "length_m", "orientation",
+    "x1", "y1", "x2", "y2", "x_px", "y_px", "area", "date", VISIT,
+)  # fmt: skip
+ORIGIN = "mmrs_origin"  # in the file's metadata, as JSON
+
+# The record of the search. A GIS does not list these tables, and leaves them alone.
+SEARCH_TABLES = {
+    "mmrs_job": "about TEXT",
+    "mmrs_scenes": "scene INTEGER PRIMARY KEY, about TEXT",
+    "mmrs_grounds": "scene INTEGER, area TEXT, ground BLOB",  # WKB, in the scene's pixels
+    "mmrs_found": "scene INTEGER, objects BLOB, is_low_confidence INTEGER",
+}
+ORDER_TABLE = "mmrs_design"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What was searched for, and how. The defaults are those of format 3, which lacks the keys."""
+
+    classes: list[str]
+    geometry: str  # 'upright', 'rotated' or 'points'
+    model: str  # its file's name and digest; empty in a first labelling
+    terms: str
+    precision: str
+    thresholds: dict[str, float]
+    areas: list[str]  # the names of the areas of interest, or one empty name
+    bands: Any
+    stretch: Any
+    format_version: int = 3
+    left_out: list[str] = field(default_factory=list)  # files that were not searched, or not whole
+    revision: int = 0  # how often a new prediction has kept this layer's checks
+
+
+@dataclass(frozen=True)
+class SceneInfo:
+    """One searched image. Sizes are in its own pixels."""
+
+    source: str  # its name, as the detections have it
+    size: list[int]
+    transform: list[float] | None
+    crs: str | None
+    date: str
+    object: list[float]  # a typical object's width and height, which set the size of plots
+    trained: list[list[int]]  # x, y, width and height of each part that the model learned from
+    visit: int = 1
+    neighbours: list[int] = field(default_factory=list)
+    suffix: str = ""  # of the names of its layers
+    paths: list[str] = field(default_factory=list)  # from the layer's folder, and then absolute
+    digest: str = ""  # of its content; empty for a URL, and in format 3
+
+
+def pack_objects(found: Objects) -> bytes:
+    """Float64 rows of a label, a score and the box's numbers, after the length of a row."""
+    rows = np.column_stack([found.labels, found.scores, found.boxes.values])
+    return np.append(rows.shape[1], rows).tobytes()
+
+
+def unpack_objects(content: bytes) -> Objects:
+    numbers = np.frombuffer(content)
+    rows = numbers[1:].reshape(-1, int(numbers[0]))
+    return Objects.of(rows[:, 2:], rows[:, 0], rows[:, 1])
+
+
+def classes_text(names: Iterable[str]) -> str:
+    """The field `classes`: a line of CSV, so that a name may hold a comma."""
+    csv.writer(text := io.StringIO(), lineterminator="").writerow(names)
+    return text.getvalue()
+
+
+def classes_in(text: object) -> frozenset[str]:
+    rows = csv.reader(io.StringIO(str(text or "")), skipinitialspace=True)
+    return frozenset(name.strip() for row in rows for name in row) - {""}
+
+
+def is_ticked(value: object) -> bool:
+    """A field that a user made may hold text, and a missing number is NaN."""
+    return str(value).strip().lower() in ("1", "1.0", "true", "t", "yes", "y")

@@ -1,0 +1,52 @@
+"""Writing the record of a search: its ground, and its detections as the model gave them."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from mmrs.geometry import Objects
+from mmrs.layer.schema import SEARCH_TABLES, Job, SceneInfo, pack_objects
+
+
+class SearchWriter:
+    """Gathers the record on disk while the features are written, so that memory stays flat."""
+
+    def __init__(self, out: Path, job: Job) -> None:
+        self.job = job
+        self._folder, self._spool = out.absolute().parent, sqlite3.connect("")
+        for name, columns in SEARCH_TABLES.items():
+            self._spool.execute(f"CREATE TABLE {name} ({columns})")
+
+    def add_objects(self, scene: int, found: Objects, is_low_confidence: bool = False) -> None:
+        """Objects under the threshold are in no layer, but make a plot likelier to be drawn."""
+        if len(found):
+            row = scene, pack_objects(found), is_low_confidence
+            self._spool.execute("INSERT INTO mmrs_found VALUES (?, ?, ?)", row)
+
+    def add_scene(
+        self, scene: int, file: Path | None, info: SceneInfo, grounds: Mapping[str, Any]
+    ) -> None:
+        """`file` is None for a URL, which may hold a credential. `grounds` are shapes, by area."""
+        paths = [] if file is None else [os.path.abspath(file)]
+        if paths and Path(paths[0]).drive == self._folder.drive:
+            paths.insert(0, Path(os.path.relpath(paths[0], self._folder)).as_posix())
+        row = scene, json.dumps(asdict(replace(info, paths=paths)))
+        self._spool.execute("INSERT INTO mmrs_scenes VALUES (?, ?)", row)
+        rows = ((scene, area, ground.wkb) for area, ground in grounds.items() if ground.area)
+        self._spool.executemany("INSERT INTO mmrs_grounds VALUES (?, ?, ?)", rows)
+
+    def write(self, geopackage: Path) -> None:
+        self._spool.execute("INSERT INTO mmrs_job VALUES (?)", [json.dumps(asdict(self.job))])
+        with closing(self._spool), closing(sqlite3.connect(geopackage)) as file, file:
+            file.execute("PRAGMA synchronous=OFF")  # the finished file is synced
+            for name, columns in SEARCH_TABLES.items():
+                file.execute(f"CREATE TABLE {name} ({columns})")
+                marks = ", ".join("?" for _ in columns.split(","))
+                rows = self._spool.execute(f"SELECT * FROM {name}")
+                file.executemany(f"INSERT INTO {name} VALUES ({marks})", rows)
+            file.execute("CREATE INDEX mmrs_found_by_scene ON mmrs_found (scene)")

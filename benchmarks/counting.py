@@ -46,8 +46,11 @@ def generated(truth, recall, false_alarms, rng):
         return detected, 0.5 * detected + 0.1 * rng.poisson(truth.mean(0), truth.shape)
     found = rng.binomial(truth, rng.beta(4 * recall, 4 * (1 - recall), truth.shape))
     alike = false_alarms * (0.7 * truth + 0.3 * truth.mean(0)) * rng.gamma(1, 1, truth.shape)
-    false, faint = rng.poisson(alike), rng.binomial(truth - found, 0.6) + rng.poisson(2 * alike)
-    return found + false, 0.7 * found + 0.45 * false + 0.12 * faint
+    false, low_confidence = (
+        rng.poisson(alike),
+        rng.binomial(truth - found, 0.6) + rng.poisson(2 * alike),
+    )
+    return found + false, 0.7 * found + 0.45 * false + 0.12 * low_confidence
 
 
 def predicted(detector, record):
@@ -56,21 +59,24 @@ def predicted(detector, record):
     with job.scene:
         views = [v for batch in detector.view(job.read()) for v in batch if v.found is not None]
     middles = [np.unique(job.tiles[:, axis::2].mean(1)) for axis in (0, 1)]
-    faint = [nearest_to_tile(v.found[v.found.ignored], v.box, middles) for v in views]
+    low_confidence = [nearest_to_tile(v.found[v.found.ignored], v.box, middles) for v in views]
     sure = job.merged([v._replace(found=v.found[~v.found.ignored]) for v in views])
-    return [Objects.of(o.boxes, 0, o.scores) for o in (sure, Objects.concatenate([sure, *faint]))]
+    return [
+        Objects.of(o.boxes, 0, o.scores)
+        for o in (sure, Objects.concatenate([sure, *low_confidence]))
+    ]
 
 
 def review(population, label, rng):
     """Return a function from a number of plots to the estimate."""
     truth, weights = population.truth[:, label], population.weights
-    clues = np.column_stack([population.detected[:, label], weights, np.ones(len(truth))])
+    covariates = np.column_stack([population.detected[:, label], weights, np.ones(len(truth))])
     keys = np.append(sampling.keys(weights, rng), np.inf)
     order = np.argsort(keys)
 
     def after(count):
         own, rest = order[:count], order[count:-1]
-        return estimate(Sample(truth[own], clues[own], keys[order[count]], clues[rest]))
+        return estimate(Sample(truth[own], covariates[own], keys[order[count]], covariates[rest]))
 
     return after
 

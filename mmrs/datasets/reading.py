@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmrs.datasets.checks.image_scan import Depth, Look, look_at
+from mmrs.datasets.checks.image_scan import Depth, ImageInfo, inspect_images
 from mmrs.datasets.checks.points import grow_points
 from mmrs.datasets.checks.validation import make_records
 from mmrs.datasets.formats.recognition import PAPERS
@@ -118,7 +118,7 @@ def survey(
     may_split = not as_in_papers and "val" not in (options.roles or {})
     depth = depth or Depth()
     if may_split and any(source.lacks_val for source in sources):
-        depth = depth._replace(sketches=True)
+        depth = depth._replace(descriptors=True)
     parts, leakage = _records_of(sources, depth, options, report, is_paper)
     _check_has_boxes(parts, sources, paths[0], report)
 
@@ -219,11 +219,11 @@ def _records_of(
         for draft in source.labels.drafts:
             if owners.setdefault(draft.image, source) is not source:
                 report.problem(draft.image, "An image is in two of the datasets; pass one of them")
-    looks = look_at(list(owners), depth)
+    infos = inspect_images(list(owners), depth)
     on_map = {d.image for source in sources for d in source.labels.drafts if d.on_map}
-    leakage = Leakage({p: look for p, look in looks.items() if isinstance(look, Look)}, on_map)
+    leakage = Leakage({p: info for p, info in infos.items() if isinstance(info, ImageInfo)}, on_map)
     every = [draft for source in sources for draft in source.labels.drafts]
-    point_size = grow_points(every, looks, options, report)
+    point_size = grow_points(every, infos, options, report)
     if any(source.labels.format == "vector" for source in sources):
         from mmrs.datasets.reviewing import settle_part_labelled
 
@@ -231,7 +231,7 @@ def _records_of(
     parts = []
     for source in sources:
         drafts = [draft for draft in source.labels.drafts if owners[draft.image] is source]
-        records = make_records(drafts, looks, report, as_published)
+        records = make_records(drafts, infos, report, as_published)
         if point_size:
             records = {
                 draft: replace(record, point_size=point_size) for draft, record in records.items()

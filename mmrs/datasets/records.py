@@ -73,7 +73,7 @@ class Record:
         return bool(self.cut_from and self.cut_from.plots)
 
     @property
-    def mark(self) -> str:
+    def content_hash(self) -> str:
         """A quick digest of the image, the same under any name."""
         return hashlib.sha256(sample_of((self.cut_from or self).path)).hexdigest()[:12]
 
@@ -212,7 +212,15 @@ class LabelledData:
         digest = hashlib.sha256(json.dumps([self.classes, self.roles]).encode())
         for split, records in sorted(self.splits.items()):
             for r in records:
-                about = [split, r.name, r.width, r.height, r.window, r.mark, sorted(r.unlabelled)]
+                about = [
+                    split,
+                    r.name,
+                    r.width,
+                    r.height,
+                    r.window,
+                    r.content_hash,
+                    sorted(r.unlabelled),
+                ]
                 digest.update(json.dumps([*about, r.point_size, len(r.objects)]).encode())
                 objects = r.objects
                 columns = objects.boxes.values, objects.labels, objects.ignored

@@ -97,10 +97,10 @@ def _are_new(records: list[Record], saved: Checkpoint, data: LabelledData) -> np
         others = (r for name in data.roles.train for r in data.splits[name])
         if then.get("name") == data.name or any(content_digest(r.path) in trained for r in others):
             names = then.get("roles", {}).get("val", data.roles.val)
-            chose = {record.mark for name in names for record in data.splits.get(name, ())}
+            chose = {record.content_hash for name in names for record in data.splits.get(name, ())}
     return np.array(
         [
-            not (saved.card.thresholds and record.mark in chose)
+            not (saved.card.thresholds and record.content_hash in chose)
             and not is_trained_on(record, saved.trained_on)
             for record in records
         ]

@@ -67,7 +67,7 @@ def suppressed(found: Objects, nms: Mapping, limit: int, score_thr: float) -> Ob
     return _voted(kept, found[:_MOST_VOTERS], nms["vote_iou"]) if nms.get("vote_iou") else kept
 
 
-def faint(boxes: Boxes, scores: np.ndarray, least: float, below: np.ndarray) -> Objects:
+def low_confidence(boxes: Boxes, scores: np.ndarray, least: float, below: np.ndarray) -> Objects:
     """Return the objects that score from `least` up to their class's threshold, marked ignored.
 
     They only show where objects may have been missed, so one quick NMS serves all classes.

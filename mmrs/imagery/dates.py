@@ -17,7 +17,7 @@ _STAMP = re.compile(rf"[\s\"]*(\d{{4}})[-:/]?(\d\d)[-:/]?(\d\d)(?:[T ]?{_CLOCK})
 _ONE_PASS = timedelta(minutes=2)  # a satellite's strip is cut into scenes some seconds apart
 
 
-class Taken(NamedTuple):
+class AcquisitionTime(NamedTuple):
     time: datetime  # in the zone that was stated, or else in UTC
     has_hour: bool
     is_sure: bool  # TIFF's own date is often only when the file was written
@@ -36,7 +36,7 @@ class Taken(NamedTuple):
         return self.time.date() != other.time.date()
 
 
-def date_in(tags: Mapping[str, str]) -> Taken | None:
+def date_in(tags: Mapping[str, str]) -> AcquisitionTime | None:
     plain = {re.sub("[^a-z]", "", key.lower()): value for key, value in tags.items()}
     clocks = [plain[key].strip(' "') for key in _CLOCKS if key in plain]
     for key in (*_ACQUIRED, _WRITTEN):
@@ -50,11 +50,13 @@ def date_in(tags: Mapping[str, str]) -> Taken | None:
     return None
 
 
-def _taken(stamp: re.Match, is_sure: bool) -> Taken:
+def _taken(stamp: re.Match, is_sure: bool) -> AcquisitionTime:
     *numbers, sign, hours, minutes = stamp.groups("0")
     year, month, day, hour, minute, second = map(int, numbers)
     ahead = timedelta(hours=int(hours), minutes=int(minutes))
     zone = timezone(-ahead if sign == "-" else ahead)
     # Midnight is how a bare date is stored in a field that wants a time.
     has_hour = any((hour, minute, second, ahead))
-    return Taken(datetime(year, month, day, hour, minute, second, tzinfo=zone), has_hour, is_sure)
+    return AcquisitionTime(
+        datetime(year, month, day, hour, minute, second, tzinfo=zone), has_hour, is_sure
+    )

@@ -19,7 +19,7 @@ from mmrs.errors import UserError
 from mmrs.files import file_state
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
-from mmrs.imagery.dates import Taken, date_in
+from mmrs.imagery.dates import AcquisitionTime, date_in
 from mmrs.imagery.deliveries.finding import raster_file
 from mmrs.imagery.gdal import (
     block_cache,
@@ -80,7 +80,7 @@ class Raster(Scene):
             self.pages = open_pages(self.dataset)
 
     @property
-    def taken(self) -> Taken | None:
+    def acquired_at(self) -> AcquisitionTime | None:
         with environment(self.url):  # a vendor's side file is read too
             return date_in({**self.dataset.tags(), **self.dataset.tags(ns="IMAGERY")})
 

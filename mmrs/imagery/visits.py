@@ -13,7 +13,7 @@ import numpy as np
 from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference
 from mmrs.imagery.camera import Camera, overlapping
-from mmrs.imagery.dates import Taken
+from mmrs.imagery.dates import AcquisitionTime
 from mmrs.imagery.opening import open_scene
 from mmrs.imagery.photo import Photo
 from mmrs.imagery.scene import Scene
@@ -31,7 +31,7 @@ _SAMPLE_SIDE, _SAMPLES, _SAME_PIXELS = 96, 5, 0.97
 class Footprint:
     source: str | Path
     place: Georeference
-    taken: Taken | None = None
+    acquired_at: AcquisitionTime | None = None
     camera: Camera | None = None
 
     @classmethod
@@ -42,7 +42,7 @@ class Footprint:
     @classmethod
     def of(cls, source: str | Path, scene: Scene) -> "Footprint":
         camera = scene.header.camera if isinstance(scene, Photo) else None
-        return cls(source, scene.georeference, getattr(scene, "taken", None), camera)
+        return cls(source, scene.georeference, getattr(scene, "acquired_at", None), camera)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def sort_visits(footprints: Sequence[Footprint], same_ground: str | None = None)
     pairs, days = _Pairs(footprints, placed, same_ground), _days(footprints, placed)
     day_of = {index: number for number, day in enumerate(days) for index in day}
     is_series = same_ground != ONCE and any(
-        footprints[a].taken and footprints[b].taken and pairs.is_repeat(a, b)
+        footprints[a].acquired_at and footprints[b].acquired_at and pairs.is_repeat(a, b)
         for a, b in (pairs.near(placed) if len(days) > 1 else ())
         if day_of[a] != day_of[b]
     )
@@ -112,13 +112,17 @@ def _placed(footprints: Sequence[Footprint]) -> list[int]:
 
 def _days(footprints: Sequence[Footprint], placed: list[int]) -> list[list[int]]:
     """Return the rasters of each day in turn, and then the undated. A pass may span midnight."""
-    dated = sorted((taken.time, i, taken) for i in placed if (taken := footprints[i].taken))
+    dated = sorted(
+        (acquired_at.time, i, acquired_at)
+        for i in placed
+        if (acquired_at := footprints[i].acquired_at)
+    )
     days = [[index for _, index, _ in dated[:1]]]
-    for (*_, before), (_, index, taken) in pairwise(dated):
-        if taken.differs_from(before) and taken.time.date() != before.time.date():
+    for (*_, before), (_, index, acquired_at) in pairwise(dated):
+        if acquired_at.differs_from(before) and acquired_at.time.date() != before.time.date():
             days.append([])
         days[-1].append(index)
-    return list(filter(None, [*days, [i for i in placed if not footprints[i].taken]]))
+    return list(filter(None, [*days, [i for i in placed if not footprints[i].acquired_at]]))
 
 
 def _mosaics(
@@ -175,7 +179,7 @@ class _Pairs:
                     yield a, b
 
     def gap(self, a: int, b: int) -> float:
-        one, other = self.footprints[a].taken, self.footprints[b].taken
+        one, other = self.footprints[a].acquired_at, self.footprints[b].acquired_at
         return abs(one.time - other.time).total_seconds() if one and other else 0
 
     def is_repeat(self, first: int, second: int) -> bool | None:
@@ -186,9 +190,9 @@ class _Pairs:
             return False
         if self.same_ground == EACH or (self.same_ground == APART and share > _CUT_OUT):
             return True
-        differ = bool(a.taken and b.taken and a.taken.differs_from(b.taken))
-        if a.taken and b.taken and a.taken.is_sure and b.taken.is_sure:
-            if differ or (a.taken.has_hour and b.taken.has_hour):
+        differ = bool(a.acquired_at and b.acquired_at and a.acquired_at.differs_from(b.acquired_at))
+        if a.acquired_at and b.acquired_at and a.acquired_at.is_sure and b.acquired_at.is_sure:
+            if differ or (a.acquired_at.has_hour and b.acquired_at.has_hour):
                 return differ
             if share <= _CUT_OUT and not self.same_ground:
                 return False

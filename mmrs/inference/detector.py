@@ -24,7 +24,7 @@ from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
 from mmrs.inference.backends import Backend, open_backend
-from mmrs.inference.backends.base import FAINT
+from mmrs.inference.backends.base import LEAST_LOW_CONFIDENCE
 from mmrs.inference.classes import ClassMap
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing, too_coarse
@@ -332,7 +332,7 @@ class Detector:
             return list(map(self.reported, found))
         thresholds = self.thresholds.astype(np.float32)
         if self.tta:
-            found = detect_in_symmetries(backend, images, min(least, FAINT))
+            found = detect_in_symmetries(backend, images, min(least, LEAST_LOW_CONFIDENCE))
             found = [each[one_class_each(each)] for each in found]
             found = [
                 replace(each, ignored=each.scores <= thresholds[each.labels]) for each in found
@@ -340,7 +340,10 @@ class Detector:
         else:
             found = backend(images, least, thresholds)
         parts = ((self.reported(each[~each.ignored]), each[each.ignored]) for each in found)
-        return [Objects.concatenate([sure, self.class_map(faint)]) for sure, faint in parts]
+        return [
+            Objects.concatenate([sure, self.class_map(low_confidence)])
+            for sure, low_confidence in parts
+        ]
 
     def reported(self, found: Objects) -> Objects:
         """Return what passes the thresholds, of detections that have the model's own labels."""

@@ -69,7 +69,7 @@ class Checkpoint:
     run: dict[str, Any]
     training: dict[str, Any] | None = None
     trained_on: Sequence[str] = ()  # digests of images, those of earlier runs among them
-    validated_on: Sequence[str] | None = None  # their `Record.mark`s, which format 2 lacks
+    validated_on: Sequence[str] | None = None  # `Record.content_hash`; none in format 2
 
     def save(self, path: str | Path) -> None:
         content = {"format_version": FORMAT_VERSION, **vars(self), "card": self.card.to_dict()}

@@ -23,9 +23,9 @@ class Sample(NamedTuple):
     """The checked random plots, and what is known of the others."""
 
     counts: np.ndarray
-    clues: np.ndarray  # (plots, 3): the detections, the weight and the area
+    covariates: np.ndarray  # (plots, 3): the detections, the weight and the area
     next_key: float
-    rest: np.ndarray  # the clues of the plots that have not been checked
+    rest: np.ndarray  # the covariates of the plots that have not been checked
     known: float = 0  # objects on ground that was checked by choice
 
 
@@ -44,16 +44,18 @@ class Estimate(NamedTuple):
 
 def estimate(sample: Sample) -> Estimate:
     """With too few plots there is no interval, and with none no total."""
-    counts, detected = sample.counts, sample.clues[:, DETECTED]
+    counts, detected = sample.counts, sample.covariates[:, DETECTED]
     seen = round(sample.known + counts.sum())
     if not len(sample.rest):
         return Estimate(seen, seen, seen)
     if not len(counts):
         return Estimate(None)
-    chances = _chances(sample.clues, sample.next_key)
-    slopes, errors = _fit(sample, chances)
-    others = 1 / chances - 1  # the unchecked plots that each stands for
-    rest = max(0, sample.rest.sum(0) @ slopes + others @ (counts - sample.clues @ slopes))
+    probabilities = _inclusion_probabilities(sample.covariates, sample.next_key)
+    coefficients, errors = _fit(sample, probabilities)
+    others = 1 / probabilities - 1  # the unchecked plots that each stands for
+    rest = max(
+        0, sample.rest.sum(0) @ coefficients + others @ (counts - sample.covariates @ coefficients)
+    )
     with_objects = int(np.count_nonzero(counts))
     if with_objects < FEWEST_WITH_OBJECTS and (detected > counts).sum() >= FEWEST_PLOTS:
         return _nearly_all_false(sample, seen, rest if with_objects else 0)
@@ -62,9 +64,12 @@ def estimate(sample: Sample) -> Estimate:
 
     # An unseen miss may lie in any plot, and is a clump if the model is seen to miss clumps.
     shortfall = (np.maximum(counts - detected, 0).sum() + 1) / with_objects
-    missed = max(1, _CLUMP * shortfall) * (1 / _chances(sample.rest, sample.next_key) - 1).mean()
+    missed = (
+        max(1, _CLUMP * shortfall)
+        * (1 / _inclusion_probabilities(sample.rest, sample.next_key) - 1).mean()
+    )
     false = sample.rest[:, DETECTED].sum() / max(detected.sum(), 1)
-    terms = errors * np.sqrt(others / chances)
+    terms = errors * np.sqrt(others / probabilities)
     (less, more), (fewer_false, more_false) = (
         _gamma(terms, missed, _UPPER_TAIL),
         _gamma(-terms, false, _TAIL),
@@ -80,10 +85,10 @@ def _nearly_all_false(sample: Sample, seen: int, rest: float) -> Estimate:
     The plots that hold it are a Poisson count. Each stands for an average number of unchecked
     plots, and may hold as many objects as the fullest that was seen or a typical one's detections.
     """
-    counts, detected = sample.counts, sample.clues[:, DETECTED]
+    counts, detected = sample.counts, sample.covariates[:, DETECTED]
     plots = gammaincinv(np.count_nonzero(counts) + 1, 1 - _UPPER_TAIL)
     objects = max(counts.max(), np.median(detected[detected > 0]))
-    others = (1 / _chances(sample.rest, sample.next_key) - 1).mean()
+    others = (1 / _inclusion_probabilities(sample.rest, sample.next_key) - 1).mean()
     return Estimate(seen + round(rest), seen, seen + math.ceil(max(plots * objects * others, rest)))
 
 
@@ -95,31 +100,31 @@ def more_plots(sample: Sample, precision: float) -> int | None:
         return 0
     if np.count_nonzero(sample.counts) < FEWEST_WITH_OBJECTS:  # a share of nearly nothing
         return None
-    chances = _chances(sample.clues, sample.next_key)
-    squares = (_fit(sample, chances)[1] ** 2 + 1e-9) / chances
+    probabilities = _inclusion_probabilities(sample.covariates, sample.next_key)
+    squares = (_fit(sample, probabilities)[1] ** 2 + 1e-9) / probabilities
     later = sample.next_key * np.geomspace(1, 1e4, 400)
-    variances = (1 / _chances(sample.clues, later[:, None]) - 1) @ squares
+    variances = (1 / _inclusion_probabilities(sample.covariates, later[:, None]) - 1) @ squares
     if not len(enough := later[variances < variances[0] * (precision / now) ** 2]):
         return len(sample.rest)
-    return math.ceil(_chances(sample.rest, enough[0] - sample.next_key).sum())
+    return math.ceil(_inclusion_probabilities(sample.rest, enough[0] - sample.next_key).sum())
 
 
-def _chances(clues: np.ndarray, key: float | np.ndarray) -> np.ndarray:
-    return -np.expm1(-clues[:, WEIGHT] * key)
+def _inclusion_probabilities(covariates: np.ndarray, key: float | np.ndarray) -> np.ndarray:
+    return -np.expm1(-covariates[:, WEIGHT] * key)
 
 
-def _fit(sample: Sample, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the working model's slopes, and each plot's error had it been left out."""
-    roots = np.sqrt(1 - chances) / chances + 1e-9
-    columns = sample.clues * roots[:, None]
+def _fit(sample: Sample, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the working model's coefficients, and each plot's error had it been left out."""
+    roots = np.sqrt(1 - probabilities) / probabilities + 1e-9
+    columns = sample.covariates * roots[:, None]
     norms = np.linalg.norm(columns, axis=0) + 1e-30
     columns /= norms
     # A ridge: where the plots say little, the detections are taken as they are.
     hat = np.linalg.solve(columns.T @ columns + _RIDGE * np.eye(len(norms)), columns.T)
-    slopes = hat @ ((sample.counts - sample.clues[:, DETECTED]) * roots) / norms
-    slopes[DETECTED] += 1
+    coefficients = hat @ ((sample.counts - sample.covariates[:, DETECTED]) * roots) / norms
+    coefficients[DETECTED] += 1
     leverage = np.einsum("ij,ji->i", columns, hat).clip(max=_MOST_LEVERAGE)
-    return slopes, (sample.counts - sample.clues @ slopes) / (1 - leverage)
+    return coefficients, (sample.counts - sample.covariates @ coefficients) / (1 - leverage)
 
 
 def _gamma(terms: np.ndarray, unseen: float, tail: float) -> tuple[float, float]:

@@ -13,7 +13,7 @@ _CLASS_POWER = 0.5  # a class with a quarter of another's objects gets half its 
 
 
 def weights(scores: np.ndarray, areas: np.ndarray) -> np.ndarray:
-    """Return each plot's weight, given its (plots, classes) sums of scores, faint ones too."""
+    """Return each plot's weight, given its (plots, classes) sums of scores, low ones too."""
     totals = scores.sum(0)
     expected = scores @ (np.maximum(totals, 1) ** (_CLASS_POWER - 1))
     even = areas / areas.sum()

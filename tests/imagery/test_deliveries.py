@@ -116,7 +116,7 @@ def test_a_product_is_one_scene_with_its_colours_date_and_scale(tmp_path, delive
     assert "Set aside" in said[-1]
     with open_scene(path) as scene:
         assert np.array_equal(scene.read_values((0, 0, 96, 64))[0], VALUES[:3].transpose(1, 2, 0))
-        assert (str(scene.taken), scene.encoding) == ("2024-06-15 10:46", (encoding,))
+        assert (str(scene.acquired_at), scene.encoding) == ("2024-06-15 10:46", (encoding,))
         assert scene.georeference.transform == Affine(1, 0, 5e5, 0, -1, 57e5)
 
     crs = {"type": "name", "properties": {"name": "EPSG:32631"}}
@@ -178,7 +178,7 @@ def test_damaged_metadata_gives_a_scene_or_a_message(tmp_path_factory, deliver):
             try:
                 with open_scene(path) as scene:
                     assert scene.read_values((0, 0, 1, 1))[0].size
-                    assert scene.taken is None or scene.taken.time.year > 0
+                    assert scene.acquired_at is None or scene.acquired_at.time.year > 0
             except UserError as error:
                 assert str(root) in str(error)
 

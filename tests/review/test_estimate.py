@@ -19,16 +19,16 @@ def population(recall, seed=0, plots=1500):
     return truth, np.column_stack([detected, weights, np.ones(plots)])
 
 
-def drawn(truth, clues, size, rng):
-    keys = np.append(sampling.keys(clues[:, 1], rng), np.inf)
+def drawn(truth, covariates, size, rng):
+    keys = np.append(sampling.keys(covariates[:, 1], rng), np.inf)
     own, rest = np.split(np.argsort(keys), [size])
-    return Sample(truth[own], clues[own], keys[rest[0]], clues[rest[:-1]])
+    return Sample(truth[own], covariates[own], keys[rest[0]], covariates[rest[:-1]])
 
 
 @pytest.mark.parametrize("recall", [0.9, 0.4, 0.01])
 def test_totals_are_unbiased_and_intervals_hold_the_truth(recall):
-    (truth, clues), rng = population(recall), np.random.default_rng(1)
-    found = [estimate(drawn(truth, clues, 60, rng)) for _ in range(300)]
+    (truth, covariates), rng = population(recall), np.random.default_rng(1)
+    found = [estimate(drawn(truth, covariates, 60, rng)) for _ in range(300)]
     total, low, high = np.array([each for each in found if each.low is not None]).T
     assert len(total) > 270 and abs(total.mean() / truth.sum() - 1) < 0.04
     assert np.mean((low <= truth.sum()) & (truth.sum() <= high)) >= 0.93
@@ -47,8 +47,8 @@ def test_a_plots_chance_is_what_the_estimator_takes_it_for():
 @settings(max_examples=40)
 @given(st.integers(0, 1000), st.integers(0, 80), st.floats(0.01, 0.99))
 def test_bounds_are_ordered_and_never_under_what_was_seen(seed, size, recall):
-    truth, clues = population(recall, seed, 80)
-    sample = drawn(truth, clues, size, np.random.default_rng(seed))._replace(known=7)
+    truth, covariates = population(recall, seed, 80)
+    sample = drawn(truth, covariates, size, np.random.default_rng(seed))._replace(known=7)
     total, low, high = estimate(sample)
     if size == 80:
         assert total == low == high == truth.sum() + 7
@@ -59,18 +59,18 @@ def test_bounds_are_ordered_and_never_under_what_was_seen(seed, size, recall):
 
 
 def test_plots_with_no_error_do_not_prove_that_there_is_none():
-    clues = population(0.9)[1]
-    total, low, high = estimate(drawn(clues[:, 0], clues, 30, np.random.default_rng(0)))
-    assert low < total == clues[:, 0].sum()
+    covariates = population(0.9)[1]
+    total, low, high = estimate(drawn(covariates[:, 0], covariates, 30, np.random.default_rng(0)))
+    assert low < total == covariates[:, 0].sum()
     # With a miss in one plot of twenty, 30 plots would show none over a fifth of the time.
-    assert high > total + len(clues) / 20
+    assert high > total + len(covariates) / 20
 
 
 def test_the_plots_that_are_asked_for_give_about_that_precision():
-    (truth, clues), reached = population(0.7), []
+    (truth, covariates), reached = population(0.7), []
     for seed in range(40):
-        more = more_plots(drawn(truth, clues, 40, np.random.default_rng(seed)), 0.1)
-        reached.append(estimate(drawn(truth, clues, 40 + more, np.random.default_rng(seed))))
+        more = more_plots(drawn(truth, covariates, 40, np.random.default_rng(seed)), 0.1)
+        reached.append(estimate(drawn(truth, covariates, 40 + more, np.random.default_rng(seed))))
     assert 0.07 < np.median([each.precision for each in reached]) < 0.115
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmrs.datasets import limits
-from mmrs.datasets.splits.near_copies import sketch
+from mmrs.datasets.splits.near_copies import descriptor
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
 from mmrs.imagery import Scene, check_complete, open_scene
@@ -28,74 +28,74 @@ WORTH_A_THREAD = 2**14
 Progress = Callable[[Sequence], Iterable]
 
 
-class Look(NamedTuple):
+class ImageInfo(NamedTuple):
     size: tuple[int, int]
     grid: Georeference | None  # where it is georeferenced
     is_turned: bool
     gsd: float | None = None  # of a photo that states it
     # Where it was decoded. An image too large to be held whole has no sketch.
     digest: bytes | None = None
-    sketch: np.ndarray | None = None
+    descriptor: np.ndarray | None = None
     damage: UserError | None = None
 
 
 class Depth(NamedTuple):
     """How far images are read. With neither flag, only their headers and their ends are."""
 
-    sketches: bool = False
+    descriptors: bool = False
     every_pixel: bool = False
     bands: Sequence[int | str] | None = None  # that every image must have
     progress: Progress = iter
 
 
-def look_at(paths: Sequence[Path], depth: Depth) -> dict[Path, Look | Exception]:
-    def look(path: Path) -> Look | Exception:
+def inspect_images(paths: Sequence[Path], depth: Depth) -> dict[Path, ImageInfo | Exception]:
+    def info(path: Path) -> ImageInfo | Exception:
         try:
             return _look(path, depth)
         except (UserError, OSError) as error:
             return error
 
-    looks: dict[Path, Look | Exception] = {}
+    infos: dict[Path, ImageInfo | Exception] = {}
     batches = [paths[i : i + IMAGES_PER_BATCH] for i in range(0, len(paths), IMAGES_PER_BATCH)]
     with ThreadPoolExecutor(THREADS) as pool:
         for batch in depth.progress(batches):
             is_large = batch[0].is_file() and batch[0].stat().st_size >= WORTH_A_THREAD
-            decodes = depth.sketches or depth.every_pixel
-            found = pool.map(look, batch) if decodes and is_large else map(look, batch)
-            looks.update(zip(batch, found, strict=True))
-    return looks
+            decodes = depth.descriptors or depth.every_pixel
+            found = pool.map(info, batch) if decodes and is_large else map(info, batch)
+            infos.update(zip(batch, found, strict=True))
+    return infos
 
 
-def _look(path: Path, depth: Depth) -> Look:
+def _look(path: Path, depth: Depth) -> ImageInfo:
     with open_scene(path) as scene:
         pixels = scene.width * scene.height
         grid = scene.georeference if scene.georeference.transform else None
         is_turned = isinstance(scene, Photo) and scene.header.is_turned
-        look = Look((scene.width, scene.height), grid, is_turned, scene.georeference.gsd)
+        info = ImageInfo((scene.width, scene.height), grid, is_turned, scene.georeference.gsd)
         is_small = pixels <= limits.PIXELS_COMPARED
-        decodes = (depth.sketches and is_small) or depth.every_pixel
+        decodes = (depth.descriptors and is_small) or depth.every_pixel
         if not decodes or pixels > limits.PIXELS_PER_IMAGE:
             check_complete(path)
             decodes = False
         try:
             if decodes:
-                look = _decoded(scene, look, is_small)
+                info = _decoded(scene, info, is_small)
             if depth.bands:
                 with open_scene(path, depth.bands) as chosen:
                     if decodes:
-                        _decoded(chosen, look, False)
+                        _decoded(chosen, info, False)
         except UserError as error:
-            return look._replace(damage=error)
-    return look
+            return info._replace(damage=error)
+    return info
 
 
-def _decoded(scene: Scene, look: Look, whole: bool) -> Look:
+def _decoded(scene: Scene, info: ImageInfo, whole: bool) -> ImageInfo:
     digest = hashlib.sha256(f"{scene.width} {scene.height}".encode())
     rows = scene.height if whole else max(1, PIXELS_PER_READ // scene.width)
     for top in range(0, scene.height, rows):
         values = scene.read_values((0, top, scene.width, min(rows, scene.height - top)))[0]
         digest.update(np.ascontiguousarray(values).data)
-    return look._replace(digest=digest.digest(), sketch=sketch(values) if whole else None)
+    return info._replace(digest=digest.digest(), descriptor=descriptor(values) if whole else None)
 
 
 def on_nodata(path: Path, boxes: np.ndarray) -> np.ndarray:

@@ -130,7 +130,7 @@ def compare_pixels(survey: Survey) -> dict[str, Any]:
     split_of = {record: split for split, records in data.splits.items() for record in records}
     groups = defaultdict(list)
     for record, split in split_of.items():
-        if digest := leakage.looks[record.path].digest:
+        if digest := leakage.infos[record.path].digest:
             groups[digest].append({"split": split, "image": record.name})
     found: dict[str, list] = {"identical_across_splits": [], "identical_within_a_split": []}
     for group in (group for group in groups.values() if len(group) > 1):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmrs.datasets.checks.image_scan import Look
+from mmrs.datasets.checks.image_scan import ImageInfo
 from mmrs.datasets.options import Options
 from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import Report
@@ -20,7 +20,7 @@ NO_SCALE = (
 
 def grow_points(
     drafts: Sequence[RawLabels],
-    looks: Mapping[Path, Look | Exception],
+    infos: Mapping[Path, ImageInfo | Exception],
     options: Options,
     report: Report,
 ) -> float | None:
@@ -29,11 +29,11 @@ def grow_points(
     size = options.point_size or next(filter(None, (draft.point_size for draft in drafts)), None)
     for draft in drafts:
         rows = [row for row, points in draft.outlines.items() if len(points) == 1]
-        if not rows or isinstance(look := looks[draft.image], Exception):
+        if not rows or isinstance(info := infos[draft.image], Exception):
             continue
         has_points, sides = True, np.ones(2)
         with report.reading(draft.image):
-            place = look.grid or Georeference(*look.size, gsd=look.gsd)
+            place = info.grid or Georeference(*info.size, gsd=info.gsd)
             if not size:
                 report.problem(draft.source, NO_SIZE, place=draft.place(rows[0]))
             elif pixel := pixel_size(place, options.image_gsd):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmrs.datasets import limits
 from mmrs.datasets.checks.doubles import doubled
-from mmrs.datasets.checks.image_scan import Look, on_nodata
+from mmrs.datasets.checks.image_scan import ImageInfo, on_nodata
 from mmrs.datasets.parsing.raw_labels import AREA, DIFFICULT, IGNORED, LABEL, RawLabels
 from mmrs.datasets.parsing.shapes import ANY_CLASS, DROPPED, corners_of
 from mmrs.datasets.problems import Report
@@ -36,7 +36,7 @@ Losses = dict[str, list[tuple[RawLabels, int]]]
 
 def make_records(
     drafts: list[RawLabels],
-    looks: Mapping[Path, Look | Exception],
+    infos: Mapping[Path, ImageInfo | Exception],
     report: Report,
     as_published: bool,
 ) -> dict[RawLabels, Record]:
@@ -44,12 +44,12 @@ def make_records(
     records = {}
     losses: Losses = {ASTRAY: [], FLAT: []}
     for draft in drafts:
-        look = looks[draft.image]
-        if isinstance(look, Exception):
-            report_unreadable(draft.image, look, report)
-        elif _fits(draft, look, report):
+        info = infos[draft.image]
+        if isinstance(info, Exception):
+            report_unreadable(draft.image, info, report)
+        elif _fits(draft, info, report):
             name = "/".join(draft.image.parts[len(report.root.parts) :]) or draft.image.name
-            records[draft] = _make_record(draft, name, look, report, losses, as_published)
+            records[draft] = _make_record(draft, name, info, report, losses, as_published)
             if draft.reviewed is not None:
                 from mmrs.datasets.reviewing import within_reviewed
 
@@ -75,10 +75,10 @@ def make_records(
     return records
 
 
-def _fits(draft: RawLabels, look: Look, report: Report) -> bool:
-    width, height = look.size
-    if look.damage:
-        report_unreadable(draft.image, look.damage, report)
+def _fits(draft: RawLabels, info: ImageInfo, report: Report) -> bool:
+    width, height = info.size
+    if info.damage:
+        report_unreadable(draft.image, info.damage, report)
     if width * height > limits.PIXELS_PER_IMAGE:
         cause = f"An image has more than {limits.PIXELS_PER_IMAGE:,} pixels, the limit"
         report.problem(draft.image, cause, f"{width} x {height}")
@@ -99,13 +99,13 @@ def report_unreadable(image: Path, error: Exception, report: Report) -> None:
 
 
 def _make_record(
-    draft: RawLabels, name: str, look: Look, report: Report, losses: Losses, as_published: bool
+    draft: RawLabels, name: str, info: ImageInfo, report: Report, losses: Losses, as_published: bool
 ) -> Record:
     def count(what: str, rows: np.ndarray) -> None:
         if number := int(np.count_nonzero(rows)):
             report.count(what, draft.source, draft.place(int(rows.argmax())), number)
 
-    table, size = draft.table, look.size
+    table, size = draft.table, info.size
     written = Boxes(table[:, :4] * (size * 2) if draft.fractions else table[:, :4])
     boxes = written.clipped(0, 0, *size)
     labels, areas = table[:, LABEL], boxes.areas
@@ -130,7 +130,7 @@ def _make_record(
 
     any_class = labels == ANY_CLASS
     ignored = any_class | (table[:, IGNORED] > 0)
-    corners = _corners(draft, written, look)
+    corners = _corners(draft, written, info)
     if corners is not None:
         # Four corners on a slanting line have an envelope, but no area.
         is_line = RotatedBoxes.of_corners(corners).areas < ROUNDING_PIXELS * written.sides.max(1)
@@ -138,7 +138,7 @@ def _make_record(
         count("Boxes dropped for having no width or height", kept & is_line)
         losses[FLAT] += [(draft, row) for row in np.flatnonzero(kept & is_line).tolist()]
         kept &= ~is_line
-    if look.grid and not look.damage and kept.any():
+    if info.grid and not info.damage and kept.any():
         empty = np.zeros_like(kept)
         try:
             empty[kept] = on_nodata(draft.image, boxes.values[kept])
@@ -158,7 +158,7 @@ def _make_record(
         "Objects marked difficult, which are trained on and scored like the others",
         kept & difficult,
     )
-    if look.is_turned:
+    if info.is_turned:
         report.count(EXIF_ROTATED, draft.image)
 
     stated = table[:, AREA] > 0
@@ -173,14 +173,14 @@ def _make_record(
         corners=None if corners is None else corners[kept],
         difficult=difficult[kept] if difficult.any() else None,
         any_class=any_class[kept] if any_class.any() else None,
-        is_turned=look.is_turned,
+        is_turned=info.is_turned,
         unlabelled=draft.unlabelled,
         sampling=draft.sampling,
         plots=draft.plots,
     )
 
 
-def _corners(draft: RawLabels, written: Boxes, look: Look) -> np.ndarray | None:
+def _corners(draft: RawLabels, written: Boxes, info: ImageInfo) -> np.ndarray | None:
     """None where every label is its own upright box."""
     if not draft.outlines:
         return None
@@ -188,9 +188,9 @@ def _corners(draft: RawLabels, written: Boxes, look: Look) -> np.ndarray | None:
     corners = upright.copy()
     aspect = 1.0
     with suppress(CoordinateError):  # which is reported where the place matters
-        if sides := look.grid and pixel_size(look.grid):
+        if sides := info.grid and pixel_size(info.grid):
             aspect = zoom_to(sides[0], sides)[1]
     for row, points in draft.outlines.items():
-        corners[row] = corners_of(points * look.size if draft.fractions else points, aspect)
+        corners[row] = corners_of(points * info.size if draft.fractions else points, aspect)
     gaps = np.abs(upright[:, :, None] - corners[:, None]).max(3).min(2)
     return corners if gaps.max() > ROUNDING_PIXELS else None

@@ -29,7 +29,7 @@ from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference, reproject
 from mmrs.geometry.ground import Footprints, repaired
 from mmrs.imagery import open_scene
-from mmrs.imagery.dates import Taken
+from mmrs.imagery.dates import AcquisitionTime
 from mmrs.imagery.visits import Footprint
 
 Found = Mapping[Path, list[Placed]]
@@ -147,7 +147,10 @@ def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report
                 features[image][each.layer, row[PLACE]] = row[:4]
     images = [image for image in features if grids[image].transform]
     footprints = Footprints.together([grids[image] for image in images])
-    pairs, taken = footprints.overlaps(SAME_PLACE), cache(lambda i: Footprint.read(images[i]).taken)
+    pairs, taken = (
+        footprints.overlaps(SAME_PLACE),
+        cache(lambda i: Footprint.read(images[i]).acquired_at),
+    )
     dated = [(a, b) for a, b in footprints.overlaps() if _are_two_dates(taken(a), taken(b))]
     for first, second in dated + pairs[:: 1 + len(pairs) // PAIRS_COMPARED]:
         one, other = images[first], images[second]
@@ -160,7 +163,7 @@ def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report
                 return
 
 
-def _are_two_dates(one: Taken | None, other: Taken | None) -> bool:
+def _are_two_dates(one: AcquisitionTime | None, other: AcquisitionTime | None) -> bool:
     return bool(one and other and one.is_sure and other.is_sure and one.differs_from(other))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmrs.datasets.checks.image_scan import Look
+from mmrs.datasets.checks.image_scan import ImageInfo
 from mmrs.datasets.records import Record
 from mmrs.datasets.splits.near_copies import copies_among, near_copies
 from mmrs.datasets.splits.scenes import identical_files, linked_groups
@@ -17,19 +17,21 @@ IDENTICAL, OVERLAPPING, NEAR_COPY = "identical", "same ground", "near copy"
 
 
 class Leakage:
-    """Relations among the images of `looks`, each worked out when it is first needed."""
+    """Relations among the images of `infos`, each worked out when it is first needed."""
 
-    def __init__(self, looks: Mapping[Path, Look], on_map: Collection[Path] = ()) -> None:
+    def __init__(self, infos: Mapping[Path, ImageInfo], on_map: Collection[Path] = ()) -> None:
         """`on_map` images have labels in map coordinates, which vouch for their place."""
-        self.looks, self.on_map = looks, on_map
+        self.infos, self.on_map = infos, on_map
 
     @cached_property
     def twins(self) -> dict[Path, Hashable]:
         """For each image, a key that only identical ones share."""
-        large = identical_files(path for path, look in self.looks.items() if look.sketch is None)
+        large = identical_files(
+            path for path, info in self.infos.items() if info.descriptor is None
+        )
         return {
-            path: large.get(path, path) if look.sketch is None else look.digest
-            for path, look in self.looks.items()
+            path: large.get(path, path) if info.descriptor is None else info.digest
+            for path, info in self.infos.items()
         }
 
     @cached_property
@@ -37,17 +39,17 @@ class Leakage:
         """For each georeferenced image, a number that only those on the same grid share."""
         numbers: dict[Georeference, int] = {}
         return {
-            path: numbers.setdefault(look.grid, len(numbers))
-            for path, look in self.looks.items()
+            path: numbers.setdefault(info.grid, len(numbers))
+            for path, info in self.infos.items()
             # Some tools give every picture the origin 0, 0.
-            if look.grid
-            and (look.grid.crs or path in self.on_map or abs(look.grid.transform.c) > 1)
+            if info.grid
+            and (info.grid.crs or path in self.on_map or abs(info.grid.transform.c) > 1)
         }
 
     @cached_property
     def _layout(self) -> tuple[np.ndarray, list[set[int]]]:
         """Each place's bounds, and the places that it overlaps, itself among them."""
-        grids = {place: self.looks[path].grid for path, place in self.places.items()}
+        grids = {place: self.infos[path].grid for path, place in self.places.items()}
         neighbours = [{place} for place in grids]
         if not grids:
             return np.zeros((0, 4)), neighbours
@@ -70,13 +72,13 @@ class Leakage:
 
     @cached_property
     def _graph(self) -> Any:
-        """A sparse matrix over `looks`, with enough links to join every set of near copies."""
+        """A sparse matrix over `infos`, with enough links to join every set of near copies."""
         from scipy.sparse import csr_matrix
 
         first: dict[Hashable, int] = {}
         links = [(row, first.setdefault(key, row)) for row, key in enumerate(self.twins.values())]
-        every = [look.sketch for look in self.looks.values()]
-        own = {row: sketch for row in first.values() if (sketch := every[row]) is not None}
+        every = [info.descriptor for info in self.infos.values()]
+        own = {row: descriptor for row in first.values() if (descriptor := every[row]) is not None}
         rows = list(own)
         links += [(rows[one], rows[other]) for one, other in near_copies(list(own.values()))]
         return csr_matrix((np.ones(len(links)), tuple(np.array(links).T)), (len(every),) * 2)
@@ -87,18 +89,20 @@ class Leakage:
         from scipy.sparse.csgraph import connected_components
 
         numbers = connected_components(self._graph, directed=False)[1]
-        return dict(zip(self.looks, numbers.tolist(), strict=True))
+        return dict(zip(self.infos, numbers.tolist(), strict=True))
 
     def along_the_views(self, records: Sequence[Record]) -> dict[Record, list[float]]:
         """Sort keys that run from one end of a chain of near copies to the other."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         ranks = np.argsort(reverse_cuthill_mckee(self._graph)).tolist()
-        rank_of = dict(zip(self.looks, ranks, strict=True))
+        rank_of = dict(zip(self.infos, ranks, strict=True))
         return {record: [rank_of[record.path]] for record in records}
 
-    def _sketched(self, paths: Sequence[Path]) -> tuple[list[Path], list[np.ndarray]]:
-        found = {p: sketch for p in paths if (sketch := self.looks[p].sketch) is not None}
+    def _with_descriptors(self, paths: Sequence[Path]) -> tuple[list[Path], list[np.ndarray]]:
+        found = {
+            p: descriptor for p in paths if (descriptor := self.infos[p].descriptor) is not None
+        }
         return list(found), list(found.values())
 
     def keys(self, record: Record) -> list[Hashable]:
@@ -129,8 +133,10 @@ class Leakage:
             ):
                 found[record] = (by_place[min(shared)], OVERLAPPING)
         record_of = {record.path: record for record in (*records, *others)}
-        own, sketches = self._sketched([r.path for r in records if r not in found])
-        theirs, their_sketches = self._sketched([other.path for other in by_twin.values()])
-        for one, other in copies_among(sketches, their_sketches).items():
+        own, descriptors = self._with_descriptors([r.path for r in records if r not in found])
+        theirs, their_descriptors = self._with_descriptors(
+            [other.path for other in by_twin.values()]
+        )
+        for one, other in copies_among(descriptors, their_descriptors).items():
             found[record_of[own[one]]] = (record_of[theirs[other]], NEAR_COPY)
         return {record: found[record] for record in records if record in found}

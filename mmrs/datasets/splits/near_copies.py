@@ -41,7 +41,7 @@ class Patches(NamedTuple):
     code: np.ndarray  # (N,) uint64: the signs of its samples in that pose
 
 
-def sketch(values: np.ndarray) -> np.ndarray:
+def descriptor(values: np.ndarray) -> np.ndarray:
     """(SIDE, SIDE) int8 from (H, W, bands) pixels: fine detail, at the same contrast everywhere."""
     if values.dtype != np.uint8:
         values = np.nan_to_num(values[..., :3].astype(np.float32), posinf=0, neginf=0)
@@ -62,21 +62,21 @@ def sketch(values: np.ndarray) -> np.ndarray:
     return cv2.divide(detail, strength, scale=UNIT, dtype=cv2.CV_8S)
 
 
-def near_copies(sketches: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
+def near_copies(descriptors: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
     """Enough pairs of indices to link every set of near copies."""
     from scipy.cluster.hierarchy import DisjointSet
 
-    linked = DisjointSet(range(len(sketches)))
-    for proposal in _proposals(_patches(sketches), None):
+    linked = DisjointSet(range(len(descriptors)))
+    for proposal in _proposals(_patches(descriptors), None):
         one, other = proposal[:2]
-        if not linked.connected(one, other) and _holds(proposal, sketches):
+        if not linked.connected(one, other) and _holds(proposal, descriptors):
             linked.merge(one, other)
             yield one, other
 
 
-def copies_among(sketches: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> dict[int, int]:
-    """For each of `sketches` that has a near copy among `others`, the index of one."""
-    both, count = [*sketches, *others], len(sketches)
+def copies_among(descriptors: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> dict[int, int]:
+    """For each of `descriptors` that has a near copy among `others`, the index of one."""
+    both, count = [*descriptors, *others], len(descriptors)
     found: dict[int, int] = {}
     for proposal in _proposals(_patches(both), count):
         if proposal.one not in found and _holds(proposal, both):
@@ -84,10 +84,10 @@ def copies_among(sketches: Sequence[np.ndarray], others: Sequence[np.ndarray]) -
     return found
 
 
-def _patches(sketches: Sequence[np.ndarray]) -> Patches:
+def _patches(descriptors: Sequence[np.ndarray]) -> Patches:
     parts = [
-        _patches_of(np.stack(sketches[start : start + SKETCHES_AT_ONCE]), start)
-        for start in range(0, len(sketches), SKETCHES_AT_ONCE)
+        _patches_of(np.stack(descriptors[start : start + SKETCHES_AT_ONCE]), start)
+        for start in range(0, len(descriptors), SKETCHES_AT_ONCE)
     ]
     parts = parts or [_patches_of(np.zeros((1, SIDE, SIDE), np.int8), 0)]
     return Patches._make(map(np.concatenate, zip(*parts, strict=True)))
@@ -183,8 +183,8 @@ def _proposals(patches: Patches, count: int | None) -> Iterator[Proposal]:
         yield Proposal(one, other, turns[row], shifts[row], points[:, first:last])
 
 
-def _holds(proposal: Proposal, sketches: Sequence[np.ndarray]) -> bool:
-    one, other = (sketches[index].astype(np.float32) for index in proposal[:2])
+def _holds(proposal: Proposal, descriptors: Sequence[np.ndarray]) -> bool:
+    one, other = (descriptors[index].astype(np.float32) for index in proposal[:2])
     if _agree(one, other, np.column_stack([proposal.turn, proposal.shift])):
         return True
     # A camera also turns and climbs.

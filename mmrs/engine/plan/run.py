@@ -75,7 +75,9 @@ class RunPlan:
     @cached_property
     def validated_on(self) -> list[str]:
         """Marks of the images that choose the thresholds."""
-        return sorted({r.mark for name in self.data.roles.val for r in self.data.splits[name]})
+        return sorted(
+            {r.content_hash for name in self.data.roles.val for r in self.data.splits[name]}
+        )
 
 
 def plan_run(

@@ -77,7 +77,7 @@ def sentinel_2(files: Sequence[Path]) -> Iterator[Product]:
             safe = next((p for p in file.parents if p.suffix.upper() == ".SAFE"), None)
             own, entry = found[safe or file.with_name(band[1]), band[2]], (band[4] or "", file)
             own[band[3].upper()] = min(own.get(band[3].upper(), entry), entry)
-    for (path, taken), own in found.items():
+    for (path, acquired_at), own in found.items():
         if len(own) < _FEWEST_BANDS:
             continue
         text = "".join(map(_text, (path if path.is_dir() else path.parent).glob("MTD_MSIL*.xml")))
@@ -91,7 +91,7 @@ def sentinel_2(files: Sequence[Path]) -> Iterator[Product]:
         ]
         rest = _inside(files, path) if path.is_dir() else _beginning(files, path)
         extras = [f for f in rest if f.suffix.lower() in (".jp2", ".tif", ".jpg", ".png", ".gml")]
-        yield Product(path, parts, taken, 0, extras)
+        yield Product(path, parts, acquired_at, 0, extras)
 
 
 def landsat(files: Sequence[Path]) -> Iterator[Product]:
@@ -118,11 +118,11 @@ def landsat(files: Sequence[Path]) -> Iterator[Product]:
             if name := names.get(int(number)):
                 parts.append(Part([file], [f"B{number}/{name}"], scale, offset))
         if len(parts) >= _FEWEST_BANDS:
-            taken = day + _first(r'SCENE_CENTER_TIME = "?([\d:]{8})', text)
+            acquired_at = day + _first(r'SCENE_CENTER_TIME = "?([\d:]{8})', text)
             extras = [
                 f for f in _beginning(files, path) if f.suffix.lower() in (".tif", ".jpeg", ".jpg")
             ]
-            yield Product(path, parts, taken, 0, extras)
+            yield Product(path, parts, acquired_at, 0, extras)
 
 
 def planet(files: Sequence[Path]) -> Iterator[Product]:
@@ -148,9 +148,9 @@ def maxar_tiles(files: Sequence[Path]) -> Iterator[Product]:
         text = _text(file.with_suffix(".IMD" if file.suffix.isupper() else ".imd"))
         codes = re.findall(r"BEGIN_GROUP = BAND_(\w+)", text)
         names = [_MAXAR_NAMES.get(code, code) for code in codes]
-        taken = _first(r"(?:firstLineTime|earliestAcqTime) = ([^;]+);", text)
+        acquired_at = _first(r"(?:firstLineTime|earliestAcqTime) = ([^;]+);", text)
         if tiles:
-            yield Product(file, [Part(tiles, names)], taken, 0)
+            yield Product(file, [Part(tiles, names)], acquired_at, 0)
 
 
 def maxar_ard(files: Sequence[Path]) -> Iterator[Product]:
@@ -162,8 +162,8 @@ def maxar_ard(files: Sequence[Path]) -> Iterator[Product]:
     for item, own in found.items():
         kind = next(kind for kind in ("visual", "ms", "pan") if kind in own)
         part = Part([own[kind]], _ARD_BANDS if kind == "ms" else ())
-        taken = str(_properties(item).get("datetime", ""))
-        yield Product(own[kind], [part], taken, None, [item, *own.values()])
+        acquired_at = str(_properties(item).get("datetime", ""))
+        yield Product(own[kind], [part], acquired_at, None, [item, *own.values()])
 
 
 def dimap(files: Sequence[Path]) -> Iterator[Product]:
@@ -183,14 +183,16 @@ def dimap(files: Sequence[Path]) -> Iterator[Product]:
         others = [tile.with_name(tile.name.replace("_RGB_", "_NED_")) for tile in main]
         if others != main and (others[0] in tiles or others[0].exists()):
             parts.append(Part(others, ("nir", "rededge", "coastal")))
-        taken = _first(r"<IMAGING_DATE>([\d-]{10})", text) + _first(r"<IMAGING_TIME>([^<]+)", text)
+        acquired_at = _first(r"<IMAGING_DATE>([\d-]{10})", text) + _first(
+            r"<IMAGING_TIME>([^<]+)", text
+        )
         extras = [
             each
             for each in _inside(files, file.parent.parent)
             if each.name.upper().startswith(("PREVIEW_", "ICON_", "LOGO."))
             or each.parent == file.with_name("MASKS")
         ]
-        yield Product(file, parts, taken, 0, extras)
+        yield Product(file, parts, acquired_at, 0, extras)
 
 
 def _beside(file: Path, names: Iterable[str]) -> list[Path]:

@@ -39,7 +39,7 @@ class Product:
 
     path: Path
     parts: Sequence[Part]  # the first has the finest pixels
-    taken: str = ""
+    acquired_at: str = ""
     nodata: float | None = None
     extras: Sequence[Path] = ()  # masks, browse pictures and footprints
     grids: dict[Path, Any] = field(default_factory=dict)  # of web tiles, which state none
@@ -62,8 +62,10 @@ class Product:
         origin, end = every[:, :2].min(0), (every[:, :2] + every[:, 2:]).max(0)
         width, height = (str(round(side)) for side in end - origin)
         root = Element("VRTDataset", rasterXSize=width, rasterYSize=height)
-        taken = self.taken if self.taken.isprintable() else ""
-        SubElement(SubElement(root, "Metadata"), "MDI", key="ACQUISITIONDATETIME").text = taken
+        acquired_at = self.acquired_at if self.acquired_at.isprintable() else ""
+        SubElement(
+            SubElement(root, "Metadata"), "MDI", key="ACQUISITIONDATETIME"
+        ).text = acquired_at
         with ExitStack() as files:
             firsts = [files.enter_context(open_local(own[0].file)) for own in parts]
             if crs := "EPSG:3857" if self.grids else firsts[0].crs and firsts[0].crs.to_wkt():

@@ -6,10 +6,10 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
-from mmrs.geometry.selection import faint, select
+from mmrs.geometry.selection import low_confidence, select
 from mmrs.models.card import ModelCard
 
-FAINT = 0.03  # the least score that hints at a missed object
+LEAST_LOW_CONFIDENCE = 0.03  # the least score that hints at a missed object
 
 
 class Backend:
@@ -36,13 +36,16 @@ class Backend:
         raise NotImplementedError
 
     def __call__(
-        self, images: np.ndarray, score_thr: float, faint_below: np.ndarray | None = None
+        self, images: np.ndarray, score_thr: float, thresholds: np.ndarray | None = None
     ) -> list[Objects]:
         """Return each image's detections, in input pixels.
 
-        Given each class's threshold as `faint_below`, its faint objects follow, marked ignored.
+        Given each class's threshold as `thresholds`, low-confidence ones follow, marked ignored.
         """
-        results, least = [], score_thr if faint_below is None else min(score_thr, FAINT)
+        results, least = (
+            [],
+            score_thr if thresholds is None else min(score_thr, LEAST_LOW_CONFIDENCE),
+        )
         for boxes, scores in self.decode(images, least):
             if np.isnan(scores).any():
                 raise UserError(
@@ -50,7 +53,9 @@ class Backend:
                     "or overflow in half precision."
                 )
             found = select(boxes, scores, {**self.card.test_cfg, "score_thr": score_thr})
-            if faint_below is not None and len(scores):
-                found = Objects.concatenate([found, faint(boxes, scores, FAINT, faint_below)])
+            if thresholds is not None and len(scores):
+                found = Objects.concatenate(
+                    [found, low_confidence(boxes, scores, LEAST_LOW_CONFIDENCE, thresholds)]
+                )
             results.append(found)
         return results

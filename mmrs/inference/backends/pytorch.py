@@ -65,12 +65,12 @@ class TorchBackend(Backend):
         "--batch (a Detector's batch_size), or in training val_dataloader.batch_size"
     )
     def __call__(
-        self, images: np.ndarray, score_thr: float, faint_below: np.ndarray | None = None
+        self, images: np.ndarray, score_thr: float, thresholds: np.ndarray | None = None
     ) -> list[Objects]:
         # A cast that autocast has cached cannot be captured in a graph.
         with torch.autocast(self.device.type, torch.float16, self.half, cache_enabled=False):
             if self.model.can_decode:
-                return super().__call__(images, score_thr, faint_below)
+                return super().__call__(images, score_thr, thresholds)
             inputs = self.network.normalise(self._upload(images))
             return self.model.detect_as_mmdet(
                 inputs, {**self.card.test_cfg, "score_thr": score_thr}

@@ -103,7 +103,7 @@ class JobResults:
             )
         yield from aoi.notes if aoi else ()
         searched = (
-            self.inputs[i].footprint.taken for i in self.counted if len(self.plans[i].tiles)
+            self.inputs[i].footprint.acquired_at for i in self.counted if len(self.plans[i].tiles)
         )
         days = sorted({str(taken)[:10] for taken in searched if taken and taken.is_sure})
         if photos := self.visits.overlapping_photos:
@@ -145,7 +145,7 @@ class JobResults:
         empty = self.detector.prediction(Objects.of(), image.name, image.footprint.place, zoom)
         if not (self._has_visits or self.visits.neighbours):
             return empty
-        date = str(image.footprint.taken or "")
+        date = str(image.footprint.acquired_at or "")
         return replace(empty, extras={"date": date, "visit": self.visits.numbers[index]})
 
     def _finish_image(self, index: int, area: Any, counts: _ImageCounts) -> None:
@@ -178,7 +178,7 @@ class JobResults:
             from mmrs.inference.job.ground import square_kilometres
 
             sizes = square_kilometres(list(grounds.values()), image.footprint.place)
-        scene = image.name, str(image.footprint.taken or ""), self.visits.numbers[index]
+        scene = image.name, str(image.footprint.acquired_at or ""), self.visits.numbers[index]
         origin = self._empty_prediction(index).origin
         return [
             Tally(name, *scene, by_class, size, origin)

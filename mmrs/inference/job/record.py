@@ -72,7 +72,7 @@ def describe_scene(
         size=[place.width, place.height],
         transform=place.transform and list(place.transform[:6]),
         crs=place.crs.to_wkt(version="WKT2_2019") if place.crs else None,
-        date=str(image.footprint.taken or ""),
+        date=str(image.footprint.acquired_at or ""),
         object=list(object_sides),
         trained=trained_windows(digest, trained_on, place.width, place.height) if file else [],
         digest=digest,

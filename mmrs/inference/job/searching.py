@@ -40,7 +40,7 @@ class Input:
     def read(cls, source: str | Path, name: str, settings: str, is_shown: bool) -> "Input":
         with open_scene(source) as scene:
             footprint = Footprint.of(source, scene)
-            state = repr((settings, scene.state, footprint.place, footprint.taken, is_shown))
+            state = repr((settings, scene.state, footprint.place, footprint.acquired_at, is_shown))
         return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest(), is_shown)
 
 

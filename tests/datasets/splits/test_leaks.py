@@ -11,7 +11,7 @@ from PIL import Image
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
 from mmrs.datasets.generated import draw_scene
-from mmrs.datasets.splits.near_copies import copies_among, near_copies, sketch
+from mmrs.datasets.splits.near_copies import copies_among, descriptor, near_copies
 from mmrs.errors import UserError
 from mmrs.imagery import open_scene
 
@@ -54,8 +54,8 @@ def turned(pixels, degrees, zoom=1):
 )
 def test_each_copy_is_matched_to_its_own_original(copy):
     wides = [ground(seed, 2 * SIDE) for seed in range(25)]
-    originals = [sketch(wide[:, :SIDE]) for wide in wides]
-    copies = [sketch(copy(wide)) for wide in wides]
+    originals = [descriptor(wide[:, :SIDE]) for wide in wides]
+    copies = [descriptor(copy(wide)) for wide in wides]
     assert copies_among(copies, originals) == {index: index for index in range(25)}
     assert sorted(near_copies(originals + copies)) == [(index, index + 25) for index in range(25)]
 
@@ -70,7 +70,7 @@ def test_alike_images_of_different_places_are_not_copies():
         sea[y : y + 6, x : x + 14], sea[:15], sea[-15:] = 220, 114, 114
         marked[:36, :48] = ground(999)[:36, :48]
         images += [sea, marked]
-    assert list(near_copies([sketch(image) for image in images])) == []
+    assert list(near_copies([descriptor(image) for image in images])) == []
 
 
 @pytest.mark.parametrize("seed", range(3))

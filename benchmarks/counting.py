@@ -54,7 +54,7 @@ def generated(truth, recall, false_alarms, rng):
 
 
 def predicted(detector, record):
-    """Return the detections and the faint objects, all of class 0."""
+    """Return the detections and the low-confidence ones, all of class 0."""
     job = detector.prepare(record.path)
     with job.scene:
         views = [v for batch in detector.view(job.read()) for v in batch if v.found is not None]
@@ -138,7 +138,7 @@ def main():
     found = {name: generated(truth, *rates, rng) for name, rates in GENERATED.items()}
     if args.model:
         detector = Detector(args.model, image_gsd=args.image_gsd)
-        detector.keeps_faint, parts = True, []
+        detector.keeps_low_confidence, parts = True, []
         for record in records:
             sure, every = predicted(detector, record)
             parts.append(

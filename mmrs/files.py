@@ -56,14 +56,14 @@ def replacing(path: str | Path) -> Iterator[Path]:
 
 
 def staging_prefix(path: Path) -> str:
-    """Return how the names of the folders in which this file is drafted begin."""
+    """Return how the names of the folders in which this file is first written begin."""
     return f"{STAGING_PREFIX}{hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:8]}-"
 
 
-def remove_drafts(path: Path, folder: Path) -> None:
+def remove_temporaries(path: Path, folder: Path) -> None:
     """Delete what a writer of `path` left in a folder when it was killed."""
-    for draft in folder.glob(f"{staging_prefix(path)}*"):
-        shutil.rmtree(draft, ignore_errors=True)
+    for temporary in folder.glob(f"{staging_prefix(path)}*"):
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def file_state(path: str | Path) -> list[object]:

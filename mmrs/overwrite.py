@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mmrs.errors import UserError
-from mmrs.files import remove_drafts, replacing
+from mmrs.files import remove_temporaries, replacing
 
 OWN_FOLDER = ".mmrs"
 _SQLITE, _SQLITE_HEADER = b"SQLite format 3\0", 100
@@ -57,8 +57,8 @@ def check_replaceable(path: Path, overwrite: bool) -> None:
 @contextmanager
 def replacing_ours(path: Path, overwrite: bool) -> Iterator[Path]:
     """As `replacing`. The old file is checked last, since a long job leaves time to edit it."""
-    remove_drafts(path, path.parent)
-    remove_drafts(_receipt(path), _receipt(path).parent)
+    remove_temporaries(path, path.parent)
+    remove_temporaries(_receipt(path), _receipt(path).parent)
     with replacing(path) as staged:
         yield staged
         check_replaceable(path, overwrite)

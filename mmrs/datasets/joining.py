@@ -96,13 +96,13 @@ def apply_source_options(labels: Labels, options: SourceOptions, report: Report)
             f"{quoted(list(labels.classes))}."
         )
     sampling, unlabelled = options.sampling, set[str]()
-    for draft in labels.drafts:
-        draft.sampling = sampling
-        if draft.unlabelled:
-            boxed = {labels.classes[int(n)] for n in set(draft.table[:, LABEL].tolist()) if n >= 0}
-            if settled := draft.unlabelled & (absent | boxed):
-                draft.unlabelled -= settled
-            unlabelled |= draft.unlabelled
+    for raw in labels.raw_labels:
+        raw.sampling = sampling
+        if raw.unlabelled:
+            boxed = {labels.classes[int(n)] for n in set(raw.table[:, LABEL].tolist()) if n >= 0}
+            if settled := raw.unlabelled & (absent | boxed):
+                raw.unlabelled -= settled
+            unlabelled |= raw.unlabelled
     if names := [name for name in labels.classes if name in unlabelled]:
         report.remarks.append(
             f"{printable(options.name)} does not label {quoted(names)}, so in its images these are "

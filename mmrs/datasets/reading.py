@@ -21,7 +21,7 @@ from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
 from mmrs.datasets.renaming import unite_classes
-from mmrs.datasets.sources import Source, by_split, corrections_beside, read_source
+from mmrs.datasets.sources import DataSource, by_split, corrections_beside, read_source
 from mmrs.datasets.splits.holding_out import (
     LEAST_HELD_OUT,
     chosen_roles,
@@ -108,11 +108,11 @@ def survey(
     sources, report = _read_sources(paths, format, options, model_classes)
     roots = tuple(dict.fromkeys(source.folder.root for source in sources))
     inputs = tuple(dict.fromkeys([*paths, *(file for s in sources for file in s.inputs)]))
-    sources = [source for source in sources if source.labels.drafts] or sources[:1]
+    sources = [source for source in sources if source.labels.raw_labels] or sources[:1]
 
     first = sources[0].labels
     is_paper = len(sources) == 1 and first.format in PAPERS
-    stated = {draft.split for draft in first.drafts}
+    stated = {raw.split for raw in first.raw_labels}
     as_in_papers = is_paper and first.tested_each_epoch and {"train", "test"} <= stated
     # Where roles are chosen, the splits are meant as they are.
     may_split = not as_in_papers and "val" not in (options.roles or {})
@@ -137,7 +137,7 @@ def survey(
     if is_paper and first.name:
         name = first.name(splits) + ("-relabelled" if options.rename else "")
     else:
-        name = "+".join(_own_name(s.folder.root, len(s.labels.drafts)) for s in sources)[:200]
+        name = "+".join(_own_name(s.folder.root, len(s.labels.raw_labels)) for s in sources)[:200]
     data = LabelledData(
         root=report.root,
         name=name,
@@ -165,7 +165,7 @@ def _absolute_paths(path: Paths) -> list[Path]:
 
 def _read_sources(
     paths: list[Path], format: str | None, options: Options, model_classes: Collection[str]
-) -> tuple[list[Source], Report]:
+) -> tuple[list[DataSource], Report]:
     """Each path's raw labels, under one list of classes, with checked ground over older labels."""
     settings = options_by_path(paths, options.sources)
     with _collection_paused():
@@ -184,45 +184,52 @@ def _read_sources(
     elif len(sources) > 1:
         unite_classes(every, {})
     if options.before_format_4:  # which took saved predictions to be of every class
-        for draft in (draft for labels in every for draft in labels.drafts if draft.is_predicted):
-            draft.unlabelled = frozenset()
+        for raw in (raw for labels in every for raw in labels.raw_labels if raw.is_predicted):
+            raw.unlabelled = frozenset()
     has_vectors = any(labels.format == "vector" for labels in every)
     if has_vectors:
         # Imported here, since other labels are read without the GIS libraries.
         from mmrs.datasets.reviewing import apply_corrections, gather_checks
 
-        drafts, is_confirmed = [labels.drafts for labels in every], options.confirms_corrections
-        sources = _with_drafts(
-            sources, apply_corrections(drafts, every[0].classes, is_confirmed, report)
+        raw_labels, is_confirmed = (
+            [labels.raw_labels for labels in every],
+            options.confirms_corrections,
+        )
+        sources = _with_raw_labels(
+            sources, apply_corrections(raw_labels, every[0].classes, is_confirmed, report)
         )
     if not report.problems:
         for source, setting in zip(sources, settings, strict=True):
             apply_source_options(source.labels, setting, report)
     if has_vectors:
-        sources = _with_drafts(sources, gather_checks([s.labels.drafts for s in sources], report))
+        sources = _with_raw_labels(
+            sources, gather_checks([s.labels.raw_labels for s in sources], report)
+        )
     return sources, report
 
 
-def _with_drafts(sources: list[Source], drafts: list[list[RawLabels]]) -> list[Source]:
+def _with_raw_labels(
+    sources: list[DataSource], raw_labels: list[list[RawLabels]]
+) -> list[DataSource]:
     return [
-        replace(source, labels=replace(source.labels, drafts=new))
-        for source, new in zip(sources, drafts, strict=True)
+        replace(source, labels=replace(source.labels, raw_labels=new))
+        for source, new in zip(sources, raw_labels, strict=True)
     ]
 
 
 def _records_of(
-    sources: list[Source], depth: Depth, options: Options, report: Report, as_published: bool
+    sources: list[DataSource], depth: Depth, options: Options, report: Report, as_published: bool
 ) -> tuple[list[Splits], Leakage]:
     """Check the labels against their images, and return each source's stated splits."""
-    owners: dict[Path, Source] = {}
+    owners: dict[Path, DataSource] = {}
     for source in sources:
-        for draft in source.labels.drafts:
-            if owners.setdefault(draft.image, source) is not source:
-                report.problem(draft.image, "An image is in two of the datasets; pass one of them")
+        for raw in source.labels.raw_labels:
+            if owners.setdefault(raw.image, source) is not source:
+                report.problem(raw.image, "An image is in two of the datasets; pass one of them")
     infos = inspect_images(list(owners), depth)
-    on_map = {d.image for source in sources for d in source.labels.drafts if d.on_map}
+    on_map = {d.image for source in sources for d in source.labels.raw_labels if d.on_map}
     leakage = Leakage({p: info for p, info in infos.items() if isinstance(info, ImageInfo)}, on_map)
-    every = [draft for source in sources for draft in source.labels.drafts]
+    every = [raw for source in sources for raw in source.labels.raw_labels]
     point_size = grow_points(every, infos, options, report)
     if any(source.labels.format == "vector" for source in sources):
         from mmrs.datasets.reviewing import settle_part_labelled
@@ -230,11 +237,11 @@ def _records_of(
         settle_part_labelled(every, options.reviewed, report)
     parts = []
     for source in sources:
-        drafts = [draft for draft in source.labels.drafts if owners[draft.image] is source]
-        records = make_records(drafts, infos, report, as_published)
+        raw_labels = [raw for raw in source.labels.raw_labels if owners[raw.image] is source]
+        records = make_records(raw_labels, infos, report, as_published)
         if point_size:
             records = {
-                draft: replace(record, point_size=point_size) for draft, record in records.items()
+                raw: replace(record, point_size=point_size) for raw, record in records.items()
             }
         parts.append(by_split(records, report))
     for part, source in zip(parts, sources, strict=True):
@@ -245,11 +252,11 @@ def _records_of(
 
 
 def _check_has_boxes(
-    parts: list[Splits], sources: list[Source], path: Path, report: Report
+    parts: list[Splits], sources: list[DataSource], path: Path, report: Report
 ) -> None:
     records = (record for part in parts for split in part.values() for record in split)
     if not report.problems and not any(len(record.boxes) for record in records):
-        count = sum(len(source.labels.drafts) for source in sources)
+        count = sum(len(source.labels.raw_labels) for source in sources)
         detail = " ".join([f"{count:,} images were read.", *report.notes()])
         report.problem(path, "There is no usable box", detail)
 
@@ -262,7 +269,7 @@ def _already_trained(parts: list[Splits], trained_on: Collection[str]) -> set[Re
 
 def _hold_out_each(
     parts: list[Splits],
-    sources: list[Source],
+    sources: list[DataSource],
     leakage: Leakage,
     seen: set[Record],
     options: Options,
@@ -287,7 +294,7 @@ def _hold_out_each(
     pools = [part["train"] for part in unsplit]
     pooled = [record for pool in pools for record in pool]
     can_cut = [source.labels.format for source in sources] == ["vector"]
-    images = {d.image for source in sources for d in source.labels.drafts if d.is_checked}
+    images = {d.image for source in sources for d in source.labels.raw_labels if d.is_checked}
     if corrected := {record for record in pooled if record.path in images}:
         # Corrections are made to be learned, and their boxes flatter the model that drew them.
         trial = Report(report.root)

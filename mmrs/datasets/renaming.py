@@ -49,7 +49,7 @@ def unite_classes(
     classes = list(dict.fromkeys(filter(None, new_names.values())))
     for labels in sources:
         names = [new_names[name] for name in labels.classes]
-        renumber(labels.drafts, names, classes)
+        renumber(labels.raw_labels, names, classes)
         _mark_unlabelled(labels, new_names, classes)
         own_ids = zip(reversed(names), reversed(labels.category_ids), strict=False)
         ids = {name: id_ for name, id_ in own_ids if name} if len(sources) == 1 else {}
@@ -62,7 +62,7 @@ def _mark_unlabelled(
     """A source that has no class at all is background for every one."""
     renamed = {
         old: frozenset(classes) - {new_names[name] for name in labels.classes if name not in old}
-        for old in {draft.unlabelled for draft in labels.drafts}
+        for old in {raw.unlabelled for raw in labels.raw_labels}
     }
-    for draft in labels.drafts:
-        draft.unlabelled = renamed[draft.unlabelled] if labels.classes else frozenset()
+    for raw in labels.raw_labels:
+        raw.unlabelled = renamed[raw.unlabelled] if labels.classes else frozenset()

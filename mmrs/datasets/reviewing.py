@@ -103,36 +103,34 @@ def apply_corrections(
         is_confirmed: Whether that also holds for predictions that only seem corrected.
     """
     plain, replacing = defaultdict(list), []
-    for number, drafts in enumerate(sources):
-        for draft in drafts:
-            if draft.is_predicted or draft.is_checked:
-                replacing.append((number, draft))
-            elif stored_file(draft.image).is_file():
-                plain[stored_file(draft.image).stat().st_size].append((number, draft))
-    # What each draft has become. None is for one that is now part of another.
+    for number, raw_labels in enumerate(sources):
+        for raw in raw_labels:
+            if raw.is_predicted or raw.is_checked:
+                replacing.append((number, raw))
+            elif stored_file(raw.image).is_file():
+                plain[stored_file(raw.image).stat().st_size].append((number, raw))
+    # What each set of labels has become. None is for one that is now part of another.
     now: dict[RawLabels, RawLabels | None] = {}
-    for number, draft in replacing:
-        for other_number, first in plain[stored_file(draft.image).stat().st_size]:
-            is_settled = draft.is_predicted and other_number == number  # by its reader
-            if is_settled or not _is_same_file(first.image, draft.image):
+    for number, raw in replacing:
+        for other_number, first in plain[stored_file(raw.image).stat().st_size]:
+            is_settled = raw.is_predicted and other_number == number  # by its reader
+            if is_settled or not _is_same_file(first.image, raw.image):
                 continue
             older = now.get(first) or first
             if first.source == first.image:  # no label file: only taken for background
                 if first not in now:
-                    now[first], now[draft] = (
-                        replace(draft, image=first.image, split=first.split),
+                    now[first], now[raw] = (
+                        replace(raw, image=first.image, split=first.split),
                         None,
                     )
-            elif not draft.is_checked:
+            elif not raw.is_checked:
                 report.count(NOT_READ, first.image)
-                now[draft] = None
+                now[raw] = None
             else:
-                now[first], now[draft] = _corrected(
-                    older, replace(draft, split=first.split), classes
-                )
+                now[first], now[raw] = _corrected(older, replace(raw, split=first.split), classes)
                 if now[first] is not older:
-                    note_correction(first.image, is_confirmed or not draft.is_predicted, report)
-    return [list(filter(None, (now.get(draft, draft) for draft in drafts))) for drafts in sources]
+                    note_correction(first.image, is_confirmed or not raw.is_predicted, report)
+    return [list(filter(None, (now.get(raw, raw) for raw in raw_labels))) for raw_labels in sources]
 
 
 def _corrected(
@@ -160,23 +158,23 @@ def gather_checks(sources: Sequence[list[RawLabels]], report: Report) -> list[li
     """
     gathered: list[list[RawLabels]] = [[] for _ in sources]
     first_source: dict[Path, int] = {}
-    for number, drafts in enumerate(sources):
-        for draft in drafts:
-            first_source.setdefault(draft.image, number)
+    for number, raw_labels in enumerate(sources):
+        for raw in raw_labels:
+            first_source.setdefault(raw.image, number)
     places: dict[tuple[Path, frozenset[str]], int] = {}
-    for number, drafts in enumerate(sources):
-        for draft in drafts:
-            if not draft.is_ticked or draft.reviewed is None:
-                gathered[number].append(draft)
+    for number, raw_labels in enumerate(sources):
+        for raw in raw_labels:
+            if not raw.is_ticked or raw.reviewed is None:
+                gathered[number].append(raw)
                 continue
-            home = gathered[first_source[draft.image]]
-            place = places.setdefault((draft.image, draft.unlabelled), len(home))
+            home = gathered[first_source[raw.image]]
+            place = places.setdefault((raw.image, raw.unlabelled), len(home))
             if place == len(home):
-                home.append(draft)
+                home.append(raw)
                 continue
-            if are_in_conflict(home[place], draft):
-                _report_overlap(home[place], draft, report)
-            home[place] = with_corrections(home[place], draft)
+            if are_in_conflict(home[place], raw):
+                _report_overlap(home[place], raw, report)
+            home[place] = with_corrections(home[place], raw)
     return gathered
 
 
@@ -194,15 +192,17 @@ def _is_same_file(a: Path, b: Path) -> bool:
     return a == b or content_digest(a) == content_digest(b)
 
 
-def settle_part_labelled(drafts: Sequence[RawLabels], answer: str | None, report: Report) -> None:
+def settle_part_labelled(
+    raw_labels: Sequence[RawLabels], answer: str | None, report: Report
+) -> None:
     """Ask about each raster whose labels span under half of it, or do as `answer` says."""
-    on_map = [draft for draft in drafts if draft.on_map and draft.stated_size]
-    chips = sum(max(draft.stated_size or ()) <= _LARGEST_CHIP for draft in on_map)
-    for draft in on_map if answer != "all" else ():
-        if draft.reviewed is not None or draft.is_predicted or not draft.stated_size:
+    on_map = [raw for raw in raw_labels if raw.on_map and raw.stated_size]
+    chips = sum(max(raw.stated_size or ()) <= _LARGEST_CHIP for raw in on_map)
+    for raw in on_map if answer != "all" else ():
+        if raw.reviewed is not None or raw.is_predicted or not raw.stated_size:
             continue
-        width, height = draft.stated_size
-        boxes = Boxes(draft.table[:, :4]).clipped(0, 0, width, height)
+        width, height = raw.stated_size
+        boxes = Boxes(raw.table[:, :4]).clipped(0, 0, width, height)
         if not len(boxes) or (chips >= _FEWEST_CHIPS and max(width, height) <= _LARGEST_CHIP):
             continue
         span, side = boxes.joined(), float(np.median(boxes.sides.max(1)))
@@ -210,9 +210,9 @@ def settle_part_labelled(drafts: Sequence[RawLabels], answer: str | None, report
         if share >= 0.5 or max(width, height) < _FEWEST_OBJECTS_ACROSS * side:
             continue
         if answer == "labels":
-            draft.reviewed = shapely.box(*span.envelopes[0] + side * np.array([-1, -1, 1, 1]))
+            raw.reviewed = shapely.box(*span.envelopes[0] + side * np.array([-1, -1, 1, 1]))
         else:
-            report.problem(draft.image, PART_LABELLED, f"they span {share:.0%} of it")
+            report.problem(raw.image, PART_LABELLED, f"they span {share:.0%} of it")
 
 
 def within_reviewed(record: Record, ground: Any, is_ticked: bool = False) -> Record:

@@ -1,4 +1,4 @@
-"""One folder of labels, from its drafts to records in the splits that it states."""
+"""One folder of labels, from its raw labels to records in the splits that it states."""
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from mmrs.datasets.records import SPLITS, Record
 
 
 @dataclass
-class Source:
+class DataSource:
     labels: Labels
     folder: Folder
     report: Report
@@ -24,26 +24,26 @@ class Source:
     def inputs(self) -> list[Path]:
         """The folders that were read, and the label files that lie outside them."""
         folders = set(self.folder.inputs)
-        files = dict.fromkeys(draft.source for draft in self.labels.drafts)
+        files = dict.fromkeys(raw.source for raw in self.labels.raw_labels)
         is_inside = cache(lambda parent: not folders.isdisjoint([parent, *parent.parents]))
         return [*self.folder.inputs, *(file for file in files if not is_inside(file.parent))]
 
     @property
     def lacks_val(self) -> bool:
-        splits = {draft.split for draft in self.labels.drafts}
+        splits = {raw.split for raw in self.labels.raw_labels}
         return "train" in splits and "val" not in splits
 
 
-def read_source(path: Path, format: str | None, options: Options) -> Source:
+def read_source(path: Path, format: str | None, options: Options) -> DataSource:
     labels, folder, report = read_labels(path, format, options)
     _settle_missing_images(labels, report, options.skip_missing)
-    labels.drafts = _one_split_each(
-        labels.drafts, SPLIT_WORDS.get(folder.root.name.lower()), report
+    labels.raw_labels = _one_split_each(
+        labels.raw_labels, SPLIT_WORDS.get(folder.root.name.lower()), report
     )
-    return Source(labels, folder, report)
+    return DataSource(labels, folder, report)
 
 
-def corrections_beside(source: Source, options: Options) -> Source | None:
+def corrections_beside(source: DataSource, options: Options) -> DataSource | None:
     """Checked layers from `mmrs predict`, in a folder whose labels are of another format."""
     files = vector_files(
         source.folder.files(".gpkg", ".geojson", ".shp", ".fgb", ".parquet", ".kml")
@@ -55,14 +55,14 @@ def corrections_beside(source: Source, options: Options) -> Source | None:
     report = Report(source.folder.root)
     options = replace(options, class_field=None, layers=())
     labels = vector.read(source.folder, report, files, options, is_beside=True)
-    if not (report.problems or any(draft.is_checked for draft in labels.drafts)):
-        if not labels.drafts:  # so the notes say only what was left unread
+    if not (report.problems or any(raw.is_checked for raw in labels.raw_labels)):
+        if not labels.raw_labels:  # so the notes say only what was left unread
             source.report.remarks += report.notes()
         return None
     source.report.formats = [each for each in source.report.formats if each != "vector"]
     _settle_missing_images(labels, report, skip=True)
-    labels.drafts = _one_split_each(labels.drafts, None, report)
-    return Source(labels, source.folder, report)
+    labels.raw_labels = _one_split_each(labels.raw_labels, None, report)
+    return DataSource(labels, source.folder, report)
 
 
 def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
@@ -85,39 +85,39 @@ def _settle_missing_images(labels: Labels, report: Report, skip: bool) -> None:
 
 
 def _one_split_each(
-    drafts: list[RawLabels], root_split: str | None, report: Report
+    raw_labels: list[RawLabels], root_split: str | None, report: Report
 ) -> list[RawLabels]:
     """Put every image in exactly one of train, val and test. Held-out splits win."""
     images_in = defaultdict(set)
-    for draft in drafts:
-        images_in[draft.split].add(draft.image)
+    for raw in raw_labels:
+        images_in[raw.split].add(raw.image)
     if images_in["val"] and images_in["val"] == images_in["train"]:
         report.remarks.append("The validation split is the training split, so it was set aside.")
-        drafts = [draft for draft in drafts if draft.split != "val"]
+        raw_labels = [raw for raw in raw_labels if raw.split != "val"]
     if images_in["test"] and images_in["test"] in (images_in["val"], images_in["train"]):
-        drafts = [draft for draft in drafts if draft.split != "test"]
+        raw_labels = [raw for raw in raw_labels if raw.split != "test"]
     # A trainval folder often holds copies of the images in train and val.
     parted = {image.name for image in images_in["train"] | images_in["val"]}
-    drafts = [d for d in drafts if d.split != "trainval" or d.image.name not in parted]
-    has_splits = any(draft.split for draft in drafts)
+    raw_labels = [d for d in raw_labels if d.split != "trainval" or d.image.name not in parted]
+    has_splits = any(raw.split for raw in raw_labels)
     # A folder that is itself called test is meant whole.
     unsplit = "test" if not has_splits and root_split in ("val", "test") else "train"
 
     precedence = ["test", "val", "train", "trainval", None]
     kept: dict[Path | RawLabels, RawLabels] = {}
-    for draft in sorted(drafts, key=lambda draft: precedence.index(draft.split)):
+    for raw in sorted(raw_labels, key=lambda raw: precedence.index(raw.split)):
         # An image may have several sets of checked labels, each for its own classes.
-        first = kept.setdefault(draft if draft.is_ticked else draft.image, draft)
-        if first is draft:
-            if draft.split is None and has_splits:
-                report.count("Images in no split, added to train", draft.image)
-        elif first.split == draft.split and first.source != draft.source:
+        first = kept.setdefault(raw if raw.is_ticked else raw.image, raw)
+        if first is raw:
+            if raw.split is None and has_splits:
+                report.count("Images in no split, added to train", raw.image)
+        elif first.split == raw.split and first.source != raw.source:
             cause = "An image is labelled in two files; remove one, or pass the one to use"
-            detail = f"{report.short(first.source)} and {report.short(draft.source)}"
-            report.problem(draft.image, cause, detail)
-        elif first.split != draft.split and draft.split in SPLITS:
-            what = f"Images in both {draft.split} and {first.split}, kept only in {first.split}"
-            report.count(what, draft.image)
+            detail = f"{report.short(first.source)} and {report.short(raw.source)}"
+            report.problem(raw.image, cause, detail)
+        elif first.split != raw.split and raw.split in SPLITS:
+            what = f"Images in both {raw.split} and {first.split}, kept only in {first.split}"
+            report.count(what, raw.image)
     return [d if d.split in SPLITS else replace(d, split=unsplit) for d in kept.values()]
 
 
@@ -126,15 +126,15 @@ def by_split(records: dict[RawLabels, Record], report: Report) -> dict[str, list
     splits = {}
     next_id = 1
     for split in SPLITS:
-        drafts = sorted((d for d in records if d.split == split), key=lambda d: records[d].name)
-        ids = {draft.image_id for draft in drafts}
-        own_ids = None not in ids and len(set(map(str, ids))) == len(drafts)
-        if drafts and not own_ids and None not in ids:
+        raw_labels = sorted((d for d in records if d.split == split), key=lambda d: records[d].name)
+        ids = {raw.image_id for raw in raw_labels}
+        own_ids = None not in ids and len(set(map(str, ids))) == len(raw_labels)
+        if raw_labels and not own_ids and None not in ids:
             report.remarks.append(f"The image ids of {split} repeat others, so it was renumbered.")
-        if drafts:
+        if raw_labels:
             splits[split] = [
-                records[draft] if own_ids else replace(records[draft], image_id=image_id)
-                for image_id, draft in enumerate(drafts, next_id)
+                records[raw] if own_ids else replace(records[raw], image_id=image_id)
+                for image_id, raw in enumerate(raw_labels, next_id)
             ]
-        next_id += len(drafts)
+        next_id += len(raw_labels)
     return splits

@@ -30,7 +30,7 @@ Results = Entries | Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelColumns:
     """`image` and `label` (N,) index `images` and `classes`; `boxes` are as `as_rows` has them."""
 
     images: Entries
@@ -57,7 +57,7 @@ class Labels:
 
 
 class Found(NamedTuple):
-    """Detections, with columns as in `Labels`."""
+    """Detections, with columns as in `LabelColumns`."""
 
     boxes: np.ndarray
     score: np.ndarray
@@ -100,7 +100,7 @@ def rows_by_image(image: np.ndarray, images: int) -> list[np.ndarray]:
     return np.split(np.argsort(image, kind="stable"), ends[:-1])
 
 
-def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
+def label_columns(content: Mapping[str, Any], rotated: bool = False) -> LabelColumns:
     """Categories that share a name are one class, as in Roboflow's exports.
 
     With `rotated`, the boxes are the outlines' corners, unless those are all upright.
@@ -133,7 +133,7 @@ def label_columns(content: Mapping[str, Any], rotated: bool = False) -> Labels:
         if names := images[id_].unlabelled:
             boxed = {categories[each.category].name for each in images[id_].annotations}
             unlabelled[index] = [classes.index(name) for name in names - boxed]
-    return Labels(
+    return LabelColumns(
         images=[images[id_].entry for id_ in ids],
         classes=classes,
         are_points=isinstance(info := content.get("info"), dict) and info.get(POINTS_KEY) is True,
@@ -184,7 +184,7 @@ def _stop(bad: BadLabel) -> None:
 
 
 @refusing("The predictions")
-def detection_columns(results: Results, labels: Labels) -> Detections:
+def detection_columns(results: Results, labels: LabelColumns) -> Detections:
     """Read a results list, or a whole COCO file whose annotations have scores.
 
     Where results carry `file_name` or `category_name`, the name decides and the id is not read.

@@ -3,13 +3,13 @@
 import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.evaluation.columns import Detections, Labels
+from mmrs.evaluation.columns import Detections, LabelColumns
 
 # Fewer boxes than this could look like another convention by chance.
 ENOUGH_BOXES = 10
 
 
-def check_box_convention(labels: Labels, detections: Detections) -> None:
+def check_box_convention(labels: LabelColumns, detections: Detections) -> None:
     """Refuse fractions and corners in place of COCO's boxes, which would only score badly."""
     if labels.is_rotated:
         return
@@ -27,5 +27,5 @@ def _could_be_corners(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2] >= boxes[:, 0]) & (boxes[:, 3] >= boxes[:, 1])
 
 
-def _few_could_be(labels: Labels) -> bool:
+def _few_could_be(labels: LabelColumns) -> bool:
     return 4 * _could_be_corners(labels.boxes).sum() < len(labels.boxes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmrs.evaluation.columns import Found, Labels
+from mmrs.evaluation.columns import Found, LabelColumns
 from mmrs.evaluation.matching import Matcher, interpolated
 from mmrs.evaluation.protocols import IOU_THRESHOLDS
 from mmrs.evaluation.verdicts import overlapping_pairs, targets
@@ -26,7 +26,7 @@ class Outcomes(NamedTuple):
     kind: np.ndarray
     target: np.ndarray
 
-    def missed(self, truth: Labels, is_kept: np.ndarray) -> np.ndarray:
+    def missed(self, truth: LabelColumns, is_kept: np.ndarray) -> np.ndarray:
         hit = self.target[is_kept & (self.kind == RIGHT)]
         return np.setdiff1d(self.objects[~truth.crowd[self.objects]], hit)
 

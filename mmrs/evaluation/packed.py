@@ -11,7 +11,7 @@ import numpy as np
 from mmrs.datasets.formats.coco_parsing import canonical_id
 from mmrs.datasets.formats.coco_writing import coco_entries
 from mmrs.datasets.records import Id
-from mmrs.evaluation.columns import Detections, Found, Labels, as_boxes, as_rows
+from mmrs.evaluation.columns import Detections, Found, LabelColumns, as_boxes, as_rows
 from mmrs.files import replacing
 from mmrs.geometry import Objects
 
@@ -41,7 +41,7 @@ class PackedResults:
         steps, scores, labels = self.images[image_id]
         return Objects.of(as_boxes(steps / _STEPS_PER_PIXEL), labels, scores)
 
-    def aligned(self, labels: Labels) -> Detections:
+    def aligned(self, labels: LabelColumns) -> Detections:
         ids = [image["id"] for image in labels.images]
         label_of = np.array([labels.label_of_id[canonical_id(id_)] for id_ in self.category_ids])
 

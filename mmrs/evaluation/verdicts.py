@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from pycocotools import mask
 
-from mmrs.evaluation.columns import Found, Labels, as_boxes
+from mmrs.evaluation.columns import Found, LabelColumns, as_boxes
 from mmrs.evaluation.protocols import IOU_THRESHOLDS, Protocol
 from mmrs.geometry import RotatedBoxes
 
@@ -34,7 +34,7 @@ class Pairs(NamedTuple):
         return Pairs._make(map(np.concatenate, zip(none, *parts, strict=True)))
 
 
-def near_pairs(found: Found, truth: Labels, objects: np.ndarray) -> Pairs:
+def near_pairs(found: Found, truth: LabelColumns, objects: np.ndarray) -> Pairs:
     """Each detection with those of `objects` that it could match."""
     parts = []
     for label in np.unique(truth.label[objects]):
@@ -45,7 +45,9 @@ def near_pairs(found: Found, truth: Labels, objects: np.ndarray) -> Pairs:
     return Pairs.joined(parts)
 
 
-def overlapping_pairs(boxes: np.ndarray, truth: Labels, objects: np.ndarray, least: float) -> Pairs:
+def overlapping_pairs(
+    boxes: np.ndarray, truth: LabelColumns, objects: np.ndarray, least: float
+) -> Pairs:
     """Rows of `boxes`, with those of `objects` that they overlap by `least` or more."""
     parts, is_region = [], truth.region[objects]
     ours, theirs = boxes, truth.boxes[objects]
@@ -75,7 +77,7 @@ def _nearness(found: np.ndarray, labelled: np.ndarray) -> np.ndarray:
 
 def judge(
     found: Found,
-    truth: Labels,
+    truth: LabelColumns,
     pairs: Pairs,
     areas: Sequence[tuple[float, float]],
     protocol: Protocol,
@@ -94,7 +96,7 @@ def judge(
     return np.where(won < 0, unmatched[..., None].astype(np.int8), matched[won, by_range])
 
 
-def targets(score: np.ndarray, truth: Labels, pairs: Pairs, protocol: Protocol) -> np.ndarray:
+def targets(score: np.ndarray, truth: LabelColumns, pairs: Pairs, protocol: Protocol) -> np.ndarray:
     """The label that each detection takes at IoU 0.5, or -1."""
     won = claims(score, truth, pairs, protocol, truth.crowd[pairs.label, None], IOU_THRESHOLDS[:1])
     return np.append(pairs.label, -1)[won[:, 0, 0]]
@@ -102,7 +104,7 @@ def targets(score: np.ndarray, truth: Labels, pairs: Pairs, protocol: Protocol) 
 
 def claims(
     score: np.ndarray,
-    truth: Labels,
+    truth: LabelColumns,
     pairs: Pairs,
     protocol: Protocol,
     is_ignored: np.ndarray,

@@ -30,7 +30,7 @@ class AcquisitionTime(NamedTuple):
     def is_instant(self) -> bool:
         return self.has_hour and self.is_sure
 
-    def differs_from(self, other: "Taken") -> bool:
+    def differs_from(self, other: "AcquisitionTime") -> bool:
         if self.is_instant and other.is_instant:
             return abs(self.time - other.time) > _ONE_PASS
         return self.time.date() != other.time.date()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from mmrs.datasets.formats.vector_layers import Layer, read_layers
+from mmrs.datasets.formats.vector_layers import VectorLayer, read_layers
 from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError, for_caller
 from mmrs.geometry import Georeference, Objects
@@ -117,7 +117,7 @@ def _place(place: Georeference, crs: Any, tree: shapely.STRtree) -> tuple[np.nda
     return rows, repaired(shapely.transform(near, lambda xy: place.to_pixels(xy, crs)))
 
 
-def _check_unwrapped(polygons: np.ndarray, layer: Layer) -> None:
+def _check_unwrapped(polygons: np.ndarray, layer: VectorLayer) -> None:
     """An edge from 179 to -179 degrees may be meant to cross the antimeridian, or the whole map."""
     if not (layer.crs and layer.crs.is_geographic):
         return
@@ -132,7 +132,7 @@ def _check_unwrapped(polygons: np.ndarray, layer: Layer) -> None:
         )
 
 
-def _name_field(layer: Layer, field: str | None) -> str | None:
+def _name_field(layer: VectorLayer, field: str | None) -> str | None:
     """A field is guessed only if it is called 'name', or if it tells the polygons apart."""
     if field and field not in layer.fields:
         raise UserError(f"{layer.file} has no field {field!r}, only {list(layer.fields)}.")
@@ -156,7 +156,7 @@ def _name_field(layer: Layer, field: str | None) -> str | None:
     return field or next(iter(candidates), None)
 
 
-def _names(layer: Layer, field: str | None) -> list[str]:
+def _names(layer: VectorLayer, field: str | None) -> list[str]:
     values = layer.fields[field] if field else [None] * len(layer.shapes)
     return [_text(value) or f"{layer.name} {number}" for number, value in enumerate(values, 1)]
 

@@ -77,7 +77,7 @@ class Detector:
             results must not be counted.
     """
 
-    keeps_faint = False  # in tiles' views, for a job whose layer may be reviewed
+    keeps_low_confidence = False  # in tiles' views, for a job whose layer may be reviewed
 
     def __init__(
         self,
@@ -293,7 +293,12 @@ class Detector:
         """All that decides what is found in a file, so that a stopped job is safe to continue."""
         pixels = self.mode, self.gsd, self.image_gsd, self.bands, self.stretch, self.overlap
         aoi = self.aoi and self.aoi.digest
-        kept = self.thresholds.tolist(), self.for_scoring, self.keeps_faint, self.class_map.new_of
+        kept = (
+            self.thresholds.tolist(),
+            self.for_scoring,
+            self.keeps_low_confidence,
+            self.class_map.new_of,
+        )
         network = self.identity, self.backend.precision, self.backend.takes_any_size
         return repr((network, self.card, kept, self.tta, pixels, aoi))
 
@@ -325,7 +330,7 @@ class Detector:
     def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
         least = float(self.thresholds.min())
         backend = self.backend.specialised() if feed.recurs else self.backend
-        if not self.keeps_faint:
+        if not self.keeps_low_confidence:
             found = (
                 detect_in_symmetries(backend, images, least) if self.tta else backend(images, least)
             )

@@ -145,10 +145,10 @@ class ReviewedLayer:
         may_differ = not old.digest or old.date or old.source in self.layer.job.left_out
         return bool(may_differ) and (_file_name(old), old.date) == (_file_name(new), new.date)
 
-    def begin_draft(self, draft: Path) -> None:
+    def begin_copy(self, temporary: Path) -> None:
         """Copy the file, without the detections, the record and the outlines that nobody used."""
-        shutil.copyfile(self.path, draft)
-        with transaction(draft, writes=True) as file:
+        shutil.copyfile(self.path, temporary)
+        with transaction(temporary, writes=True) as file:
             for table in self.layer.detection_tables(file):
                 table.drop()
             for name in (*SEARCH_TABLES, ORDER_TABLE):
@@ -159,9 +159,9 @@ class ReviewedLayer:
                     if table.name.startswith(OUTLINES) and values.get(VISIT) is not None:
                         _delete_if_unused(table, fid, [*OUTLINE_COLUMNS, "reviewed"])
 
-    def finish_draft(self, draft: Path) -> list[str]:
+    def finish_copy(self, temporary: Path) -> list[str]:
         """Bring the checks into the new prediction, and return what the user should know."""
-        with transaction(self.path) as old_file, transaction(draft, writes=True) as file:
+        with transaction(self.path) as old_file, transaction(temporary, writes=True) as file:
             new = Layer(file, self.path, with_detections=False)
             infos = [scene.info for scene in new.scenes]
             self.refuse_losses(new.job, infos)

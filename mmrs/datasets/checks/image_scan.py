@@ -33,7 +33,7 @@ class ImageInfo(NamedTuple):
     grid: Georeference | None  # where it is georeferenced
     is_turned: bool
     gsd: float | None = None  # of a photo that states it
-    # Where it was decoded. An image too large to be held whole has no sketch.
+    # Where it was decoded. An image too large to be held whole has no descriptor.
     digest: bytes | None = None
     descriptor: np.ndarray | None = None
     damage: UserError | None = None

@@ -19,29 +19,29 @@ NO_SCALE = (
 
 
 def grow_points(
-    drafts: Sequence[RawLabels],
+    raw_labels: Sequence[RawLabels],
     infos: Mapping[Path, ImageInfo | Exception],
     options: Options,
     report: Report,
 ) -> float | None:
     """Give each point its box, and return their size if there was any."""
     has_points = False
-    size = options.point_size or next(filter(None, (draft.point_size for draft in drafts)), None)
-    for draft in drafts:
-        rows = [row for row, points in draft.outlines.items() if len(points) == 1]
-        if not rows or isinstance(info := infos[draft.image], Exception):
+    size = options.point_size or next(filter(None, (raw.point_size for raw in raw_labels)), None)
+    for raw in raw_labels:
+        rows = [row for row, points in raw.outlines.items() if len(points) == 1]
+        if not rows or isinstance(info := infos[raw.image], Exception):
             continue
         has_points, sides = True, np.ones(2)
-        with report.reading(draft.image):
+        with report.reading(raw.image):
             place = info.grid or Georeference(*info.size, gsd=info.gsd)
             if not size:
-                report.problem(draft.source, NO_SIZE, place=draft.place(rows[0]))
+                report.problem(raw.source, NO_SIZE, place=raw.place(rows[0]))
             elif pixel := pixel_size(place, options.image_gsd):
                 sides = size / np.array(pixel)
             else:
-                report.problem(draft.image, NO_SCALE)
-        draft.table[rows, :4] += np.hstack([-sides, sides]) / 2
-        draft.outlines = {row: each for row, each in draft.outlines.items() if len(each) > 1}
+                report.problem(raw.image, NO_SCALE)
+        raw.table[rows, :4] += np.hstack([-sides, sides]) / 2
+        raw.outlines = {row: each for row, each in raw.outlines.items() if len(each) > 1}
     if options.point_size and not has_points:
         report.remarks.append("No label is a point, so --point-size does nothing.")
     return size if has_points else None

@@ -1,4 +1,4 @@
-"""Checks drafts against their images, and makes records of them."""
+"""Checks raw labels against their images, and makes records of them."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,67 +30,67 @@ EXIF_ROTATED = (
     "the first on the contact sheet of `mmrs data check`"
 )
 
-# For each cause of loss, the drafts and rows that it hit.
+# For each cause of loss, the labels and rows that it hit.
 Losses = dict[str, list[tuple[RawLabels, int]]]
 
 
 def make_records(
-    drafts: list[RawLabels],
+    raw_labels: list[RawLabels],
     infos: Mapping[Path, ImageInfo | Exception],
     report: Report,
     as_published: bool,
 ) -> dict[RawLabels, Record]:
-    """A record for each draft whose image is sound. Ids are still the drafts' own, or 0."""
+    """A record for each image that is sound. Ids are still the raw labels' own, or 0."""
     records = {}
     losses: Losses = {ASTRAY: [], FLAT: []}
-    for draft in drafts:
-        info = infos[draft.image]
+    for raw in raw_labels:
+        info = infos[raw.image]
         if isinstance(info, Exception):
-            report_unreadable(draft.image, info, report)
-        elif _fits(draft, info, report):
-            name = "/".join(draft.image.parts[len(report.root.parts) :]) or draft.image.name
-            records[draft] = _make_record(draft, name, info, report, losses, as_published)
-            if draft.reviewed is not None:
+            report_unreadable(raw.image, info, report)
+        elif _fits(raw, info, report):
+            name = "/".join(raw.image.parts[len(report.root.parts) :]) or raw.image.name
+            records[raw] = _make_record(raw, name, info, report, losses, as_published)
+            if raw.reviewed is not None:
                 from mmrs.datasets.reviewing import within_reviewed
 
-                whole = records[draft]
-                records[draft] = within_reviewed(whole, draft.reviewed, draft.is_ticked)
-                if records[draft] is not whole:
-                    report.count("Images of which only the reviewed ground is used", draft.image)
-                if outside := len(whole.boxes) - len(records[draft].boxes):
+                whole = records[raw]
+                records[raw] = within_reviewed(whole, raw.reviewed, raw.is_ticked)
+                if records[raw] is not whole:
+                    report.count("Images of which only the reviewed ground is used", raw.image)
+                if outside := len(whole.boxes) - len(records[raw].boxes):
                     what = "Boxes ignored for lying outside the reviewed ground"
-                    report.count(what, draft.source, number=outside)
+                    report.count(what, raw.source, number=outside)
 
-    total = sum(len(draft.table) for draft in records)
+    total = sum(len(raw.table) for raw in records)
     for cause, lost in losses.items():
         if total >= FEWEST_BOXES_TO_JUDGE and 3 * len(lost) > total:
-            draft, row = lost[0]
+            raw, row = lost[0]
             detail = f"the first of {len(lost):,} such boxes, out of {total:,}"
-            report.problem(draft.source, cause, detail, draft.place(row))
+            report.problem(raw.source, cause, detail, raw.place(row))
     largest = [d.table[:, :4].max() for d in records if len(d.table) and not d.fractions]
     if largest and max(largest) <= 2:
-        draft = next(d for d in records if len(d.table))
+        raw = next(d for d in records if len(d.table))
         detail = "every coordinate in the dataset is 2 or less"
-        report.problem(draft.source, "Fractions where pixels belong", detail, draft.place(0))
+        report.problem(raw.source, "Fractions where pixels belong", detail, raw.place(0))
     return records
 
 
-def _fits(draft: RawLabels, info: ImageInfo, report: Report) -> bool:
+def _fits(raw: RawLabels, info: ImageInfo, report: Report) -> bool:
     width, height = info.size
     if info.damage:
-        report_unreadable(draft.image, info.damage, report)
+        report_unreadable(raw.image, info.damage, report)
     if width * height > limits.PIXELS_PER_IMAGE:
         cause = f"An image has more than {limits.PIXELS_PER_IMAGE:,} pixels, the limit"
-        report.problem(draft.image, cause, f"{width} x {height}")
+        report.problem(raw.image, cause, f"{width} x {height}")
         return False
-    if draft.stated_size in (None, (width, height)):
+    if raw.stated_size in (None, (width, height)):
         return True
     cause = "An image is not the size that its labels state"
-    if draft.stated_size == (height, width):
+    if raw.stated_size == (height, width):
         cause += "; labels must refer to the upright image, after any EXIF rotation"
-    stated = "{:g} x {:g}".format(*draft.stated_size)
-    detail = f"it is {width} x {height}, and {report.short(draft.source)} says {stated}"
-    report.problem(draft.image, cause, detail)
+    stated = "{:g} x {:g}".format(*raw.stated_size)
+    detail = f"it is {width} x {height}, and {report.short(raw.source)} says {stated}"
+    report.problem(raw.image, cause, detail)
     return False
 
 
@@ -99,14 +99,14 @@ def report_unreadable(image: Path, error: Exception, report: Report) -> None:
 
 
 def _make_record(
-    draft: RawLabels, name: str, info: ImageInfo, report: Report, losses: Losses, as_published: bool
+    raw: RawLabels, name: str, info: ImageInfo, report: Report, losses: Losses, as_published: bool
 ) -> Record:
     def count(what: str, rows: np.ndarray) -> None:
         if number := int(np.count_nonzero(rows)):
-            report.count(what, draft.source, draft.place(int(rows.argmax())), number)
+            report.count(what, raw.source, raw.place(int(rows.argmax())), number)
 
-    table, size = draft.table, info.size
-    written = Boxes(table[:, :4] * (size * 2) if draft.fractions else table[:, :4])
+    table, size = raw.table, info.size
+    written = Boxes(table[:, :4] * (size * 2) if raw.fractions else table[:, :4])
     boxes = written.clipped(0, 0, *size)
     labels, areas = table[:, LABEL], boxes.areas
     kept = labels != DROPPED
@@ -116,7 +116,7 @@ def _make_record(
         inverted = (written.sides < 0).any(1)
         for row in np.flatnonzero(inverted).tolist():
             detail = "{:g} x {:g} px".format(*written.sides[row])
-            report.problem(draft.source, "A box has a negative size", detail, draft.place(row))
+            report.problem(raw.source, "A box has a negative size", detail, raw.place(row))
         sized, flat = kept & written.has_area, kept & ~inverted & ~written.has_area
         kept = sized & (areas > 0)
         count("Boxes dropped for having no width or height", flat)
@@ -124,26 +124,26 @@ def _make_record(
         moved = (np.abs(boxes.values - written.values) > ROUNDING_PIXELS).any(1)
         count("Boxes clipped to their image", kept & moved)
         # Features of a map rightly reach far past a raster's edge.
-        astray = sized & (2 * areas < written.areas) & (not draft.on_map)
+        astray = sized & (2 * areas < written.areas) & (not raw.on_map)
         for cause, rows in ((ASTRAY, astray), (FLAT, flat)):
-            losses[cause] += [(draft, row) for row in np.flatnonzero(rows).tolist()]
+            losses[cause] += [(raw, row) for row in np.flatnonzero(rows).tolist()]
 
     any_class = labels == ANY_CLASS
     ignored = any_class | (table[:, IGNORED] > 0)
-    corners = _corners(draft, written, info)
+    corners = _corners(raw, written, info)
     if corners is not None:
         # Four corners on a slanting line have an envelope, but no area.
         is_line = RotatedBoxes.of_corners(corners).areas < ROUNDING_PIXELS * written.sides.max(1)
-        is_line &= [len(draft.outlines.get(row, ())) == 4 for row in range(len(table))]
+        is_line &= [len(raw.outlines.get(row, ())) == 4 for row in range(len(table))]
         count("Boxes dropped for having no width or height", kept & is_line)
-        losses[FLAT] += [(draft, row) for row in np.flatnonzero(kept & is_line).tolist()]
+        losses[FLAT] += [(raw, row) for row in np.flatnonzero(kept & is_line).tolist()]
         kept &= ~is_line
     if info.grid and not info.damage and kept.any():
         empty = np.zeros_like(kept)
         try:
-            empty[kept] = on_nodata(draft.image, boxes.values[kept])
+            empty[kept] = on_nodata(raw.image, boxes.values[kept])
         except UserError as error:
-            report_unreadable(draft.image, error, report)
+            report_unreadable(raw.image, error, report)
         count("Boxes dropped for lying wholly on nodata", empty)
         kept &= ~empty
     if not as_published and np.count_nonzero(own := kept & ~ignored) > 1:
@@ -159,13 +159,13 @@ def _make_record(
         kept & difficult,
     )
     if info.is_turned:
-        report.count(EXIF_ROTATED, draft.image)
+        report.count(EXIF_ROTATED, raw.image)
 
     stated = table[:, AREA] > 0
     return Record(
-        path=draft.image,
+        path=raw.image,
         name=name,
-        image_id=0 if draft.image_id is None else draft.image_id,
+        image_id=0 if raw.image_id is None else raw.image_id,
         width=size[0],
         height=size[1],
         objects=Objects.of(boxes[kept], np.maximum(labels[kept], 0), ignored=ignored[kept]),
@@ -174,15 +174,15 @@ def _make_record(
         difficult=difficult[kept] if difficult.any() else None,
         any_class=any_class[kept] if any_class.any() else None,
         is_turned=info.is_turned,
-        unlabelled=draft.unlabelled,
-        sampling=draft.sampling,
-        plots=draft.plots,
+        unlabelled=raw.unlabelled,
+        sampling=raw.sampling,
+        plots=raw.plots,
     )
 
 
-def _corners(draft: RawLabels, written: Boxes, info: ImageInfo) -> np.ndarray | None:
+def _corners(raw: RawLabels, written: Boxes, info: ImageInfo) -> np.ndarray | None:
     """None where every label is its own upright box."""
-    if not draft.outlines:
+    if not raw.outlines:
         return None
     upright = written.corners
     corners = upright.copy()
@@ -190,7 +190,7 @@ def _corners(draft: RawLabels, written: Boxes, info: ImageInfo) -> np.ndarray | 
     with suppress(CoordinateError):  # which is reported where the place matters
         if sides := info.grid and pixel_size(info.grid):
             aspect = zoom_to(sides[0], sides)[1]
-    for row, points in draft.outlines.items():
-        corners[row] = corners_of(points * info.size if draft.fractions else points, aspect)
+    for row, points in raw.outlines.items():
+        corners[row] = corners_of(points * info.size if raw.fractions else points, aspect)
     gaps = np.abs(upright[:, :, None] - corners[:, None]).max(3).min(2)
     return corners if gaps.max() > ROUNDING_PIXELS else None

@@ -10,7 +10,7 @@ from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.problems import BadLabel, Report, quoted
 
 
-class Entry(NamedTuple):
+class ImageEntry(NamedTuple):
     """What a file says of one image. Each object comes with its line or position."""
 
     name: object
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 
 def read_named(
     files: list[Path],
-    entries_of: Callable[[Path], Iterable[Entry]],
+    entries_of: Callable[[Path], Iterable[ImageEntry]],
     parse: Callable[[Any], Box | None],
     folder: Folder,
     report: Report,
@@ -30,9 +30,9 @@ def read_named(
     joined: bool = False,
 ) -> list[RawLabels]:
     """With `joined`, entries that spell one image's name in several ways are one entry."""
-    drafts = []
+    raw_labels = []
     for file in files:
-        found: dict[tuple[Path, str | None], Entry] = {}
+        found: dict[tuple[Path, str | None], ImageEntry] = {}
         with report.reading(file):
             for entry in entries_of(file):
                 with report.reading(file, entry.place):
@@ -46,12 +46,14 @@ def read_named(
         for (image, split), entry in found.items():
             with report.reading(file):
                 stated = {"unit": unit, "stated_size": stated_size(*entry.size), "split": split}
-                drafts.append(RawLabels.parse(image, file, entry.objects, parse, report, **stated))
-    named = {draft.image for draft in drafts}
+                raw_labels.append(
+                    RawLabels.parse(image, file, entry.objects, parse, report, **stated)
+                )
+    named = {raw.image for raw in raw_labels}
     if others := [image for image in folder.images if image not in named]:
         what = "Images left out because the labels do not name them"
         report.count(what, others[0], number=len(others))
-    return drafts
+    return raw_labels
 
 
 def find_listed(name: object, file: Path, split: str | None, folder: Folder, size: object) -> Path:

@@ -55,19 +55,19 @@ def read_per_image(
         return image
 
     pairs, unpaired = pair_labels(files, folder, report, find_named if name_in else None)
-    drafts = make_drafts(pairs, listing, read, folder, report)
+    raw_labels = make_raw_labels(pairs, listing, read, folder, report)
     # Notes and empty files are no loss.
     lost = [file for file in unpaired if re.search(r"\d\W+\d|<\w|\{", opening(file))]
-    count = min(len(lost), sum(d.source == d.image for d in drafts)) if listing else len(lost)
+    count = min(len(lost), sum(d.source == d.image for d in raw_labels)) if listing else len(lost)
     if count > MOST_UNPAIRED * len(files) and (count > 1 or len(pairs) < 3):
         detail = f"{len(lost):,} of {len(files):,} label files"
         report.problem(lost[0], UNPAIRED, detail)
-    unlisted = pairs.keys() - {draft.image for draft in drafts}
+    unlisted = pairs.keys() - {raw.image for raw in raw_labels}
     is_stale = listing and len(unlisted) > MOST_UNLISTED * len(pairs)
     if is_stale and folder.lists == "auto" and not report.problems:
         detail = f"the first of {len(unlisted):,}, out of {len(pairs):,}"
         report.problem(min(unlisted), STALE_LISTS, detail)
-    return drafts
+    return raw_labels
 
 
 def split_lists(folder: Folder) -> list[Path]:
@@ -191,14 +191,14 @@ def read_lists(folder: Folder, report: Report) -> Listing | None:
     return [e for f in lists for e in read_list(f, split_in(f.stem), folder, report)] or None
 
 
-def make_drafts(
+def make_raw_labels(
     pairs: dict[Path, Path],
     listing: Listing | None,
     read: Callable[[Path, Path], RawLabels],
     folder: Folder,
     report: Report,
 ) -> list[RawLabels]:
-    """Drafts from `read(image, label file)`, of the listed images or else of all that belong.
+    """Labels from `read(image, label file)`, of the listed images or else of all that belong.
 
     An image with no label file is background, if it lies among labelled images.
     """
@@ -224,20 +224,20 @@ def make_drafts(
 
     labelled_in = Counter(split for image, split in listing if image in pairs)
     read_already: dict[Path, RawLabels] = {}
-    drafts = []
+    raw_labels = []
     for image, split in dict.fromkeys(listing):
         if split and not labelled_in[split]:
             report.count(f"Images left out because nothing in {split} is labelled", image)
         elif image not in pairs:
             report.count("Images with no label file, taken as background", image)
-            drafts.append(RawLabels(image, image, split=split))
+            raw_labels.append(RawLabels(image, image, split=split))
         else:
             with report.reading(pairs[image]):
                 if image not in read_already:
                     read_already[image] = read(image, pairs[image])
-                draft = read_already[image]
-                drafts.append(replace(draft, split=split, table=draft.table.copy()))
-    return drafts
+                raw = read_already[image]
+                raw_labels.append(replace(raw, split=split, table=raw.table.copy()))
+    return raw_labels
 
 
 def _is_background(image: Path) -> bool:

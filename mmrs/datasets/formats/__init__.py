@@ -1,1 +1,1 @@
-"""One module per label format. Each turns a folder into drafts, and knows nothing of the rest."""
+"""One module per label format. Each turns a folder into raw labels, and does no more."""

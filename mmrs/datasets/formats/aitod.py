@@ -77,9 +77,9 @@ def has_its_classes(labels: Labels) -> bool:
 def adopt(labels: Labels, report: Report, split: str | None, title: str = "AI-TOD") -> Labels:
     """COCO labels, under AI-TOD's conventions."""
     names = [_official_name(name) for name in labels.classes]
-    renumber(labels.drafts, names, CLASSES)
+    renumber(labels.raw_labels, names, CLASSES)
     if split == "paper":
-        _resplit(labels.drafts)
+        _resplit(labels.raw_labels)
         report.remarks.append(
             "This split has the sizes of SCM-YOLO's, and trains on official test images. Its "
             "scores are not comparable with official results."
@@ -94,7 +94,7 @@ def adopt(labels: Labels, report: Report, split: str | None, title: str = "AI-TO
     return Labels(
         "aitod",
         CLASSES,
-        labels.drafts,
+        labels.raw_labels,
         category_ids=complete_ids(CLASSES, dict(zip(names, labels.category_ids, strict=True))),
         protocol="aitod",
         tested_each_epoch=True,
@@ -108,9 +108,9 @@ def _official_name(name: str) -> str:
     return next((known for known in CLASSES if known.replace("-", "") == letters), name)
 
 
-def _resplit(drafts: list[RawLabels]) -> None:
-    training = round(len(drafts) * PAPER_TRAINING_IMAGES / IMAGES)
-    for rank, draft in enumerate(sorted(drafts, key=lambda d: fixed_order(d.image.name))):
-        draft.split = "train" if rank < training else "test"
+def _resplit(raw_labels: list[RawLabels]) -> None:
+    training = round(len(raw_labels) * PAPER_TRAINING_IMAGES / IMAGES)
+    for rank, raw in enumerate(sorted(raw_labels, key=lambda d: fixed_order(d.image.name))):
+        raw.split = "train" if rank < training else "test"
         # Each official file has ids of its own, and they collide.
-        draft.image_id = None
+        raw.image_id = None

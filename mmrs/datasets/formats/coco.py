@@ -44,7 +44,7 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     # The scored split comes first: its ids are those that results must carry.
     files.sort(key=lambda f: {"test": 0, "val": 1}.get(split_of_file(f, folder) or "", 2))
     met = ClassIndex()
-    drafts: list[RawLabels] = []
+    raw_labels: list[RawLabels] = []
     tables: dict[Path, list[Category]] = {}
     for file in files:
         with report.reading(file):
@@ -55,12 +55,12 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
                 continue
             table = dict(sorted(listed.items(), key=lambda item: natural_order(str(item[0]))))
             labels = {key: met[category.name] for key, category in table.items()}
-            drafts += _read_images(images.values(), labels, file, folder, report)
+            raw_labels += _read_images(images.values(), labels, file, folder, report)
             tables[file] = list(table.values())
 
-    _check_unread(unions, drafts, folder, report)
-    _check_known_to_training(tables, drafts, met, folder, report)
-    used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
+    _check_unread(unions, raw_labels, folder, report)
+    _check_known_to_training(tables, raw_labels, met, folder, report)
+    used = {label for raw in raw_labels for label in raw.table[:, 4].tolist()}
     # The fullest table sets the order, the training split's if there is a tie.
     categories = [
         c for table in sorted(reversed(tables.values()), key=len, reverse=True) for c in table
@@ -70,14 +70,14 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     projects = [c for c in categories if c.parent == "none" and c.name in parents]
     real = [c for c in categories if c not in projects]
     classes = dict.fromkeys(c.name for c in real + [c for c in projects if met[c.name] in used])
-    renumber(drafts, list(met), list(classes))
+    renumber(raw_labels, list(met), list(classes))
     ids = complete_ids(list(classes), {c.name: c.id for c in next(iter(tables.values()), [])})
-    return Labels("coco", list(classes), drafts, category_ids=ids)
+    return Labels("coco", list(classes), raw_labels, category_ids=ids)
 
 
 def _check_known_to_training(
     tables: dict[Path, list[Category]],
-    drafts: list[RawLabels],
+    raw_labels: list[RawLabels],
     met: ClassIndex,
     folder: Folder,
     report: Report,
@@ -86,12 +86,12 @@ def _check_known_to_training(
     training = [file for file in tables if split_of_file(file, folder) not in ("val", "test")]
     known = {met[category.name] for file in training for category in tables[file]}
     names = list(met)
-    for draft in drafts if training else ():
-        for row, label in enumerate(draft.table[:, 4].astype(int).tolist()):
+    for raw in raw_labels if training else ():
+        for row, label in enumerate(raw.table[:, 4].astype(int).tolist()):
             if label not in known:
                 known.add(label)
                 cause = "A category is not among those of the training file"
-                report.problem(draft.source, cause, quoted(names[label]), draft.place(row))
+                report.problem(raw.source, cause, quoted(names[label]), raw.place(row))
 
 
 def _unions(files: list[Path], folder: Folder) -> list[Path]:
@@ -104,17 +104,21 @@ def _unions(files: list[Path], folder: Folder) -> list[Path]:
 
 
 def _check_unread(
-    files: list[Path], drafts: list[RawLabels], folder: Folder, report: Report
+    files: list[Path], raw_labels: list[RawLabels], folder: Folder, report: Report
 ) -> None:
     """A file that labels many other images is no union of the splits."""
-    read = {folded(draft.image.stem) for draft in drafts}
+    read = {folded(raw.image.stem) for raw in raw_labels}
     for file in files:
         report.remarks.append(f"{report.short(file)} was not read: each split has its own file.")
         with suppress(BadLabel, OSError):
             entries = section(folder.take_json(file), "images")
             stems = {folded(PureWindowsPath(str(each.get("file_name"))).stem) for each in entries}
             lost = (stems - read) & folder.images_by_stem.keys()
-            if drafts and len(lost) > MOST_UNLISTED * len(lost | read) and folder.lists != "only":
+            if (
+                raw_labels
+                and len(lost) > MOST_UNLISTED * len(lost | read)
+                and folder.lists != "only"
+            ):
                 cause = (
                     "A file labels many images that the splits' files leave out. Pass each file "
                     "to use with --data, or go without this one by --lists only"
@@ -142,7 +146,7 @@ def _read_images(
                 raise BadLabel("Two entries lead to one image", folder.name_of(image))
             paths.add(image)
             objects = [(a.number, a) for a in annotations]
-            draft = RawLabels.parse(image, file, objects, box, report, unit="annotation")
-            draft.stated_size, draft.split = size, split
-            draft.image_id, draft.unlabelled = image_id, unlabelled
-            yield draft
+            raw = RawLabels.parse(image, file, objects, box, report, unit="annotation")
+            raw.stated_size, raw.split = size, split
+            raw.image_id, raw.unlabelled = image_id, unlabelled
+            yield raw

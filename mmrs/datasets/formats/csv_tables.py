@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.named_images import Entry, read_named
+from mmrs.datasets.discovery.named_images import ImageEntry, read_named
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
@@ -111,11 +111,13 @@ def holds_labels(file: Path) -> bool:
 def read(folder: Folder, report: Report, files: list[Path], class_field: str | None) -> Labels:
     met = ClassIndex()
     entries = partial(_entries, class_field=class_field, report=report)
-    drafts = read_named(files, entries, partial(_parse_row, met=met), folder, report, joined=True)
-    return Labels.in_name_order("csv", drafts, met)
+    raw_labels = read_named(
+        files, entries, partial(_parse_row, met=met), folder, report, joined=True
+    )
+    return Labels.in_name_order("csv", raw_labels, met)
 
 
-def _entries(file: Path, class_field: str | None, report: Report) -> Iterator[Entry]:
+def _entries(file: Path, class_field: str | None, report: Report) -> Iterator[ImageEntry]:
     text = read_text(file, limits.DATASET_LABEL_BYTES)
     delimiter, header_line, columns = _find_header(text)
     if repeated := [key for key in columns if key and columns.count(key) > 1]:
@@ -135,7 +137,7 @@ def _entries(file: Path, class_field: str | None, report: Report) -> Iterator[En
         row["class"] = row[class_column] if class_column else UNNAMED_CLASS * has_box
         images[row[image_column], row.get("split") or row.get("subset", "")].append((line, row))
     for (name, split), rows in images.items():
-        yield Entry(name, f"line {rows[0][0]}", rows, _image_size(rows), split)
+        yield ImageEntry(name, f"line {rows[0][0]}", rows, _image_size(rows), split)
 
 
 def _image_size(rows: list[tuple[int, Row]]) -> tuple[str | None, str | None]:

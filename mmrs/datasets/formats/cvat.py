@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.named_images import Entry, read_named
+from mmrs.datasets.discovery.named_images import ImageEntry, read_named
 from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels, with_flags
 from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, rotated_corners
 from mmrs.datasets.parsing.text import to_flag, to_name, to_number, to_numbers
@@ -21,11 +21,11 @@ ROOT_TAG = "annotations"
 
 def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     met = ClassIndex()
-    drafts = read_named(files, _entries, partial(_parse_shape, met=met), folder, report)
-    return Labels.in_name_order("cvat", drafts, met)
+    raw_labels = read_named(files, _entries, partial(_parse_shape, met=met), folder, report)
+    return Labels.in_name_order("cvat", raw_labels, met)
 
 
-def _entries(file: Path) -> Iterator[Entry]:
+def _entries(file: Path) -> Iterator[ImageEntry]:
     frames = defaultdict(list)
     for element in parse_xml(file, limits.DATASET_LABEL_BYTES):
         place = f"line {line_of(element)}"
@@ -33,7 +33,7 @@ def _entries(file: Path) -> Iterator[Entry]:
             shapes = [(line_of(shape), shape) for shape in element if shape.tag != "tag"]
             size = element.get("width"), element.get("height")
             split = element.get("subset")
-            yield Entry(element.get("name"), place, shapes, size, split)
+            yield ImageEntry(element.get("name"), place, shapes, size, split)
         elif element.tag == "track":
             for shape in element:
                 shape.set("label", element.get("label", ""))
@@ -43,7 +43,7 @@ def _entries(file: Path) -> Iterator[Entry]:
     for frame, shapes in frames.items():
         # A track's last shape only marks where it has left, perhaps past the last frame.
         if shown := [(line, shape) for line, shape in shapes if shape.get("outside") != "1"]:
-            yield Entry(f"frame_{frame.zfill(6)}", f"line {shown[0][0]}", shown)
+            yield ImageEntry(f"frame_{frame.zfill(6)}", f"line {shown[0][0]}", shown)
 
 
 def _parse_shape(shape: Element, met: ClassIndex) -> Box | None:

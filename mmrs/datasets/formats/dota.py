@@ -55,5 +55,5 @@ def read(folder: Folder, report: Report) -> Labels:
         lines = [(number, line) for number, line in read_lines(file) if not HEADER.match(line)]
         return RawLabels.parse(image, file, lines, partial(parse_line, met=met), report)
 
-    drafts = read_per_image(label_candidates(folder, ".txt"), read_file, folder, report)
-    return Labels.in_name_order("dota", drafts, met)
+    raw_labels = read_per_image(label_candidates(folder, ".txt"), read_file, folder, report)
+    return Labels.in_name_order("dota", raw_labels, met)

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.named_images import Entry, read_named
+from mmrs.datasets.discovery.named_images import ImageEntry, read_named
 from mmrs.datasets.parsing.raw_labels import NOT_A_BOX, ClassIndex, Labels
 from mmrs.datasets.parsing.shapes import Box, box_around, ellipse, polygon, rotated_corners
 from mmrs.datasets.parsing.text import (
@@ -74,11 +74,11 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     met = ClassIndex()
     entries = partial(_entries, folder=folder, report=report)
     parse = partial(_parse_region, met=met)
-    drafts = read_named(files, entries, parse, folder, report, "task")
-    return Labels.in_name_order("label-studio", drafts, met)
+    raw_labels = read_named(files, entries, parse, folder, report, "task")
+    return Labels.in_name_order("label-studio", raw_labels, met)
 
 
-def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
+def _entries(file: Path, folder: Folder, report: Report) -> Iterator[ImageEntry]:
     delimiter = table_delimiter(file)
     content = _table(file, delimiter) if delimiter else folder.take_json(file)
     uploads = defaultdict(list)
@@ -99,7 +99,7 @@ def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
                     (name,) = own
             sized = regions[0] if regions else {}
             size = sized.get("original_width"), sized.get("original_height")
-            yield Entry(name, place, [(number, region) for region in regions], size)
+            yield ImageEntry(name, place, [(number, region) for region in regions], size)
 
 
 def _image_name(data: object) -> str:

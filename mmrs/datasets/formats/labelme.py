@@ -38,8 +38,8 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
     def named_image(file: Path) -> str:
         return str(_content(file).get("imagePath") or file.stem)
 
-    drafts = read_per_image(files, read_file, folder, report, named_image)
-    return Labels.in_name_order("labelme", drafts, met)
+    raw_labels = read_per_image(files, read_file, folder, report, named_image)
+    return Labels.in_name_order("labelme", raw_labels, met)
 
 
 def _content(file: Path) -> dict[str, Any]:

@@ -132,7 +132,7 @@ def _read(
         if kind != "voc":
             return spaced_text.read(folder, report, kind, names)
         labels = voc.read(folder, report, files, names)
-        is_simd = asked == "simd" or (asked is None and len(labels.drafts) == simd.IMAGES)
+        is_simd = asked == "simd" or (asked is None and len(labels.raw_labels) == simd.IMAGES)
         return (is_simd and simd.adopt_voc(labels)) or labels
     if kind == "dota":
         return dota.read(folder, report)
@@ -170,7 +170,7 @@ def _check_background(
     labels: Labels, kind: str, found: Found, folder: Folder, report: Report
 ) -> None:
     """An image whose labels are in a format that was not read is not background."""
-    background = {draft.image for draft in labels.drafts if draft.source == draft.image}
+    background = {raw.image for raw in labels.raw_labels if raw.source == raw.image}
     for other in (other for other in (*PER_IMAGE, "labelme") if other != kind and background):
         for file in found.get(other, []) if kind not in PAPERS else []:
             if background.intersection(folder.images_named(file.stem)) and _has_objects(file):

@@ -11,7 +11,7 @@ from mmrs.datasets.discovery.folder import Folder, split_in
 from mmrs.datasets.discovery.pairing import (
     Listing,
     label_candidates,
-    make_drafts,
+    make_raw_labels,
     pair_labels,
     read_list,
     split_lists,
@@ -81,30 +81,30 @@ def read(folder: Folder, report: Report) -> Labels:
     if not listing and "test" not in map(folder.split_of, pairs):
         listing = [(image, None) for image in pairs]
     read_file = partial(read_label_file, class_count=len(CLASSES), report=report)
-    drafts = make_drafts(pairs, listing or None, read_file, folder, report)
-    return _with_conventions(drafts)
+    raw_labels = make_raw_labels(pairs, listing or None, read_file, folder, report)
+    return _with_conventions(raw_labels)
 
 
 def adopt_voc(labels: Labels) -> Labels | None:
     """SIMD, if these labels are its VOC form."""
     names = [VOC_NAMES.get(name, name.lower()) for name in labels.classes]
-    numbered = all(NUMBERED.fullmatch(draft.image.stem) for draft in labels.drafts)
+    numbered = all(NUMBERED.fullmatch(raw.image.stem) for raw in labels.raw_labels)
     if not (
         numbered and set(names) <= set(CLASSES) and len(set(labels.classes) & set(VOC_NAMES)) > 1
     ):
         return None
-    renumber(labels.drafts, names, CLASSES)
-    return _with_conventions(labels.drafts)
+    renumber(labels.raw_labels, names, CLASSES)
+    return _with_conventions(labels.raw_labels)
 
 
-def _with_conventions(drafts: list[RawLabels]) -> Labels:
-    has_split = any(draft.split for draft in drafts)
-    for draft in drafts:
-        if NUMBERED.fullmatch(draft.image.stem):
-            draft.image_id = int(draft.image.stem)
+def _with_conventions(raw_labels: list[RawLabels]) -> Labels:
+    has_split = any(raw.split for raw in raw_labels)
+    for raw in raw_labels:
+        if NUMBERED.fullmatch(raw.image.stem):
+            raw.image_id = int(raw.image.stem)
             if not has_split:
-                draft.split = "train" if draft.image_id <= LAST_TRAINING_IMAGE else "test"
-    return Labels("simd", CLASSES, drafts, protocol="coco", tested_each_epoch=True, name=_name)
+                raw.split = "train" if raw.image_id <= LAST_TRAINING_IMAGE else "test"
+    return Labels("simd", CLASSES, raw_labels, protocol="coco", tested_each_epoch=True, name=_name)
 
 
 def _name(splits: dict[str, list[Record]]) -> str:

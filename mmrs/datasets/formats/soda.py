@@ -40,5 +40,5 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
             image, file, objects, parse, report, unit="annotation", stated_size=size
         )
 
-    drafts = read_per_image(files, read_file, folder, report)
-    return Labels.in_name_order("soda", drafts, met)
+    raw_labels = read_per_image(files, read_file, folder, report)
+    return Labels.in_name_order("soda", raw_labels, met)

@@ -80,5 +80,5 @@ def read(folder: Folder, report: Report, format: str, names: dict[str, str]) -> 
         folder.keep_images(colour)
         files = [file for file in files if file.stem.isdecimal() or folder.images_named(file.stem)]
     named = (lambda file: f"{file.stem}_co") if format == "vedai" else None
-    drafts = read_per_image(files, read_file, folder, report, named)
-    return Labels.in_name_order(format, drafts, met)
+    raw_labels = read_per_image(files, read_file, folder, report, named)
+    return Labels.in_name_order(format, raw_labels, met)

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.discovery.pairing import make_drafts, pair_labels, split_lists
+from mmrs.datasets.discovery.pairing import make_raw_labels, pair_labels, split_lists
 from mmrs.datasets.parsing.raw_labels import Labels, RawLabels
 from mmrs.datasets.parsing.shapes import Box
 from mmrs.datasets.parsing.text import opening, read_lines, to_numbers
@@ -68,7 +68,7 @@ def read(folder: Folder, report: Report, split: str | None = None) -> Labels:
     pairs, _ = pair_labels(label_files(folder), folder, report)
     split_of = _common_split(folder, report) if split == "common" else _own_split()
     listing = [(i, split_of[n]) for i, file in pairs.items() if (n := _number(file)) in split_of]
-    drafts = make_drafts(pairs, [*listing], read_file, folder, report)
+    raw_labels = make_raw_labels(pairs, [*listing], read_file, folder, report)
     if unused := [image for image in folder.images if image not in pairs]:
         what = "Images left out for having no labels, as the negatives are in the paper"
         report.count(what, unused[0], number=len(unused))
@@ -78,7 +78,7 @@ def read(folder: Folder, report: Report, split: str | None = None) -> Labels:
         stem = "UCAS-AOD-common" if split == "common" else "UCAS-AOD"
         return stem if count == sum(IMAGES) else f"{stem}-{count}"
 
-    return Labels("ucas_aod", CLASSES, drafts, protocol="coco", name=name)
+    return Labels("ucas_aod", CLASSES, raw_labels, protocol="coco", name=name)
 
 
 def _number(file: Path) -> int:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from mmrs.datasets.checks.validation import report_unreadable
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.pairing import make_drafts, read_lists
+from mmrs.datasets.discovery.pairing import make_raw_labels, read_lists
 from mmrs.datasets.formats.vector_checks import read_copy, ticked_rows
 from mmrs.datasets.formats.vector_labels import raw_labels_of, read_classes, set_flags
-from mmrs.datasets.formats.vector_layers import Layer, find_class_field, read_layers
+from mmrs.datasets.formats.vector_layers import VectorLayer, find_class_field, read_layers
 from mmrs.datasets.formats.vector_meanings import (
     check_dates,
     class_of_layer,
@@ -65,7 +65,7 @@ def read(
             labels, areas = read_reviewed_layer(file, folder, report, options)
             parts.append(labels)
             searched.append(areas)
-            if not labels.drafts:
+            if not labels.raw_labels:
                 unchecked.append(file)
     searched += [set(map(str, x.fields["area"])) - {""} for x in layers if _names_areas(x)]
     for detections, checks in _copies_with_checks(layers, options):
@@ -79,9 +79,9 @@ def read(
     layers = without_searched_areas(layers, searched, report)
     if not (parts or unchecked or is_beside) or any(map(_may_be_labels, layers)):
         parts.insert(0, _read_plain(layers, grids(), folder, report, options))
-    parts = [labels for labels in parts if labels.drafts] or parts[:1]
+    parts = [labels for labels in parts if labels.raw_labels] or parts[:1]
     for file in unchecked:
-        if is_beside or any(labels.drafts for labels in parts):
+        if is_beside or any(labels.raw_labels for labels in parts):
             report.count("Layers of predictions that were not read, as no ground is checked", file)
         elif options.reviewed == "all" and unchecked == recorded == [file]:
             report.remarks.clear()
@@ -100,29 +100,29 @@ def _is_read_by_its_record(file: Path, options: Options) -> bool:
     return version > 3 or count_ticks(file) > 0
 
 
-def _read_files(folder: Folder, report: Report, files: list[Path]) -> list[Layer]:
-    layers: list[Layer] = []
+def _read_files(folder: Folder, report: Report, files: list[Path]) -> list[VectorLayer]:
+    layers: list[VectorLayer] = []
     for file in files:
         with report.reading(file):
             layers += read_layers(file, folder.take_json)
     return layers
 
 
-def _of_predictions(layers: list[Layer]) -> list[Layer]:
+def _of_predictions(layers: list[VectorLayer]) -> list[VectorLayer]:
     return [x for x in layers if x.is_predicted or x.is_searched_ground or not _may_be_labels(x)]
 
 
-def _may_be_labels(layer: Layer) -> bool:
+def _may_be_labels(layer: VectorLayer) -> bool:
     return not (layer.is_plots or layer.is_outlines or layer.is_reviewed_ground)
 
 
-def _names_areas(layer: Layer) -> bool:
+def _names_areas(layer: VectorLayer) -> bool:
     return layer.is_searched_ground or (layer.is_outlines and "area" in layer.fields)
 
 
 def _copies_with_checks(
-    layers: Sequence[Layer], options: Options
-) -> list[tuple[list[Layer], list[Layer]]]:
+    layers: Sequence[VectorLayer], options: Options
+) -> list[tuple[list[VectorLayer], list[VectorLayer]]]:
     """The detections of each file that has no record, with the layers in which it is ticked."""
     copies = []
     by_file = defaultdict(list)
@@ -143,15 +143,15 @@ def _joined(parts: list[Labels]) -> Labels:
     if len(parts) == 1:
         return parts[0]
     unite_classes(parts, {})
-    drafts = [draft for labels in parts for draft in labels.drafts]
+    raw_labels = [raw for labels in parts for raw in labels.raw_labels]
     met = parts[0].classes if parts else []
     classes = sorted(met, key=lambda name: (natural_order(name), name))
-    renumber(drafts, met, classes)
-    return Labels("vector", classes, drafts)
+    renumber(raw_labels, met, classes)
+    return Labels("vector", classes, raw_labels)
 
 
 def _read_plain(
-    every_layer: list[Layer], grids: Grids, folder: Folder, report: Report, options: Options
+    every_layer: list[VectorLayer], grids: Grids, folder: Folder, report: Report, options: Options
 ) -> Labels:
     names = [layer.name for layer in every_layer]
     if (unknown := set(options.layers) - set(names)) and not report.problems:
@@ -182,22 +182,24 @@ def _read_plain(
         for image, on_image in found.items()
     }
     precedence.list_corrected()
-    drafts = list(by_image.values())
+    raw_labels = list(by_image.values())
     if listing:
         # As for label files: the lists give the splits, and a listed image with none is background.
-        pairs = {image: draft.source for image, draft in by_image.items()}
-        drafts = make_drafts(pairs, listing, lambda image, _: by_image[image], folder, report)
-    return Labels.in_name_order("vector", drafts, met)
+        pairs = {image: raw.source for image, raw in by_image.items()}
+        raw_labels = make_raw_labels(
+            pairs, listing, lambda image, _: by_image[image], folder, report
+        )
+    return Labels.in_name_order("vector", raw_labels, met)
 
 
-def _outlines_labelled_ground(layer: Layer) -> bool:
+def _outlines_labelled_ground(layer: VectorLayer) -> bool:
     """Outlines from `predict` are left here only by --reviewed all, or beside an earlier layer."""
     return layer.is_reviewed_ground or (layer.is_outlines and layer.file.suffix == ".geojson")
 
 
 def _place(
-    layers: list[Layer], rasters: Rasters, class_field: str | None, report: Report
-) -> tuple[dict[Path, list[Placed]], ClassIndex, dict[Layer, str]]:
+    layers: list[VectorLayer], rasters: Rasters, class_field: str | None, report: Report
+) -> tuple[dict[Path, list[Placed]], ClassIndex, dict[VectorLayer, str]]:
     """What lies on each raster, the classes met, and the class of each layer with no such field."""
     found: dict[Path, list[Placed]] = defaultdict(list)
     met, classless = ClassIndex(), {}

@@ -12,7 +12,7 @@ import shapely
 
 from mmrs.datasets.discovery.folder import Folder
 from mmrs.datasets.formats.vector_labels import raw_labels_of, read_classes, set_flags
-from mmrs.datasets.formats.vector_layers import Layer, find_class_field
+from mmrs.datasets.formats.vector_layers import VectorLayer, find_class_field
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
 from mmrs.datasets.parsing.raw_labels import LABEL, UNNAMED_CLASS, ClassIndex, Labels, RawLabels
 from mmrs.datasets.problems import Report
@@ -68,12 +68,12 @@ def checked_labels(
     return replace(make(reaching), reviewed=ground, is_checked=True, plots=plots)
 
 
-def ticked_rows(layer: Layer) -> list[int]:
+def ticked_rows(layer: VectorLayer) -> list[int]:
     flags = layer.fields[layer.field_like(CHECKED) or CHECKED]
     return [row for row, flag in enumerate(flags) if is_ticked(flag)]
 
 
-def ticks_in(layer: Layer, rasters: Rasters) -> Iterator[tuple[Path, Tick]]:
+def ticks_in(layer: VectorLayer, rasters: Rasters) -> Iterator[tuple[Path, Tick]]:
     """The ticks of a layer of plots or outlines, in a file that has no record of its search."""
     rows = ticked_rows(layer)
     fields = {name: [values[row] for row in rows] for name, values in layer.fields.items()}
@@ -86,8 +86,8 @@ def ticks_in(layer: Layer, rasters: Rasters) -> Iterator[tuple[Path, Tick]]:
 
 
 def read_copy(
-    detections: Sequence[Layer],
-    checks: Sequence[Layer],
+    detections: Sequence[VectorLayer],
+    checks: Sequence[VectorLayer],
     rasters: Rasters,
     class_field: str | None,
     report: Report,

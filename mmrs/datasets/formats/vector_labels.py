@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, marked_split, split_in
-from mmrs.datasets.formats.vector_layers import Layer, is_filled
+from mmrs.datasets.formats.vector_layers import VectorLayer, is_filled
 from mmrs.datasets.formats.vector_placing import Placed
 from mmrs.datasets.parsing.raw_labels import (
     DIFFICULT,
@@ -34,7 +34,7 @@ def set_flags(placed: Placed) -> None:
 
 
 def read_classes(
-    layer: Layer, values: Sequence[Any], met: ClassIndex, report: Report
+    layer: VectorLayer, values: Sequence[Any], met: ClassIndex, report: Report
 ) -> np.ndarray:
     """Each feature's label, or -1 for one that gives no box."""
     labels = np.full(len(layer.shapes), -1)

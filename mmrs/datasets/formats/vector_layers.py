@@ -65,7 +65,7 @@ REVIEWED = "reviewed"  # a field that marks the outlines of the ground that plai
 
 
 @dataclasses.dataclass(eq=False)
-class Layer:
+class VectorLayer:
     file: Path
     name: str
     crs: CRS | None
@@ -114,7 +114,7 @@ class Layer:
         """Whether it is the ground that `mmrs predict --aoi` searched, before format 4."""
         return {"area", "source", REVIEWED} <= set(self.fields)
 
-    def is_beside(self, detections: "Layer") -> bool:
+    def is_beside(self, detections: "VectorLayer") -> bool:
         """In their file, or in the second one that GeoJSON needs."""
         return self.file in (detections.file, detections.file.with_suffix(OUTLINES_SUFFIX))
 
@@ -124,7 +124,7 @@ class Layer:
         return next((plain[name] for name in names if name in plain), None)
 
 
-def read_layers(file: Path, read: Callable[[Path], Any] = read_json) -> list[Layer]:
+def read_layers(file: Path, read: Callable[[Path], Any] = read_json) -> list[VectorLayer]:
     """Read a file, or a File Geodatabase's folder, as what its content shows it to be."""
     if not file.is_dir():
         check_size(file, limits.DATASET_LABEL_BYTES)
@@ -177,7 +177,7 @@ def _copy(file: Path, kind: str, folder: Path) -> Path:
     return copy
 
 
-def _read_zip(file: Path, folder: Path) -> list[Layer]:
+def _read_zip(file: Path, folder: Path) -> list[VectorLayer]:
     """Read a KMZ file, or zipped layers of any other kind."""
     unpack(file, folder, limits.DATASET_LABEL_BYTES)
     inner = vector_files(list(walk(folder, set())))
@@ -190,17 +190,17 @@ def _read_zip(file: Path, folder: Path) -> list[Layer]:
     return [dataclasses.replace(layer, file=file) for layer in layers]
 
 
-def _read_kml(file: Path, beside: set[str], name: str = "") -> list[Layer]:
+def _read_kml(file: Path, beside: set[str], name: str = "") -> list[VectorLayer]:
     layers = []
     for own, features in read_kml(file, name or file.stem, beside).items():
         keys = list(dict.fromkeys(key for _, row in features for key in row))[: limits.FIELDS]
         fields = {key: [row.get(key) for _, row in features] for key in keys}
         shapes = np.array([shape for shape, _ in features], object)
-        layers.append(Layer(file, own, CRS.from_epsg(4326), shapes, fields))
+        layers.append(VectorLayer(file, own, CRS.from_epsg(4326), shapes, fields))
     return layers
 
 
-def _read_parquet(file: Path) -> Layer:
+def _read_parquet(file: Path) -> VectorLayer:
     """pyogrio's wheel has no driver for it."""
     if not find_spec("pyarrow"):
         raise BadLabel("GeoParquet needs pyarrow: pip install pyarrow")
@@ -222,10 +222,10 @@ def _read_parquet(file: Path) -> Layer:
         stated = about.get("crs", "")  # by default WGS 84, and unknown if null
         crs = CRS.from_user_input(json.dumps(stated)) if stated else None
     crs = CRS.from_epsg(4326) if stated == "" else crs
-    return Layer(file, file.stem, crs, shapely.force_2d(shapes), fields)
+    return VectorLayer(file, file.stem, crs, shapely.force_2d(shapes), fields)
 
 
-def _read_layer(file: Path, copy: Path, name: str) -> Layer:
+def _read_layer(file: Path, copy: Path, name: str) -> VectorLayer:
     encoding = None
     if copy.suffix == ".shp":
         if not (table := copy.with_suffix(".dbf")).exists():
@@ -245,7 +245,7 @@ def _read_layer(file: Path, copy: Path, name: str) -> Layer:
     with environment():
         crs = None if unknown else CRS.from_user_input(meta["crs"])
     fields = {field: column.tolist() for field, column in zip(meta["fields"], columns, strict=True)}
-    layer = Layer(file, name, crs, shapely.from_wkb(shapes, on_invalid="fix"), fields)
+    layer = VectorLayer(file, name, crs, shapely.from_wkb(shapes, on_invalid="fix"), fields)
     if layer.is_predicted and copy.suffix == ".gpkg":
         metadata = pyogrio.read_info(copy, name)["dataset_metadata"] or {}
         layer.checksums = read_metadata(metadata.get(CHECKSUMS))
@@ -256,7 +256,7 @@ def _read_layer(file: Path, copy: Path, name: str) -> Layer:
     return layer
 
 
-def _read_geojson(file: Path, content: Any) -> Layer:
+def _read_geojson(file: Path, content: Any) -> VectorLayer:
     """Parsed here because GDAL follows a link in `crs`, and passes over damaged features."""
     if not isinstance(content, dict):
         raise BadLabel(DAMAGED, "it is not a GeoJSON object")
@@ -283,7 +283,7 @@ def _read_geojson(file: Path, content: Any) -> Layer:
     checksums = read_metadata(content.get(CHECKSUMS))
     if checksums and not features:
         fields = {"score": [], "source": [], "width_m": []}
-    return Layer(file, file.stem, crs, shapes, fields, checksums)
+    return VectorLayer(file, file.stem, crs, shapes, fields, checksums)
 
 
 def _geojson_crs(member: object, shapes: np.ndarray) -> CRS | None:
@@ -304,7 +304,7 @@ def _geojson_crs(member: object, shapes: np.ndarray) -> CRS | None:
     raise BadLabel("A GeoJSON file's crs is not a known EPSG code", quoted(member))
 
 
-def find_class_field(layer: Layer, chosen: str | None) -> str | None:
+def find_class_field(layer: VectorLayer, chosen: str | None) -> str | None:
     """The field that holds the class, or None if the layer is all of one class."""
     if chosen:
         field = chosen if chosen in layer.fields else layer.field_like(field_key(chosen))

@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, split_in
-from mmrs.datasets.formats.vector_layers import Layer
+from mmrs.datasets.formats.vector_layers import VectorLayer
 from mmrs.datasets.formats.vector_placing import Placed, named_images
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
@@ -49,8 +49,8 @@ UNDATED = (
 
 
 def without_searched_areas(
-    layers: Sequence[Layer], searched: Sequence[set[str]], report: Report
-) -> list[Layer]:
+    layers: Sequence[VectorLayer], searched: Sequence[set[str]], report: Report
+) -> list[VectorLayer]:
     """Leave out the `--aoi` file of a prediction, which is known by the names of its areas."""
     kept = []
     for layer in layers:
@@ -64,8 +64,11 @@ def without_searched_areas(
 
 
 def without_areas(
-    layers: list[Layer], grids: Mapping[Path, Georeference], class_field: str | None, report: Report
-) -> list[Layer]:
+    layers: list[VectorLayer],
+    grids: Mapping[Path, Georeference],
+    class_field: str | None,
+    report: Report,
+) -> list[VectorLayer]:
     """Leave out layers with no class field whose large polygons hold the other layers' features."""
     class_fields = (*CLASS_FIELDS, *CLASS_ID_FIELDS, field_key(class_field or NO_FIELD))
     sizes: dict[str, float] = {}
@@ -90,7 +93,7 @@ def without_areas(
     return [layer for layer in layers if layer not in areas]
 
 
-def _holds_the_others(area: Layer, layers: list[Layer]) -> bool:
+def _holds_the_others(area: VectorLayer, layers: list[VectorLayer]) -> bool:
     """Whether nearly all the much smaller features of other layers lie in it."""
     size = np.nanmedian(shapely.area(area.shapes))
     tree = shapely.STRtree(repaired(area.shapes))
@@ -105,7 +108,7 @@ def _holds_the_others(area: Layer, layers: list[Layer]) -> bool:
     return bool(total and inside >= NEARLY_ALL * total)
 
 
-def class_of_layer(layer: Layer, layers: list[Layer], folder: Folder) -> str:
+def class_of_layer(layer: VectorLayer, layers: list[VectorLayer], folder: Folder) -> str:
     """The layer's name, unless that is its raster's or its split's."""
     is_whole_file = sum(other.file == layer.file for other in layers) == 1
     is_split = split_in(layer.name) is not None
@@ -115,7 +118,7 @@ def class_of_layer(layer: Layer, layers: list[Layer], folder: Folder) -> str:
 
 
 def name_layer_classes(
-    classless: Mapping[Layer, str], found: Found, met: ClassIndex, report: Report
+    classless: Mapping[VectorLayer, str], found: Found, met: ClassIndex, report: Report
 ) -> ClassIndex:
     """Layers whose names differ only in a number, and that never share a raster, are one class.
 
@@ -140,7 +143,7 @@ def name_layer_classes(
 
 def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report) -> None:
     """Refuse a feature that only its position puts on two rasters of one place that differ."""
-    features: dict[Path, dict[tuple[Layer, float], np.ndarray]] = defaultdict(dict)
+    features: dict[Path, dict[tuple[VectorLayer, float], np.ndarray]] = defaultdict(dict)
     for image, own in found.items():
         for each in own:
             for row in each.table[each.is_by_ground]:

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.discovery.folder import Folder, folded
-from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, Layer, is_filled
+from mmrs.datasets.formats.vector_layers import SOURCE_FIELDS, VectorLayer, is_filled
 from mmrs.datasets.parsing.raw_labels import COLUMNS, LABEL, PLACE, UNPAIRED
 from mmrs.datasets.problems import BadLabel, Report, quoted
 from mmrs.geometry import Georeference
@@ -25,14 +25,14 @@ _STEPS_PER_SIDE = 16  # a straight edge in one CRS is a curve in another
 class Placed(NamedTuple):
     """Those of a layer's features that lie on one raster."""
 
-    layer: Layer
-    table: np.ndarray  # as a draft's
+    layer: VectorLayer
+    table: np.ndarray  # as in `RawLabels`
     shapes: np.ndarray  # in pixels
     is_by_ground: np.ndarray  # for each, whether nothing but its position ties it to the raster
     is_predicted: bool  # whether the raster was searched, and not only drawn on in that layer
 
     @classmethod
-    def nothing(cls, layer: Layer) -> "Placed":
+    def nothing(cls, layer: VectorLayer) -> "Placed":
         """A raster that was searched, and on which the layer has no feature."""
         return cls(layer, np.zeros((0, COLUMNS)), np.zeros(0, object), np.zeros(0, bool), True)
 
@@ -41,7 +41,7 @@ class Placed(NamedTuple):
         return Placed(self.layer, *columns, self.is_predicted)
 
 
-def named_images(layer: Layer, folder: Folder) -> list[Path]:
+def named_images(layer: VectorLayer, folder: Folder) -> list[Path]:
     """The rasters that a layer is named after: scene.gpkg or scene_labels.gpkg for scene.tif."""
     stem = folded(layer.file.stem)
     by_stem = folder.images_by_stem
@@ -52,14 +52,14 @@ class Rasters:
     """A feature goes on every raster under it, unless it or its layer names one."""
 
     def __init__(
-        self, grids: dict[Path, Georeference], folder: Folder, reviewed: Sequence[Layer] = ()
+        self, grids: dict[Path, Georeference], folder: Folder, reviewed: Sequence[VectorLayer] = ()
     ) -> None:
         self.grids, self.folder, self._reviewed = grids, folder, reviewed
         self._images = list(grids)
         self._index = {image: index for index, image in enumerate(grids)}
         self._footprints: dict[str, Footprints] = {}
 
-    def place(self, layer: Layer, labels: np.ndarray, report: Report) -> dict[Path, Placed]:
+    def place(self, layer: VectorLayer, labels: np.ndarray, report: Report) -> dict[Path, Placed]:
         """What lies on each raster that the layer covers. Labels below 0 are left out."""
         usable = np.flatnonzero(labels >= 0)
         placed = np.zeros(len(labels), bool)
@@ -101,7 +101,7 @@ class Rasters:
             report.count("Layers with no CRS, read in their rasters' coordinates", layer.file)
         return tables
 
-    def areas(self, layer: Layer) -> Iterator[tuple[Path, np.ndarray, np.ndarray]]:
+    def areas(self, layer: VectorLayer) -> Iterator[tuple[Path, np.ndarray, np.ndarray]]:
         """Yield each raster that some areas reach, with their rows, and their parts in pixels."""
         claimed, free = self._by_source(layer, np.flatnonzero(shapely.area(layer.shapes) > 0))
         for image, rows in self._candidates(layer, claimed, free, Report(self.folder.root)):
@@ -117,21 +117,21 @@ class Rasters:
             frame = shapely.box(0, 0, grid.width, grid.height)
             yield image, rows, shapely.intersection(shapes, frame)
 
-    def _outline(self, layer: Layer, image: Path) -> Any:
+    def _outline(self, layer: VectorLayer, image: Path) -> Any:
         return self._footprints_for(layer).outlines[self._index[image]]
 
-    def _footprints_for(self, layer: Layer) -> Footprints:
+    def _footprints_for(self, layer: VectorLayer) -> Footprints:
         if (key := str(layer.crs)) not in self._footprints:
             self._footprints[key] = Footprints(list(self.grids.values()), layer.crs)
         return self._footprints[key]
 
-    def _lie_on(self, layer: Layer, rows: np.ndarray, images: Iterable[Path]) -> np.ndarray:
+    def _lie_on(self, layer: VectorLayer, rows: np.ndarray, images: Iterable[Path]) -> np.ndarray:
         outlines = [self._outline(layer, image) for image in images if image in self.grids]
         tree = shapely.STRtree(np.array(outlines, object))
         return np.isin(np.arange(len(rows)), tree.query(layer.shapes[rows], "intersects")[0])
 
     def _by_visit(
-        self, layer: Layer, claimed: dict[Path, list[int]], free: np.ndarray
+        self, layer: VectorLayer, claimed: dict[Path, list[int]], free: np.ndarray
     ) -> tuple[dict[Path, list[int]], np.ndarray]:
         """An object is reported once, so it also labels the other rasters of its visit."""
         named = [
@@ -158,7 +158,7 @@ class Rasters:
         return claimed, np.setdiff1d(free, stated)
 
     def _candidates(
-        self, layer: Layer, claimed: dict[Path, list[int]], free: np.ndarray, report: Report
+        self, layer: VectorLayer, claimed: dict[Path, list[int]], free: np.ndarray, report: Report
     ) -> Iterator[tuple[Path, np.ndarray]]:
         """Each raster that the layer covers, with the features that may lie on it."""
         footprints = self._footprints_for(layer)
@@ -191,7 +191,7 @@ class Rasters:
                 yield image, own if claimed else free
 
     def _by_source(
-        self, layer: Layer, rows: np.ndarray
+        self, layer: VectorLayer, rows: np.ndarray
     ) -> tuple[dict[Path, list[int]], np.ndarray]:
         """The features that name the image on which they were found, and the others."""
         for field in filter(None, map(layer.field_like, SOURCE_FIELDS)):
@@ -211,7 +211,7 @@ class Rasters:
         return {}, rows
 
 
-def _in_pixels(layer: Layer, shapes: np.ndarray, grid: Georeference) -> np.ndarray:
+def _in_pixels(layer: VectorLayer, shapes: np.ndarray, grid: Georeference) -> np.ndarray:
     """Envelopes are taken in pixels: on a rotated grid, a map's envelope would be too large."""
     shapes = shapely.transform(shapes, lambda points: grid.to_pixels(points, layer.crs))
     if grid.transform is None and len(shapes) and (shapely.bounds(shapes)[:, 1] < 0).all():

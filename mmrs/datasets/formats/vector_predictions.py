@@ -16,7 +16,7 @@ import numpy as np
 import shapely
 
 from mmrs.datasets.formats.vector_checks import Tick, checked_labels, ticks_in
-from mmrs.datasets.formats.vector_layers import Layer, is_filled
+from mmrs.datasets.formats.vector_layers import VectorLayer, is_filled
 from mmrs.datasets.formats.vector_placing import Placed, Rasters
 from mmrs.datasets.parsing.raw_labels import PLACE, RawLabels
 from mmrs.datasets.problems import Report, quoted
@@ -49,8 +49,8 @@ class Precedence:
 
     def __init__(
         self,
-        layers: Sequence[Layer],
-        areas: Sequence[Layer],
+        layers: Sequence[VectorLayer],
+        areas: Sequence[VectorLayer],
         rasters: Rasters,
         report: Report,
         is_confirmed: bool,
@@ -63,9 +63,9 @@ class Precedence:
             for source, value in layer.checksums.items():
                 self._written[source].append(value)
         self._now = {layer: _checksums(layer) for layer in layers if layer.is_predicted}
-        self._emptied: set[tuple[Path, Layer]] = set()
+        self._emptied: set[tuple[Path, VectorLayer]] = set()
         self._seem_corrected: list[Path] = []
-        self._grounds: dict[Layer, dict[Path, Any]] = {}
+        self._grounds: dict[VectorLayer, dict[Path, Any]] = {}
         for area in areas:
             with report.reading(area.file):
                 self._grounds[area] = _reviewed_ground(area, rasters)
@@ -76,7 +76,7 @@ class Precedence:
                 for image, tick in ticks_in(layer, rasters):
                     self._plots.setdefault(layer.file, {}).setdefault(image, []).append(tick)
 
-    def complete(self, found: dict[Path, list[Placed]], layers: Sequence[Layer]) -> None:
+    def complete(self, found: dict[Path, list[Placed]], layers: Sequence[VectorLayer]) -> None:
         """Add the rasters whose every detection was deleted, and drop unreviewed empty ones."""
         for file, layer in {each.file: each for each in layers[::-1] if each.checksums}.items():
             in_file = (sums for other, sums in self._now.items() if other.file == file)
@@ -180,11 +180,11 @@ class Precedence:
         return False
 
 
-def _checksums(layer: Layer) -> dict[str, int]:
+def _checksums(layer: VectorLayer) -> dict[str, int]:
     classes = layer.fields.get("class", [None] * len(layer.shapes))
     return checksums_of(layer.fields["source"], classes, layer.fields["score"])
 
 
-def _reviewed_ground(layer: Layer, rasters: Rasters) -> dict[Path, Any]:
+def _reviewed_ground(layer: VectorLayer, rasters: Rasters) -> dict[Path, Any]:
     grounds = {image: shapely.union_all(shapes) for image, _, shapes in rasters.areas(layer)}
     return {image: ground for image, ground in grounds.items() if ground.area >= 1}

@@ -81,9 +81,9 @@ def read_reviewed_layer(
     labels = labels_under(ticks, found, met, grids, folder, report)
     if is_whole:
         # With no tick, they replace another dataset's labels only on images that were edited.
-        labels.drafts = [
-            replace(draft, is_predicted=True, is_checked=draft.image in edited, plots=())
-            for draft in labels.drafts
+        labels.raw_labels = [
+            replace(raw, is_predicted=True, is_checked=raw.image in edited, plots=())
+            for raw in labels.raw_labels
         ]
     return ReviewedLabels(labels, set(layer.job.areas) - {""})
 
@@ -134,7 +134,7 @@ def _placed(
         values = [tables[row.table].values(row.fid) for row in features.rows]
         fields |= {name: [row.get(name) for row in values] for name in sorted(columns)}
     name = next(iter(tables))
-    as_read = vector_layers.Layer(layer.path, name, None, features.shapes, fields)
+    as_read = vector_layers.VectorLayer(layer.path, name, None, features.shapes, fields)
     as_read.point_size = layer.point_size(file)
     as_read.ids = [row.fid for row in features.rows]
     field = vector_layers.find_class_field(as_read, class_field)

@@ -40,10 +40,10 @@ def read(folder: Folder, report: Report, files: list[Path], names: dict[str, str
         )
         return RawLabels.parse(image, file, objects, parse, report, stated_size=size)
 
-    drafts = read_per_image(files, read_file, folder, report, _named_image)
+    raw_labels = read_per_image(files, read_file, folder, report, _named_image)
     if True in are_plain:
-        _to_continuous_pixels(drafts, False in are_plain, report)
-    return Labels.in_name_order("voc", drafts, met)
+        _to_continuous_pixels(raw_labels, False in are_plain, report)
+    return Labels.in_name_order("voc", raw_labels, met)
 
 
 def _named_image(file: Path) -> str:
@@ -65,9 +65,9 @@ def objects_in(root: Element) -> list[Element]:
     return objects
 
 
-def _to_continuous_pixels(drafts: list[RawLabels], some_rotated: bool, report: Report) -> None:
+def _to_continuous_pixels(raw_labels: list[RawLabels], some_rotated: bool, report: Report) -> None:
     """VOC numbers pixels from 1 and includes the last. Some tools write coordinates from 0."""
-    corners = [draft.table[:, :4] for draft in drafts if len(draft.table)]
+    corners = [raw.table[:, :4] for raw in raw_labels if len(raw.table)]
     if some_rotated or any((box < 1).any() or (box % 1).any() for box in corners):
         why = "boxes are rotated" if some_rotated else "coordinates are 0 or fractional"
         report.remarks.append(f"Some {why}, so all are read as they are, not from 1.")

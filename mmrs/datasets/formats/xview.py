@@ -8,7 +8,7 @@ from typing import Any
 
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.folder import Folder
-from mmrs.datasets.discovery.named_images import Entry, read_named
+from mmrs.datasets.discovery.named_images import ImageEntry, read_named
 from mmrs.datasets.parsing.raw_labels import ClassIndex, Labels
 from mmrs.datasets.parsing.shapes import DROPPED, Box
 from mmrs.datasets.parsing.text import objects_under, read_lines, to_name, to_numbers
@@ -46,11 +46,11 @@ def read(folder: Folder, report: Report, files: list[Path]) -> Labels:
         return Box(x1, y1, x2, y2, DROPPED if is_stray else met[names.get(key, key)])
 
     entries = partial(_entries, folder=folder, report=report)
-    drafts = read_named(files, entries, parse, folder, report, "feature")
-    return Labels.in_name_order("xview", drafts, met)
+    raw_labels = read_named(files, entries, parse, folder, report, "feature")
+    return Labels.in_name_order("xview", raw_labels, met)
 
 
-def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
+def _entries(file: Path, folder: Folder, report: Report) -> Iterator[ImageEntry]:
     images = defaultdict(list)
     for number, feature in enumerate(objects_under(folder.take_json(file), "features"), 1):
         if not is_feature(feature):
@@ -60,4 +60,4 @@ def _entries(file: Path, folder: Folder, report: Report) -> Iterator[Entry]:
     if not folder.find_image(WITHHELD_IMAGE, file) and WITHHELD_IMAGE in images:
         del images[WITHHELD_IMAGE]
         report.remarks.append(f"{WITHHELD_IMAGE}, which xView does not distribute, was left out.")
-    return (Entry(name, f"feature {own[0][0]}", own) for name, own in images.items())
+    return (ImageEntry(name, f"feature {own[0][0]}", own) for name, own in images.items())

@@ -76,21 +76,21 @@ def read(
             format = "yolo-radians"  # for the files' other problems
     if format in yolo_angles.UNITS:
         read_file = partial(yolo_angles.read_file, class_count=count, report=report, format=format)
-    drafts = read_per_image(files, read_file, folder, report, listing=listing)
+    raw_labels = read_per_image(files, read_file, folder, report, listing=listing)
     if format not in ("yolo-polygons", *yolo_angles.UNITS):
-        check_polygons(drafts, report)
+        check_polygons(raw_labels, report)
     if listed_names:
-        used = {label for draft in drafts for label in draft.table[:, 4].tolist()}
+        used = {label for raw in raw_labels for label in raw.table[:, 4].tolist()}
         check_no_title(listed_names, used, folder, report)
     if not names:
         count = count or max(
-            (int(d.table[:, 4].max()) + 1 for d in drafts if len(d.table)), default=0
+            (int(d.table[:, 4].max()) + 1 for d in raw_labels if len(d.table)), default=0
         )
         names = [str(label) for label in range(count)]
         report.remarks.append(
             "No classes.txt or data.yaml names the classes, so they are numbered."
         )
-    return Labels("yolo", names, drafts), folder
+    return Labels("yolo", names, raw_labels), folder
 
 
 def _names_above(root: Path) -> list[str]:

@@ -83,24 +83,24 @@ def _plain_boxes(lines: list[tuple[int, str]], class_count: int) -> np.ndarray |
     return table
 
 
-def check_polygons(drafts: Sequence[RawLabels], report: Report) -> None:
+def check_polygons(raw_labels: Sequence[RawLabels], report: Report) -> None:
     """Refuse long lines that nearly all start with a sound box, and make poor outlines.
 
     A real polygon's first two points pass for a box inside the image less than half of the time.
     Each folder is judged apart, since one batch of labels may come from another tool.
     """
     by_folder: dict[Path, list[tuple[RawLabels, int, np.ndarray]]] = {}
-    for draft in (draft for draft in drafts if draft.outlines):
-        lines = by_folder.setdefault(draft.source.parent, [])
+    for raw in (raw for raw in raw_labels if raw.outlines):
+        lines = by_folder.setdefault(raw.source.parent, [])
         if len(lines) < LINES_JUDGED:
-            lines += [(draft, row, points) for row, points in draft.outlines.items()]
+            lines += [(raw, row, points) for row, points in raw.outlines.items()]
     for lines in filter(None, by_folder.values()):
         boxes = [line for line in lines if _starts_with_a_box(line[2])]
         poor = [line for line in boxes if not _is_an_outline(line[2])]
         if len(boxes) >= NEARLY_ALL * len(lines) and len(poor) > (1 - NEARLY_ALL) * len(lines):
-            draft, row, points = poor[0]
+            raw, row, points = poor[0]
             detail = f"{points.size + 1} values, and {len(poor) - 1:,} more such lines"
-            report.problem(draft.source, EXTRA_NUMBERS, detail, draft.place(row))
+            report.problem(raw.source, EXTRA_NUMBERS, detail, raw.place(row))
 
 
 def _starts_with_a_box(points: np.ndarray) -> bool:

@@ -66,16 +66,16 @@ def unpacked(files: Sequence[Path], name: str) -> Path:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / ".lock"):  # ranks and runs may start together
-            draft = folder.with_name(staging_prefix(folder))
+            raw = folder.with_name(staging_prefix(folder))
             try:
                 for file in files if not folder.exists() else ():
-                    (own := draft / file.stem if len(files) > 1 else draft).mkdir(
+                    (own := raw / file.stem if len(files) > 1 else raw).mkdir(
                         parents=True, exist_ok=True
                     )
                     with refusing(file):
                         unpack(file, own, limits.ARCHIVE_BYTES)
-                if draft.exists():
-                    draft.rename(folder)
+                if raw.exists():
+                    raw.rename(folder)
             finally:
-                shutil.rmtree(draft, ignore_errors=True)
+                shutil.rmtree(raw, ignore_errors=True)
     return folder

@@ -31,14 +31,14 @@ UNCLEAR_FIELD = (
 IGNORING_KEYS = ("iscrowd", "is_crowd", "ignore", "ignored")
 TURNING_KEYS = ("rotation", "angle", "theta", "rotate")
 
-# A draft's columns after x1, y1, x2 and y2.
+# The columns of `RawLabels.table` after x1, y1, x2 and y2.
 LABEL, IGNORED, AREA, DIFFICULT, PLACE = range(4, 9)
 COLUMNS = 9
 
 
 @dataclass(eq=False)
 class RawLabels:
-    """An image's draft labels. A row of `table` is a `Box`, then its position in `source`."""
+    """An image's raw labels. A row of `table` is a `Box`, then its position in `source`."""
 
     image: Path
     source: Path
@@ -74,18 +74,18 @@ class RawLabels:
         report: Report,
         **fields: Any,
     ) -> "RawLabels":
-        """Make a draft from numbered lines or objects, and report every bad one."""
-        draft, rows = cls(image, source, **fields), list[tuple]()
+        """Read numbered lines or objects, and report every bad one."""
+        raw, rows = cls(image, source, **fields), list[tuple]()
         for number, item in () if too_crowded(len(items), source, report) else items:
             try:
                 if box := parse(item):
                     if box.outline:
-                        draft.outlines[len(rows)] = np.array(box.outline).reshape(-1, 2)
+                        raw.outlines[len(rows)] = np.array(box.outline).reshape(-1, 2)
                     rows.append((*box[:-1], number))
             except BadLabel as bad:
-                report.bad_label(source, bad, f"{draft.unit} {number}")
-        draft.table = np.array(rows, np.float64).reshape(-1, COLUMNS)
-        return draft
+                report.bad_label(source, bad, f"{raw.unit} {number}")
+        raw.table = np.array(rows, np.float64).reshape(-1, COLUMNS)
+        return raw
 
     @property
     def is_ticked(self) -> bool:
@@ -107,7 +107,7 @@ class Labels:
 
     format: str
     classes: Sequence[str]
-    drafts: list[RawLabels]
+    raw_labels: list[RawLabels]
     category_ids: tuple[Id, ...] = ()
     protocol: str = "auto"
     # Train on train and val together, and validate on test, as the papers do.
@@ -116,11 +116,11 @@ class Labels:
     missing_image_advice: str = ""
 
     @classmethod
-    def in_name_order(cls, format: str, drafts: list[RawLabels], met: "ClassIndex") -> "Labels":
+    def in_name_order(cls, format: str, raw_labels: list[RawLabels], met: "ClassIndex") -> "Labels":
         """Renumber the classes so that their order does not depend on which file was read first."""
         classes = sorted(met, key=lambda name: (natural_order(name), name))
-        renumber(drafts, list(met), classes)
-        return cls(format, classes, drafts)
+        renumber(raw_labels, list(met), classes)
+        return cls(format, classes, raw_labels)
 
 
 class ClassIndex(dict[str, int]):
@@ -160,11 +160,11 @@ def stated_size(width: object, height: object) -> tuple[float, float] | None:
 
 
 def renumber(
-    drafts: Iterable[RawLabels], met: Sequence[str | None], classes: Sequence[str]
+    raw_labels: Iterable[RawLabels], met: Sequence[str | None], classes: Sequence[str]
 ) -> None:
     """Make labels that index `met` index `classes`. Objects of any other class are dropped."""
     index: dict[str | None, int] = {name: label for label, name in enumerate(classes)}
     # The last two map the negative labels to themselves.
     mapping = np.array([*(index.get(name, DROPPED) for name in met), DROPPED, ANY_CLASS])
-    for draft in drafts:
-        draft.table[:, LABEL] = mapping[draft.table[:, LABEL].astype(int)]
+    for raw in raw_labels:
+        raw.table[:, LABEL] = mapping[raw.table[:, LABEL].astype(int)]

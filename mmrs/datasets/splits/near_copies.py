@@ -1,8 +1,8 @@
 """Images that show the same view: copies, video frames, and tiles that share much of their ground.
 
-Each image is reduced to a sketch of its texture. Sorting codes of the patches around its peaks
+Each image is reduced to a descriptor of texture. Sorting codes of the patches around its peaks
 brings alike patches together, in time near linear. Two patches that agree on a shift propose a
-pair, and the sketches' correlation over their whole overlap decides. A copy may be resized,
+pair, and the descriptors' correlation over their overlap decides. A copy may be resized,
 recompressed, brightened, flipped, turned by quarters, shifted, or turned by a few degrees.
 """
 
@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 SIDE = 64
-UNIT = 32  # a sketch's value where the texture has its usual strength
+UNIT = 32  # a descriptor's value where the texture has its usual strength
 FAINTEST = 0.15  # grey levels; weaker texture is noise
 REACH = 7  # of a patch, which is 8 x 8 samples
 WEAKEST_PEAK, MOST_PEAKS = 1.2 * UNIT, 40
@@ -22,14 +22,14 @@ SORTINGS, MOST_DIFFERENT_BITS, SHIFT_TOLERANCE = 8, 13, 4
 MOST_ZOOM = 1.3
 # Correlations that are worth refining, and that settle it.
 PROMISING, CONVINCING = 0.3, 0.75
-# In pixels of a sketch. One blob or one logo on a blank ground says nothing.
+# In pixels of a descriptor. One blob or one logo on a blank ground says nothing.
 LEAST_SHARED_TEXTURE = 600
 
 
 class Proposal(NamedTuple):
     one: int
     other: int
-    turn: np.ndarray  # (2, 2) flips and quarter turns, from the first's sketch to the second's
+    turn: np.ndarray  # (2, 2) flips and quarter turns, from the first descriptor to the second
     shift: np.ndarray  # after the turn, as most patches have it
     points: np.ndarray  # (2, N, 2) of all the alike patches, the first's after the turn
 

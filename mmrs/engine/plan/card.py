@@ -16,7 +16,7 @@ from mmrs.models.card import ModelCard
 from mmrs.models.card_text import describe_boxes, describe_imagery, describe_terms
 
 
-class Followed(NamedTuple):
+class FittedCard(NamedTuple):
     card: ModelCard  # whose `model` and `anchors` are still to come
     zooms: list[Pair] | None  # of each training image, if they are cropped
     lines: list[str]  # for the log
@@ -28,7 +28,7 @@ def follow_data(
     files: list[Surveyed],
     start: ModelCard | None = None,
     resumed: ModelCard | None = None,
-) -> Followed:
+) -> FittedCard:
     """Make a training run's card, given that of its starting weights or of the run it continues."""
     records = data.records("train")
     sizes = [file.pixel_size for file in files]
@@ -73,7 +73,7 @@ def follow_data(
         lines.append(describe_terms(card))
     if card.imagery.gsd and (unknown := sizes.count(None)):
         lines.append(f"{unknown} images of unknown resolution are taken to be like the others")
-    return Followed(card, zooms, lines)
+    return FittedCard(card, zooms, lines)
 
 
 def _learned(card: ModelCard) -> Learned:

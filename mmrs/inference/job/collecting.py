@@ -13,7 +13,7 @@ from mmrs.geometry.selection import one_class_each
 from mmrs.imagery.description import Pair
 from mmrs.imagery.visits import OFF_THE_MAP, Visits
 from mmrs.inference.detector import Detector
-from mmrs.inference.job.journal import Journal, Plan
+from mmrs.inference.job.journal import Journal, TilePlan
 from mmrs.inference.job.previews import draw_previews
 from mmrs.inference.job.record import describe_scene, nearest_to_tile, typical_object
 from mmrs.inference.job.searching import Input, explain
@@ -58,7 +58,7 @@ class JobResults:
         self,
         detector: Detector,
         inputs: Sequence[Input],
-        plans: dict[int, Plan],
+        plans: dict[int, TilePlan],
         visits: Visits,
         journal: Journal,
         measures: bool,

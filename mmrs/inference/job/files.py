@@ -15,7 +15,7 @@ from mmrs.inference.detector import Detector
 from mmrs.inference.inputs import distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
-from mmrs.inference.job.journal import Journal, Journals, Plan
+from mmrs.inference.job.journal import Journal, Journals, TilePlan
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.record import describe_job, describe_scene
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
@@ -123,7 +123,7 @@ def predict_files(
             detector.for_scoring = True
     if out.suffix.lower() == ".gpkg":
         detector = copy.copy(detector)
-        detector.keeps_faint = True
+        detector.keeps_low_confidence = True
     images = find_images([inputs] if isinstance(inputs, str | Path) else list(inputs), listener.say)
     outputs.check([*images, detector.aoi.path if detector.aoi else None])
 
@@ -154,7 +154,9 @@ def predict_files(
             journals.is_needed = was_needed or journal.has_tiles()
             plans = _finished_plans(readable, journal, {index for index, _ in failed}, failures)
             _check_searched(detector, plans, failures)
-            record = SearchWriter(out, describe_job(detector)) if detector.keeps_faint else None
+            record = (
+                SearchWriter(out, describe_job(detector)) if detector.keeps_low_confidence else None
+            )
             found = JobResults(
                 detector, readable, plans, visits, journal, bool(counts or detector.aoi), record
             )
@@ -225,7 +227,7 @@ def _search(
 
 def _finished_plans(
     inputs: Sequence[Input], journal: Journal, failed: set[int], failures: dict[str, str]
-) -> dict[int, Plan]:
+) -> dict[int, TilePlan]:
     plans = {}
     for index, image in ((i, each) for i, each in enumerate(inputs) if i not in failed):
         plan = journal.plan(image.key)
@@ -236,7 +238,9 @@ def _finished_plans(
     return plans
 
 
-def _check_searched(detector: Detector, plans: dict[int, Plan], failures: dict[str, str]) -> None:
+def _check_searched(
+    detector: Detector, plans: dict[int, TilePlan], failures: dict[str, str]
+) -> None:
     causes = "\n".join(failures.values())
     if not plans:
         raise UserError(f"{causes} Nothing was written.")

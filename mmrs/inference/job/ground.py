@@ -8,12 +8,12 @@ import shapely
 from rasterio import Affine, features
 
 from mmrs.geometry import Georeference
-from mmrs.inference.job.journal import Tile
+from mmrs.inference.job.journal import SearchedTile
 
 _STEPS_PER_SIDE = 16  # a straight edge in one CRS is a curve in another
 
 
-def seen_ground(boxes: np.ndarray, tiles: Iterable[Tile]) -> Any:
+def seen_ground(boxes: np.ndarray, tiles: Iterable[SearchedTile]) -> Any:
     """The planned tiles, less nodata and what could not be read."""
     seen, unseen = [], []
     for tile in tiles:

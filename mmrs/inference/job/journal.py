@@ -29,13 +29,13 @@ _TABLES = {
 _FOLDED, _LEFT_OUT = "all.db", "left_out.json"
 
 
-class Plan(NamedTuple):
+class TilePlan(NamedTuple):
     tiles: np.ndarray
     zoom: tuple[float, float] | None
     notes: list[str]
 
 
-class Tile(NamedTuple):
+class SearchedTile(NamedTuple):
     number: int  # in its image's plan
     found: Objects | None  # these two as in `TileView`
     blank: np.ndarray | None
@@ -59,15 +59,17 @@ class Journal:
     def close(self) -> None:
         self.file.close()
 
-    def plan(self, image: str) -> Plan | None:
+    def plan(self, image: str) -> TilePlan | None:
         query = "SELECT tiles, zoom, notes FROM plans WHERE image = ?"
         for tiles, zoom, notes in self.file.execute(query, [image]):
-            return Plan(
+            return TilePlan(
                 np.frombuffer(tiles, np.int64).reshape(-1, 4), *map(json.loads, (zoom, notes))
             )
         return None
 
-    def add(self, plans: Iterable[tuple[str, Plan]], tiles: Iterable[tuple[str, Tile]]) -> None:
+    def add(
+        self, plans: Iterable[tuple[str, TilePlan]], tiles: Iterable[tuple[str, SearchedTile]]
+    ) -> None:
         """Save these, each after its image's key."""
         planned = (
             (image, plan.tiles.astype(np.int64).tobytes(), *map(json.dumps, plan[1:]))
@@ -88,10 +90,10 @@ class Journal:
             self.file.executemany("REPLACE INTO plans VALUES (?, ?, ?, ?)", planned)
             self.file.executemany("REPLACE INTO tiles VALUES (?, ?, ?, ?, ?, ?)", rows)
 
-    def tiles(self, image: str) -> Iterator[Tile]:
+    def tiles(self, image: str) -> Iterator[SearchedTile]:
         query = "SELECT * FROM tiles WHERE image = ? ORDER BY number"
         for _, number, found, blank, patch, holes in self.file.execute(query, [image]):
-            yield Tile(
+            yield SearchedTile(
                 number,
                 None if found is None else _unpack_found(found),
                 None if blank is None else _unpack_mask(blank),

@@ -10,7 +10,7 @@ from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import open_scene
 from mmrs.inference.detector import Detector
-from mmrs.inference.job.journal import Plan, Tile
+from mmrs.inference.job.journal import SearchedTile, TilePlan
 from mmrs.inference.job.searching import Input
 from mmrs.inference.outputs.preview import Overview, draw_close_ups, read_overview, with_legend
 
@@ -18,8 +18,8 @@ from mmrs.inference.outputs.preview import Overview, draw_close_ups, read_overvi
 def draw_previews(
     detector: Detector,
     image: Input,
-    plan: Plan,
-    tiles: Iterable[Tile],
+    plan: TilePlan,
+    tiles: Iterable[SearchedTile],
     found: Objects,
     counts: np.ndarray,
     with_close_ups: bool,

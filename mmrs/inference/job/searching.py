@@ -19,7 +19,7 @@ from mmrs.imagery import Window, open_scene
 from mmrs.imagery.visits import Footprint
 from mmrs.inference.detector import Detector, PreparedImage
 from mmrs.inference.job import distributed
-from mmrs.inference.job.journal import Journal, Plan, Tile
+from mmrs.inference.job.journal import Journal, SearchedTile, TilePlan
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.outputs.preview import Overview
 from mmrs.inference.tiling import TileInput
@@ -73,7 +73,7 @@ class Search:
         todo = [index for index in own if not self._is_finished(index, done[index])]
         self.listener.start(len(own))
         self.listener.advance(len(own) - len(todo))
-        plans: deque[tuple[str, Plan]] = deque()
+        plans: deque[tuple[str, TilePlan]] = deque()
 
         def tiles() -> Generator[TileInput, None, None]:
             said: set[str] = set()
@@ -87,7 +87,7 @@ class Search:
                             if note not in said and index % size == rank:
                                 self.listener.say(f"{image.name}: {note}")
                         said.update(opened.notes)
-                        plans.append((image.key, Plan(opened.tiles, opened.zoom, opened.notes)))
+                        plans.append((image.key, TilePlan(opened.tiles, opened.zoom, opened.notes)))
                         every = range(len(opened.tiles))
                         share = _share(opened, index) if pixels[index] > large else every
                         yield from self._read(image, opened, share, done[index], holes)
@@ -126,13 +126,13 @@ class Search:
                 if overview and tile.pixels is not None:
                     patch = overview.shrink(tile.box, scene.as_picture(tile.pixels)).tobytes()
                 unread = lost[lost.clipped(*tile.box).has_area].envelopes.astype(int).tolist()
-                row = Tile(number, None, tile.blank, patch, unread)
+                row = SearchedTile(number, None, tile.blank, patch, unread)
                 yield tile._replace(tag=_Pending(image.key, row, 1 / len(share)))
 
 
 class _Pending(NamedTuple):
     key: str
-    tile: Tile
+    tile: SearchedTile
     share: float  # of this rank's work on its image
 
 

@@ -17,7 +17,7 @@ from mmrs.inference.area import AreaOfInterest
 from mmrs.inference.inputs import find_images
 from mmrs.inference.job.files import read_inputs, sorted_into_visits
 from mmrs.inference.job.ground import owned_ground, seen_ground
-from mmrs.inference.job.journal import Tile
+from mmrs.inference.job.journal import SearchedTile
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.record import USUAL_OBJECT, describe_reading, describe_scene
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, explain
@@ -97,7 +97,7 @@ def _ground_with_data(
         with scene.sweeping(_TILE):
             blanks = [read_tile(scene, box, _TILE, (1.0, 1.0))[1] for box in boxes]
     unread = [[x, y, x + width, y + height] for x, y, width, height in holes]
-    tiles = (Tile(number, None, blank, None, unread) for number, blank in enumerate(blanks))
+    tiles = (SearchedTile(number, None, blank, None, unread) for number, blank in enumerate(blanks))
     return seen_ground(boxes, tiles), bool(holes)
 
 

@@ -21,24 +21,24 @@ def write_layer(
     parts: Iterable[Prediction],
     places: Sequence[Georeference],
     classes: Sequence[str],
-    draft: Path,
+    temporary: Path,
     record: SearchWriter | None,
     reviewed: ReviewedLayer | None,
     origin: Mapping[str, Any],
 ) -> list[str]:
     """Return what the user should know of the checks that were kept."""
     if reviewed:
-        reviewed.begin_draft(draft)
+        reviewed.begin_copy(temporary)
     origin = dict(origin)
     colours = {name: class_colour(label) for label, name in enumerate(classes)}
     write_detections(
-        detection_batches(noting_origin(parts, origin)), places, colours, origin, draft
+        detection_batches(noting_origin(parts, origin)), places, colours, origin, temporary
     )
     if not record:
         return []
-    record.write(draft)
-    remarks = reviewed.finish_draft(draft) if reviewed else []
+    record.write(temporary)
+    remarks = reviewed.finish_copy(temporary) if reviewed else []
     if any(record.job.areas):
-        with transaction(draft, writes=True) as file:
-            add_outlines(Layer(file, draft, with_detections=False), file)
+        with transaction(temporary, writes=True) as file:
+            add_outlines(Layer(file, temporary, with_detections=False), file)
     return remarks

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.evaluation.columns import Labels, as_boxes
+from mmrs.evaluation.columns import LabelColumns, as_boxes
 from mmrs.evaluation.errors import ON_A_CROWD, RIGHT, Outcomes, outcomes
 from mmrs.evaluation.matching import Matcher
 from mmrs.geometry import Objects
@@ -76,7 +76,7 @@ def draw_mistakes(
                 save([draw_boxes(*view, names, colours) for view in views], f"{name}.close")
 
 
-def _marks(image: Outcomes, truth: Labels, thresholds: np.ndarray) -> Objects:
+def _marks(image: Outcomes, truth: LabelColumns, thresholds: np.ndarray) -> Objects:
     """Labelled by verdict and class together."""
     found, classes = image.found, len(truth.classes)
     is_kept = (found.score >= thresholds[found.label]) & (image.kind != ON_A_CROWD)

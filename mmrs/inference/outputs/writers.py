@@ -16,7 +16,7 @@ import numpy as np
 from mmrs.datasets.formats.coco_writing import CocoImage, coco_file
 from mmrs.datasets.formats.dota_writing import write_task1
 from mmrs.errors import UserError
-from mmrs.files import csv_text, remove_drafts, replacing, staging_prefix
+from mmrs.files import csv_text, remove_temporaries, replacing, staging_prefix
 from mmrs.geometry import Georeference
 from mmrs.inference.extras import require_extra
 from mmrs.inference.outputs.features import DEGREE_DECIMALS, Outline, noting_origin
@@ -80,8 +80,10 @@ def write_parts(
     elif suffix == ".gpkg":
         from mmrs.inference.outputs.layer_file import write_layer
 
-        with _drafting(path, overwrite, keeps_checks=bool(reviewed)) as draft:
-            return write_layer(parts, places, first.classes, draft, record, reviewed, origin or {})
+        with _writing_aside(path, overwrite, keeps_checks=bool(reviewed)) as temporary:
+            return write_layer(
+                parts, places, first.classes, temporary, record, reviewed, origin or {}
+            )
     else:
         _write_single_layer(parts, places, path, overwrite, outlines)
     return []
@@ -101,19 +103,19 @@ def _write_single_layer(
     origin: dict[str, Any] = {}
     beside, suffix = outlines_path(path), path.suffix.lower()
     assert beside
-    with _drafting(path, overwrite) as draft:
+    with _writing_aside(path, overwrite) as temporary:
         in_degrees = suffix in _IN_DEGREES or len(set(map(crs_text, places))) > 1
         if in_degrees and not all(place.is_on_earth for place in places):
             raise UserError(f"{path} holds one CRS, and some images have none: write .gpkg.")
         batches = vector.detection_batches(noting_origin(parts, origin), in_degrees)
         if suffix == ".geojson":
-            vector.write_geojson(batches, DETECTIONS, draft, origin)
+            vector.write_geojson(batches, DETECTIONS, temporary, origin)
         else:
-            vector.write_whole(batches, draft)
-            _write_companions(path, draft, origin, overwrite)
+            vector.write_whole(batches, temporary)
+            _write_companions(path, temporary, origin, overwrite)
     if outlines := [outline for outline in outlines if outline.place.is_on_earth]:
-        with _drafting(beside, overwrite) as draft:
-            vector.write_geojson(vector.outline_batches(outlines), OUTLINES, draft, origin)
+        with _writing_aside(beside, overwrite) as temporary:
+            vector.write_geojson(vector.outline_batches(outlines), OUTLINES, temporary, origin)
     else:
         remove_ours(beside, overwrite)  # which outlines an earlier job's ground
 
@@ -128,30 +130,30 @@ def check_keeps_checks(path: Path) -> None:
 
 
 @contextmanager
-def _drafting(path: Path, overwrite: bool, keeps_checks: bool = False) -> Iterator[Path]:
+def _writing_aside(path: Path, overwrite: bool, keeps_checks: bool = False) -> Iterator[Path]:
     """Write under a plain name first: pyogrio takes a '!' in a path for an archive."""
-    remove_drafts(path, Path(tempfile.gettempdir()))
+    remove_temporaries(path, Path(tempfile.gettempdir()))
     with (
         tempfile.TemporaryDirectory(prefix=staging_prefix(path)) as folder,
         # A file that holds a person's checks never counts as our own unedited output.
         replacing(path) if keeps_checks else replacing_ours(path, overwrite) as staged,
     ):
-        draft = Path(folder, "draft" + path.suffix.lower())
-        yield draft
+        temporary = Path(folder, "draft" + path.suffix.lower())
+        yield temporary
         if not keeps_checks:
             check_keeps_checks(path)  # some may have been made during a long job
-        shutil.copyfile(draft, staged)  # moved, it would keep that folder's rights on Windows
+        shutil.copyfile(temporary, staged)  # moved, it would keep that folder's rights on Windows
 
 
-def _write_companions(path: Path, draft: Path, origin: dict[str, Any], overwrite: bool) -> None:
+def _write_companions(path: Path, temporary: Path, origin: dict[str, Any], overwrite: bool) -> None:
     for each in (path, *companions(path)):
         check_replaceable(each, overwrite)
     with replacing_ours(_origin_path(path), overwrite) as staged:
         staged.write_text(json.dumps({ORIGIN: origin}))
-    for part in _SHAPEFILE_PARTS if draft.suffix == ".shp" else ():
-        if draft.with_suffix(part).exists():
+    for part in _SHAPEFILE_PARTS if temporary.suffix == ".shp" else ():
+        if temporary.with_suffix(part).exists():
             with replacing_ours(path.with_suffix(part), overwrite) as staged:
-                shutil.copyfile(draft.with_suffix(part), staged)
+                shutil.copyfile(temporary.with_suffix(part), staged)
         else:
             remove_ours(path.with_suffix(part), overwrite)
 

@@ -64,9 +64,9 @@ def test_the_papers_sizes_are_an_option_that_says_what_it_is(tiny, tmp_path):
     assert data.name == "AI-TOD-resplit-6"
     assert "not comparable" in data.notes[0]
 
-    drafts = [RawLabels(Path(f"{number}.png"), Path()) for number in range(28_036)]
-    aitod._resplit(drafts)
-    assert [draft.split for draft in drafts].count("train") == 19_462
+    raw_labels = [RawLabels(Path(f"{number}.png"), Path()) for number in range(28_036)]
+    aitod._resplit(raw_labels)
+    assert [raw.split for raw in raw_labels].count("train") == 19_462
 
 
 def test_missing_tiles_are_counted_and_explained(tiny, tmp_path, refusal):

@@ -198,7 +198,9 @@ def settle_part_labelled(
     """Ask about each raster whose labels span under half of it, or do as `answer` says."""
     on_map = [raw for raw in raw_labels if raw.on_map and raw.stated_size]
     chips = sum(max(raw.stated_size or ()) <= _LARGEST_CHIP for raw in on_map)
-    for raw in on_map if answer != "all" else ():
+    if answer == "all":
+        return
+    for raw in on_map:
         if raw.reviewed is not None or raw.is_predicted or not raw.stated_size:
             continue
         width, height = raw.stated_size

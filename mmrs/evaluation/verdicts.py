@@ -125,15 +125,18 @@ def claims(
     if protocol.is_voc:
         order = order[np.diff(pairs.row[order], append=-1) != 0]
     reaches = np.greater if protocol.is_voc else np.greater_equal
-    for own in np.split(order, np.flatnonzero(np.diff(turn[order])) + 1) if len(order) else ():
-        could = is_free[column[own]] & reaches(pairs.iou[own, None, None], thresholds)
-        merit = np.arange(len(own))[:, None] + len(own) * ~is_ignored[own]
-        starts = np.flatnonzero(np.diff(pairs.row[own], prepend=-1))
-        best = np.maximum.reduceat(np.where(could, merit[..., None].astype(np.int32), -1), starts)
-        row, size, level = np.nonzero(best >= 0)
-        pair = own[best[row, size, level] % len(own)]
-        won[pairs.row[pair], size, level] = pair
-        is_free[column[pair], size, level] = is_crowd[pair]
+    if len(order):
+        for own in np.split(order, np.flatnonzero(np.diff(turn[order])) + 1):
+            could = is_free[column[own]] & reaches(pairs.iou[own, None, None], thresholds)
+            merit = np.arange(len(own))[:, None] + len(own) * ~is_ignored[own]
+            starts = np.flatnonzero(np.diff(pairs.row[own], prepend=-1))
+            best = np.maximum.reduceat(
+                np.where(could, merit[..., None].astype(np.int32), -1), starts
+            )
+            row, size, level = np.nonzero(best >= 0)
+            pair = own[best[row, size, level] % len(own)]
+            won[pairs.row[pair], size, level] = pair
+            is_free[column[pair], size, level] = is_crowd[pair]
     return won
 
 

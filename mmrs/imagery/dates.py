@@ -42,9 +42,10 @@ def date_in(tags: Mapping[str, str]) -> AcquisitionTime | None:
     for key in (*_ACQUIRED, _WRITTEN):
         if stamp := _STAMP.match(plain.get(key, "")):
             # The time of day may have a tag of its own.
-            for clock in clocks if key != _WRITTEN else ():
-                if not stamp[4] and re.fullmatch(f"{_CLOCK}Z?", clock):
-                    stamp = _STAMP.match(f"{stamp[0]}T{clock}") or stamp
+            if key != _WRITTEN:
+                for clock in clocks:
+                    if not stamp[4] and re.fullmatch(f"{_CLOCK}Z?", clock):
+                        stamp = _STAMP.match(f"{stamp[0]}T{clock}") or stamp
             with suppress(ValueError):
                 return _taken(stamp, key != _WRITTEN)
     return None

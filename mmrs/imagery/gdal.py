@@ -145,9 +145,10 @@ def files_behind(dataset: DatasetReader) -> list[str]:
     """Return a local raster's file and side files, with those of a VRT's sources."""
     with environment():
         files = list(dataset.files)
-    for source in vrt_sources(Path(dataset.name)) if dataset.driver == "VRT" else ():
-        with open_local(source) as piece:
-            files += files_behind(piece)
+    if dataset.driver == "VRT":
+        for source in vrt_sources(Path(dataset.name)):
+            with open_local(source) as piece:
+                files += files_behind(piece)
     return files
 
 

@@ -131,7 +131,9 @@ def without_fill(samples: np.ndarray) -> np.ndarray:
     if not len(samples):
         return samples
     lowest, highest = samples.min().item(), samples.max().item()
-    fills = [lowest] * (lowest <= -999) + [highest] * (highest in _HIGH_FILLS or highest > 1e30)
+    fills = [lowest] if lowest <= -999 else []
+    if highest in _HIGH_FILLS or highest > 1e30:
+        fills.append(highest)
     for fill in fills:
         rest = samples[(samples != fill).any(1)]
         if not len(rest):

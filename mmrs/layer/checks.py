@@ -215,6 +215,7 @@ def add_outlines(layer: Layer, file: sqlite3.Connection) -> None:
 def _sites(layer: Layer, suffix: str) -> Iterator[tuple[tuple, list[SearchedScene]]]:
     sites = defaultdict(list)
     for scene in layer.scenes:
-        for area in scene.grounds if scene.info.suffix == suffix else {}:
-            sites[area, scene.acquisition, not area and scene.info.source].append(scene)
+        if scene.info.suffix == suffix:
+            for area in scene.grounds:
+                sites[area, scene.acquisition, not area and scene.info.source].append(scene)
     yield from sites.items()

@@ -115,6 +115,6 @@ def write_batch(path: Path | BytesIO, batch: FeatureBatch, driver: str, **option
             )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise UserError(
-            f"Could not write the layer's temporary file in {tempfile.gettempdir()}: {error}. Put that "
-            "right or set TMPDIR, and run the same command."
+            f"Could not write the layer's temporary file in {tempfile.gettempdir()}: {error}. "
+            "Put that right or set TMPDIR, and run the same command."
         ) from error

@@ -105,13 +105,14 @@ def _cgroup_limits() -> list[int]:
     """A container or a Slurm job has less memory than its machine."""
     membership = Path("/proc/self/cgroup")
     files = []
-    for line in membership.read_text().splitlines() if membership.exists() else []:
-        _, controller, group = line.split(":", 2)
-        if controller in ("", "memory"):
-            name = "memory.limit_in_bytes" if controller else "memory.max"
-            folder = Path(group.lstrip("/"))
-            files += [
-                Path("/sys/fs/cgroup", controller, f, name) for f in (folder, *folder.parents)
-            ]
+    if membership.exists():
+        for line in membership.read_text().splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in ("", "memory"):
+                name = "memory.limit_in_bytes" if controller else "memory.max"
+                folder = Path(group.lstrip("/"))
+                files += [
+                    Path("/sys/fs/cgroup", controller, f, name) for f in (folder, *folder.parents)
+                ]
     limits = [file.read_text().strip() for file in files if file.exists()]
     return [int(limit) for limit in limits if limit.isdigit()]

@@ -48,9 +48,10 @@ def _tensors_in(module: Any) -> Iterator[tuple[str, Any]]:
             continue
         seen.add(id(part))
         for kind in ("_parameters", "_buffers", "_modules"):
-            for name, value in state[kind].items() if isinstance(state.get(kind), dict) else ():
-                yield f"{prefix}{name}", value
-                waiting.append((f"{prefix}{name}.", value))
+            if isinstance(state.get(kind), dict):
+                for name, value in state[kind].items():
+                    yield f"{prefix}{name}", value
+                    waiting.append((f"{prefix}{name}.", value))
 
 
 def _is_v6(weights: Mapping[str, Tensor]) -> bool:

@@ -25,11 +25,12 @@ def _best_font(wanted: frozenset[str]) -> tuple[str, frozenset[str]]:
         return frozenset(c for c in wanted if not font.get_char_index(ord(c)))
 
     best = USUAL, lacking(USUAL)
-    for path in _system_fonts() if best[1] else ():
-        if len(own := lacking(path)) < len(best[1]):
-            best = path, own
-        if not best[1]:
-            break
+    if best[1]:
+        for path in _system_fonts():
+            if len(own := lacking(path)) < len(best[1]):
+                best = path, own
+            if not best[1]:
+                break
     return best
 
 

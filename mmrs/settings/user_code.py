@@ -105,8 +105,9 @@ def _source_file(module: str, packages: set[str]) -> Path | None:
     else:
         return None
     options = [Path(file)] if file and not inner else []
-    for folder in folders if folders and inner else ():
-        options += Path(folder, *inner, "__init__.py"), Path(folder, *inner).with_suffix(".py")
+    if folders and inner:
+        for folder in folders:
+            options += Path(folder, *inner, "__init__.py"), Path(folder, *inner).with_suffix(".py")
     path = next((path for path in options if path.suffix == ".py" and path.is_file()), None)
     return path if path and (top in packages or not _is_installed(path)) else None
 

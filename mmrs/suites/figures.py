@@ -50,10 +50,12 @@ def draw_figures(
     }
     several = any(len(runs) > 1 for runs in scored.values())
     banded = f"{caption}. A band is one standard deviation over seeds." if several else caption
-    for path, title in _both(folder / "training", banded) if histories else ():
-        plot_runs(histories, path, title)
-    for path, title in _both(folder / "pr", banded) if curves else ():
-        plot_pr_curves(curves, path, title)
+    if histories:
+        for path, title in _both(folder / "training", banded):
+            plot_runs(histories, path, title)
+    if curves:
+        for path, title in _both(folder / "pr", banded):
+            plot_pr_curves(curves, path, title)
 
     firsts = {row.name: scored[row.name][0] for row in suite.compared if row.name in scored}
     for run in firsts.values():
@@ -124,5 +126,6 @@ def _draw_views(
     captions = list(suite.images.values())
     for path, title in _both(folder / "detections", f"{caption}\nScores of at least {least}"):
         plot_side_by_side(truth | detections, path, title, captions=captions)
-    for path, title in _both(folder / "heat_maps", caption) if heat_maps else ():
-        plot_side_by_side(truth | heat_maps, path, title, "highest score before NMS", captions)
+    if heat_maps:
+        for path, title in _both(folder / "heat_maps", caption):
+            plot_side_by_side(truth | heat_maps, path, title, "highest score before NMS", captions)

@@ -86,12 +86,13 @@ def _check_known_to_training(
     training = [file for file in tables if split_of_file(file, folder) not in ("val", "test")]
     known = {met[category.name] for file in training for category in tables[file]}
     names = list(met)
-    for raw in raw_labels if training else ():
-        for row, label in enumerate(raw.table[:, 4].astype(int).tolist()):
-            if label not in known:
-                known.add(label)
-                cause = "A category is not among those of the training file"
-                report.problem(raw.source, cause, quoted(names[label]), raw.place(row))
+    if training:
+        for raw in raw_labels:
+            for row, label in enumerate(raw.table[:, 4].astype(int).tolist()):
+                if label not in known:
+                    known.add(label)
+                    cause = "A category is not among those of the training file"
+                    report.problem(raw.source, cause, quoted(names[label]), raw.place(row))
 
 
 def _unions(files: list[Path], folder: Folder) -> list[Path]:

@@ -144,8 +144,10 @@ def _image_size(rows: list[tuple[int, Row]]) -> tuple[str | None, str | None]:
     """`width` and `height` are the image's in TensorFlow's tables, and the box's in others."""
     row = rows[0][1]
     keys = _box_columns(row)
+    if len(keys) != 4:
+        return None, None
     try:
-        x1, _, x2, _ = to_numbers(row[key] for key in keys[:4] * (len(keys) == 4) or "")
+        x1, _, x2, _ = to_numbers(row[key] for key in keys)
         is_own = abs(to_numbers([row["width"]])[0] - (x2 - x1)) <= 1
     except (BadLabel, KeyError, ValueError):
         return None, None

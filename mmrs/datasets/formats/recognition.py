@@ -171,8 +171,10 @@ def _check_background(
 ) -> None:
     """An image whose labels are in a format that was not read is not background."""
     background = {raw.image for raw in labels.raw_labels if raw.source == raw.image}
-    for other in (other for other in (*PER_IMAGE, "labelme") if other != kind and background):
-        for file in found.get(other, []) if kind not in PAPERS else []:
+    if kind in PAPERS or not background:
+        return
+    for other in (other for other in (*PER_IMAGE, "labelme") if other != kind):
+        for file in found.get(other, []):
             if background.intersection(folder.images_named(file.stem)) and _has_objects(file):
                 cause = (
                     f"An image is labelled as {other} only, among {kind} labels. Give each format "

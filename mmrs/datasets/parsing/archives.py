@@ -68,12 +68,12 @@ def unpacked(files: Sequence[Path], name: str) -> Path:
         with FileLock(folder.parent / ".lock"):  # ranks and runs may start together
             raw = folder.with_name(staging_prefix(folder))
             try:
-                for file in files if not folder.exists() else ():
-                    (own := raw / file.stem if len(files) > 1 else raw).mkdir(
-                        parents=True, exist_ok=True
-                    )
-                    with refusing(file):
-                        unpack(file, own, limits.ARCHIVE_BYTES)
+                if not folder.exists():
+                    for file in files:
+                        target = raw / file.stem if len(files) > 1 else raw
+                        target.mkdir(parents=True, exist_ok=True)
+                        with refusing(file):
+                            unpack(file, target, limits.ARCHIVE_BYTES)
                 if raw.exists():
                     raw.rename(folder)
             finally:

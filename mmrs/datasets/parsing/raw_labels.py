@@ -76,7 +76,9 @@ class RawLabels:
     ) -> "RawLabels":
         """Read numbered lines or objects, and report every bad one."""
         raw, rows = cls(image, source, **fields), list[tuple]()
-        for number, item in () if too_crowded(len(items), source, report) else items:
+        if too_crowded(len(items), source, report):
+            return raw
+        for number, item in items:
             try:
                 if box := parse(item):
                     if box.outline:

@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from mmrs.inference.backends import Backend
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint
+
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
 
 # A threshold from one or two scenes suits only them, so training images make up these numbers.
 ENOUGH_IMAGES, ENOUGH_LABELS = 8, 200
@@ -31,7 +34,7 @@ def with_thresholds(card: ModelCard, matcher: Matcher) -> ModelCard:
     return replace(card, thresholds=[chosen[name] for name in card.classes] if chosen else None)
 
 
-def calibrated(checkpoint: Checkpoint, runner: Any) -> Checkpoint:
+def calibrated(checkpoint: Checkpoint, runner: "Runner") -> Checkpoint:
     """Add the final thresholds and the TTA factor, which are measured when the run ends."""
     if checkpoint.card.thresholds is None:
         return checkpoint

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from mmdet.structures import DetDataSample
@@ -28,6 +28,9 @@ from mmrs.loading.cache import ImageCache
 from mmrs.loading.prefetch import prefetched
 from mmrs.loading.sources import resized_view
 from mmrs.loading.training import Batch
+
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
 
 
 class ScoredImages:
@@ -90,7 +93,7 @@ class _Scoring:
     """
 
     stage: str
-    runner: Any
+    runner: "Runner"
     dataloader: Any
     evaluator: Any
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ from mmrs.engine.optim.schedule import ScheduleHook
 from mmrs.engine.records.logs import diverged
 from mmrs.loading.training import Batch
 
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
+
 VALIDATIONS_PER_RUN = 30
 
 
@@ -41,7 +44,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
 
     def __init__(
         self,
-        runner: Any,
+        runner: "Runner",
         dataloader: Any,
         max_epochs: int,
         val_interval: int | str = "auto",

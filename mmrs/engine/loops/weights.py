@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from mmrs.models.heads import AnchorFreeHead
 from mmrs.models.transfer import for_bands, for_boxes, for_classes, load_matching
 from mmrs.settings import model_settings
 
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
+
 
 def from_scratch(detector: Any) -> None:
     try:
@@ -40,7 +43,7 @@ def from_scratch(detector: Any) -> None:
         ) from error
 
 
-def fine_tune(runner: Any, starting: Weights, path: str | Path) -> None:
+def fine_tune(runner: "Runner", starting: Weights, path: str | Path) -> None:
     # The head's priors, for the layers that other classes leave unmatched.
     for part in (runner.detector.neck, runner.detector.bbox_head):
         part.init_weights()
@@ -62,7 +65,7 @@ def fine_tune(runner: Any, starting: Weights, path: str | Path) -> None:
         fit_class_rows(model, runner.train_dataloader, new)
 
 
-def fit_to_labels(runner: Any) -> None:
+def fit_to_labels(runner: "Runner") -> None:
     """Fit the anchors, and count the training boxes that the model can never match."""
     head = runner.detector.bbox_head
     sizes = input_sides(runner.data, runner.cfg.img_scale, runner.plan.zooms)
@@ -83,7 +86,7 @@ def fit_to_labels(runner: Any) -> None:
     )
 
 
-def resume_from(runner: Any, path: Path) -> None:
+def resume_from(runner: "Runner", path: Path) -> None:
     checkpoint = read_checkpoint(path)
     if checkpoint.training is None:
         raise UserError(f"{path} holds only weights: resume from {LAST}, or use --weights")
@@ -106,7 +109,7 @@ def resume_from(runner: Any, path: Path) -> None:
         runner.logger.info(line)
 
 
-def load_for_scoring(runner: Any, checkpoint: Checkpoint, path: str | Path) -> ModelCard:
+def load_for_scoring(runner: "Runner", checkpoint: Checkpoint, path: str | Path) -> ModelCard:
     """Load the weights, and return their card with the input size and NMS of the run's config."""
     if checkpoint.state_dict:
         load_exactly(runner.detector, checkpoint.state_dict, path)

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
 from mmrs.errors import UserError
+
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
 
 
 @HOOKS.register_module()
@@ -60,10 +63,10 @@ class ScheduleHook(Hook):
         length = self.warmup_length(steps_per_epoch, max_epochs)
         return min(step / length, 1) ** self.warmup_power if length else 1.0
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: "Runner") -> None:
         self.initial = [dict(group) for group in runner.optim_wrapper.optimizer.param_groups]
 
-    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+    def before_train_iter(self, runner: "Runner", batch_idx: int, data_batch: Any = None) -> None:
         wrapper = runner.optim_wrapper
         plan = wrapper.accumulation
         batches_per_step = 1 if plan.ramp else plan.batches_per_step

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from mmengine.dist import all_reduce
@@ -12,6 +12,9 @@ from torch import Tensor
 
 from mmrs.errors import UserError
 from mmrs.settings.upstream_hooks import bare_type
+
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
 
 _PACKAGES = {
     f"{name}VisBackend": name.lower()
@@ -31,12 +34,12 @@ def require_log_packages(visualizer: Any) -> None:
 class LossLogHook(RuntimeInfoHook):
     """Also stops the run at a non-finite loss, and leaves each epoch's means with the runner."""
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: "Runner") -> None:
         super().before_train(runner)
         intervals = [hook.interval for hook in runner.hooks if isinstance(hook, LoggerHook)]
         self.interval = min(intervals, default=50)
 
-    def before_train_epoch(self, runner: Any) -> None:
+    def before_train_epoch(self, runner: "Runner") -> None:
         super().before_train_epoch(runner)
         self.unread: list[Tensor] = []
         self.read: list[Tensor] = []
@@ -46,7 +49,7 @@ class LossLogHook(RuntimeInfoHook):
                 history.max_length = max(len(runner.train_dataloader), 1000)
 
     def after_train_iter(
-        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+        self, runner: "Runner", batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         self.unread.append(torch.stack([value.detach().float() for value in outputs.values()]))
         is_last = self.end_of_epoch(runner.train_dataloader, batch_idx)
@@ -65,7 +68,7 @@ class LossLogHook(RuntimeInfoHook):
             runner.epoch_losses = dict(zip(outputs, means, strict=True))
 
 
-def _require_finite(runner: Any, names: list[str], losses: Tensor, first_batch: int) -> None:
+def _require_finite(runner: "Runner", names: list[str], losses: Tensor, first_batch: int) -> None:
     finite = losses.isfinite()
     if finite.all():
         return
@@ -78,7 +81,7 @@ def _require_finite(runner: Any, names: list[str], losses: Tensor, first_batch: 
     raise diverged(runner, f"at batch {first_batch + row}, {', '.join(parts)}")
 
 
-def diverged(runner: Any, symptom: str) -> UserError:
+def diverged(runner: "Runner", symptom: str) -> UserError:
     advice = "lower optim_wrapper.optimizer.lr"
     if runner.optim_wrapper.amp_dtype:
         advice = f"use --no-amp, or {advice}"

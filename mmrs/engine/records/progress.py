@@ -5,12 +5,15 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mmengine.hooks import Hook
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
 
 _WARM_STEPS, _TIMED_STEPS = 3, 8
 _ROUTINE = ("Epoch(", "Exp name:")  # mmengine's lines, which the log file keeps
@@ -23,7 +26,7 @@ def quieten(console: logging.Handler) -> None:
 
 
 @contextmanager
-def showing_progress(runner: Any) -> Iterator[None]:
+def showing_progress(runner: "Runner") -> Iterator[None]:
     is_shown = sys.stdout.isatty() and runner.rank == 0
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[figures]}")
     bar = Progress(*columns, TimeRemainingColumn(), console=Console(), disable=not is_shown)
@@ -40,11 +43,11 @@ class _ProgressHook(Hook):
         self.bar, self.steps = bar, 0
         self.ends: list[float] = []  # of the first steps
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: "Runner") -> None:
         self.task = self.bar.add_task("", total=runner.max_iters, completed=runner.iter, figures="")
 
     def after_train_iter(
-        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+        self, runner: "Runner", batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         self.steps += 1
         if self.steps <= _WARM_STEPS + _TIMED_STEPS:
@@ -61,7 +64,7 @@ class _ProgressHook(Hook):
             self.task, advance=1, description=f"Epoch {runner.epoch + 1}/{runner.max_epochs}"
         )
 
-    def after_epoch_scored(self, runner: Any, **scored: Any) -> None:
+    def after_epoch_scored(self, runner: "Runner", **scored: Any) -> None:
         figures = f"loss {runner.history[-1]['loss']:.3g}"
         if (ap50 := runner.scored.get("last", {}).get("AP50")) is not None:
             figures += f", AP50 {ap50:.3f}"

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mmengine.dist import master_only
@@ -21,6 +21,9 @@ from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint, plain, read_checkpoint
 from mmrs.plots.curves import plot_history
 from mmrs.plots.detections import draw_boxes, save_sheet
+
+if TYPE_CHECKING:
+    from mmrs.engine.runner import Runner
 
 METRICS_VERSION = 4
 IMAGES_IN_PICTURE = 16
@@ -59,18 +62,18 @@ class RunFilesHook(Hook):
         if self.max_keep_ckpts > 0 and self.interval < 1:
             self.interval = 1
 
-    def before_train(self, runner: Any) -> None:
+    def before_train(self, runner: "Runner") -> None:
         self.plotted = time.monotonic()
 
     @master_only
-    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+    def before_train_iter(self, runner: "Runner", batch_idx: int, data_batch: Any = None) -> None:
         if runner.iter == 0:
             _draw_batch(data_batch, runner.card, Path(runner.work_dir, "train_batch.png"))
 
     @master_only
     def after_epoch_scored(
         self,
-        runner: Any,
+        runner: "Runner",
         weights: dict[str, Tensor],
         averaged: dict[str, Tensor],
         scores: dict[str, Any],
@@ -125,16 +128,16 @@ class RunFilesHook(Hook):
                 path.unlink()
 
     @master_only
-    def after_train(self, runner: Any) -> None:
+    def after_train(self, runner: "Runner") -> None:
         _write_metrics(runner)
         _plot(runner)
 
 
-def _plot(runner: Any) -> None:
+def _plot(runner: "Runner") -> None:
     plot_history(runner.history, runner.work_dir, "".join(runner.card.origin_notes))
 
 
-def _write_metrics(runner: Any) -> None:
+def _write_metrics(runner: "Runner") -> None:
     roles, scored = runner.data.roles, runner.scored
     on_test = bool(set(roles.val) & set(roles.test))
     content = {

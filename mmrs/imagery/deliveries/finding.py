@@ -65,8 +65,9 @@ def find_scenes(files: Sequence[Path]) -> Delivery:
 
 
 def _products(files: Sequence[Path]) -> Iterator[Product]:
-    for find in (*MAKERS, tile_folders) if find_spec("rasterio") else ():
-        yield from find(files)
+    if find_spec("rasterio"):
+        for find in (*MAKERS, tile_folders):
+            yield from find(files)
 
 
 def product_at(path: Path) -> Product | None:

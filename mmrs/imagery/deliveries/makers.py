@@ -112,7 +112,7 @@ def landsat(files: Sequence[Path]) -> Iterator[Product]:
                     )
                 )
                 for key, usual in zip(
-                    ("MULT", "ADD"), ("2.75e-5", "-0.2") if is_surface else "10", strict=True
+                    ("MULT", "ADD"), ("2.75e-5", "-0.2") if is_surface else ("1", "0"), strict=True
                 )
             )
             if name := names.get(int(number)):

@@ -150,12 +150,13 @@ def _write_companions(path: Path, temporary: Path, origin: dict[str, Any], overw
         check_replaceable(each, overwrite)
     with replacing_ours(_origin_path(path), overwrite) as staged:
         staged.write_text(json.dumps({ORIGIN: origin}))
-    for part in _SHAPEFILE_PARTS if temporary.suffix == ".shp" else ():
-        if temporary.with_suffix(part).exists():
-            with replacing_ours(path.with_suffix(part), overwrite) as staged:
-                shutil.copyfile(temporary.with_suffix(part), staged)
-        else:
-            remove_ours(path.with_suffix(part), overwrite)
+    if temporary.suffix == ".shp":
+        for part in _SHAPEFILE_PARTS:
+            if temporary.with_suffix(part).exists():
+                with replacing_ours(path.with_suffix(part), overwrite) as staged:
+                    shutil.copyfile(temporary.with_suffix(part), staged)
+            else:
+                remove_ours(path.with_suffix(part), overwrite)
 
 
 def _origin_path(path: Path) -> Path:

@@ -28,7 +28,7 @@ PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
     check = _add_action(actions, "check", "Show what was read, and what is wrong.", run_check)
-    _add_anchor_options(check)
+    _add_anchor_options(check, "as `train --data` chooses")
     check.add_argument(
         "--sheet",
         type=Path,
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for add in (check.add_argument, export.add_argument):
         add("--overwrite", action="store_true", help="replace files that are not ours")
     purpose = "Fit K-Means++ anchors to the training split."
-    _add_anchor_options(_add_action(actions, "anchors", purpose, run_anchors))
+    _add_anchor_options(_add_action(actions, "anchors", purpose, run_anchors), "1024; AI-TOD: 800")
 
 
 def _add_action(actions: Any, name: str, purpose: str, run: Any) -> argparse.ArgumentParser:
@@ -64,9 +64,9 @@ def _add_action(actions: Any, name: str, purpose: str, run: Any) -> argparse.Arg
     return parser
 
 
-def _add_anchor_options(parser: argparse.ArgumentParser) -> None:
+def _add_anchor_options(parser: argparse.ArgumentParser, usual: str) -> None:
     add = parser.add_argument
-    add("--imgsz", type=int, help="the network's input size (default: as `train --data` chooses)")
+    add("--imgsz", type=int, help=f"the network's input size (default: {usual})")
     add("--mode", choices=("auto", "resize", "crop"), default="auto")
     add("--levels", type=int, choices=range(1, 7), default=3, help="of 3 anchors each (default: 3)")
     add("--seed", type=int, default=0, help="of the clustering (default: 0)")
@@ -89,16 +89,19 @@ def _read_sound(args: argparse.Namespace) -> "LabelledData":
     return data
 
 
-def _anchors(data: "LabelledData", args: argparse.Namespace) -> dict[str, Any]:
+def _plan(data: "LabelledData", args: argparse.Namespace, has_config: bool) -> dict[str, Any]:
     from mmrs.datasets.checks.inspection import describe_plan
     from mmrs.datasets.reading import cut_windows
     from mmrs.datasets.scale import CPU, GPU
 
     if (args.imgsz is not None and args.imgsz < 1) or args.seed < 0:
         raise UserError("--imgsz must be positive, and --seed must not be negative.")
-    budget, image_gsd = GPU if _has_gpu() else CPU, getattr(args, "image_gsd", None)
+    if has_config:
+        budget, img_scale = None, args.imgsz or (800 if data.format == "aitod" else 1024)
+    else:
+        budget, img_scale = GPU if _has_gpu() else CPU, args.imgsz
     data = data if any(record.cut_from for record in data.all_records) else cut_windows(data)
-    return describe_plan(data, budget, args.imgsz, args.mode, image_gsd, args.levels, args.seed)
+    return describe_plan(data, budget, img_scale, args.mode, args.image_gsd, args.levels, args.seed)
 
 
 def _has_gpu() -> bool:
@@ -141,7 +144,7 @@ def run_check(args: argparse.Namespace) -> None:
     sheet = _sheet_path(args.sheet, data)
     found = inspection.summarise(data)
     if any(len(record.boxes) for record in inspection.training_records(data)):
-        found |= _anchors(data, args)
+        found |= _plan(data, args, has_config=False)
     if not args.quick:
         found |= inspection.compare_pixels(survey)
     bad_files = {problem.file for problem in problems}
@@ -220,5 +223,5 @@ def run_export(args: argparse.Namespace) -> None:
 def run_anchors(args: argparse.Namespace) -> None:
     from mmrs.datasets.checks.findings import format_anchors
 
-    found = _anchors(_read_sound(args), args)
+    found = _plan(_read_sound(args), args, has_config=True)
     print(json.dumps(found, indent=2) if args.json else format_anchors(found))

@@ -82,20 +82,23 @@ def training_records(data: LabelledData) -> list[Record]:
 
 def describe_plan(
     data: LabelledData,
-    budget: Budget,
+    budget: Budget | None,
     img_scale: int | None = None,
     mode: str = "auto",
     image_gsd: float | None = None,
     levels: int = 3,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """The scale and anchors of `mmrs train --data`, and the labels that no anchor matches."""
+    """A run's scale and anchors, and the labels that no anchor matches.
+
+    With a `budget` the run is `mmrs train --data`. With none, it is a config's, at `img_scale`.
+    """
     if not data.roles.train:
         data = replace(data, roles=data.roles._replace(train=tuple(data.splits)))
     records = data.records("train")
     pixel_sizes = [_pixel_size(record, image_gsd) for record in records]
     given = {"img_scale": img_scale, "data.mode": None if mode == "auto" else mode}
-    planned = plan_scale(data, budget, given, pixel_sizes)
+    planned = plan_scale(data, budget, given, pixel_sizes) if budget else {}
     img_scale = img_scale or planned["img_scale"]
     settings = {"mode": mode, "zoom": planned.get("crop_zoom")}
     if are_rotated(data):

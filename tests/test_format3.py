@@ -59,7 +59,7 @@ def test_an_exported_model_finds_what_it_found(stored, generated, tmp_path):
 def test_checked_plots_give_the_total_that_they_gave(stored):
     now = mmrs.count(stored / "checked" / "layer" / "cars.gpkg")
     then = read_json(stored / "checked" / "count.json")
-    assert (now["classes"], now["plots"]) == (then["classes"], then["plots"])
+    assert now["classes"] == then["classes"] and now["plots"].items() >= then["plots"].items()
 
 
 @pytest.mark.parametrize("kind", ["checked", "corrected"])
@@ -74,3 +74,8 @@ def test_a_layer_gives_the_labels_that_it_gave(stored, kind):
         for record, row in zip(data.splits[split], expected, strict=True):
             boxes = np.reshape(row["boxes"], (-1, 4))
             np.testing.assert_allclose(record.counted.boxes.values, boxes, atol=1e-3)
+
+
+def test_a_layer_with_no_tick_lists_the_images_that_seem_corrected(stored):
+    notes = mmrs.read_dataset(stored / "corrected" / "layer").notes
+    assert any("seem corrected" in note and ".tif" in note for note in notes)

@@ -20,7 +20,7 @@ from mmrs.datasets.options import Options, as_new_names
 from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
-from mmrs.datasets.renaming import unite_classes
+from mmrs.datasets.renaming import drop_unseen_classes, unite_classes
 from mmrs.datasets.sources import DataSource, by_split, corrections_beside, read_source
 from mmrs.datasets.splits.holding_out import (
     LEAST_HELD_OUT,
@@ -198,6 +198,8 @@ def _read_sources(
         sources = _with_raw_labels(
             sources, apply_corrections(raw_labels, every[0].classes, is_confirmed, report)
         )
+        if not (report.problems or options.before_format_4):
+            drop_unseen_classes([source.labels for source in sources])
     if not report.problems:
         for source, setting in zip(sources, settings, strict=True):
             apply_source_options(source.labels, setting, report)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from mmrs.datasets.parsing.raw_labels import Labels, renumber
+from mmrs.datasets.parsing.raw_labels import LABEL, Labels, renumber
 from mmrs.datasets.parsing.text import to_name
 from mmrs.datasets.problems import quoted, refusing
 from mmrs.datasets.records import complete_ids
@@ -54,6 +54,27 @@ def unite_classes(
         own_ids = zip(reversed(names), reversed(labels.category_ids), strict=False)
         ids = {name: id_ for name, id_ in own_ids if name} if len(sources) == 1 else {}
         labels.classes, labels.category_ids = classes, complete_ids(classes, ids)
+
+
+def drop_unseen_classes(sources: Sequence[Labels]) -> None:
+    """Drop the classes that a layer was checked for, where no label is of them.
+
+    Call once the sources share their classes. Formats other than layers list theirs on purpose.
+    """
+    known, kept = list(sources[0].classes), set[str]()
+    for labels in sources:
+        for raw in labels.raw_labels:
+            kept |= {known[int(label)] for label in set(raw.table[:, LABEL].tolist()) if label >= 0}
+            if labels.format != "vector":
+                kept |= set(known) - raw.unlabelled
+    if not kept or kept == set(known):
+        return
+    classes = [name for name in known if name in kept]
+    for labels in sources:
+        renumber(labels.raw_labels, known, classes)
+        for raw in labels.raw_labels:
+            raw.unlabelled &= kept
+        labels.classes, labels.category_ids = classes, ()
 
 
 def _mark_unlabelled(

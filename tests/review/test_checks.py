@@ -73,11 +73,17 @@ def test_searched_ground_is_not_checked_ground(town):
 
 def test_a_tick_is_only_for_the_classes_that_it_names(town):
     town.correct_in_gis(layer := town.predict(), town.on_map(WHOLE))
-    mmrs.count(layer)
+    mmrs.count(layer, draw=1)
     sql(layer, "UPDATE reviewed SET checked = 1, classes = 'car'")
     classes = mmrs.count(layer)["classes"]
     assert classes["car"]["high"] == len(town.cars) and classes["bus"]["high"] is None
-    assert {record.unlabelled for record in read_dataset(layer).all_records} == {frozenset({"bus"})}
+    sql(layer, "UPDATE detections SET class = 'bus' WHERE fid % 2")
+    sql(layer, "UPDATE plots SET checked = 1")
+    scenes = {record.cut_from for record in read_dataset(layer).all_records}
+    assert {(scene.unlabelled, 0 in scene.labels) for scene in scenes} == {
+        (frozenset({"bus"}), False),
+        (frozenset(), True),
+    }
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

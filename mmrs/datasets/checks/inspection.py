@@ -131,10 +131,12 @@ def compare_pixels(survey: Survey) -> dict[str, Any]:
     """Sets of identical images, and the scored images whose ground is trained on."""
     data, leakage = survey.data, survey.leakage
     split_of = {record: split for split, records in data.splits.items() for record in records}
-    groups = defaultdict(list)
+    groups: dict[bytes, list[dict[str, str]]] = defaultdict(list)
     for record, split in split_of.items():
-        if digest := leakage.infos[record.path].digest:
-            groups[digest].append({"split": split, "image": record.name})
+        digest, member = leakage.infos[record.path].digest, {"split": split, "image": record.name}
+        # An image that is checked for two sets of classes has two records.
+        if digest and member not in groups[digest]:
+            groups[digest].append(member)
     found: dict[str, list] = {"identical_across_splits": [], "identical_within_a_split": []}
     for group in (group for group in groups.values() if len(group) > 1):
         across = len({member["split"] for member in group}) > 1

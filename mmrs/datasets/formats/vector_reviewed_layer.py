@@ -110,9 +110,10 @@ def _near_checks(
 ) -> Features:
     """The features on checked ground, and those beside it that may reach into it."""
     shapes: dict[Feature, shapely.Geometry] = {}
+    reach = scene.detections.boxes.sides.max(initial=4 * max(scene.info.object))
     for check in checks:
         layer.features_on(file, scene, check.ground)  # refuses one that may be of another date
-        around = check.ground.envelope.buffer(4 * max(scene.info.object), join_style="mitre")
+        around = check.ground.envelope.buffer(reach, join_style="mitre")
         near = layer.features_on(file, scene, around, is_strict=False)
         shapes |= dict(zip(near.rows, near.shapes, strict=True))
     rows = sorted(shapes, key=lambda row: (row.table, row.fid))

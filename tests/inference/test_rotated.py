@@ -167,7 +167,7 @@ def test_neighbouring_files_give_one_layer_that_reads_back_as_labels(
     )
     scenes = [write_scene("again/a.tif"), other]
     predict_files(make_detector(), scenes, other.with_name("ships.gpkg"), preview=False)
-    data = read_dataset(other.parent)
+    data = read_dataset(other.parent, reviewed="all")
     (record,) = [r for own in data.splits.values() for r in own if r.name == "a.tif"]
     assert are_rotated(data)
     assert_found_once(FLEET, record.corners, 0.85)

@@ -101,15 +101,15 @@ def test_later_commands_read_the_manifest_and_check_the_files(run, fixtures, tmp
     lone = shutil.copy(folder / "last.pth", tmp_path)
     assert plan_run(None, tested=lone).provenance["data"]["fingerprint"] == began
 
-    label = max(
-        (f for f in data.rglob("*.txt") if f.stem != "classes"), key=lambda f: f.stat().st_size
-    )
-    image = next(f for f in data.rglob(f"{label.stem}.*") if f != label)
-    for file in (label, image):
-        shutil.copy(file, file.with_stem("added"))
-    assert fingerprints() == {began}
+    image = next((data / "images" / "train").iterdir())
+    shutil.copy(image, image.with_stem("added"))
+    with monkeypatch.context() as patch:
+        patch.setattr(resolving, "read_data", None)
+        plan = plan_run(config, {"resume": True, "work_dir": str(folder)})
+    assert any("added" in note for note in plan.notes) and fingerprints() == {began}
 
-    label.write_text(label.read_text().splitlines()[0])
+    labels = json.loads((file := data / "annotations" / "train.json").read_text())
+    file.write_text(json.dumps(labels | {"annotations": labels["annotations"][1:]}))
     assert began not in fingerprints()
     with pytest.raises(mmrs.UserError, match="images or labels have changed"):
         mmrs.train(config, work_dir=folder, resume=True)

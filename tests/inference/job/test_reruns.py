@@ -15,7 +15,7 @@ from PIL import Image
 from mmrs.cli import main
 from mmrs.errors import UserError
 from mmrs.inference import predict_files
-from mmrs.inference.outputs import vector
+from mmrs.layer.geopackage import Table
 
 
 @pytest.mark.parametrize("through_vrt", [False, True])
@@ -57,9 +57,9 @@ def test_an_earlier_jobs_companions_go(make_detector, write_scene, write_areas, 
 
 
 @pytest.mark.skipif(os.name != "posix", reason="forks")
-def test_a_killed_writers_drafts_go(make_detector, write_scene, tmp_path, monkeypatch):
+def test_a_killed_writers_temporary_files_go(make_detector, write_scene, tmp_path, monkeypatch):
     def die():
-        vector.add_styles = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        Table.set_style = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         predict_files(detector, scene, out)
 
     detector, scene, out = make_detector(), write_scene(), tmp_path / "out" / "o.gpkg"

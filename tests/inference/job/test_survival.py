@@ -19,7 +19,7 @@ from mmrs.errors import UserError
 from mmrs.imagery import photo
 from mmrs.inference import merging, predict_files, write_predictions
 from mmrs.inference.job.progress import Listener
-from mmrs.inference.outputs import vector, writers
+from mmrs.inference.outputs import writers
 
 
 def edit(path):
@@ -176,7 +176,7 @@ def test_a_file_written_in_parts_is_whole(
     make_detector, write_scene, tmp_path, monkeypatch, suffix
 ):
     monkeypatch.setattr(merging, "BOXES_AT_ONCE", 1)
-    monkeypatch.setattr(vector, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr("mmrs.layer.features._ROWS_AT_ONCE", 1)
     out = predict_files(make_detector(), [write_scene()], tmp_path / f"o{suffix}").out
     if suffix == ".json":
         content = json.loads(out.read_text())

@@ -70,7 +70,8 @@ def test_a_model_of_points_writes_points(make_detector, write_scene, boxes, suff
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     assert in_pixels(opened(out)) == np.tile(centres, 2).tolist()
     assert (
-        labels_in(scene.parent, point_size=4)[1] == np.hstack([centres - 4, centres + 4]).tolist()
+        labels_in(scene.parent, point_size=4, reviewed="all")[1]
+        == np.hstack([centres - 4, centres + 4]).tolist()
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -134,19 +135,27 @@ def _stamps(data: LabelledData, run_folder: Path) -> Stamps:
     """A run's folder may lie in its dataset, and is no part of it."""
     seen = {os.path.realpath(run_folder)}
     files: list[Iterable[Path]] = [(stored_file((r.cut_from or r).path) for r in data.all_records)]
+    stems_in = defaultdict(set)
     for path in data.inputs:
         if path.is_dir():
             files.append(walk(path, seen))
-        else:  # with a Shapefile's parts, a raster's world file and a GeoPackage's log
-            is_there = path.parent.is_dir()
-            beside = path.parent.iterdir() if is_there else []
-            files.append(file for file in beside if file.name.startswith(f"{path.stem}."))
+        else:
+            stems_in[path.parent].add(path.stem)
+    # A file comes with its namesakes: a Shapefile's parts, a world file or a GeoPackage's log.
+    for folder, stems in stems_in.items():
+        if folder.is_dir():
+            files.append([file for file in folder.iterdir() if stems & _stems_of(file.name)])
     stamps = {}
     for file in {file for group in files for file in group}:
         if file.is_file():
             status = file.stat()
             stamps[str(file)] = [status.st_size, status.st_mtime_ns]
     return dict(sorted(stamps.items()))
+
+
+def _stems_of(name: str) -> set[str]:
+    """'a' and 'a.tif' for 'a.tif.ovr'."""
+    return {name[:place] for place, letter in enumerate(name) if letter == "."}
 
 
 def _describe(record: Record, scene_numbers: Mapping[Record, int]) -> dict[str, Any]:

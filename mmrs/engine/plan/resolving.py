@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,14 +32,19 @@ def resolve_data(cfg: Config, stored: Stored) -> Resolved:
         return _for_earlier_run(cfg, stored, recorded)
     folder = Path(stored.path).parent
     manifest = Manifest.read(folder, recorded["fingerprint"])
+    read_again = cache(partial(_read, cfg, stored))
+    changed: list[str] = []
     if manifest and manifest.settings == label_settings(cfg):
         changed, added = manifest.compare_files(folder)
-        if not changed and not (added and stored.tested and _has_new_test(cfg, stored, manifest)):
+        # Images that the user has since put into a test split are there to be scored.
+        may_add_tests = added and stored.tested and not changed
+        adds_tests = may_add_tests and _test_images(read_again().data) != _test_images(
+            manifest.data
+        )
+        if not changed and not adds_tests:
             note = f"Files added since the run began are not read: {first_few(added, 3)}."
             return Resolved(manifest.opened(), manifest, notes=(note,) if added else ())
-    else:
-        changed = []
-    resolved = _read(cfg, stored)
+    resolved = read_again()
     if resolved.data.fingerprint() == recorded["fingerprint"]:
         return resolved
     note = f"The data has changed since the run, and was read again: {first_few(changed, 3)}."
@@ -56,13 +62,8 @@ def _model_classes(stored: Stored) -> tuple[str, ...]:
     return tuple(stored.tested.card.classes) if stored.tested else ()
 
 
-def _has_new_test(cfg: Config, stored: Stored, manifest: Manifest) -> bool:
-    """Images that the user has since put into a test split are there to be scored."""
-    before, now = (
-        [record.name for record in data.splits.get("test", ())]
-        for data in (manifest.data, _read(cfg, stored).data)
-    )
-    return now != before
+def _test_images(data: LabelledData) -> list[str]:
+    return [record.name for record in data.splits.get("test", ())]
 
 
 def _for_earlier_run(cfg: Config, stored: Stored, recorded: Mapping[str, Any]) -> Resolved:

@@ -91,7 +91,6 @@ def _read_sound(args: argparse.Namespace) -> "LabelledData":
 
 def _plan(data: "LabelledData", args: argparse.Namespace, has_config: bool) -> dict[str, Any]:
     from mmrs.datasets.checks.inspection import describe_plan
-    from mmrs.datasets.reading import cut_windows
     from mmrs.datasets.scale import CPU, GPU
 
     if (args.imgsz is not None and args.imgsz < 1) or args.seed < 0:
@@ -100,7 +99,6 @@ def _plan(data: "LabelledData", args: argparse.Namespace, has_config: bool) -> d
         budget, img_scale = None, args.imgsz or (800 if data.format == "aitod" else 1024)
     else:
         budget, img_scale = GPU if _has_gpu() else CPU, args.imgsz
-    data = data if any(record.cut_from for record in data.all_records) else cut_windows(data)
     return describe_plan(data, budget, img_scale, args.mode, args.image_gsd, args.levels, args.seed)
 
 
@@ -134,17 +132,19 @@ def run_check(args: argparse.Namespace) -> None:
     from mmrs.datasets.checks import inspection
     from mmrs.datasets.checks.findings import format_findings
     from mmrs.datasets.checks.image_scan import Depth
-    from mmrs.datasets.splits.plots import cut_plots
+    from mmrs.datasets.reading import cut_windows
 
     console = Console(stderr=True)
     progress = partial(track, description="Reading images", console=console, transient=True)
     progress = partial(progress, disable=not console.is_terminal)
     survey = _survey(args, Depth(every_pixel=not args.quick, bands=args.bands, progress=progress))
-    data, problems = cut_plots(survey.data), survey.problems
+    as_trained, problems = cut_windows(survey.data), survey.problems
+    # Plots are shown one by one, and a lone scene whole.
+    data = as_trained if any(record.plots for record in survey.data.all_records) else survey.data
     sheet = _sheet_path(args.sheet, data)
     found = inspection.summarise(data)
     if any(len(record.boxes) for record in inspection.training_records(data)):
-        found |= _plan(data, args, has_config=False)
+        found |= _plan(as_trained, args, has_config=False)
     if not args.quick:
         found |= inspection.compare_pixels(survey)
     bad_files = {problem.file for problem in problems}
@@ -222,6 +222,7 @@ def run_export(args: argparse.Namespace) -> None:
 
 def run_anchors(args: argparse.Namespace) -> None:
     from mmrs.datasets.checks.findings import format_anchors
+    from mmrs.datasets.reading import cut_windows
 
-    found = _plan(_read_sound(args), args, has_config=True)
+    found = _plan(cut_windows(_read_sound(args)), args, has_config=True)
     print(json.dumps(found, indent=2) if args.json else format_anchors(found))

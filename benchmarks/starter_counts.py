@@ -42,7 +42,7 @@ def count(title, data, detector, pictures=None):
             found = detector(pixels)
             if pictures and not shift:
                 detector(record.path).plot(Path(pictures, f"{title}_{record.path.stem}.png"))
-            own = found.objects[np.array(found.names) == family].moved(-shift, -shift)
+            own = found.objects[found.names == family].moved(-shift, -shift)
             pairs[family, shift].append((own, labelled[names == family]))
     for family in sorted({family for family, _ in pairs}):
         hits, *shifted = (Hits.of(pairs[family, shift]) for shift in SHIFTS)

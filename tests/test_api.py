@@ -56,13 +56,15 @@ def test_paths_commands_and_other_tools_flags_stay_as_they_are():
 
 def test_a_prediction_is_indexed_as_an_array_is():
     objects = Objects.of(np.arange(12).reshape(3, 4), [1, 0, 1], [0.9, 0.5, 0.3])
-    found = mmrs.Prediction(objects, ("a", "<b>"), "s", Georeference(20, 20), areas=["x", "y", "z"])
+    areas = np.array(["x", "y", "z"], object)
+    found = mmrs.Prediction(objects, ("a", "<b>"), "s", Georeference(20, 20), areas=areas)
     assert found.counts == {"<b>": 2, "a": 1}
-    for selection in (found.labels == 1, [0, 2], slice(None, None, 2)):
+    masks = found.labels == 1, found.names == "<b>", found.areas != "y"
+    for selection in (*masks, [0, 2], slice(None, None, 2)):
         kept = found[selection]
-        assert (kept.names, kept.areas) == (["<b>"] * 2, ["x", "z"])
+        assert (kept.names.tolist(), kept.areas.tolist()) == (["<b>"] * 2, ["x", "z"])
         assert kept.boxes[:, 0].tolist() == [0, 8]
-    assert [each.names for each in found] == [["<b>"], ["a"], ["<b>"]]
+    assert [each.names.tolist() for each in found] == [["<b>"], ["a"], ["<b>"]]
     assert len(found[found.scores > 1]) == len(found[[]]) == 0
     assert "<td>&lt;b&gt;<td>2" in found._repr_html_()
 

@@ -28,17 +28,30 @@ def open_scene(
     stretch: Stretch | None = None,
     holes: dict[Window, str] | None = None,
 ) -> Scene:
-    """Open a file, URL or array for reading by windows. By default it fits its own `stretch`.
+    """Open a file, URL, array or rasterio dataset. By default it fits its own `stretch`.
 
     Given `holes`, a raster's unreadable blocks are noted there with the cause, and read as nodata.
     """
-    scene = ArrayScene(source) if isinstance(source, np.ndarray) else _open_file(source, holes)
+    scene: Scene
+    if isinstance(source, np.ndarray):
+        scene = ArrayScene(source)
+    elif is_dataset(source):
+        from mmrs.imagery.open_dataset import open_dataset
+
+        scene = open_dataset(source)
+    else:
+        scene = _open_file(source, holes)
     scene.wanted, scene.given_stretch = bands, stretch
     if bands is not None:
         with ExitStack() as on_error:
             on_error.enter_context(scene).check_readable()
             on_error.pop_all()
     return scene
+
+
+def is_dataset(source: object) -> bool:
+    """Whether it is a dataset of rasterio's, which is optional and so is not imported to tell."""
+    return hasattr(source, "read_masks")
 
 
 def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:

@@ -50,7 +50,14 @@ class ArrayScene(_DecodedScene):
     def __init__(self, array: np.ndarray) -> None:
         values = array[..., None] if array.ndim == 2 else array
         usable = values.ndim == 3 and values.size and values.dtype.kind in "uif"
-        if not usable or values.shape[2] > max(4, min(values.shape[:2])):
+        has_too_many_bands = usable and values.shape[2] > max(4, min(values.shape[:2]))
+        if has_too_many_bands and len(values) <= values.shape[1]:
+            raise UserError(
+                f"This array of shape {array.shape} has its bands first, as rasterio reads them, "
+                "and they must come last: pass array.transpose(1, 2, 0). Or pass the open dataset "
+                "itself, whose results are then on the map."
+            )
+        if has_too_many_bands or not usable:
             raise UserError(
                 "An image array must be height x width, or height x width x bands; this one is "
                 f"{array.dtype} of shape {array.shape}."

@@ -1,18 +1,21 @@
 """An area of interest, read from a vector file and laid over a scene."""
 
 import hashlib
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
+from rasterio.crs import CRS
 
 from mmrs.datasets.formats.vector_layers import VectorLayer, read_layers
 from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError, for_caller
 from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.ground import OFF_THE_BORDER, polygons_in, repaired
+from mmrs.imagery.gdal import environment
 
 _NAME_FIELDS = ("name", "areaname", "sitename", "area", "site", "title", "label", "名称")
 
@@ -50,14 +53,19 @@ class PixelArea:
 
 
 class AreaOfInterest:
-    """The polygons of every layer of a vector file. Those of one name are one area."""
+    """The polygons of a GeoDataFrame, or of every layer of a vector file.
 
-    def __init__(self, path: str | Path, field: str | None = None) -> None:
-        self.path = Path(path)
-        if not (self.path.is_file() or any(self.path.glob("*.gdbtable"))):
-            raise UserError(f"{path}: an area of interest is an existing vector file.")
-        with refusing(path):
-            layers = read_layers(self.path)
+    Those of one name are one area.
+    """
+
+    def __init__(self, source: Any, field: str | None = None) -> None:
+        if isinstance(source, str | os.PathLike):
+            path = Path(source)
+            layers = _read(path)
+        else:
+            layers = [_as_layer(source)]
+            path = layers[0].file
+        self.path = path
         self.layers: list[tuple[Any, list[str], shapely.STRtree]] = []
         self.notes: list[str] = []
         fields = set()
@@ -97,6 +105,35 @@ class AreaOfInterest:
             for row, polygon in zip(*_place(place, crs, tree), strict=True):
                 parts[names[row]].append(polygon)
         return PixelArea({name: shapely.union_all(own) for name, own in parts.items()})
+
+
+def _read(path: Path) -> list[VectorLayer]:
+    if not (path.is_file() or any(path.glob("*.gdbtable"))):
+        raise UserError(f"{path}: an area of interest is an existing vector file.")
+    with refusing(path):
+        return read_layers(path)
+
+
+def _as_layer(frame: Any) -> VectorLayer:
+    """A GeoDataFrame or GeoSeries. GeoPandas is optional, so it is not imported to tell."""
+    if not (hasattr(frame, "geometry") and hasattr(frame, "crs")):
+        raise UserError(
+            "An area of interest is a vector file or a GeoDataFrame, which have a CRS, and this "
+            f"is a {type(frame).__name__}."
+        )
+    table = frame if frame.ndim == 2 else frame.to_frame()
+    columns = [(name, table.index.get_level_values(name)) for name in table.index.names if name]
+    fields = {
+        str(name): column.astype(object).where(column.notna(), None).tolist()
+        for name, column in [*columns, *table.items()]
+        if column.dtype.name != "geometry"
+    }
+    with environment():
+        crs = CRS.from_wkt(frame.crs.to_wkt()) if frame.crs else None
+    # Messages name it where they would name a file.
+    return VectorLayer(
+        Path(f"the {type(frame).__name__}"), "area", crs, frame.geometry.to_numpy(), fields
+    )
 
 
 def _place(place: Georeference, crs: Any, tree: shapely.STRtree) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Protocol, overload
 from uuid import uuid4
 
 import numpy as np
@@ -23,6 +23,7 @@ from mmrs.geometry.tiles import DEFAULT_OVERLAP, largest_tile, plan_tiles, round
 from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
+from mmrs.imagery.opening import is_dataset
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.backends.base import LEAST_LOW_CONFIDENCE
 from mmrs.inference.classes import ClassMap
@@ -36,7 +37,21 @@ from mmrs.models.card import MODES
 from mmrs.models.card_text import describe_terms
 from mmrs.models.zoo import located
 
-Image = str | Path | np.ndarray
+
+class RasterDataset(Protocol):
+    """An open dataset of rasterio's, which is optional."""
+
+    def read_masks(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class GeoTable(Protocol):
+    """A GeoDataFrame or GeoSeries of GeoPandas', which is optional."""
+
+    @property
+    def geometry(self) -> Any: ...
+
+
+Image = str | Path | np.ndarray | RasterDataset
 
 # Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
@@ -49,7 +64,7 @@ _MOST_CLIPPED, _LEAST_CONTRAST = 0.5, 64
 
 
 class Detector:
-    """Finds objects in an image file of any size, a URL or an array, or in each of a list.
+    """Finds objects in a file of any size, a URL, an array or a rasterio dataset, or in a list.
 
         found = Detector("last.pth")("scene.tif")
         found.boxes, found.scores, found.names
@@ -65,7 +80,7 @@ class Detector:
         image_gsd: The metres a pixel of images that are not georeferenced.
         bands: The file's bands that are the model's, by name or counted from 1.
         range: The values that become 0 and 255. By default the model's scaling, or the scene's own.
-        aoi: A vector file. Only objects centred in its polygons are sought.
+        aoi: A vector file or a GeoDataFrame. Only objects centred in its polygons are sought.
         aoi_field: The field that names them. By default one that looks like a name.
         overlap: The least overlap of tiles, in input pixels. By default a large object.
         tta: Merge the detections of all eight flips and quarter turns, at eight times the work.
@@ -92,7 +107,7 @@ class Detector:
         image_gsd: float | None = None,
         bands: Choice | None = None,
         range: Sequence[float] | None = None,
-        aoi: str | Path | None = None,
+        aoi: str | Path | GeoTable | None = None,
         aoi_field: str | None = None,
         overlap: int | None = None,
         batch_size: int | None = None,
@@ -173,7 +188,7 @@ class Detector:
 
     def prepare(
         self,
-        image: Image,
+        image: Any,
         resized: Callable[[], np.ndarray] | None = None,
         holes: dict[Window, str] | None = None,
     ) -> PreparedImage:
@@ -182,7 +197,7 @@ class Detector:
         `resized` gives the whole image at the input's scale, from a caller that has it cached.
         `holes` is as for `open_scene`.
         """
-        if not isinstance(image, str | os.PathLike):
+        if not (isinstance(image, str | os.PathLike) or is_dataset(image)):
             image = _as_array(image)
         with ExitStack() as on_error:
             scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))

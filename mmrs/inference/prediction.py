@@ -50,7 +50,7 @@ class Prediction:
     are_points: bool = False  # of a model that learned from points, whose boxes mean nothing
     origin: Origin | None = None
     notes: tuple[str, ...] = ()  # how the image was read: its stretch, scale and tiles
-    areas: list[str] | None = None  # with an area of interest, the polygon that each lies in
+    areas: np.ndarray | None = None  # with an area of interest, the polygon that each lies in
     extras: Mapping[str, Any] = field(default_factory=dict)  # further columns, each of one value
     reopen: Callable[[], Scene] | None = None
 
@@ -60,13 +60,15 @@ class Prediction:
     def __getitem__(self, selection: Any) -> "Prediction":
         """Return the detections that a mask, a slice or some indices select."""
         rows = np.atleast_1d(np.arange(len(self))[selection])
-        areas = None if self.areas is None else [self.areas[row] for row in rows]
+        areas = None if self.areas is None else self.areas[rows]
         return replace(self, objects=self.objects[rows], areas=areas)
 
     def within(self, area: Any) -> "Prediction":
         """Return those that are centred in a `PixelArea`, if one is given."""
-        found, names = area.select(self.objects) if area else (self.objects, None)
-        return replace(self, objects=found, areas=names)
+        if not area:
+            return replace(self, areas=None)
+        found, names = area.select(self.objects)
+        return replace(self, objects=found, areas=np.array(names, object))
 
     def __repr__(self) -> str:
         return f"Prediction(source={self.source!r}, counts={self.counts})"
@@ -119,8 +121,9 @@ class Prediction:
         return self.objects.labels
 
     @property
-    def names(self) -> list[str]:
-        return [self.classes[label] for label in self.labels]
+    def names(self) -> np.ndarray:
+        """(N,) of Python's own strings, so that `names == "boat"` is a mask."""
+        return np.array(self.classes, object)[self.labels]
 
     @cached_property
     def measures(self) -> dict[str, np.ndarray]:
@@ -139,7 +142,7 @@ class Prediction:
     def columns(self) -> dict[str, np.ndarray]:
         """The attributes that every output has."""
         columns = {
-            "class": np.array(self.classes, object)[self.labels],
+            "class": self.names,
             "score": self.scores.astype(np.float64).round(6),
             "source": np.array([self.source] * len(self), object),
         }
@@ -152,7 +155,7 @@ class Prediction:
 
     def survey_columns(self) -> dict[str, np.ndarray]:
         """Return the attributes that only some jobs have, such as the area and the visit."""
-        columns = {} if self.areas is None else {"area": np.array(self.areas, object)}
+        columns = {} if self.areas is None else {"area": self.areas}
         for name, value in self.extras.items():
             columns[name] = np.full(len(self), value, object if isinstance(value, str) else None)
         return columns

@@ -3,12 +3,12 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
+from mmrs.cores import cgroup_limits
 from mmrs.imagery import MAX_PIXELS, Imagery, Window, read_input, resize
 from mmrs.loading.shared_block import SharedBlock
 from mmrs.loading.sources import TrainingView, without_ignored
@@ -98,21 +98,8 @@ def ram_budget(cache_gb: float | str) -> float:
     """Bytes for this machine's caches."""
     if cache_gb != "auto":
         return float(cache_gb) * GB
-    return FREE_MEMORY_SHARE * min([psutil.virtual_memory().available, *_cgroup_limits()])
-
-
-def _cgroup_limits() -> list[int]:
-    """A container or a Slurm job has less memory than its machine."""
-    membership = Path("/proc/self/cgroup")
-    files = []
-    if membership.exists():
-        for line in membership.read_text().splitlines():
-            _, controller, group = line.split(":", 2)
-            if controller in ("", "memory"):
-                name = "memory.limit_in_bytes" if controller else "memory.max"
-                folder = Path(group.lstrip("/"))
-                files += [
-                    Path("/sys/fs/cgroup", controller, f, name) for f in (folder, *folder.parents)
-                ]
-    limits = [file.read_text().strip() for file in files if file.exists()]
-    return [int(limit) for limit in limits if limit.isdigit()]
+    # A container or a Slurm job has less memory than its machine.
+    limits = [
+        size for (size,) in cgroup_limits("memory", ["memory.limit_in_bytes"], ["memory.max"])
+    ]
+    return FREE_MEMORY_SHARE * min([psutil.virtual_memory().available, *limits])

@@ -74,7 +74,7 @@ def test_summary_and_exit_status_with_an_unreadable_file(folder, tmp_path, capsy
     printed = capsys.readouterr()
     summary = json.loads(printed.out)
     assert list(summary["failed"]) == [str(bad)] and str(bad) in printed.err
-    expected = mmrs.Detector(folder / "model.pth", score_thr=0.1)(photo).names
+    expected = mmrs.Detector(folder / "model.pth", score_thr=0.1)(photo).names.tolist()
     assert summary["counts"] == {name: expected.count(name) for name in CLASSES}
     assert len((tmp_path / "o.csv").read_text().splitlines()) == 1 + len(expected) > 1
     assert predict(*arguments) == 1

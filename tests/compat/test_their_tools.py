@@ -91,7 +91,7 @@ def test_sahi(run, image, expected):
     found = get_prediction(image, model).object_prediction_list
     boxes, scores = [f.bbox.to_xyxy() for f in found], [f.score.value for f in found]
     assert_same(boxes, scores, [f.category.id for f in found], expected)
-    assert [f.category.name for f in found] == expected.names
+    assert [f.category.name for f in found] == expected.names.tolist()
     sliced = get_sliced_prediction(image, model, slice_height=96, slice_width=96)
     assert sliced.object_prediction_list
 

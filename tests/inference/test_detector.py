@@ -22,7 +22,7 @@ def test_files_arrays_and_pillow_images_agree(make_detector, write_scene, pixels
     for image in (write_scene(), pixels, pixels[..., 0], Image.fromarray(pixels).quantize()):
         found = detector(image)
         assert np.array_equal(in_order(found), boxes)
-        assert found.names == ["car"] * 3
+        assert found.names.tolist() == ["car"] * 3
 
 
 def test_a_16_bit_scene_is_stretched_and_says_so(make_detector, write_scene, pixels, boxes):
@@ -138,9 +138,9 @@ def test_impossible_options_are_refused(make_detector, options):
 def test_at_its_own_thresholds_a_model_reports_an_object_under_one_class(make_detector, pixels):
     backend = make_detector().backend
     backend.card = replace(backend.card, thresholds=[0.5, 0.005])
-    assert Detector(backend)(pixels[:64, :64]).names == ["car"]
+    assert Detector(backend)(pixels[:64, :64]).names.tolist() == ["car"]
     scored = Detector(backend, score_thr=0.005, for_scoring=True)
-    assert scored(pixels[:64, :64]).names == ["car", "bus"]
+    assert scored(pixels[:64, :64]).names.tolist() == ["car", "bus"]
     # A doubtful car does not become a bus because buses have a lower threshold.
     backend.card = replace(backend.card, thresholds=[1.0, 0.005])
-    assert Detector(backend)(pixels[:64, :64]).names == []
+    assert Detector(backend)(pixels[:64, :64]).names.tolist() == []

@@ -261,7 +261,7 @@ def _coco_image(found: Prediction, image_id: int) -> CocoImage:
             side: list(map(_or_none, values.round(3).tolist()))
             for side, values in found.measures.items()
         },
-        **({} if found.areas is None else {"area_name": found.areas}),
+        **({} if found.areas is None else {"area_name": found.areas.tolist()}),
     }
     size = found.georeference.width, found.georeference.height
     return CocoImage(image_id, found.source, size, found.objects, columns)

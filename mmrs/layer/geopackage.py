@@ -161,18 +161,42 @@ class Table:
             for (fid,) in self.file.execute(f"{query} AND length({_quoted(self._geometry)}) > 8")
         ]
 
-    def insert(self, shape: Any, values: Mapping[str, Any]) -> int:
-        """Return the new feature's id. Values that the layer has no field for are left out."""
-        blob = b"GP\0\1" + struct.pack("<i", self._srs) + shape.wkb
-        row = {self._geometry: blob} | {k: v for k, v in values.items() if self._has(k)}
+    def shapes_where(self, field: str, value: Any, most: int) -> np.ndarray:
+        """The shapes of the latest features that have this value."""
+        geometry = _quoted(self._geometry)
+        query = f"SELECT {geometry} FROM {_quoted(self.name)} WHERE {_quoted(field)} = ? "
+        query += f"AND length({geometry}) > 8 ORDER BY rowid DESC LIMIT ?"
+        shapes = _decoded([blob for (blob,) in self.file.execute(query, [value, most])])
+        return shapely.force_2d(shapes[~(shapely.is_missing(shapes) | shapely.is_empty(shapes))])
+
+    def insert(self, shape: Any, values: Mapping[str, Any], fid: int | None = None) -> int:
+        """Return the new feature's id, which is `fid` if no other has that.
+
+        Values that the layer has no field for are left out.
+        """
+        row = {self._geometry: self._blob(shape)}
+        row |= {field: value for field, value in values.items() if self._has(field)}
+        holder = f"SELECT 1 FROM {_quoted(self.name)} WHERE rowid = ?"
+        if fid is not None and not self.file.execute(holder, [fid]).fetchall():
+            row["rowid"] = fid
         names, marks = ", ".join(map(_quoted, row)), ", ".join("?" * len(row))
         query = f"INSERT INTO {_quoted(self.name)} ({names}) VALUES ({marks})"
         fid = self.file.execute(query, [*row.values()]).lastrowid
-        # A GIS zooms to the extent that is stored, and works it out if there is none.
-        unknown = "min_x = NULL, min_y = NULL, max_x = NULL, max_y = NULL"
-        self.file.execute(f"UPDATE gpkg_contents SET {unknown} WHERE table_name = ?", [self.name])
+        self._forget_extent()
         assert fid is not None
         return fid
+
+    def set_shape(self, fid: int, shape: Any) -> None:
+        self.update(fid, {self._geometry: self._blob(shape)})
+        self._forget_extent()
+
+    def _blob(self, shape: Any) -> Any:
+        return b"GP\0\1" + struct.pack("<i", self._srs) + shape.wkb
+
+    def _forget_extent(self) -> None:
+        """A GIS zooms to the extent that is stored, and works it out if there is none."""
+        unknown = "min_x = NULL, min_y = NULL, max_x = NULL, max_y = NULL"
+        self.file.execute(f"UPDATE gpkg_contents SET {unknown} WHERE table_name = ?", [self.name])
 
     def update(self, fid: int, values: Mapping[str, Any]) -> None:
         if values := {field: value for field, value in values.items() if self._has(field)}:

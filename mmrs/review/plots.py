@@ -69,6 +69,10 @@ class Plots:
             yield file
         self._state = self._file_state()
 
+    def forget(self) -> None:
+        """Read the checks afresh next time. Call it after `opened`, if that block changed them."""
+        self._state = None
+
     def _file_state(self) -> Any:
         return file_state(self.path), file_state(f"{self.path}-wal")[1:2]
 

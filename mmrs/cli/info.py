@@ -57,12 +57,14 @@ def _list_shipped(as_json: bool) -> None:
 def _print_card(path: Path, as_json: bool) -> None:
     from mmrs.inference.backends.onnx_file import OnnxFile, is_onnx
     from mmrs.models.card_text import describe_card
+    from mmrs.models.ultralytics_files import refuse_ultralytics_checkpoint
 
     checked: Sequence[str] = ()
     if is_onnx(path):
         file = OnnxFile.read(path)
         card, run, checked = file.card, file.training.get("run", {}), file.checked
     else:
+        refuse_ultralytics_checkpoint(path)
         from mmrs.models.checkpoints import read_checkpoint
 
         checkpoint = read_checkpoint(path)

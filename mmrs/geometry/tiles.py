@@ -9,21 +9,22 @@ DEFAULT_OVERLAP = 0.2  # of the tile
 
 def plan_tiles(
     image_size: tuple[int, int],
-    tile_size: int,
+    tile_size: int | tuple[int, int],
     overlap: int | None = None,
     zoom: tuple[float, float] = (1.0, 1.0),
     multiple: int | None = None,
 ) -> np.ndarray:
     """(T, 4) whole x1, y1, x2, y2 in reading order: the fewest that overlap enough, evenly spread.
 
-    `tile_size` and `overlap` are in input pixels, and `zoom` is input pixels per image pixel.
+    `tile_size`, a side or a width and a height, and `overlap` are in input pixels, and `zoom` is
+    input pixels per image pixel.
     With `multiple`, tiles are fitted to the image: they may be up to a quarter larger, and are the
     least multiple of it that still overlaps enough.
     """
-    overlap = overlap or round(DEFAULT_OVERLAP * tile_size)
-    tile_size, spans = largest_tile(tile_size, multiple), []
-    for length, scale in zip(image_size, zoom, strict=True):
-        side = min(length, max(2, round(tile_size / scale)))
+    sizes = tile_size if isinstance(tile_size, tuple) else (tile_size, tile_size)
+    overlap, spans = overlap or round(DEFAULT_OVERLAP * min(sizes)), []
+    for length, size, scale in zip(image_size, sizes, zoom, strict=True):
+        side = min(length, max(2, round(largest_tile(size, multiple) / scale)))
         shared = math.ceil(overlap / scale)
         count = 1 + math.ceil((length - side) / max(1, side - shared))
         if multiple:

@@ -20,7 +20,7 @@ from mmrs.files import file_state
 from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.selection import one_class_each
 from mmrs.geometry.tiles import DEFAULT_OVERLAP, largest_tile, plan_tiles, rounded_up, zoomed_size
-from mmrs.imagery import Scene, Stretch, Window, open_scene, resize_long_side
+from mmrs.imagery import Scene, Stretch, Window, open_scene, resize
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
 from mmrs.imagery.opening import is_dataset
@@ -70,7 +70,7 @@ class Detector:
         found.boxes, found.scores, found.names
 
     Args:
-        model: A shipped model's name, a checkpoint, or an ONNX file from `mmrs export`.
+        model: A shipped model's name, a checkpoint, or an ONNX file from mmrs or Ultralytics.
         config: A trusted config, for a checkpoint whose model has the user's own modules.
         score_thr: Boxes must score above this. By default the model's own, class by class.
         classes: The classes to keep. By default all.
@@ -149,7 +149,9 @@ class Detector:
         self.backend, self.card = model, model.card
         self.class_map = ClassMap(self.card.classes, classes, rename)
         self.classes = self.class_map.names
-        size, imagery = self.card.img_scale, self.card.imagery
+        size, imagery = min(self.card.input_shape), self.card.imagery
+        if tta and size != self.card.img_scale:
+            raise UserError("--tta turns each tile, so it needs a model whose input is square.")
         self.thresholds = self.card.score_thresholds(tta)
         self.score_thr, self.for_scoring = score_thr, for_scoring
         if score_thr is not None:
@@ -209,7 +211,7 @@ class Detector:
                     prepared.whole = resized()
                 else:
                     pixels, valid = scene.read_masked()
-                    prepared.whole = resize_long_side(pixels, self.card.img_scale)
+                    prepared.whole = resize(pixels, *self._fitted_size(scene))
                     prepared.blank = blank_cells(prepared.whole, valid)
             on_error.pop_all()
         return prepared
@@ -219,13 +221,16 @@ class Detector:
         framing = choose_framing(scene, self.card, self.mode, self.gsd, self.image_gsd)
         tiles, side, zoom = np.array([[0, 0, *size]]), self.card.img_scale, framing.zoom
         multiple = self.card.size_divisor if self.backend.takes_any_size else None
-        shape = side, side
+        shape = self.card.input_shape
         if zoom:
-            tiles = plan_tiles(size, side, self._overlap_at(scene, zoom), zoom, multiple)
+            tiles = plan_tiles(size, shape[::-1], self._overlap_at(scene, zoom), zoom, multiple)
         if zoom and multiple:
             columns, rows = zoomed_size(
                 tiles[0, 2], tiles[0, 3], zoom, largest_tile(side, multiple)
             )
+            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
+        elif multiple and self.card.exported_by:  # which pads no more than it must
+            columns, rows = self._fitted_size(scene)
             shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
         recurs = len(tiles) >= _TILES_TO_SPECIALISE or shape in _USUAL_CHIPS
         feed = Feed(shape, self._batch_size_for(shape), recurs)
@@ -245,18 +250,26 @@ class Detector:
             ]
         return prepared
 
+    def _fitted_size(self, scene: Scene) -> tuple[int, int]:
+        """Return the width and height in input pixels of an image that is resized whole."""
+        zoom = self.card.zoom_to_fit(scene.width, scene.height)
+        return zoomed_size(scene.width, scene.height, (zoom, zoom), self.card.img_scale)
+
     def _overlap_at(self, scene: Scene, zoom: Pair) -> int:
         """Return enough for a large object, which is smaller where an input pixel is coarser."""
         card, own = self.card, pixel_size(scene.georeference, self.image_gsd)
         large = card.large_side or math.inf
         if own and card.imagery.gsd:
             large *= card.imagery.gsd * zoom[0] / own[0]
-        fitting = min(large + _SEAM_MARGINS * card.img_scale, DEFAULT_OVERLAP * card.img_scale)
+        side = min(card.input_shape)
+        fitting = min(large + _SEAM_MARGINS * side, DEFAULT_OVERLAP * side)
         return self.overlap or round(fitting)
 
     def _batch_size_for(self, shape: tuple[int, int]) -> int:
         pixels = _GPU_BATCH_PIXELS if self.backend.is_gpu else _CPU_BATCH_PIXELS
-        return 1 if self.backend.workers else self.batch_size or max(1, pixels // math.prod(shape))
+        if self.backend.workers:
+            return self.backend.worker_batch
+        return self.batch_size or max(1, pixels // math.prod(shape))
 
     def _check_values(self, scene: Scene) -> Iterator[str]:
         """Refuse a scene that the stretch would leave nothing to see in, and yield any doubts."""
@@ -328,7 +341,7 @@ class Detector:
 
     def zoom_on(self, place: Georeference, zoom: Pair | None) -> Pair:
         """Return an image's input pixels per pixel, given its zoom if it was tiled."""
-        fitted = self.card.img_scale / max(place.width, place.height)
+        fitted = self.card.zoom_to_fit(place.width, place.height)
         return zoom or (fitted, fitted)
 
     def prediction(

@@ -44,6 +44,8 @@ def choose_framing(
                 f"{scene.name} has no CRS, so its resolution is unknown: state it with "
                 "--image-gsd, or drop --gsd."
             )
+    if card.exported_by and not mode:
+        return _as_its_maker_does(scene, card)
     framing = _by_size(scene, card, mode)
     if framing.zoom and card.imagery.gsd:
         ends = card.imagery.gsd, card.imagery.coarsest_gsd
@@ -85,6 +87,17 @@ def _by_size(scene: Scene, card: ModelCard, mode: str | None) -> Framing:
         advice = "--mode crop reads it in tiles of that size"
         return Framing(None, f"shrunk whole, although {trained}; {advice}")
     return Framing(None)
+
+
+def _as_its_maker_does(scene: Scene, card: ModelCard) -> Framing:
+    """Ultralytics fits every image to the input. That suits neither a large one nor a map."""
+    fitting = card.zoom_to_fit(scene.width, scene.height)
+    if fitting == 1 or (fitting > 1 and scene.georeference.transform is None):
+        return Framing(None)
+    advice = (
+        "--gsd sets another" if scene.georeference.is_on_earth else "--mode resize fits it whole"
+    )
+    return Framing((1.0, 1.0), f"read at its own scale, since the model states none; {advice}")
 
 
 def _as_learned(scene: Scene, card: ModelCard, own: Pair, mode: str | None) -> Framing:

@@ -47,7 +47,7 @@ class PreparedImage:
             for box in self.tiles:
                 pixels, blank = self.whole, self.blank
                 if self.zoom:
-                    pixels, blank = read_tile(self.scene, box, max(self.feed.shape), self.zoom)
+                    pixels, blank = read_tile(self.scene, box, self.feed.shape, self.zoom)
                 yield TileInput(self, box, pixels, blank)
 
     def keep_busiest(self, objects: Objects, count: int) -> None:
@@ -137,12 +137,17 @@ def _batched(tiles: Iterable[TileInput]) -> Iterator[list[TileInput]]:
 
 
 def read_tile(
-    scene: Scene, box: np.ndarray, tile_size: int, zoom: tuple[float, float]
+    scene: Scene, box: np.ndarray, limit: int | tuple[int, int], zoom: tuple[float, float]
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """A tile at the input's resolution, or None if it is all nodata or one colour; its `blank`."""
+    """A tile at the input's resolution, or None if it is all nodata or one colour; its `blank`.
+
+    `limit` is the input's side, or its rows and columns.
+    """
     x, y, right, bottom = box.tolist()
     width, height = right - x, bottom - y
-    columns, rows = zoomed_size(width, height, zoom, tile_size)
+    rows, columns = np.minimum(
+        zoomed_size(width, height, zoom, np.max(limit))[::-1], limit
+    ).tolist()
     # A tile that shrinks a lot is large in the file, so it is narrowed strip by strip.
     step = max(1, _STRIP_PIXELS // width)
     strips, masks, has_data = [], [], False

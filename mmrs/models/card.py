@@ -48,6 +48,22 @@ class ModelCard:
         return self.model.get("size_divisor", 32)
 
     @property
+    def exported_by(self) -> str | None:
+        """The maker of a model that is not ours, whose `model` then describes no network."""
+        return self.model.get("exported_by")
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        """Rows and columns. Only another maker's model may have an input that is not square."""
+        rows, columns = self.model.get("input_shape") or (self.img_scale, self.img_scale)
+        return rows, columns
+
+    def zoom_to_fit(self, width: int, height: int) -> float:
+        """Input pixels per pixel of an image that is resized whole."""
+        rows, columns = self.input_shape
+        return min(columns / width, rows / height)
+
+    @property
     def zoom(self) -> float:
         """Input pixels per pixel of the training images."""
         if self.mode == "crop":

@@ -12,10 +12,13 @@ from mmrs.models.card import ModelCard
 def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str] = ()) -> str:
     """`run` is the record of its training, and `checked` an exported model's fast forms."""
     seen = "resized whole" if card.mode == "resize" else "read in tiles"
+    if card.exported_by:
+        seen = "resized whole if they are photos that fit, and else read in tiles"
+    height, width = card.input_shape
     rows = {
         "Classes": ", ".join(card.classes),
         "Boxes": describe_boxes(card),
-        "Input": f"{card.img_scale} x {card.img_scale} px; images are {seen}",
+        "Input": f"{width} x {height} px; images are {seen}",
         **describe_imagery(card.imagery),
         "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",
         "Found to": ", ".join(f"{m:g} m a pixel for {name}" for name, m in card.coarsest.items()),

@@ -30,6 +30,7 @@ from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, build_detector
 from mmrs.models.dry_run import check_nms
 from mmrs.models.official import official_weights
+from mmrs.models.ultralytics_files import refuse_ultralytics_checkpoint
 from mmrs.models.zoo import located
 from mmrs.settings import flatten, load_config, model_settings
 from mmrs.settings.lineage import is_standalone, own_settings
@@ -107,6 +108,7 @@ def _open(path: str | Path) -> dict[str, Any]:
             content = load_tensors(located(path))
     except Exception as error:  # Damage surfaces as any of a dozen types.
         if isinstance(error, HoldsObjects):
+            refuse_ultralytics_checkpoint(path)
             cause = "it holds Python objects besides weights, and opening it could run their code"
         else:
             cause = "it is truncated, damaged or not a PyTorch file"

@@ -276,9 +276,10 @@ def _for_testing(
         options["device"] = "cpu"
     written = config if isinstance(config, Config) else read_config(config or OWN_DATA)
     if config is None:
-        build_described(tested.card, path)
-        written.model = tested.card.model
-        mark_derived(written, flatten({"model": tested.card.model}))
+        if not tested.card.exported_by:  # or the runner holds the config's network, unused
+            build_described(tested.card, path)
+            written.model = tested.card.model
+            mark_derived(written, flatten({"model": tested.card.model}))
         written.detections = {key: tested.card.test_cfg[key] for key in written.detections}
         options |= storage.options_to_test(tested, flags)
         if "data.root" not in options | flags:

@@ -8,6 +8,7 @@ from pathlib import Path
 from mmrs.errors import UserError
 from mmrs.inference.backends.base import Backend
 from mmrs.inference.backends.onnx_file import FP32, OnnxFile, is_onnx
+from mmrs.models.ultralytics_files import refuse_ultralytics_checkpoint
 from mmrs.models.zoo import shipped
 
 
@@ -26,6 +27,7 @@ def open_backend(
     if (weights := shipped(path)) and not needs_torch and _is_cpu(device):
         path, device = weights.exported, "cpu"
     if not is_onnx(path):
+        refuse_ultralytics_checkpoint(path)  # before torch takes seconds to import
         from mmrs.inference.backends.pytorch import TorchBackend
         from mmrs.models.checkpoints import load_model, read_checkpoint
 

@@ -18,7 +18,8 @@ class Backend:
     is_gpu = False
     precision = "fp32"
     takes_any_size = False  # or only the square that its card states
-    workers = 0  # threads that should each call it with one image; with none, it takes batches
+    workers = 0  # threads that should each call it at once; with none, it takes batches of any size
+    worker_batch = 1  # the images that each of those gives it
     trained_on: Sequence[str] = ()  # as a checkpoint has it
 
     def __init__(self, card: ModelCard) -> None:

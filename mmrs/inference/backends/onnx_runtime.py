@@ -29,6 +29,7 @@ class OnnxBackend(Backend):
             raise UserError(f"{file.name} does not open in onnxruntime ({error})") from error
         self.is_gpu, self.takes_any_size = providers != [_CPU], file.takes_any_size
         self.trained_on = file.training.get("trained_on", ())
+        self._ultralytics = file.ultralytics
         # onnxruntime falls back to the CPU when a provider's libraries do not load.
         if self.is_gpu and self.session.get_providers()[0] == _CPU:
             raise UserError(
@@ -37,8 +38,13 @@ class OnnxBackend(Backend):
             )
 
     def decode(self, images: np.ndarray, score_thr: float) -> Iterable[tuple[Boxes, np.ndarray]]:
+        if self._ultralytics:
+            return self._ultralytics.decode(self._first_output, images, score_thr)
         boxes, scores = self.session.run(["boxes", "scores"], {"images": images})
         return zip(map(Boxes.of, boxes), scores, strict=True)
+
+    def _first_output(self, inputs: np.ndarray) -> np.ndarray:
+        return self.session.run(None, {self.session.get_inputs()[0].name: inputs})[0]
 
 
 def _providers(device: str) -> list[Any]:

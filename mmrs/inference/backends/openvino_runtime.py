@@ -5,6 +5,7 @@ import os
 import platform
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -34,6 +35,8 @@ class OpenVinoBackend(Backend):
         self.precision = precision or next(filter(runs_well, file.checked), FP32)
         self.trained_on = file.training.get("trained_on", ())
         self.workers = usable_threads()
+        self._ultralytics = file.ultralytics
+        self.worker_batch = file.ultralytics.batch if file.ultralytics else 1
         self._model = read_model(file, self.precision)
         self._is_specialised = not self.takes_any_size
         self._compiled = lru_cache(_SHAPES_KEPT)(self._compile)
@@ -57,42 +60,71 @@ class OpenVinoBackend(Backend):
             "ENABLE_CPU_PINNING": False,
         }
         try:
-            model.reshape([1, *shape, self.card.imagery.channels])
+            if graph := self._ultralytics:
+                model.reshape([graph.batch, graph.bands, *shape])
+            else:
+                model.reshape([1, *shape, self.card.imagery.channels])
             return _core().compile_model(model, "CPU", settings), SimpleQueue()
         except RuntimeError as error:
             raise _unusable(self.name, error) from error
 
-    def outputs(self, image: np.ndarray, score_thr: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return one image's rows of boxes and scores that may pass the threshold."""
+    @contextmanager
+    def _inferred(self, inputs: np.ndarray, shape: tuple[int, ...]) -> Iterator[Any]:
+        """Yield the graph's outputs, whose memory is another request's once the block ends."""
         with self._compiling:
-            compiled, idle = self._compiled(image.shape[:2] if self._is_specialised else _ANY_SHAPE)
+            compiled, idle = self._compiled(shape if self._is_specialised else _ANY_SHAPE)
         try:
             request = idle.get_nowait()
         except Empty:
             request = compiled.create_infer_request()
         try:
-            found = request.infer([image[None]], share_inputs=True, share_outputs=True)
+            outputs = request.infer([inputs], share_inputs=True, share_outputs=True)
         except RuntimeError as error:
             raise _unusable(self.name, error) from error
-        (boxes,), (scores,) = found["boxes"], found["scores"]
-        # Over the flat scores, which is far faster than a maximum of each row. NaN passes.
-        rows = np.unique(np.flatnonzero(~(scores <= score_thr)) // scores.shape[1])
-        passed = boxes[rows], scores[rows]
-        idle.put(request)  # whose memory those were in
-        return passed
+        yield outputs
+        idle.put(request)
+
+    def outputs(self, image: np.ndarray, score_thr: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return one image's rows of boxes and scores that may pass the threshold."""
+        with self._inferred(image[None], image.shape[:2]) as found:
+            (boxes,), (scores,) = found["boxes"], found["scores"]
+            # Over the flat scores, which is far faster than a maximum of each row. NaN passes.
+            rows = np.unique(np.flatnonzero(~(scores <= score_thr)) // scores.shape[1])
+            return boxes[rows], scores[rows]
+
+    def _first_output(self, inputs: np.ndarray) -> np.ndarray:
+        with self._inferred(inputs, inputs.shape[2:]) as outputs:
+            return outputs[0].copy()
 
     def decode(self, images: np.ndarray, score_thr: float) -> Iterator[tuple[Boxes, np.ndarray]]:
-        for boxes, scores in (self.outputs(image, score_thr) for image in images):
-            yield Boxes.of(boxes), scores
+        if self._ultralytics:
+            return self._ultralytics.decode(self._first_output, images, score_thr)
+        outputs = (self.outputs(image, score_thr) for image in images)
+        return ((Boxes.of(boxes), scores) for boxes, scores in outputs)
 
 
 def read_model(file: OnnxFile, precision: str = FP32) -> Any:
     try:
         if precision == INT8 and file.int8:
             return _core().read_model(*file.int8)
-        return _core().read_model(file.content)
+        model = _core().read_model(file.content)
     except RuntimeError as error:
         raise _unusable(file.name, error) from error
+    if file.ultralytics:
+        _keep_gathered_slices(model)
+    return model
+
+
+def _keep_gathered_slices(model: Any) -> None:
+    """OpenVINO 2026 drops a Slice before a GatherElements, and then cannot compile YOLO26-obb.
+
+    An operation between them, which changes no value, prevents that.
+    """
+    for node in model.get_ops():
+        if node.get_type_name() == "GatherElements":
+            data = node.input_value(0)
+            if data.get_node().get_type_name() == "Slice":
+                node.input(0).replace_source_output(ov.opset13.maximum(data, data).output(0))
 
 
 def _unusable(name: str, error: RuntimeError) -> UserError:

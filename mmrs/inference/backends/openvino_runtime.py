@@ -53,18 +53,12 @@ class OpenVinoBackend(Backend):
     def _compile(self, shape: tuple[int, int]) -> tuple[Any, SimpleQueue]:
         """Return the compiled model, and a queue for its idle requests."""
         model = self._model.clone()
-        settings = {
-            "INFERENCE_PRECISION_HINT": "bf16" if self.precision == BFLOAT16 else "f32",
-            "NUM_STREAMS": self.workers,
-            "INFERENCE_NUM_THREADS": self.workers,
-            "ENABLE_CPU_PINNING": False,
-        }
         try:
             if graph := self._ultralytics:
                 model.reshape([graph.batch, graph.bands, *shape])
             else:
                 model.reshape([1, *shape, self.card.imagery.channels])
-            return _core().compile_model(model, "CPU", settings), SimpleQueue()
+            return compile_for_cpu(model, self.precision, self.workers), SimpleQueue()
         except RuntimeError as error:
             raise _unusable(self.name, error) from error
 
@@ -125,6 +119,17 @@ def _keep_gathered_slices(model: Any) -> None:
             data = node.input_value(0)
             if data.get_node().get_type_name() == "Slice":
                 node.input(0).replace_source_output(ov.opset13.maximum(data, data).output(0))
+
+
+def compile_for_cpu(model: Any, precision: str, workers: int) -> Any:
+    """Each of so many requests at once gets one thread."""
+    settings = {
+        "INFERENCE_PRECISION_HINT": "bf16" if precision == BFLOAT16 else "f32",
+        "NUM_STREAMS": workers,
+        "INFERENCE_NUM_THREADS": workers,
+        "ENABLE_CPU_PINNING": False,
+    }
+    return _core().compile_model(model, "CPU", settings)
 
 
 def _unusable(name: str, error: RuntimeError) -> UserError:

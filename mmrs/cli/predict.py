@@ -70,7 +70,8 @@ def run(args: argparse.Namespace) -> int:
         if terms := describe_terms(detector.card):
             bar.say(terms)
         if args.score_thr is None:
-            bar.say(f"Keeping scores above {describe_thresholds(detector.card, args.tta)}")
+            kept = describe_thresholds(detector.card, args.tta, detector.class_map.new_of)
+            bar.say(f"Keeping scores above {kept}")
         if (precision := detector.backend.precision) != "fp32":
             bar.say(f"Computing in {precision}; --exact computes in fp32")
         report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar, **of_job)

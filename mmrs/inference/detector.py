@@ -73,7 +73,7 @@ class Detector:
         model: A shipped model's name, a checkpoint, or an ONNX file from mmrs or Ultralytics.
         config: A trusted config, for a checkpoint whose model has the user's own modules.
         score_thr: Boxes must score above this. By default the model's own, class by class.
-        classes: The classes to keep. By default all.
+        classes: The classes to keep. By default all but the model's optional ones.
         rename: From the model's classes to new names, as for labels. Two of one name are merged.
         mode: 'resize' fits each image to the input and 'crop' tiles it. By default the model's own.
         gsd: Resample scenes to this many metres an input pixel. By default the model's own.
@@ -146,8 +146,8 @@ class Detector:
             if located(model).is_file():
                 self.model_name += f" {content_digest(located(model))}"
             model = open_backend(model, config, device, half, cuda_graphs, exact)
-        self.backend, self.card = model, model.card
-        self.class_map = ClassMap(self.card.classes, classes, rename)
+        self.card, self.class_map = model.card, ClassMap(model.card, classes, rename)
+        self.backend = model.muting(self.class_map.muted)
         self.classes = self.class_map.names
         size, imagery = min(self.card.input_shape), self.card.imagery
         if tta and size != self.card.img_scale:
@@ -172,6 +172,10 @@ class Detector:
                 "Make it larger than the largest object."
             )
         self.overlap, self.batch_size = overlap, batch_size
+        # A class that was not asked for has no say in how coarse a scene may be.
+        muted = {self.card.classes[label] for label in self.class_map.muted}
+        coarsest = {name: gsd for name, gsd in self.card.coarsest.items() if name not in muted}
+        self._card_as_asked = replace(self.card, coarsest=coarsest)
 
     @overload
     def __call__(self, image: Image) -> Prediction: ...
@@ -218,7 +222,7 @@ class Detector:
 
     def _plan(self, scene: Scene) -> PreparedImage:
         size = scene.width, scene.height
-        framing = choose_framing(scene, self.card, self.mode, self.gsd, self.image_gsd)
+        framing = choose_framing(scene, self._card_as_asked, self.mode, self.gsd, self.image_gsd)
         tiles, side, zoom = np.array([[0, 0, *size]]), self.card.img_scale, framing.zoom
         multiple = self.card.size_divisor if self.backend.takes_any_size else None
         shape = self.card.input_shape
@@ -356,7 +360,7 @@ class Detector:
         return Prediction(found, self.classes, source, place, is_rotated, are_points, origin)
 
     def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
-        least = float(self.thresholds.min())
+        least = float(np.delete(self.thresholds, self.class_map.muted).min())
         backend = self.backend.specialised() if feed.recurs else self.backend
         if not self.keeps_low_confidence:
             found = (
@@ -366,25 +370,26 @@ class Detector:
         thresholds = self.thresholds.astype(np.float32)
         if self.tta:
             found = detect_in_symmetries(backend, images, min(least, LEAST_LOW_CONFIDENCE))
-            found = [each[one_class_each(each)] for each in found]
-            found = [
-                replace(each, ignored=each.scores <= thresholds[each.labels]) for each in found
-            ]
+            once = (each[one_class_each(each)] for each in found)
+            low = [each[each.scores <= thresholds[each.labels]] for each in once]
+            low = [replace(each, ignored=np.ones(len(each), bool)) for each in low]
         else:
-            found = backend(images, least, thresholds)
-        parts = ((self.reported(each[~each.ignored]), each[each.ignored]) for each in found)
+            both = backend(images, least, thresholds)
+            found, low = (
+                [each[~each.ignored] for each in both],
+                [each[each.ignored] for each in both],
+            )
         return [
-            Objects.concatenate([sure, self.class_map(low_confidence)])
-            for sure, low_confidence in parts
+            Objects.concatenate([self.reported(sure), self.class_map(low_confidence)])
+            for sure, low_confidence in zip(found, low, strict=True)
         ]
 
     def reported(self, found: Objects) -> Objects:
         """Return what passes the thresholds, of detections that have the model's own labels."""
         thresholds = self.thresholds.astype(np.float32)
-        if not self.for_scoring:  # first, as it was when the thresholds were chosen
-            found = found[found.scores > thresholds.min()]
-            found = found[one_class_each(found)]
-        return self.class_map(found[found.scores > thresholds[found.labels]])
+        if self.for_scoring:
+            return self.class_map(found[found.scores > thresholds[found.labels]])
+        return self.class_map(self.class_map.counted_once(found, thresholds))
 
 
 def _as_array(image: Any) -> np.ndarray:

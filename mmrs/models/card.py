@@ -37,6 +37,13 @@ class ModelCard:
     large_side: float | None = None  # that 99% of training boxes fit within, in input pixels
     # For each class of shipped weights, the most metres a pixel at which it is still found.
     coarsest: dict[str, float] = field(default_factory=dict)
+    optional: list[str] = field(default_factory=list)  # classes that are reported only if named
+    # From a class to a wider one that finds its objects too, as a large vehicle is a vehicle.
+    kind_of: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def default_classes(self) -> tuple[str, ...]:
+        return tuple(name for name in self.classes if name not in self.optional)
 
     @property
     def test_cfg(self) -> dict[str, Any]:
@@ -95,10 +102,12 @@ class ModelCard:
             card = cls(**{**content, "classes": classes, "imagery": imagery})
             dict(card.about), math.fsum(card.coarsest.values())
             thresholds = card.score_thresholds(tta=True).astype(float)
+            named = {*card.optional, *card.kind_of.keys(), *card.kind_of.values()}
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"the model's description is damaged: {error}") from error
         if not (
-            card.classes
+            card.default_classes
+            and named <= set(classes)
             and all(isinstance(name, str) for name in card.classes)
             and isinstance(card.img_scale, int)
             and card.img_scale > 0

@@ -1,7 +1,7 @@
 """A model's card in words."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from mmrs.datasets.problems import printable
@@ -16,14 +16,15 @@ def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str
         seen = "resized whole if they are photos that fit, and else read in tiles"
     height, width = card.input_shape
     rows = {
-        "Classes": ", ".join(card.classes),
+        "Classes": ", ".join(card.default_classes),
+        "On request": describe_optional(card),
         "Boxes": describe_boxes(card),
         "Input": f"{width} x {height} px; images are {seen}",
         **describe_imagery(card.imagery),
         "Objects": card.object_side and f"typically {card.object_side:.0f} input px across",
         "Found to": ", ".join(f"{m:g} m a pixel for {name}" for name, m in card.coarsest.items()),
-        "Threshold": describe_thresholds(card),
-        "With --tta": card.thresholds and describe_thresholds(card, tta=True),
+        "Threshold": describe_thresholds(card, classes=card.classes),
+        "With --tta": card.thresholds and describe_thresholds(card, True, card.classes),
         "Counts": card.undercounted
         and f"may be low for {', '.join(card.undercounted)}, whose labels seemed incomplete",
     }
@@ -38,6 +39,14 @@ def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str
         )
     lines = (printable(f"{name:<12}{text}") for name, text in rows.items() if text)
     return "\n".join(textwrap.fill(line, 100, subsequent_indent=" " * 12) for line in lines)
+
+
+def describe_optional(card: ModelCard) -> str:
+    names = [
+        f"{name} (otherwise a {card.kind_of[name]})" if name in card.kind_of else name
+        for name in card.optional
+    ]
+    return f"{', '.join(names)}: name them in --classes" if names else ""
 
 
 def describe_boxes(card: ModelCard) -> str:
@@ -65,10 +74,12 @@ def describe_imagery(imagery: Imagery) -> dict[str, str]:
     }
 
 
-def describe_thresholds(card: ModelCard, tta: bool = False) -> str:
+def describe_thresholds(card: ModelCard, tta: bool = False, classes: Collection[str] = ()) -> str:
+    """Of these classes, or of those that are reported by default."""
     by_value: dict[str, list[str]] = {}
     for name, value in zip(card.classes, card.score_thresholds(tta), strict=True):
-        by_value.setdefault(f"{value:.3g}", []).append(name)
+        if name in (classes or card.default_classes):
+            by_value.setdefault(f"{value:.3g}", []).append(name)
     text = "; ".join(f"{value} for {', '.join(names)}" for value, names in by_value.items())
     origin = "chosen in training" if card.thresholds else "since the model has none of its own"
     return printable(f"{next(iter(by_value)) if len(by_value) == 1 else text}, {origin}")

@@ -126,6 +126,7 @@ class _Scoring:
         self.counter: Any = Detector(backend, tta=self.tta, **self.naming)
         self.dataloader.detector = Detector(
             backend,
+            classes=card.classes,  # under the model's own labels, which the counter takes
             for_scoring=True,
             score_thr=card.test_cfg["score_thr"],
             batch_size=self.dataloader.batch_size,

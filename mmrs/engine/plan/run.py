@@ -292,7 +292,7 @@ def _for_testing(
 
 def _to_score(data: LabelledData, card: ModelCard, test_cfg: Any) -> LabelledData:
     """Return the data under the classes that the model will report."""
-    names = ClassMap(card.classes, test_cfg.get("classes"), test_cfg.rename).names
+    names = ClassMap(card, test_cfg.get("classes"), test_cfg.rename).names
     data = (data.only(names) if test_cfg.get("classes") else data).with_classes(names)
     if card.point_size:  # so that objects are matched by their centres
         data = data.mapped(lambda record: replace(record, point_size=card.point_size))

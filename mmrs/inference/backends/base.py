@@ -1,5 +1,6 @@
 """What every runner of a network shares."""
 
+import copy
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ class Backend:
     workers = 0  # threads that should each call it at once; with none, it takes batches of any size
     worker_batch = 1  # the images that each of those gives it
     trained_on: Sequence[str] = ()  # as a checkpoint has it
+    muted: tuple[int, ...] = ()  # labels whose scores count as zero
 
     def __init__(self, card: ModelCard) -> None:
         self.card = card
@@ -28,6 +30,14 @@ class Backend:
     def specialised(self) -> "Backend":
         """Return a runner that may take longer to prepare for each shape, and then runs faster."""
         return self
+
+    def muting(self, labels: tuple[int, ...]) -> "Backend":
+        """Return a runner of the same network that finds every class but these."""
+        if labels == self.muted:
+            return self
+        twin = copy.copy(self)
+        twin.muted = labels
+        return twin
 
     def release(self) -> None:
         """Free the memory that it works in, which its next call then takes time to set up."""
@@ -53,6 +63,9 @@ class Backend:
                     "the model's scores are not numbers: its weights are damaged, "
                     "or overflow in half precision."
                 )
+            if self.muted:
+                scores = scores.copy()
+                scores[:, self.muted] = 0
             found = select(boxes, scores, {**self.card.test_cfg, "score_thr": score_thr})
             if thresholds is not None and len(scores):
                 found = Objects.concatenate(

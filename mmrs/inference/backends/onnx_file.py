@@ -20,7 +20,7 @@ from mmrs.inference.backends.ultralytics_graph import UltralyticsGraph
 from mmrs.models.card import ModelCard
 from mmrs.models.ultralytics_files import card_from_metadata
 
-FORMAT_VERSION = "3"
+FORMAT_VERSION = "4"
 FP32, BFLOAT16, INT8 = "fp32", "bfloat16", "int8"
 _METADATA = 14  # ModelProto.metadata_props, whose entries have a key 1 and a value 2
 # ModelProto.graph, its first input, its type and its tensor, which has an element 1 and a shape 2
@@ -64,7 +64,7 @@ class OnnxFile:
                 f"{path} carries no classes or input size: make it with `mmrs export`, or with "
                 "Ultralytics' `yolo export`."
             )
-        if own.get(_VERSION) not in (b"1", b"2", FORMAT_VERSION.encode()):
+        if own.get(_VERSION) not in (b"1", b"2", b"3", FORMAT_VERSION.encode()):
             raise UserError(f"{path} was exported by a newer mmrs. Upgrade, or export it again.")
         try:
             card = ModelCard.from_dict(json.loads(own[_CARD]))

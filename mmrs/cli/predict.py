@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         report = predict_files(detector, args.inputs, args.out, not args.no_preview, bar, **of_job)
     if report is None:  # not the first rank
         return 0
-    for message in report.failures.values():
+    for message in dict.fromkeys(report.failures.values()):
         print(f"mmrs: {message}", file=sys.stderr)
     print(
         json.dumps(_summary(report, args.tta) | {"precision": precision}, indent=2)

@@ -30,6 +30,7 @@ _DRIVERS = [
 _SOURCE_KEYS = ("sourcefilename", "sourcedataset", "dempath", "x_dataset", "y_dataset")
 _MAX_VRT_DEPTH = 8
 _MOST_PAGES = 256
+_MIN_CACHE_BYTES = 2**24
 _STALL_SECONDS = 30
 _REMOTE = {
     "CPL_VSIL_CURL_NON_CACHED": "/vsi",  # or a failure would be remembered on reopening
@@ -83,13 +84,14 @@ def block_cache(size: int) -> Iterator[None]:
     """Hold GDAL's cache, which all threads share, to what its current users need."""
     with _cache_lock:
         _cache_sizes.extend([size] if _cache_sizes else [get_gdal_config("GDAL_CACHEMAX"), size])
-        set_gdal_config("GDAL_CACHEMAX", sum(_cache_sizes[1:]))
+        set_gdal_config("GDAL_CACHEMAX", max(_MIN_CACHE_BYTES, sum(_cache_sizes[1:])))
     try:
         yield
     finally:
         with _cache_lock:
             del _cache_sizes[_cache_sizes.index(size, 1)]
-            set_gdal_config("GDAL_CACHEMAX", sum(_cache_sizes[1:]) or _cache_sizes.pop())
+            needed = max(_MIN_CACHE_BYTES, sum(_cache_sizes[1:]))
+            set_gdal_config("GDAL_CACHEMAX", needed if _cache_sizes[1:] else _cache_sizes.pop())
 
 
 def open_local(path: Path, depth: int = 0) -> DatasetReader:

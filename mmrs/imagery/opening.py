@@ -13,6 +13,7 @@ from mmrs.imagery.bands import Bands, Choice
 from mmrs.imagery.deliveries.finding import product_at, stored_file
 from mmrs.imagery.description import Imagery
 from mmrs.imagery.header import Header, read_header
+from mmrs.imagery.mosaic import Mosaic, MosaicScene
 from mmrs.imagery.photo import ArrayScene, Photo
 from mmrs.imagery.remote import is_url, public_name
 from mmrs.imagery.scene import Scene, Window
@@ -23,7 +24,7 @@ _FIRST_TO_LAST_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}  
 
 
 def open_scene(
-    source: str | Path | np.ndarray,
+    source: str | Path | np.ndarray | Mosaic,
     bands: Bands | Choice | None = None,
     stretch: Stretch | None = None,
     holes: dict[Window, str] | None = None,
@@ -33,7 +34,9 @@ def open_scene(
     Given `holes`, a raster's unreadable blocks are noted there with the cause, and read as nodata.
     """
     scene: Scene
-    if isinstance(source, np.ndarray):
+    if isinstance(source, Mosaic):
+        scene = MosaicScene(source, _open_file, holes)
+    elif isinstance(source, np.ndarray):
         scene = ArrayScene(source)
     elif is_dataset(source):
         from mmrs.imagery.open_dataset import open_dataset

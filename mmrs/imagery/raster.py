@@ -34,13 +34,12 @@ from mmrs.imagery.header import damaged
 from mmrs.imagery.jpeg import refusing_damaged_jpeg
 from mmrs.imagery.remote import RETRY_SECONDS, is_url, public_name, without_secrets
 from mmrs.imagery.scene import Scene, Window, is_mask
-from mmrs.imagery.stretch import UNTAGGED, Encoding
+from mmrs.imagery.stretch import UNTAGGED
 
 Result = TypeVar("Result")
 Values = tuple[np.ndarray, np.ndarray | None]
 
 _UNNAMED = ("undefined", "gray")
-_MIN_CACHE_BYTES = 2**24
 _STREAMS = ("JPEG", "PNG", "WEBP")  # nothing after their first damage can be trusted
 _MOST_LOST_IN_A_ROW = 4  # blocks of a remote file, after which it is the link that has failed
 
@@ -64,7 +63,9 @@ class Raster(Scene):
             self.meanings, self._descriptions = dataset.colorinterp, dataset.descriptions
             self.palette = self._read_palette()
             self.is_negative = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
-            self._encodings = list(zip(dataset.scales, dataset.offsets, strict=True))
+            pairs = zip(dataset.scales, dataset.offsets, strict=True)
+            tags = tuple(p if 0 < p[0] < np.inf and abs(p[1]) < np.inf else UNTAGGED for p in pairs)
+            self.band_encodings = () if self.pages or self.palette is not None else tags
             flags = {flag for own in dataset.mask_flag_enums for flag in own}
         self.has_nodata = MaskFlags.nodata in flags
         self.has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
@@ -91,12 +92,8 @@ class Raster(Scene):
         return list(map(file_state, files_behind(self.dataset)))
 
     @property
-    def encoding(self) -> Encoding:
-        if self.pages or self.palette is not None:
-            return super().encoding
-        pairs = (self._encodings[band - 1] for band in self.bands)
-        own = tuple(p if p[0] > 0 and np.isfinite(p).all() else UNTAGGED for p in pairs)
-        return own[:1] if len(set(own)) == 1 else own
+    def dtype(self) -> str | None:
+        return self._type_of([1]).name if len(set(self._types)) == 1 else None
 
     @cached_property
     def band_names(self) -> Names:
@@ -251,7 +248,7 @@ class Raster(Scene):
         columns = self.width if self.dataset.driver == "VRT" else rows + 2 * block_columns
         pixel_bytes = sum(np.dtype(kind).itemsize for kind in self._types) + self.has_mask
         needed = 1.25 * min(columns, self.width) * (rows + 2 * block_rows) * pixel_bytes
-        return block_cache(max(_MIN_CACHE_BYTES, int(needed)))
+        return block_cache(int(needed))
 
     def close(self) -> None:
         with environment(self.url):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,6 +13,7 @@ from mmrs.errors import UserError
 from mmrs.files import file_state
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import (
+    ALPHA,
     Bands,
     Choice,
     Names,
@@ -35,6 +36,14 @@ _SCAN_SIDE = 1024
 _MOST_TRANSLUCENT = 0.25
 
 
+class BandLayout(NamedTuple):
+    """What files must have in common to be read as one."""
+
+    names: Names  # without a last band that is a mask
+    dtype: str
+    encodings: Encoding
+
+
 class Scene:
     """The rules shared by all sources of pixels. Subclasses supply `band_names` and `read_bands`.
 
@@ -43,6 +52,7 @@ class Scene:
 
     wanted: Bands | Choice | None = None
     given_stretch: Stretch | None = None
+    band_encodings: Encoding = ()  # of every band, if the format has such tags
 
     def __init__(self, name: str | Path, width: int, height: int) -> None:
         self.name = str(name)
@@ -66,7 +76,20 @@ class Scene:
     @property
     def encoding(self) -> Encoding:
         """The scale and offset tags of the bands that are read."""
-        return (UNTAGGED,)
+        tags = self.band_encodings
+        own = tuple(tags[band - 1] for band in self.bands) if tags else (UNTAGGED,)
+        return own[:1] if len(set(own)) == 1 else own
+
+    @property
+    def dtype(self) -> str | None:
+        """The type of every band's values, or None if they differ."""
+        return "uint8" if self.is_8_bit else "uint16"
+
+    @cached_property
+    def layout(self) -> BandLayout | None:
+        names = self.band_names[:-1] if self.band_names[-1] == ALPHA else self.band_names
+        encodings = self.band_encodings[: len(names)] or (UNTAGGED,) * len(names)
+        return BandLayout(names, self.dtype, encodings) if self.dtype else None
 
     def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
         """Stored values (H, W, bands), and which pixels hold data (None when all do)."""

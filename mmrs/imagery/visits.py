@@ -3,10 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import count, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,9 +12,10 @@ from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference
 from mmrs.imagery.camera import Camera, overlapping
 from mmrs.imagery.dates import AcquisitionTime
+from mmrs.imagery.mosaic import Mosaic, may_be_collar
 from mmrs.imagery.opening import open_scene
 from mmrs.imagery.photo import Photo
-from mmrs.imagery.scene import Scene
+from mmrs.imagery.scene import BandLayout, Scene
 
 ONCE, APART = "once", "apart"
 EACH = "each"  # every file keeps its own detections, as a results file for scoring needs
@@ -29,10 +28,11 @@ _SAMPLE_SIDE, _SAMPLES, _SAME_PIXELS = 96, 5, 0.97
 
 @dataclass(frozen=True)
 class Footprint:
-    source: str | Path
+    source: str | Path | Mosaic
     place: Georeference
     acquired_at: AcquisitionTime | None = None
     camera: Camera | None = None
+    layout: BandLayout | None = None  # of one that may be a sheet of a mosaic
 
     @classmethod
     def read(cls, source: str | Path) -> "Footprint":
@@ -42,7 +42,14 @@ class Footprint:
     @classmethod
     def of(cls, source: str | Path, scene: Scene) -> "Footprint":
         camera = scene.header.camera if isinstance(scene, Photo) else None
-        return cls(source, scene.georeference, getattr(scene, "acquired_at", None), camera)
+        layout = scene.layout if scene.georeference.transform else None
+        return cls(source, scene.georeference, getattr(scene, "acquired_at", None), camera, layout)
+
+
+def are_two_acquisitions(one: Footprint, other: Footprint) -> bool:
+    """Whether their metadata says so for sure."""
+    a, b = one.acquired_at, other.acquired_at
+    return bool(a and b and a.is_sure and b.is_sure and a.differs_from(b))
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,8 @@ def sort_visits(footprints: Sequence[Footprint], same_ground: str | None = None)
     pairs, days = _Pairs(footprints, placed, same_ground), _days(footprints, placed)
     day_of = {index: number for number, day in enumerate(days) for index in day}
     is_series = same_ground != ONCE and any(
-        footprints[a].acquired_at and footprints[b].acquired_at and pairs.is_repeat(a, b)
-        for a, b in (pairs.near(placed) if len(days) > 1 else ())
+        footprints[a].acquired_at and footprints[b].acquired_at and pairs.is_repeat(a, b, share)
+        for a, b, share in (pairs.near(placed) if len(days) > 1 else ())
         if day_of[a] != day_of[b]
     )
     numbers = [OFF_THE_MAP if placed else 1] * len(footprints)
@@ -130,8 +137,8 @@ def _mosaics(
 ) -> tuple[dict[int, set[int]], dict[int, set[int]]]:
     """Return each raster's mosaic and its repeats, and add to `neighbours`."""
     together, repeats = [], defaultdict(set)
-    for a, b in pairs.near(members):
-        if (is_repeat := pairs.is_repeat(a, b)) is None:
+    for a, b, share in pairs.near(members):
+        if (is_repeat := pairs.is_repeat(a, b, share)) is None:
             raise Unclear(a, b)
         if is_repeat:
             repeats[a].add(b)
@@ -162,30 +169,24 @@ class _Pairs:
         self, footprints: Sequence[Footprint], placed: list[int], same_ground: str | None
     ) -> None:
         self.footprints, self.same_ground = footprints, same_ground
-        self._shared = cache(_shared_ground)  # a series of visits often has one grid
-        self._extents = {i: _extents(footprints[i].place) for i in placed if len(placed) > 1}
+        self._outlines = None
+        if len(placed) > 1:
+            from mmrs.geometry.ground import Footprints
 
-    def near(self, members: list[int]) -> Iterator[tuple[int, int]]:
-        """Yield each pair that meets. A caller that stops early has paid only for those."""
-        if len(members) < 2:
-            return
-        import shapely
+            nowhere, is_placed = Georeference(1, 1), set(placed)
+            places = [f.place if i in is_placed else nowhere for i, f in enumerate(footprints)]
+            self._outlines = Footprints.together(places)
 
-        owners = np.repeat(members, [len(self._extents[index]) for index in members])
-        tree = shapely.STRtree(np.concatenate([self._extents[index] for index in members]))
-        for a in members:
-            for b in np.unique(owners[tree.query(self._extents[a])[1]]).tolist():
-                if a < b and self._shared(self.footprints[a].place, self.footprints[b].place):
-                    yield a, b
+    def near(self, members: list[int]) -> Iterator[tuple[int, int, float]]:
+        return self._outlines.meeting(members) if self._outlines and members[1:] else iter(())
 
     def gap(self, a: int, b: int) -> float:
         one, other = self.footprints[a].acquired_at, self.footprints[b].acquired_at
         return abs(one.time - other.time).total_seconds() if one and other else 0
 
-    def is_repeat(self, first: int, second: int) -> bool | None:
+    def is_repeat(self, first: int, second: int, share: float) -> bool | None:
         """Return whether two rasters show one ground twice, or None if nothing tells."""
         a, b = self.footprints[first], self.footprints[second]
-        shared, share = self._shared(a.place, b.place)
         if share <= _TOUCHING or self.same_ground == ONCE:
             return False
         if self.same_ground == EACH or (self.same_ground == APART and share > _CUT_OUT):
@@ -196,41 +197,20 @@ class _Pairs:
                 return differ
             if share <= _CUT_OUT and not self.same_ground:
                 return False
-        if share <= _CUT_OUT and _look_alike(a, b, shared):
+        if share <= _CUT_OUT and _look_alike(a, b):
             return False
         return differ or self.same_ground == APART or None
 
 
-def _extents(place: Georeference) -> np.ndarray:
-    import shapely
-    from rasterio.crs import CRS
-
-    try:
-        boxes = place.extents(CRS.from_epsg(4326) if place.is_on_earth else None, 0.02)
-    except CoordinateError:  # its corners are off the Earth
-        boxes = np.zeros((0, 4))
-    return shapely.box(*boxes.T)
-
-
-def _shared_ground(place: Georeference, other: Georeference) -> Any:
-    """Return it in the first one's pixels, with its share of the smaller. None across a gap."""
-    import shapely
-
-    own = shapely.box(0, 0, place.width, place.height)
-    try:
-        theirs = shapely.make_valid(shapely.Polygon(place.to_pixels(other.outline(), other.crs)))
-    except CoordinateError:
-        return None
-    if not own.dwithin(theirs, 1.5):
-        return None
-    shared = own.intersection(theirs)
-    return shared, shared.area / min(own.area, theirs.area)
-
-
-def _look_alike(a: Footprint, b: Footprint, shared: Any) -> bool:
+def _look_alike(a: Footprint, b: Footprint) -> bool:
     """Return whether patches across their shared ground are the same, where both have data."""
     import shapely
 
+    try:
+        outline = shapely.Polygon(a.place.to_pixels(b.place.outline(), b.place.crs))
+    except CoordinateError:
+        return False
+    shared = shapely.box(0, 0, a.place.width, a.place.height) & shapely.make_valid(outline)
     steps = np.arange(_SAMPLE_SIDE) - _SAMPLE_SIDE // 2 + 0.5
     patch = np.stack(np.meshgrid(steps, steps), 2).reshape(-1, 2)
     first, second, third = shapely.get_coordinates(shapely.oriented_envelope(shared))[:3]
@@ -243,16 +223,17 @@ def _look_alike(a: Footprint, b: Footprint, shared: Any) -> bool:
         theirs = _values(b, [b.place.from_image(points, a.place) for points in patches])
     except (UserError, ValueError):
         return False
-    has_data = (ours != 0) & (theirs != 0)  # a collar is black
+    has_data = ~np.isnan(ours) & ~np.isnan(theirs)
     ours, theirs = ours[has_data], theirs[has_data]
-    if not len(ours):
-        return False
+    if not len(ours):  # only their frames overlap
+        return bool(patches)
     if not np.ptp(ours) or not np.ptp(theirs):
         return bool((ours == theirs).all())
     return bool(np.corrcoef(ours, theirs)[0, 1] > _SAME_PIXELS)
 
 
 def _values(footprint: Footprint, patches: list[np.ndarray]) -> np.ndarray:
+    """The mean of the bands at these points, or NaN where there is no data."""
     parts = []
     with open_scene(footprint.source) as scene:
         for points in patches:
@@ -260,6 +241,7 @@ def _values(footprint: Footprint, patches: list[np.ndarray]) -> np.ndarray:
             (x, y), (width, height) = cells.min(0).tolist(), (np.ptp(cells, 0) + 1).tolist()
             scene.check_fits_memory(width, height)
             values, valid = scene.read_values((x, y, width, height))
-            values = values if valid is None else values * valid[..., None]
-            parts.append(np.nan_to_num(values[cells[:, 1] - y, cells[:, 0] - x].mean(1)))
+            at = cells[:, 1] - y, cells[:, 0] - x
+            is_blank = may_be_collar(values[at][None])[0] | (False if valid is None else ~valid[at])
+            parts.append(np.where(is_blank, np.nan, values[at].mean(1)))
     return np.concatenate(parts)

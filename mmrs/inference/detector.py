@@ -23,6 +23,7 @@ from mmrs.geometry.tiles import DEFAULT_OVERLAP, largest_tile, plan_tiles, round
 from mmrs.imagery import Scene, Stretch, Window, open_scene, resize
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
+from mmrs.imagery.mosaic import Mosaic
 from mmrs.imagery.opening import is_dataset
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.backends.base import LEAST_LOW_CONFIDENCE
@@ -203,7 +204,7 @@ class Detector:
         `resized` gives the whole image at the input's scale, from a caller that has it cached.
         `holes` is as for `open_scene`.
         """
-        if not (isinstance(image, str | os.PathLike) or is_dataset(image)):
+        if not (isinstance(image, str | os.PathLike | Mosaic) or is_dataset(image)):
             image = _as_array(image)
         with ExitStack() as on_error:
             scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))

@@ -29,8 +29,7 @@ from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference, reproject
 from mmrs.geometry.ground import Footprints, repaired
 from mmrs.imagery import open_scene
-from mmrs.imagery.dates import AcquisitionTime
-from mmrs.imagery.visits import Footprint
+from mmrs.imagery.visits import Footprint, are_two_acquisitions
 
 Found = Mapping[Path, list[Placed]]
 
@@ -150,11 +149,8 @@ def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report
                 features[image][each.layer, row[PLACE]] = row[:4]
     images = [image for image in features if grids[image].transform]
     footprints = Footprints.together([grids[image] for image in images])
-    pairs, taken = (
-        footprints.overlaps(SAME_PLACE),
-        cache(lambda i: Footprint.read(images[i]).acquired_at),
-    )
-    dated = [(a, b) for a, b in footprints.overlaps() if _are_two_dates(taken(a), taken(b))]
+    pairs, read = footprints.overlaps(SAME_PLACE), cache(lambda i: Footprint.read(images[i]))
+    dated = [(a, b) for a, b in footprints.overlaps() if are_two_acquisitions(read(a), read(b))]
     for first, second in dated + pairs[:: 1 + len(pairs) // PAIRS_COMPARED]:
         one, other = images[first], images[second]
         shared = [key for key in features[one] if key in features[other]]
@@ -164,10 +160,6 @@ def check_dates(found: Found, grids: Mapping[Path, Georeference], report: Report
                 detail = f"{report.short(one)} and {report.short(other)}"
                 report.problem(layer.file, UNDATED, detail, f"feature {place:.0f}")
                 return
-
-
-def _are_two_dates(one: AcquisitionTime | None, other: AcquisitionTime | None) -> bool:
-    return bool(one and other and one.is_sure and other.is_sure and one.differs_from(other))
 
 
 def _view(image: Path, box: np.ndarray) -> np.ndarray | None:

@@ -16,6 +16,7 @@ from mmrs.inference.inputs import distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
 from mmrs.inference.job.journal import Journal, Journals, TilePlan
+from mmrs.inference.job.mosaics import forget_changed_sheets, scenes_to_search
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.record import describe_job, describe_scene
 from mmrs.inference.job.searching import IMAGE_ERRORS, Input, Search, explain
@@ -130,36 +131,40 @@ def predict_files(
     rank, journals = distributed.rank_and_size()[0], Journals(out)
     with _kept_if_stopped(journals), ExitStack() as held:
         with distributed.joined():
-            readable: list[Input] = []
+            files: list[Input] = []
+            scenes: list[Input] = []
             if not rank:
                 held.enter_context(journals.held())
-                shown = PREVIEWED_IMAGES if preview else 0
-                readable, failures = read_inputs(images, out, listener, detector.settings, shown)
-                visits = sorted_into_visits(readable, same_ground, listener)
+                files, failures = read_inputs(images, out, listener, detector.settings)
+                visits = sorted_into_visits(files, same_ground, listener)
                 if reviewed := outputs.reviewed_layer():  # now, and not after hours of searching
-                    scenes = [describe_scene(image)[1] for image in readable]
-                    reviewed.refuse_losses(describe_job(detector), scenes)
+                    infos = [describe_scene(image)[1] for image in files]
+                    reviewed.refuse_losses(describe_job(detector), infos)
+                joined = {} if detector.mode == "resize" else visits.neighbours
+                shown = PREVIEWED_IMAGES if preview else 0
+                scenes = scenes_to_search(files, joined, detector.settings, shown)
                 journals.fold()
-            readable = distributed.from_first(readable)
+                if len(scenes) < len(files):
+                    with journals.folded() as journal:
+                        forget_changed_sheets(scenes, files, journal)
+            scenes = distributed.from_first(scenes)
             was_needed, journals.is_needed = journals.is_needed, True
-            failed = distributed.gather(_search(detector, readable, journals, rank, listener))
+            failed = dict(distributed.gather(_search(detector, scenes, journals, rank, listener)))
         if rank:
             return None
-        places = (each.footprint.place for each in readable)
-        if sum(place.width * place.height for place in places) > 2**25:
+        if sum(each.footprint.place.width * each.footprint.place.height for each in files) > 2**25:
             detector.backend.release()  # or writing a large layer would add to the peak
         journals.fold()
-        failures |= {readable[index].name: message for index, message in failed}
         with journals.folded() as journal:
             journals.is_needed = was_needed or journal.has_tiles()
-            plans = _finished_plans(readable, journal, {index for index, _ in failed}, failures)
-            _check_searched(detector, plans, failures)
+            plans = _finished_plans(scenes, journal, failed)
+            failures |= {files[i].name: why for n, why in failed.items() for i in scenes[n].files}
             record = (
                 SearchWriter(out, describe_job(detector)) if detector.keeps_low_confidence else None
             )
-            found = JobResults(
-                detector, readable, plans, visits, journal, bool(counts or detector.aoi), record
-            )
+            measures = bool(counts or detector.aoi)
+            found = JobResults(detector, files, scenes, plans, visits, journal, measures, record)
+            _check_searched(found, failures | found.failures)
             summary = _write(found, outputs, failures, journals)
         journals.is_needed = bool(summary.failures)
         return summary
@@ -179,13 +184,13 @@ def _kept_if_stopped(journals: Journals) -> Iterator[None]:
 
 
 def read_inputs(
-    images: Sequence[str | Path], out: Path, listener: Listener, settings: str = "", shown: int = 0
+    images: Sequence[str | Path], out: Path, listener: Listener, settings: str = ""
 ) -> tuple[list[Input], dict[str, str]]:
-    """The images that open, the first `shown` of which get a preview, and why the others do not."""
+    """The images that open, and why the others do not."""
     readable, failures = [], {}
-    for index, (source, name) in enumerate(zip(images, distinct_names(images), strict=True)):
+    for source, name in zip(images, distinct_names(images), strict=True):
         try:
-            image = Input.read(source, name, settings, is_shown=index < shown)
+            image = Input.read(source, name, settings)
             check_placeable(out, image.name, image.footprint.place.is_on_earth)
             readable.append(image)
         except IMAGE_ERRORS as error:
@@ -226,33 +231,33 @@ def _search(
 
 
 def _finished_plans(
-    inputs: Sequence[Input], journal: Journal, failed: set[int], failures: dict[str, str]
+    scenes: Sequence[Input], journal: Journal, failed: dict[int, str]
 ) -> dict[int, TilePlan]:
+    """Return the plan of each scene that was searched, and add the others to `failed`."""
     plans = {}
-    for index, image in ((i, each) for i, each in enumerate(inputs) if i not in failed):
-        plan = journal.plan(image.key)
-        if plan and journal.count_tiles(image.key) == len(plan.tiles):
-            plans[index] = plan
+    for number, scene in ((n, each) for n, each in enumerate(scenes) if n not in failed):
+        plan = journal.plan(scene.key)
+        if plan and journal.count_tiles(scene.key) == len(plan.tiles):
+            plans[number] = plan
         else:
-            failures[image.name] = f"{image.name}: the ranks need one shared disk for the output."
+            failed[number] = f"{scene.name}: the ranks need one shared disk for the output."
     return plans
 
 
-def _check_searched(
-    detector: Detector, plans: dict[int, TilePlan], failures: dict[str, str]
-) -> None:
-    causes = "\n".join(failures.values())
-    if not plans:
+def _check_searched(found: JobResults, failures: dict[str, str]) -> None:
+    causes, aoi = "\n".join(dict.fromkeys(failures.values())), found.detector.aoi
+    if not found.scene_of:
         raise UserError(f"{causes} Nothing was written.")
-    if detector.aoi and not any(len(plan.tiles) for plan in plans.values()):
-        message = f"The area in {detector.aoi.path} touches no image. Check its CRS.\n{causes}"
-        raise UserError(message.strip())
+    if aoi and not any(len(plan.tiles) for plan in found.plans.values()):
+        raise UserError(
+            f"The area in {aoi.path} touches no image. Check its CRS.\n{causes}".strip()
+        )
 
 
 def _write(
     found: JobResults, outputs: Outputs, failures: dict[str, str], journals: Journals
 ) -> Summary:
-    classes, images = found.detector.classes, [found.inputs[index] for index in found.plans]
+    classes, images = found.detector.classes, [found.files[index] for index in found.scene_of]
     # Read again, since its review may have gone on during the search.
     out, reviewed = outputs.layer, outputs.reviewed_layer()
     lacked = {*journals.left_out, *(reviewed.layer.job.left_out if reviewed else ())}
@@ -263,7 +268,7 @@ def _write(
         if found.record:
             found.record.job = replace(found.record.job, left_out=list(failures))
         if failures.keys() - lacked and (reviewed or is_ours(out)) and not outputs.overwrite:
-            causes = "\n".join(failures.values())
+            causes = "\n".join(dict.fromkeys(failures.values()))
             raise UserError(
                 f"{causes}\n{out} was kept, since this result would lack more than it does. Run "
                 "the same command when all can be read, or replace it with --overwrite."
@@ -282,6 +287,7 @@ def _write(
             save_sheet(found.pictures, staged)
     else:
         remove_ours(out.with_name(out.stem + PREVIEW_SUFFIX))
+    notes = ((found.files[i].name, found.plans[n].notes) for i, n in found.scene_of.items())
     return Summary(
         out,
         preview,
@@ -290,7 +296,7 @@ def _write(
         found.detections,
         None if found.has_repeats else dict(zip(classes, found.totals.tolist(), strict=True)),
         found.tallies,
-        {found.inputs[i].name: plan.notes for i, plan in found.plans.items() if plan.notes},
+        {name: own for name, own in notes if own},
         failures,
         len(found.counted),
         [*found.remarks(), *kept],

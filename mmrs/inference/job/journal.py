@@ -6,7 +6,7 @@ Each rank adds to a database of its own. Rank 0 folds them into one, before and 
 import json
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from mmrs.errors import UserError
 from mmrs.files import sqlite_uri, write_json
-from mmrs.geometry import Objects
+from mmrs.geometry import Boxes, Objects
 from mmrs.layer.schema import pack_objects, unpack_objects
 from mmrs.overwrite import OWN_FOLDER
 
@@ -25,6 +25,7 @@ _TABLES = {
     "plans": "image TEXT PRIMARY KEY, tiles, zoom, notes",
     "tiles": "image TEXT, number INT, found, blank, patch, holes, PRIMARY KEY (image, number)",
     "merged": "image TEXT, number INT, found, PRIMARY KEY (image, number)",
+    "sheets": "image TEXT PRIMARY KEY, boxes",
 }
 _FOLDED, _LEFT_OUT = "all.db", "left_out.json"
 
@@ -40,7 +41,7 @@ class SearchedTile(NamedTuple):
     found: Objects | None  # these two as in `TileView`
     blank: np.ndarray | None
     patch: bytes | None  # its part of the preview
-    holes: list[list[int]]  # xyxy of the blocks that could not be read
+    holes: list[list[int]]  # xyxy of each unreadable block and, in a mosaic, its sheet's number
 
 
 class Journal:
@@ -117,13 +118,28 @@ class Journal:
         lists = self.file.execute("SELECT DISTINCT holes FROM tiles WHERE image = ?", [image])
         return sorted({tuple(hole) for (text,) in lists for hole in json.loads(text)})
 
-    def set_merged(self, image: str, parts: Iterable[Objects]) -> None:
+    def set_sheets(self, mosaic: str, boxes: Mapping[str, list[int]]) -> None:
+        """Note where each sheet lies, by its key, and drop the tiles on any that has changed."""
+        rows = self.file.execute("SELECT boxes FROM sheets WHERE image = ?", [mosaic]).fetchall()
+        before, plan = json.loads(rows[0][0]) if rows else {}, self.plan(mosaic)
+        tiles = Boxes(plan.tiles if plan else ())
         with self.file:
-            self.file.execute("DELETE FROM merged WHERE image = ?", [image])
-            for number, part in enumerate(parts):
-                self.file.execute(
-                    "INSERT INTO merged VALUES (?, ?, ?)", (image, number, pack_objects(part))
-                )
+            for key in before.keys() ^ boxes.keys() if plan else ():
+                is_under = tiles.clipped(*(before.get(key) or boxes[key])).has_area
+                stale = ((mosaic, number) for number in np.flatnonzero(is_under).tolist())
+                self.file.executemany("DELETE FROM tiles WHERE image = ? AND number = ?", stale)
+            self.file.execute("REPLACE INTO sheets VALUES (?, ?)", (mosaic, json.dumps(boxes)))
+
+    def forget_merged(self) -> None:
+        with self.file:
+            self.file.execute("DELETE FROM merged")
+
+    def add_merged(self, parts: Iterable[tuple[str, Objects]]) -> None:
+        """Set detections aside, each part after its image's key, so that memory stays flat."""
+        with self.file:
+            for number, (image, part) in enumerate(parts):
+                row = image, number, pack_objects(part)
+                self.file.execute("INSERT INTO merged VALUES (?, ?, ?)", row)
 
     def merged(self, image: str) -> Iterator[Objects]:
         query = "SELECT found FROM merged WHERE image = ? ORDER BY number"

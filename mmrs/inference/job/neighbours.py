@@ -1,7 +1,7 @@
-"""Reporting once an object that neighbouring files both show, whatever their grids and CRSs.
+"""Reporting once an object that two scenes show, which their grids or dates keep from one mosaic.
 
-As with tiles, two boxes are one object if they agree on the ground that both files saw. The view
-that lies further from its file's edge is kept, and parts that every file cuts are joined.
+As with tiles, two boxes are one object if they agree on the ground that both scenes saw. The view
+that lies further from its scene's edge is kept, and parts that every scene cuts are joined.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -24,10 +24,10 @@ _CLEAR_SHARES = (0.15, 0.4)  # of a box's size: further from the edge, a view is
 
 
 @dataclass(eq=False)
-class Sheet:
-    """One file of a mosaic."""
+class SceneView:
+    """What a search made of one scene."""
 
-    index: int  # of equal views, the earlier file's is kept
+    index: int  # of equal views, the earlier scene's is kept
     place: Georeference
     seen: Any
     zoom: Pair  # input pixels per pixel
@@ -49,8 +49,8 @@ class Sheet:
         return np.sum([~shapely.dwithin(self.edge, shapes, gap) for gap in gaps], axis=0)
 
 
-def without_repeats(found: Objects, own: Sheet, others: Sequence[Sheet]) -> Objects:
-    """Some of a file's detections, less those that a neighbour reports."""
+def without_repeats(found: Objects, own: SceneView, others: Sequence[SceneView]) -> Objects:
+    """Some of a scene's detections, less those that a neighbour reports."""
     if not len(found):
         return found
     shapes, margins = shapely.polygons(found.boxes.corners), own.margins(found.boxes)
@@ -98,7 +98,7 @@ class _Views:
     is_cut: np.ndarray
 
 
-def _near(other: Sheet, place: Georeference, boxes: Boxes, reach: float) -> Objects:
+def _near(other: SceneView, place: Georeference, boxes: Boxes, reach: float) -> Objects:
     """A neighbour's detections in the region of some boxes."""
     corners = boxes.corners.reshape(-1, 2)
     region = shapely.box(*corners.min(0) - reach, *corners.max(0) + reach)
@@ -123,7 +123,7 @@ def _match(
     fit = shared / np.maximum(shapely.area(left) + shapely.area(right) - shared, 1e-12)
     is_alike = ours.labels[a] == theirs.labels[b]
 
-    # Files that only abut share no ground, so two halves are compared along the border.
+    # Scenes that only abut share no ground, so two halves are compared along the border.
     halves = np.flatnonzero(ours.is_cut[a] & theirs.is_cut[b] & is_alike)
     for pair in halves[fit[halves] < least]:
         margin, both = margins[a[pair]], (ours.shapes[a[pair]], theirs.shapes[b[pair]])

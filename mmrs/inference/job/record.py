@@ -65,7 +65,7 @@ def describe_scene(
 ) -> tuple[Path | None, SceneInfo]:
     """Its file, unless it is a URL, and what can be said of it without the job's other scenes."""
     place, source = image.footprint.place, image.footprint.source
-    file = None if is_url(source) else Path(source)
+    file = None if is_url(source) else Path(str(source))
     digest = content_digest(file) if file else ""
     return file, SceneInfo(
         source=image.name,

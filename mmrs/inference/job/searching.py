@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import cv2
+import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.geometry import Boxes, CoordinateError
-from mmrs.imagery import Window, open_scene
+from mmrs.geometry import CoordinateError
+from mmrs.imagery import Scene, Window, open_scene
+from mmrs.imagery.mosaic import Mosaic, MosaicScene
 from mmrs.imagery.visits import Footprint
 from mmrs.inference.detector import Detector, PreparedImage
 from mmrs.inference.job import distributed
@@ -26,22 +28,30 @@ from mmrs.inference.tiling import TileInput
 
 # These cost one image, and not the job. OpenCV has its own error for a lack of memory.
 IMAGE_ERRORS = (UserError, CoordinateError, OSError, MemoryError, cv2.error)
+_ALL_BLANK = np.ones((1, 1), bool)
 _RUNS_PER_RANK = 4  # of consecutive tiles: enough to even out empty ground
 
 
 @dataclass(frozen=True)
 class Input:
+    """One of a job's files, or a scene that it searches: a file, or a mosaic of several."""
+
     footprint: Footprint
     name: str
     key: str  # in the journal
-    is_shown: bool  # in the preview
+    files: tuple[int, ...] = ()  # of a scene, as indices into the job's files
+    is_shown: bool = False  # in the preview
 
     @classmethod
-    def read(cls, source: str | Path, name: str, settings: str, is_shown: bool) -> "Input":
+    def read(cls, source: str | Path, name: str, settings: str) -> "Input":
         with open_scene(source) as scene:
             footprint = Footprint.of(source, scene)
-            state = repr((settings, scene.state, footprint.place, footprint.acquired_at, is_shown))
-        return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest(), is_shown)
+            state = repr((settings, scene.state, footprint.place, footprint.acquired_at))
+        return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest())
+
+    @property
+    def mosaic(self) -> Mosaic | None:
+        return source if isinstance(source := self.footprint.source, Mosaic) else None
 
 
 def explain(name: str, error: BaseException) -> str:
@@ -120,14 +130,31 @@ class Search:
         todo, scene = [number for number in share if number not in done], opened.scene
         self.listener.advance(1 - len(todo) / max(len(share), 1))
         overview = Overview(scene.width, scene.height) if image.is_shown else None
+        if image.mosaic:
+            on_sheets = np.isin(todo, image.mosaic.sheets_under(opened.tiles)[0])
+            for number in np.array(todo, int)[~on_sheets].tolist():
+                row = SearchedTile(number, None, _ALL_BLANK, None, [])
+                tag = _Pending(image.key, row, 1 / len(share))
+                yield TileInput(opened, opened.tiles[number], None, _ALL_BLANK, tag)
+            left = np.array(todo, int)[on_sheets]
+            todo = left[image.mosaic.sweep_order(opened.tiles[left])].tolist()
         with closing(replace(opened, tiles=opened.tiles[todo]).read()) as tiles:
             for number, tile in zip(todo, tiles, strict=True):
-                patch, lost = None, Boxes.from_xywh(list(holes))
+                patch = None
                 if overview and tile.pixels is not None:
                     patch = overview.shrink(tile.box, scene.as_picture(tile.pixels)).tobytes()
-                unread = lost[lost.clipped(*tile.box).has_area].envelopes.astype(int).tolist()
+                unread = _holes_in(tile.box, scene, holes)
                 row = SearchedTile(number, None, tile.blank, patch, unread)
                 yield tile._replace(tag=_Pending(image.key, row, 1 / len(share)))
+
+
+def _holes_in(tile: np.ndarray, scene: Scene, holes: dict[Window, str]) -> list[list[int]]:
+    """What is known to be unreadable in a tile, as `SearchedTile` has it."""
+    rows = [[x, y, x + width, y + height] for x, y, width, height in holes]
+    if isinstance(scene, MosaicScene):
+        rows = scene.unreadable()
+    x1, y1, x2, y2 = tile.tolist()
+    return [row for row in rows if row[0] < x2 and x1 < row[2] and row[1] < y2 and y1 < row[3]]
 
 
 class _Pending(NamedTuple):

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -295,8 +295,17 @@ def window_mark(window: tuple[int, int, int, int] | None) -> str:
 
 def trained_windows(digest: str, trained_on: Collection[str], width: int, height: int) -> list:
     """Return x, y, width and height of each part of an image that was trained on."""
-    marks = (entry.removeprefix(digest) for entry in trained_on if entry.startswith(digest))
+    marks = _marks_by_digest(tuple(trained_on)).get(digest, ())
     return [[*map(int, re.findall(r"\d+", mark))] or [0, 0, width, height] for mark in marks]
+
+
+@lru_cache(maxsize=1)
+def _marks_by_digest(trained_on: tuple[str, ...]) -> dict[str, list[str]]:
+    """A starter lists thousands of images, and a job may ask about as many."""
+    marks: dict[str, list[str]] = {}
+    for digest, _, mark in (entry.partition("@") for entry in trained_on):
+        marks.setdefault(digest, []).append(mark)
+    return marks
 
 
 def complete_ids(classes: Sequence[str], known: dict[str, Id]) -> tuple[Id, ...]:

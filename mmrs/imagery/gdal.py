@@ -41,6 +41,7 @@ _REMOTE = {
 _WITHOUT_HEAD = {"CPL_VSIL_CURL_USE_HEAD": "NO"}  # a link may be signed for GET alone
 _LOGS = [f"rasterio.{name}" for name in ("env", "_env", "_err", "_base", "_io")]
 
+_thread = threading.local()
 _cache_lock = threading.Lock()
 _cache_sizes: list[int] = []  # GDAL's own setting, then what each current sweep needs
 
@@ -51,9 +52,14 @@ def environment(url: str | None = None) -> Iterator[list[str]]:
 
     The main thread's settings are global, so each thread states all that another may have changed.
     """
+    if not url and getattr(_thread, "is_local", False):  # they apply already
+        yield []
+        return
     settings = {
         "CPL_VSIL_CURL_ALLOWED_FILENAME": gdal_name(url) if url else "none",
         "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if url else "FALSE",
+        # In a longer folder, asking for each side file by name is quicker than listing them all.
+        "GDAL_READDIR_LIMIT_ON_OPEN": "64",
         # A window of an uncompressed file, without its whole strips.
         "GTIFF_DIRECT_IO": "NO" if url else "YES",
         "GDAL_VRT_ENABLE_PYTHON": "NO",
@@ -76,6 +82,8 @@ def environment(url: str | None = None) -> Iterator[list[str]]:
         # GDAL finds S3's credentials itself.
         remote = {"session": DummySession(), **_REMOTE} if url else {}
         stack.enter_context(rasterio.Env(**settings, **remote))
+        stack.callback(setattr, _thread, "is_local", getattr(_thread, "is_local", False))
+        _thread.is_local = not url
         yield said
 
 

@@ -97,8 +97,8 @@ class MosaicScene(Scene):
         holes: Holes | None,
     ) -> None:
         super().__init__(mosaic.name, mosaic.place.width, mosaic.place.height)
-        self.mosaic, self.georeference, self.layout = mosaic, mosaic.place, mosaic.layout
-        self.band_names, self.band_encodings = self.layout.names, self.layout.encodings
+        self.mosaic, self.georeference = mosaic, mosaic.place
+        self.band_names, self.band_encodings = mosaic.layout.names, mosaic.layout.encodings
         self.damage: dict[int, Holes] = {}  # by the sheet's number, in its own pixels
         self._open_sheet, self._goes_round_damage = open_sheet, holes is not None
         self._held: dict[tuple[int, tuple[int, ...]], _HeldSheet] = {}  # the longest unused first
@@ -106,7 +106,7 @@ class MosaicScene(Scene):
 
     @property
     def is_8_bit(self) -> bool:
-        return self.layout.dtype == "uint8"
+        return self.mosaic.layout.dtype == "uint8"
 
     def unreadable(self) -> list[list[int]]:
         """Return x1, y1, x2, y2 and the sheet's number, for each part that has failed so far."""
@@ -119,7 +119,7 @@ class MosaicScene(Scene):
     def read_bands(self, window: Window, bands: list[int]) -> Values:
         x, y, width, height = window
         self._release_other_rows(y, y + height)
-        values = np.zeros((height, width, len(bands)), self.layout.dtype)
+        values = np.zeros((height, width, len(bands)), self.mosaic.layout.dtype)
         valid, is_covered = np.zeros((2, height, width), bool)
         under = self.mosaic.sheets_under(np.array([[x, y, x + width, y + height]]))[1]
         for sheet in sorted(under.tolist()):
@@ -129,8 +129,8 @@ class MosaicScene(Scene):
             part = self._read_sheet(sheet, (left - x1, top - y1, right - left, bottom - top), bands)
             if part is None:
                 continue
-            cells, has_data = np.s_[top - y : bottom - y, left - x : right - x], part[1]
-            has_data = np.True_ if has_data is None else has_data
+            cells = np.s_[top - y : bottom - y, left - x : right - x]
+            has_data = np.True_ if part[1] is None else part[1]
             if is_covered[cells].any():
                 is_free = ~valid[cells] | may_be_collar(values[cells])
                 is_better = (is_free & has_data & ~may_be_collar(part[0])) | ~valid[cells]
@@ -144,7 +144,8 @@ class MosaicScene(Scene):
         return values, None if valid.all() else valid
 
     def _read_sheet(self, sheet: int, window: Window, bands: list[int]) -> Values | None:
-        whole = (0, 0, *np.subtract(*self.mosaic.boxes[sheet].reshape(2, 2)[::-1]).tolist())
+        x1, y1, x2, y2 = self.mosaic.boxes[sheet].tolist()
+        whole = 0, 0, x2 - x1, y2 - y1
         if whole in self.damage.get(sheet, ()):
             return None
         key = sheet, tuple(bands)
@@ -159,7 +160,7 @@ class MosaicScene(Scene):
             self.damage[sheet] = {whole: str(error)}
             return None
 
-    def _hold(self, sheet: int, whole: Any, bands: list[int], holes: Holes | None) -> _HeldSheet:
+    def _hold(self, sheet: int, whole: Window, bands: list[int], holes: Holes | None) -> _HeldSheet:
         while sum(held.bytes for held in self._held.values()) > _HELD_BYTES:
             self._held.pop(next(iter(self._held))).resources.close()
         with ExitStack() as resources:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -50,7 +50,11 @@ class Raster(Scene):
     def __init__(self, source: str | Path, holes: dict[Window, str] | None = None) -> None:
         self.url = str(source) if is_url(source) else None
         self.path = Path(source)
-        self._open()
+        with nullcontext() if self.url else environment():  # once, for all that follows
+            self._open()
+            self._describe(holes)
+
+    def _describe(self, holes: dict[Window, str] | None) -> None:
         dataset = self.dataset
         super().__init__(public_name(self.url or self.path), dataset.width, dataset.height)
         if not dataset.count or any(kind.startswith("complex") for kind in dataset.dtypes):
@@ -251,7 +255,7 @@ class Raster(Scene):
         return block_cache(int(needed))
 
     def close(self) -> None:
-        with environment(self.url):
+        with environment(self.url) if self.url else nullcontext():
             for dataset in (self.dataset, *self.pages):
                 dataset.close()
 

@@ -9,6 +9,7 @@ from rasterio.transform import Affine
 
 from mmrs.errors import UserError
 from mmrs.imagery import Imagery, check_complete, open_scene, read_image, read_input
+from mmrs.imagery.gdal import block_cache
 
 PIXELS = np.random.default_rng(0).integers(1, 256, (64, 80, 3), dtype=np.uint8)
 TRANSFORM = Affine(0.5, 0, 500_000, 0, -0.5, 4_000_000)
@@ -149,7 +150,7 @@ def test_a_sweep_bounds_the_block_cache_and_restores_it(tmp_path):
     before = get_gdal_config("GDAL_CACHEMAX")
     with open_scene(write(tmp_path / "a.tif", PIXELS)) as scene, scene.sweeping(32):
         scene.read()
-        with scene.sweeping(32):
-            assert get_gdal_config("GDAL_CACHEMAX") == 2**25
+        with block_cache(2**25):  # of another sweep, which adds to this one's few kB
+            assert 2**25 < get_gdal_config("GDAL_CACHEMAX") < 2**25 + 2**20
         assert get_gdal_config("GDAL_CACHEMAX") == 2**24
     assert get_gdal_config("GDAL_CACHEMAX") == before

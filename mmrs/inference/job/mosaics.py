@@ -69,7 +69,8 @@ def _joined(files: Sequence[Input], group: list[int], settings: str) -> Iterator
         yield replace(first, files=tuple(group))
         return
     name = f"{first.name} and {counted(len(group) - 1, 'other file')}"
-    mosaic = Mosaic.of(name, [s.source for s in sheets], [s.place for s in sheets], layout)
+    sources = [s.source for s in sheets if not isinstance(s.source, Mosaic)]
+    mosaic = Mosaic.of(name, sources, [s.place for s in sheets], layout)
     place, covered = mosaic.place, sum(s.place.width * s.place.height for s in sheets)
     if place.width * place.height > max(_LARGEST_SPARSE_FRAME, _MOST_EMPTY * covered):
         order = np.argsort(mosaic.boxes[:, int(place.height > place.width)], kind="stable")
@@ -136,9 +137,10 @@ class SheetGrounds:
 
         if not later:
             return []
-        frame, parts = self.mosaic.boxes[sheet], []
+        frame, source, parts = self.mosaic.boxes[sheet], self.mosaic.sources[sheet], []
+        bands, stretch = reading
         shared = self.mosaic.boxes[later].clip(np.tile(frame[:2], 2), np.tile(frame[2:], 2))
-        with suppress(UserError), open_scene(self.mosaic.sources[sheet], *reading, {}) as scene:
+        with suppress(UserError), open_scene(source, bands, stretch, {}) as scene:
             for x1, y1, x2, y2 in shared.tolist():
                 boxes = plan_tiles((x2 - x1, y2 - y1), _READ_SIDE, 1) + np.array([x1, y1] * 2)
                 with scene.sweeping(_READ_SIDE):

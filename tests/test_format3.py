@@ -59,6 +59,8 @@ def test_an_exported_model_finds_what_it_found(stored, generated, tmp_path):
 def test_checked_plots_give_the_total_that_they_gave(stored):
     now = mmrs.count(stored / "checked" / "layer" / "cars.gpkg")
     then = read_json(stored / "checked" / "count.json")
+    for counts in (now, then):  # a forecast, and no part of the total
+        assert counts["classes"]["car"].pop("more_plots") > 0
     assert now["classes"] == then["classes"] and now["plots"].items() >= then["plots"].items()
 
 

@@ -17,6 +17,7 @@ OFF_THE_BORDER = (0.011, 0.017)
 _WIDEST_GAP = 1.5  # px between sheets that abut
 _OUTLINES_AT_ONCE = 64
 _ANTIMERIDIAN = 180 - 1e-6  # degrees; a sheet that ends there abuts one on the map's other side
+_POLYGON_TYPES = shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON
 
 
 def holds(ground: Any, centres: np.ndarray) -> np.ndarray:
@@ -34,6 +35,24 @@ def polygons_in(shape: Any) -> Any:
     """A shape without the lines and points that an intersection leaves where two only touch."""
     parts = shapely.get_parts(shapely.get_parts(shape))
     return shapely.union_all(parts[shapely.area(parts) > 0])
+
+
+def only_polygons(shapes: np.ndarray) -> np.ndarray:
+    """As `polygons_in`, for many shapes, most of which are polygons already."""
+    shapes = np.array(shapes, object)
+    is_mixed = ~np.isin(shapely.get_type_id(shapes), _POLYGON_TYPES)
+    shapes[is_mixed] = [polygons_in(shape) for shape in shapes[is_mixed]]
+    return shapes
+
+
+def clipped(shapes: np.ndarray, ground: Any) -> np.ndarray:
+    """The part of each polygon on some ground. Those wholly on it or off it cost little."""
+    shapely.prepare(ground)
+    parts, meets = np.array(shapes, object), shapely.intersects(ground, shapes)
+    is_cut = meets & ~shapely.contains(ground, shapes)
+    parts[~meets] = shapely.Polygon()
+    parts[is_cut] = only_polygons(shapely.intersection(parts[is_cut], ground))
+    return parts
 
 
 class Footprints:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from rasterio.crs import CRS
 from mmrs.datasets.formats.vector_layers import VectorLayer, read_layers
 from mmrs.datasets.problems import refusing
 from mmrs.errors import UserError, for_caller
-from mmrs.geometry import Georeference, Objects
-from mmrs.geometry.ground import OFF_THE_BORDER, polygons_in, repaired
+from mmrs.geometry import Georeference, Objects, reproject
+from mmrs.geometry.ground import OFF_THE_BORDER, clipped, only_polygons, repaired
 from mmrs.imagery.gdal import environment
 
 _NAME_FIELDS = ("name", "areaname", "sitename", "area", "site", "title", "label", "名称")
+_POINTS_AT_ONCE = 100_000  # each takes 200 bytes as a shape
 
 
 class PixelArea:
@@ -37,11 +39,23 @@ class PixelArea:
 
     def holding(self, found: Objects) -> tuple[np.ndarray, np.ndarray]:
         """Return pairs, in order, of an object's row and an area's that its centre is in."""
-        centres = found.boxes.centres + OFF_THE_BORDER
-        rows, areas = self._tree.query(shapely.points(centres))
-        do = np.flatnonzero(shapely.intersects_xy(self._tree.geometries[areas], *centres[rows].T))
-        do = do[np.lexsort((areas[do], rows[do]))]
-        return rows[do], areas[do]
+        return self.holding_points(found.boxes.centres)
+
+    def holding_points(self, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centres, pairs = centres + OFF_THE_BORDER, [np.zeros((2, 0), int)]
+        for start in range(0, len(centres), _POINTS_AT_ONCE):
+            part = centres[start : start + _POINTS_AT_ONCE]
+            near = self._tree.query(shapely.points(part))
+            do = shapely.intersects_xy(self._tree.geometries[near[1]], *part[near[0]].T)
+            pairs.append(near[:, do] + [[start], [0]])
+        rows, areas = np.hstack(pairs)
+        order = np.lexsort((areas, rows))
+        return rows[order], areas[order]
+
+    def near(self, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return pairs of a shape's row and an area's, whose bounds meet."""
+        rows, areas = self._tree.query(shapes)
+        return rows, areas
 
     def select(self, found: Objects) -> tuple[Objects, list[str]]:
         """Return the objects that are centred in an area, and the names of their areas."""
@@ -70,8 +84,7 @@ class AreaOfInterest:
         self.notes: list[str] = []
         fields = set()
         for layer in layers:
-            polygons = np.array([polygons_in(shape) for shape in repaired(layer.shapes)], object)
-            polygons = shapely.force_2d(polygons)
+            polygons = shapely.force_2d(only_polygons(repaired(layer.shapes)))
             rows = np.flatnonzero(shapely.area(polygons) > 0)
             if others := len(polygons) - len(rows):
                 self.notes.append(
@@ -96,15 +109,36 @@ class AreaOfInterest:
         content = [(str(crs), shapely.to_wkb(t.geometries).tolist()) for crs, _, t in self.layers]
         self.digest = hashlib.sha256(repr(content).encode()).hexdigest()
 
+    @property
+    def crs(self) -> Any:
+        return self.layers[0][0]
+
+    @cached_property
+    def outlines(self) -> dict[str, Any]:
+        """Each whole area, in `crs`."""
+        parts = defaultdict(list)
+        for crs, names, tree in self.layers:
+            move = partial(reproject, source=crs, target=self.crs)
+            for name, shape in zip(names, shapely.transform(tree.geometries, move), strict=True):
+                parts[name].append(shape)
+        return _united(parts)
+
     def in_pixels(self, place: Georeference, image: str) -> PixelArea:
         parts = defaultdict(list)
         for crs, names, tree in self.layers:
             if (crs is None) != (place.crs is None):
                 lacking = self.path if crs is None else image
                 raise UserError(f"{lacking} has no CRS, so the area cannot be laid over the image.")
-            for row, polygon in zip(*_place(place, crs, tree), strict=True):
+            for row, polygon in zip(*placed_in(place, crs, tree), strict=True):
                 parts[names[row]].append(polygon)
-        return PixelArea({name: shapely.union_all(own) for name, own in parts.items()})
+        return PixelArea(_united(parts))
+
+
+def _united(parts: dict[str, list[Any]]) -> dict[str, Any]:
+    return {
+        name: shapes[0] if len(shapes) == 1 else shapely.union_all(repaired(shapes))
+        for name, shapes in parts.items()
+    }
 
 
 def _read(path: Path) -> list[VectorLayer]:
@@ -136,7 +170,9 @@ def _as_layer(frame: Any) -> VectorLayer:
     )
 
 
-def _place(place: Georeference, crs: Any, tree: shapely.STRtree) -> tuple[np.ndarray, np.ndarray]:
+def placed_in(
+    place: Georeference, crs: Any, tree: shapely.STRtree
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the polygons near a scene, and their parts around it, in its pixels."""
     if place.transform is None:
         # A GIS draws a plain image below its x axis.
@@ -148,7 +184,7 @@ def _place(place: Georeference, crs: Any, tree: shapely.STRtree) -> tuple[np.nda
     step = np.median(np.linalg.norm(np.diff(outline, axis=0), axis=1))
     around = shapely.union_all(shapely.box(*place.extents(crs, 0.05).T))
     rows = np.sort(tree.query(around, predicate="intersects"))
-    near = shapely.intersection(tree.geometries[rows], around)
+    near = clipped(tree.geometries[rows], around)
     if crs != place.crs:
         near = shapely.segmentize(near, step / 4)
     return rows, repaired(shapely.transform(near, lambda xy: place.to_pixels(xy, crs)))

@@ -21,7 +21,7 @@ from mmrs.errors import UserError
 from mmrs.files import file_state
 from mmrs.geometry import Boxes
 from mmrs.geometry.ground import holds
-from mmrs.layer.checks import Check, by_scene, checked_features, read_checks
+from mmrs.layer.checks import Check, by_scene, checked_features, is_on_screen, read_checks
 from mmrs.layer.edits import unchecked_edits
 from mmrs.layer.geopackage import Table, check_not_being_edited, transaction
 from mmrs.layer.order import PlotOrder
@@ -34,10 +34,12 @@ from mmrs.layer.schema import (
     CLASSES,
     DETECTION_COLUMNS,
     DETECTIONS,
+    NUMBER,
     ORDER_TABLE,
     OUTLINE_COLUMNS,
     OUTLINES,
-    PLOT_COLUMNS,
+    SCREEN,
+    SCREENED_COLUMNS,
     SEARCH_TABLES,
     SOURCE,
     VISIT,
@@ -227,9 +229,7 @@ class ReviewedLayer:
                 query = "UPDATE mmrs_grounds SET ground = ? WHERE scene = ?"
                 file.execute(query, [old.ground.wkb, number])
         cells = np.concatenate([old.first_cell + np.arange(old.cell_count) for old in olds])
-        unconfirmed = np.argsort(cells)[order.unconfirmed]
-        weights, keys = order.weights[cells], order.keys[cells]
-        replace(order, weights=weights, keys=keys, unconfirmed=unconfirmed).write(file)
+        order.renumbered(cells).write(file)
 
     def _restate_polygons(
         self, file: sqlite3.Connection, new: Layer, successors: Successors, withdraws_plots: bool
@@ -244,13 +244,16 @@ class ReviewedLayer:
         ticked = {check.row for check in self.checks}
         for row, olds in scenes_of.items():
             table, fid = Table(file, row[0]).with_columns(CHECK_COLUMNS), row[1]
-            if withdraws_plots and _delete_if_unused(table, fid, PLOT_COLUMNS):
+            if withdraws_plots and _delete_if_unused(table, fid, SCREENED_COLUMNS):
                 continue
             scenes = [successors[old] for old in olds if old in successors]
             if len({scene.acquisition for scene in scenes}) > 1:
                 cause = "one polygon covers images that this job takes for different visits"
                 raise self._refusal(cause, [check for check in self.checks if check.row == row])
             values: dict[str, Any] = {}
+            if withdraws_plots and is_on_screen(row):
+                # Screens run far ahead, and the new order's numbers begin after the highest.
+                values |= {NUMBER: None, SCREEN: None}
             if scenes:
                 values[VISIT] = scenes[0].info.visit
                 values[SOURCE] = scenes[0].info.source if len(scenes) == 1 else None

@@ -22,17 +22,21 @@ from mmrs.layer.schema import (
     CLASSES,
     DETECTIONS,
     NUMBER,
+    OPENED,
     OUTLINE_COLUMNS,
     OUTLINES,
     PLOT_COLUMNS,
     PLOTS,
+    SCREEN,
+    SCREENED_COLUMNS,
+    SCREENED_PLOTS,
     SOURCE,
     VISIT,
     classes_in,
     classes_text,
     is_ticked,
 )
-from mmrs.layer.styles import outline_style
+from mmrs.layer.styles import outline_style, plot_style, screened_style
 
 _MOVED = 1.0  # px, by which a plot's bounds may be off and it still be the one that was drawn
 _LEAST_AREA = 1.0  # square px
@@ -158,16 +162,39 @@ def checked_features(
     return Features(np.array([found[row] for row in rows], object), rows)
 
 
-def add_plot(layer: Layer, file: sqlite3.Connection, number: int) -> Row:
-    """Put a random plot into `plots`, unticked."""
+def add_plot(layer: Layer, file: sqlite3.Connection, number: int, screen: int | None = None) -> Row:
+    """Put a random plot into `plots` or, with its screen, into `plots_screened`, unticked."""
     scene, ground = layer.plot(number)
-    detections = Table(file, DETECTIONS + scene.info.suffix)
-    table = detections.beside(PLOTS + scene.info.suffix, "POLYGON", PLOT_COLUMNS, outline_style())
+    table = plots_table(layer, file, scene, is_screened=screen is not None)
     values = {NUMBER: number, SOURCE: scene.info.source, VISIT: scene.info.visit, CHECKED: False}
-    values[CLASSES] = classes_text(layer.job.classes)
+    values |= {CLASSES: classes_text(layer.job.classes), SCREEN: screen}
     return table.name, table.insert(
         shapely.orient_polygons(scene.to_layer(ground, table.crs)), values
     )
+
+
+def plots_table(
+    layer: Layer, file: sqlite3.Connection, scene: SearchedScene, is_screened: bool = False
+) -> Table:
+    """The layer that holds a scene's plots. It is made if it is not there."""
+    name, columns = (SCREENED_PLOTS, SCREENED_COLUMNS) if is_screened else (PLOTS, PLOT_COLUMNS)
+    geometry = "MULTIPOLYGON" if layer.may_split_plots else "POLYGON"
+    style = screened_style() if is_screened else plot_style()
+    detections = Table(file, DETECTIONS + scene.info.suffix)
+    return detections.beside(name + scene.info.suffix, geometry, columns, style)
+
+
+def is_on_screen(row: Row) -> bool:
+    return row[0].lower().startswith(SCREENED_PLOTS)
+
+
+def is_opened(file: sqlite3.Connection, row: Row) -> bool:
+    """Whether a screen's plot was picked out, to be checked by itself."""
+    return is_ticked(Table(file, row[0]).values(row[1]).get(OPENED))
+
+
+def set_opened(file: sqlite3.Connection, row: Row, opened: bool) -> None:
+    Table(file, row[0]).update(row[1], {OPENED: opened})
 
 
 def set_tick(layer: Layer, file: sqlite3.Connection, row: Row, is_checked: bool) -> None:
@@ -206,7 +233,7 @@ def add_outlines(layer: Layer, file: sqlite3.Connection) -> None:
                 continue
             area, first = site[0], scenes[0].info
             parts = [scene.to_layer(scene.grounds[area], table.crs) for scene in scenes]
-            shape = shapely.multipolygons(shapely.get_parts(polygons_in(shapely.union_all(parts))))
+            shape = polygons_in(shapely.union_all(parts))
             values = {"area": area, VISIT: first.visit, CLASSES: classes_text(layer.job.classes)}
             values |= {SOURCE: first.source if len(scenes) == 1 else None, CHECKED: False}
             table.insert(shapely.orient_polygons(shape), values)

@@ -69,7 +69,10 @@ def snapshot(path: Path) -> Iterator[sqlite3.Connection]:
 def check_not_being_edited(path: Path) -> None:
     """QGIS keeps this log beside a file while it edits it, and would save over our changes."""
     if os.path.exists(f"{path}-wal"):
-        raise UserError(f"{path} is being edited in another program, such as QGIS. Close it there.")
+        raise UserError(
+            f"{path} is being edited in another program, such as QGIS, which keeps it open even "
+            "after the edits are saved. Save them, close the project or the program, and try again."
+        )
 
 
 def _decoded(blobs: Sequence[bytes]) -> np.ndarray:
@@ -96,9 +99,9 @@ class Table:
 
     def __init__(self, file: sqlite3.Connection, name: str) -> None:
         self.file, self.name = file, name
-        query = "SELECT column_name, srs_id FROM gpkg_geometry_columns WHERE table_name = ?"
-        column: tuple[str, int] = file.execute(query, [name]).fetchone() or ("", 0)
-        self._geometry, self._srs = column
+        query = "SELECT column_name, srs_id, geometry_type_name FROM gpkg_geometry_columns"
+        column = file.execute(f"{query} WHERE table_name = ?", [name]).fetchone()
+        self._geometry, self._srs, self._geometry_type = column or ("", 0, "")
         columns = file.execute("SELECT name, type, pk FROM pragma_table_info(?)", [name]).fetchall()
         self.fields = [field for field, *_ in columns]
         # Of the attributes, which are all but the id and the geometry.
@@ -191,6 +194,8 @@ class Table:
         self._forget_extent()
 
     def _blob(self, shape: Any) -> Any:
+        if self._geometry_type == "MULTIPOLYGON":  # the standard allows no plain polygon there
+            shape = shapely.multipolygons(shapely.get_parts(shape))
         return b"GP\0\1" + struct.pack("<i", self._srs) + shape.wkb
 
     def _forget_extent(self) -> None:

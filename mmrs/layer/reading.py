@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import shapely
+from rasterio.crs import CRS
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, RotatedBoxes
@@ -142,6 +143,18 @@ class Layer:
     @cached_property
     def suffixes(self) -> list[str]:
         return list(dict.fromkeys(scene.info.suffix for scene in self.scenes))
+
+    @cached_property
+    def may_split_plots(self) -> bool:
+        """Only ground that is not convex can leave a plot in several parts."""
+        return any(s.ground.convex_hull.area - s.ground.area > 1e-3 for s in self.scenes)
+
+    def area_outlines(self, file: sqlite3.Connection) -> tuple[CRS | None, dict[str, Any]]:
+        """The job's areas, whole, and their CRS. Format 3 has only their searched parts."""
+        has_them = Table(file, "mmrs_areas").fields
+        rows = file.execute("SELECT * FROM mmrs_areas").fetchall() if has_them else []
+        crs = CRS.from_wkt(rows[0][1]) if rows and rows[0][1] else None
+        return crs, {area: shapely.from_wkb(blob) for area, _, blob in rows}
 
     @cached_property
     def _mixes_maps_and_pictures(self) -> bool:

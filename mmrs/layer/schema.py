@@ -15,6 +15,7 @@ FORMAT_VERSION = 4
 # Layers of features, which a GIS lists. With scenes in several CRSs, each name gets a suffix.
 DETECTIONS = "detections"
 PLOTS = "plots"  # random plots, and any polygon that a person adds
+SCREENED_PLOTS = "plots_screened"  # random plots in which the model saw nothing, screen by screen
 OUTLINES = "reviewed"  # of whole sites or images, so that one tick can check each
 OUTLINES_SUFFIX = ".reviewed.geojson"  # their second file, beside a format that holds one layer
 
@@ -26,6 +27,8 @@ CHECK_COLUMNS = {
     VISIT: "INTEGER",
 }
 PLOT_COLUMNS = {NUMBER: "INTEGER", **CHECK_COLUMNS}
+SCREEN, OPENED = "screen", "opened"
+SCREENED_COLUMNS = {SCREEN: "INTEGER", **PLOT_COLUMNS, OPENED: "BOOLEAN"}
 OUTLINE_COLUMNS = {"area": "TEXT", **CHECK_COLUMNS}
 # Any other column of `detections` is the user's own.
 DETECTION_COLUMNS = (
@@ -39,6 +42,7 @@ SEARCH_TABLES = {
     "mmrs_job": "about TEXT",
     "mmrs_scenes": "scene INTEGER PRIMARY KEY, about TEXT",
     "mmrs_grounds": "scene INTEGER, area TEXT, ground BLOB",  # WKB, in the scene's pixels
+    "mmrs_areas": "area TEXT, crs TEXT, outline BLOB",  # WKB, whole, whatever the images show of it
     "mmrs_found": "scene INTEGER, objects BLOB, is_low_confidence INTEGER",
 }
 ORDER_TABLE = "mmrs_design"
@@ -60,6 +64,11 @@ class Job:
     format_version: int = 3
     left_out: list[str] = field(default_factory=list)  # files that were not searched, or not whole
     revision: int = 0  # how often a new prediction has kept this layer's checks
+
+    @property
+    def has_model(self) -> bool:
+        """One that was made in memory has no file to name, but has thresholds."""
+        return bool(self.model or self.thresholds)
 
 
 @dataclass(frozen=True)

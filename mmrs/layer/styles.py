@@ -1,19 +1,30 @@
 """The styles that QGIS finds in a GeoPackage. Its own default is an opaque fill."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-Colour = Sequence[int]  # red, green and blue
-_WHITE = (255, 255, 255)
+from mmrs.layer.peeking import quoted_name
+from mmrs.layer.schema import CHECKED, NUMBER, SCREEN
+
+Colour = Sequence[int]  # red, green and blue, and perhaps opacity
+_WHITE, _BLACK, _GREY = (255, 255, 255), (0, 0, 0), (130, 130, 130)
+_YELLOW, _BLUE, _GREEN = (240, 228, 66), (86, 180, 233), (0, 200, 120)
+# From few objects to many. They differ in lightness, and so also in grey and to any eye.
+COUNT_COLOURS = ((255, 247, 188), (254, 196, 79), (244, 124, 32), (200, 48, 28), (110, 0, 38))
+_FILL_OPACITY = 190
 
 
 def class_style(colours: Mapping[str, Colour], as_dots: bool = False) -> str:
-    """Outlines or dots in each class's colour, and in white for a class that a user adds."""
+    """Outlines or dots in each class's colour, and in white for a class that a user adds.
+
+    An object that is drawn gets the only class. With several, its form asks for one.
+    """
     root, renderer = _document(type="categorizedSymbol", attr="class")
     categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
     # QGIS gives every other value to the category that has none.
     for index, (name, colour) in enumerate([*colours.items(), ("", _WHITE)]):
-        text = "".join(c for c in name if c >= " " or c in "\t\n\r")  # XML cannot hold the rest
+        text = _xml_text(name)
         SubElement(
             categories,
             "category",
@@ -22,30 +33,114 @@ def class_style(colours: Mapping[str, Colour], as_dots: bool = False) -> str:
             symbol=str(index),
             render="true",
         )
-        _add_outline(symbols, index, colour, "solid", as_dots)
+        _add_symbol(symbols, index, colour, is_dot=as_dots)
+    if len(colours) == 1:
+        (name,) = map(_xml_text, colours)
+        literal = "'{}'".format(name.replace("\\", "\\\\").replace("'", "''"))
+        SubElement(SubElement(root, "defaults"), "default", field="class", expression=literal)
+    field = SubElement(SubElement(root, "fieldConfiguration"), "field", name="class")
+    config = SubElement(SubElement(field, "editWidget", type="UniqueValues"), "config")
+    options = SubElement(config, "Option", type="Map")
+    SubElement(options, "Option", type="bool", name="Editable", value="true")
+    not_null = {"field": "class", "constraints": "1", "notnull_strength": "1"}
+    SubElement(SubElement(root, "constraints"), "constraint", not_null)
+    SubElement(SubElement(root, "reuseLastValue"), "field", name="class", reuseLastValue="1")
     return tostring(root, "unicode")
 
 
 def outline_style() -> str:
-    root, renderer = _document(type="singleSymbol")
-    _add_outline(SubElement(renderer, "symbols"), 0, _WHITE, "dash")
+    return _ticked_style(_WHITE)
+
+
+def plot_style() -> str:
+    return _ticked_style(_YELLOW, quoted_name(NUMBER))
+
+
+def screened_style() -> str:
+    return _ticked_style(_BLUE, f"'screen ' || {quoted_name(SCREEN)}")
+
+
+def count_style(field: str, breaks: Sequence[int]) -> str:
+    """Fills that darken with a field's count, which passes each of `breaks` in turn."""
+    name = quoted_name(_xml_text(field))
+    root, renderer = _document(type="RuleRenderer")
+    rules, symbols = SubElement(renderer, "rules", key="all"), SubElement(renderer, "symbols")
+    steps = count_colours(len(breaks))
+    for index, ((low, high), colour) in enumerate(zip(pairwise([0, *breaks]), steps, strict=True)):
+        label = f"{high:,}" if high == low + 1 else f"{low + 1:,} to {high:,}"
+        _add_rule(rules, index, f"{name} > {low} AND {name} <= {high}", label)
+        _add_symbol(symbols, index, _GREY, fill=(*colour, _FILL_OPACITY), width=0.1)
+    _add_rule(rules, len(breaks), f"{name} = 0", "0")
+    _add_symbol(symbols, len(breaks), _GREY, width=0.1)
+    _add_rule(rules, len(breaks) + 1, f"{name} IS NULL", "not searched")
+    _add_symbol(symbols, len(breaks) + 1, _GREY, fill=_GREY, pattern="b_diagonal", width=0.1)
+    return tostring(root, "unicode")
+
+
+def count_colours(count: int) -> list[Colour]:
+    """So many of the count colours, which end at the darkest."""
+    last = len(COUNT_COLOURS) - 1
+    return [COUNT_COLOURS[last - (count - 1 - n) * last // max(count - 1, 1)] for n in range(count)]
+
+
+def _ticked_style(colour: Colour, label: str | None = None) -> str:
+    """Dashed and labelled until a polygon is ticked, and then thin and green, with a tick."""
+    root, renderer = _document(type="RuleRenderer")
+    rules, symbols = SubElement(renderer, "rules", key="all"), SubElement(renderer, "symbols")
+    is_checked = quoted_name(CHECKED)
+    _add_rule(rules, 0, is_checked, "checked")
+    _add_symbol(symbols, 0, _GREEN, fill=(*_GREEN, 50), width=0.3)
+    _add_rule(rules, 1, "ELSE", "to check")
+    _add_symbol(symbols, 1, colour, line="dash", width=0.7)
+    if label:
+        root.set("labelsEnabled", "1")
+        settings = SubElement(SubElement(root, "labeling", type="simple"), "settings")
+        text = {"fieldName": f"concat({label}, if({is_checked}, ' ✓', ''))", "isExpression": "1"}
+        text |= {"fontSize": "11", "fontWeight": "75", "textColor": _rgba(_WHITE)}
+        halo = {"bufferDraw": "1", "bufferSize": "0.9", "bufferColor": _rgba(_BLACK)}
+        SubElement(SubElement(settings, "text-style", text), "text-buffer", halo)
+        # Over its top left corner, where it hides no object inside.
+        corner = "make_point(x_min($geometry), y_max($geometry))"
+        place = {"placement": "1", "quadOffset": "2", "geometryGenerator": corner}
+        place |= {"geometryGeneratorEnabled": "1", "geometryGeneratorType": "PointGeometry"}
+        SubElement(settings, "placement", place)
+        SubElement(settings, "rendering", drawLabels="1", displayAll="1", obstacle="0")
     return tostring(root, "unicode")
 
 
 def _document(**renderer: str) -> tuple[Element, Element]:
-    root = Element("qgis", version="3.22.0", styleCategories="Symbology")
+    root = Element("qgis", version="3.22.0", styleCategories="Symbology|Labeling|Fields|Forms")
     return root, SubElement(root, "renderer-v2", renderer)
 
 
-def _add_outline(
-    symbols: Element, index: int, colour: Sequence[int], line: str, is_dot: bool = False
+def _add_rule(rules: Element, index: int, condition: str, label: str) -> None:
+    SubElement(rules, "rule", key=str(index), symbol=str(index), filter=condition, label=label)
+
+
+def _add_symbol(
+    symbols: Element,
+    index: int,
+    outline: Colour,
+    line: str = "solid",
+    width: float = 0.5,
+    fill: Colour | None = None,
+    pattern: str = "solid",
+    is_dot: bool = False,
 ) -> None:
     kind = "marker" if is_dot else "fill"
     symbol = SubElement(symbols, "symbol", type=kind, name=str(index), alpha="1")
     layer = SubElement(symbol, "layer", {"class": f"Simple{kind.title()}", "enabled": "1"})
     options = SubElement(layer, "Option", type="Map")
-    rgba = ",".join(map(str, [*colour, 255]))
-    values = {"style": "no", "color": rgba, "outline_color": rgba, "outline_style": line}
-    values |= {"outline_width": "0.5", "outline_width_unit": "MM", "joinstyle": "miter"}
+    values = {"style": pattern if fill else "no", "color": _rgba(fill or outline)}
+    values |= {"outline_color": _rgba(outline), "outline_style": line, "joinstyle": "miter"}
+    values |= {"outline_width": str(width), "outline_width_unit": "MM"}
     for name, value in values.items():
         SubElement(options, "Option", type="QString", name=name, value=value)
+
+
+def _rgba(colour: Colour) -> str:
+    return ",".join(map(str, [*colour, 255][:4]))
+
+
+def _xml_text(text: str) -> str:
+    return "".join(c for c in text if c >= " " or c in "\t\n\r")  # XML cannot hold the rest

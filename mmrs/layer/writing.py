@@ -16,11 +16,16 @@ from mmrs.layer.schema import SEARCH_TABLES, Job, SceneInfo, pack_objects
 class SearchWriter:
     """Gathers the record on disk while the features are written, so that memory stays flat."""
 
-    def __init__(self, out: Path, job: Job) -> None:
+    def __init__(self, out: Path, job: Job, areas: Any = None) -> None:
+        """`areas` are those of interest, whose whole outlines say how much of each was searched."""
         self.job = job
         self._folder, self._spool = out.absolute().parent, sqlite3.connect("")
         for name, columns in SEARCH_TABLES.items():
             self._spool.execute(f"CREATE TABLE {name} ({columns})")
+        if areas:
+            crs = areas.crs.to_wkt(version="WKT2_2019") if areas.crs else None
+            rows = ((area, crs, outline.wkb) for area, outline in areas.outlines.items())
+            self._spool.executemany("INSERT INTO mmrs_areas VALUES (?, ?, ?)", rows)
 
     def add_objects(self, scene: int, found: Objects, is_low_confidence: bool = False) -> None:
         """Objects under the threshold are in no layer, but make a plot likelier to be drawn."""

@@ -7,16 +7,28 @@ each get the gamma interval of Fay and Feuer (1997), which allows for one more e
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammainc, gammaincinv
+
+from mmrs.review.sampling import inclusion_probabilities
 
 FEWEST_PLOTS = 20
 FEWEST_WITH_OBJECTS = 8  # plots, without which the class's clumps are unknown
 _TAIL, _UPPER_TAIL = 0.025, 0.01  # a clump that no plot showed can only raise the total
 _CLUMP, _RIDGE, _MOST_LEVERAGE = 1.5, 0.05, 0.75  # chosen by simulation
 DETECTED, WEIGHT, AREA = range(3)
+
+
+class Screens(NamedTuple):
+    """What the screens of empty-looking plots add to a sample."""
+
+    next_key: float = 0  # of the first screen that is not done, or 0 if none is done
+    # Which of the checked plots, and of the others, have a place on some screen.
+    checked: np.ndarray | bool = False
+    rest: np.ndarray | bool = False
+    plots: int = 0  # of the checked ones, those that came on a screen
 
 
 class Sample(NamedTuple):
@@ -27,6 +39,30 @@ class Sample(NamedTuple):
     next_key: float
     rest: np.ndarray  # the covariates of the plots that have not been checked
     known: float = 0  # objects on ground that was checked by choice
+    screens: Screens = Screens()
+
+    @property
+    def plots(self) -> int:
+        """How many were checked one at a time."""
+        return len(self.counts) - self.screens.plots
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The chance that each checked plot had of being in the sample."""
+        keys = self.next_key, self.screens.next_key
+        return inclusion_probabilities(self.covariates[:, WEIGHT], self.screens.checked, *keys)
+
+    @property
+    def usual_others(self) -> float:
+        """How many more plots an unchecked one would stand for, on average, had it been drawn.
+
+        Screens say nothing of the plots that are on none, so it is of the kind that is less known.
+        """
+        keys = self.next_key, self.screens.next_key
+        chances = inclusion_probabilities(self.rest[:, WEIGHT], self.screens.rest, *keys)
+        is_screened = np.broadcast_to(self.screens.rest, chances.shape) & bool(keys[1])
+        kinds = (kind for kind in (is_screened, ~is_screened) if kind.any())
+        return max(float((1 / chances[kind] - 1).mean()) for kind in kinds)
 
 
 class Estimate(NamedTuple):
@@ -42,16 +78,30 @@ class Estimate(NamedTuple):
         return (self.high - self.low) / 2 / max(self.total, 1)
 
 
+class Errors(NamedTuple):
+    """The errors of one sign, each over its chance. A forecast holds arrays of them."""
+
+    total: Any
+    variance: Any
+    extra: Any  # one more error than was seen
+
+    @classmethod
+    def of(cls, terms: np.ndarray, unseen: Any) -> "Errors":
+        """Of the positive terms, along the last axis."""
+        terms = np.where(terms > 1e-9, terms, 0)
+        return cls(terms.sum(-1), (terms**2).sum(-1), np.maximum(terms.max(-1), unseen))
+
+
 def estimate(sample: Sample) -> Estimate:
     """With too few plots there is no interval, and with none no total."""
     counts, detected = sample.counts, sample.covariates[:, DETECTED]
     seen = round(sample.known + counts.sum())
     if not len(sample.rest):
         return Estimate(seen, seen, seen)
-    if not len(counts):
+    if not sample.plots:
         return Estimate(None)
-    probabilities = _inclusion_probabilities(sample.covariates, sample.next_key)
-    coefficients, errors = _fit(sample, probabilities)
+    probabilities = sample.probabilities
+    coefficients, errors = fit(sample)
     others = 1 / probabilities - 1  # the unchecked plots that each stands for
     rest = max(
         0, sample.rest.sum(0) @ coefficients + others @ (counts - sample.covariates @ coefficients)
@@ -59,24 +109,21 @@ def estimate(sample: Sample) -> Estimate:
     with_objects = int(np.count_nonzero(counts))
     if with_objects < FEWEST_WITH_OBJECTS and (detected > counts).sum() >= FEWEST_PLOTS:
         return _nearly_all_false(sample, seen, rest if with_objects else 0)
-    if len(counts) < FEWEST_PLOTS or with_objects < FEWEST_WITH_OBJECTS:
+    if sample.plots < FEWEST_PLOTS or with_objects < FEWEST_WITH_OBJECTS:
         return Estimate(seen + round(rest))
 
-    # An unseen miss may lie in any plot, and is a clump if the model is seen to miss clumps.
-    shortfall = (np.maximum(counts - detected, 0).sum() + 1) / with_objects
-    missed = (
-        max(1, _CLUMP * shortfall)
-        * (1 / _inclusion_probabilities(sample.rest, sample.next_key) - 1).mean()
-    )
-    false = sample.rest[:, DETECTED].sum() / max(detected.sum(), 1)
     terms = errors * np.sqrt(others / probabilities)
-    (less, more), (fewer_false, more_false) = (
-        _gamma(terms, missed, _UPPER_TAIL),
-        _gamma(-terms, false, _TAIL),
-    )
-    low = max(0, rest - math.hypot(less, more_false)) * _if_not_by_luck(with_objects)
-    high = rest + math.hypot(more, fewer_false)
-    return Estimate(seen + round(rest), seen + math.floor(low), seen + math.ceil(high))
+    missed = Errors.of(terms, unseen_clump(sample) * sample.usual_others)
+    false = Errors.of(-terms, sample.rest[:, DETECTED].sum() / max(detected.sum(), 1))
+    below, above = margins(missed, false)
+    low = max(0, rest - below) * _if_not_by_luck(with_objects)
+    return Estimate(seen + round(rest), seen + math.floor(low), seen + math.ceil(rest + above))
+
+
+def unseen_clump(sample: Sample) -> float:
+    """The objects in a miss that no plot showed: a clump, if the model is seen to miss clumps."""
+    missed = np.maximum(sample.counts - sample.covariates[:, DETECTED], 0).sum()
+    return max(1, _CLUMP * (missed + 1) / np.count_nonzero(sample.counts))
 
 
 def _nearly_all_false(sample: Sample, seen: int, rest: float) -> Estimate:
@@ -88,33 +135,13 @@ def _nearly_all_false(sample: Sample, seen: int, rest: float) -> Estimate:
     counts, detected = sample.counts, sample.covariates[:, DETECTED]
     plots = gammaincinv(np.count_nonzero(counts) + 1, 1 - _UPPER_TAIL)
     objects = max(counts.max(), np.median(detected[detected > 0]))
-    others = (1 / _inclusion_probabilities(sample.rest, sample.next_key) - 1).mean()
-    return Estimate(seen + round(rest), seen, seen + math.ceil(max(plots * objects * others, rest)))
+    most = max(plots * objects * sample.usual_others, rest)
+    return Estimate(seen + round(rest), seen, seen + math.ceil(most))
 
 
-def more_plots(sample: Sample, precision: float) -> int | None:
-    """Return about how many more plots would give this precision, if there is an interval."""
-    if (now := estimate(sample).precision) is None:
-        return None
-    if now <= precision:
-        return 0
-    if np.count_nonzero(sample.counts) < FEWEST_WITH_OBJECTS:  # a share of nearly nothing
-        return None
-    probabilities = _inclusion_probabilities(sample.covariates, sample.next_key)
-    squares = (_fit(sample, probabilities)[1] ** 2 + 1e-9) / probabilities
-    later = sample.next_key * np.geomspace(1, 1e4, 400)
-    variances = (1 / _inclusion_probabilities(sample.covariates, later[:, None]) - 1) @ squares
-    if not len(enough := later[variances < variances[0] * (precision / now) ** 2]):
-        return len(sample.rest)
-    return math.ceil(_inclusion_probabilities(sample.rest, enough[0] - sample.next_key).sum())
-
-
-def _inclusion_probabilities(covariates: np.ndarray, key: float | np.ndarray) -> np.ndarray:
-    return -np.expm1(-covariates[:, WEIGHT] * key)
-
-
-def _fit(sample: Sample, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Return the working model's coefficients, and each plot's error had it been left out."""
+    probabilities = sample.probabilities
     roots = np.sqrt(1 - probabilities) / probabilities + 1e-9
     columns = sample.covariates * roots[:, None]
     norms = np.linalg.norm(columns, axis=0) + 1e-30
@@ -127,14 +154,20 @@ def _fit(sample: Sample, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndar
     return coefficients, (sample.counts - sample.covariates @ coefficients) / (1 - leverage)
 
 
-def _gamma(terms: np.ndarray, unseen: float, tail: float) -> tuple[float, float]:
-    """Return how far below and above it the sum of the positive terms may truly lie."""
-    terms = terms[terms > 1e-9]
-    total, variance, extra = terms.sum(), terms @ terms, max(terms.max(initial=0), unseen)
+def margins(missed: Errors, false: Errors) -> tuple[Any, Any]:
+    """Return how far the interval reaches below the estimate, and above it."""
+    (less, more), (fewer_false, more_false) = _gamma(missed, _UPPER_TAIL), _gamma(false, _TAIL)
+    return np.hypot(less, more_false), np.hypot(more, fewer_false)
 
-    def quantile(mean: float, variance: float, share: float) -> float:
-        return float(gammaincinv(mean**2 / variance, share) * variance / mean) if mean else 0.0
 
+def _gamma(errors: Errors, tail: float) -> tuple[Any, Any]:
+    """Return how far below and above it the errors' sum may truly lie."""
+
+    def quantile(mean: Any, variance: Any, share: float) -> Any:
+        mean, variance = np.maximum(mean, 1e-12), np.maximum(variance, 1e-24)
+        return gammaincinv(mean**2 / variance, share) * variance / mean
+
+    total, variance, extra = errors
     high = quantile(total + extra, variance + extra**2, 1 - tail)
     return total - quantile(total, variance, _TAIL), high - total
 

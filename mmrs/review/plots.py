@@ -1,9 +1,12 @@
 """A review of a layer: drawing its plots, and keeping track of which are checked."""
 
 import hashlib
+import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +17,17 @@ import shapely
 from mmrs.errors import UserError
 from mmrs.files import file_state
 from mmrs.geometry import Boxes
-from mmrs.layer.checks import Check, add_plot, by_scene, highest_number, read_checks, set_tick
+from mmrs.layer.checks import (
+    Check,
+    add_plot,
+    by_scene,
+    highest_number,
+    is_on_screen,
+    is_opened,
+    read_checks,
+    set_opened,
+    set_tick,
+)
 from mmrs.layer.geopackage import transaction
 from mmrs.layer.order import PlotOrder
 from mmrs.layer.reading import Features, Layer
@@ -27,6 +40,36 @@ class Coverage(NamedTuple):
 
     checked: set[int]  # the numbers of random plots
     known: dict[SearchedScene, Any]  # all other checked ground, in each scene's pixels
+
+
+class RandomPlots(NamedTuple):
+    """The plots that were checked in their order, and on whole screens, up to the first gap."""
+
+    single: list[int]  # the numbers of those that were checked one at a time
+    screened: list[int]  # and of those that came on a screen, opened or not
+    next_number: int | None  # None once all are checked
+    next_key: float
+    screens: int  # that are done
+    next_screen_key: float  # 0 if none was seen
+    unconfirmed: int  # plots of format 3 that no random plot stands for, and that still wait
+
+    @property
+    def numbers(self) -> list[int]:
+        return sorted([*self.single, *self.screened])
+
+
+class Step(NamedTuple):
+    """A plot or a screen to look at. A plot that was opened from a screen has both."""
+
+    plot: int | None
+    screen: int | None = None
+
+
+class ScreenPlot(NamedTuple):
+    number: int
+    is_checked: bool
+    is_opened: bool  # picked out, to be checked by itself
+    has_marks: bool  # so that a glance cannot check it
 
 
 class Plots:
@@ -50,6 +93,27 @@ class Plots:
     @property
     def random_numbers(self) -> range:
         return self.layer.order.random_numbers if self.layer.order else range(0)
+
+    @cached_property
+    def looks_empty(self) -> np.ndarray:
+        """By cell, whether the model detected nothing there. With no model, none does."""
+        is_empty = np.full(self.layer.cell_count, self.job.has_model)
+        for scene in self.scenes:
+            is_empty[scene.cell_of(scene.detections.boxes.centres)] = False
+        return is_empty
+
+    @property
+    def screens(self) -> range:
+        """The numbers of the screens, which show the empty-looking plots in their order."""
+        plots = len(self.layer.order.screened_numbers) if self.layer.order else 0
+        return range(1, 1 + math.ceil(plots / sampling.SCREEN_SIZE))
+
+    def numbers_on(self, screen: int) -> list[int]:
+        if screen not in self.screens:
+            raise UserError(f"There is no screen {screen}.")
+        assert self.layer.order
+        start = (screen - 1) * sampling.SCREEN_SIZE
+        return self.layer.order.screened_numbers[start : start + sampling.SCREEN_SIZE].tolist()
 
     def cell_of(self, number: int) -> int:
         assert self.layer.order
@@ -77,10 +141,12 @@ class Plots:
         return file_state(self.path), file_state(f"{self.path}-wal")[1:2]
 
     def begin(self, seed: int | None = None) -> None:
-        """Fix the order of the plots, unless that has been done."""
+        """Fix the order of the plots, and which are on screens, unless that has been done."""
         with transaction(self.path, writes=True) as file:
             if not (order := PlotOrder.read(file)):
                 order = self._draw_order(seed or 0, highest_number(file) + 1)
+            if order.screened is None:
+                order = replace(order, screened=np.flatnonzero(self.looks_empty))
                 order.write(file)
         self.layer.order, self._state = order, None
         if seed not in (None, order.seed):
@@ -122,16 +188,95 @@ class Plots:
         return check.number is not None and check.number in random_numbers
 
     def waiting(
-        self, coverage: Coverage | None = None, numbers: range | None = None
+        self, coverage: Coverage | None = None, numbers: Iterable[int] | None = None
     ) -> Iterator[int]:
         """The numbers of the plots that are still to check, in the order to check them."""
         checked, known = coverage or self.coverage()
         unconfirmed = self.numbers[len(self.random_numbers) :]
         for span in (unconfirmed, self.random_numbers) if numbers is None else (numbers,):
             for number in (number for number in span if number not in checked):
-                scene, ground = self.plot(number)
-                if scene not in known or ground.difference(known[scene]).area >= 1:
+                scene = self.layer.scene_of(cell := self.cell_of(number))
+                if scene not in known or scene.ground_of(cell).difference(known[scene]).area >= 1:
                     yield number
+
+    def sample(self, coverage: Coverage | None = None) -> RandomPlots:
+        """The plots that an estimate may use. To pass over one is a choice, and ends the sample."""
+        coverage, order = coverage or self.coverage(), self.layer.order
+        random = self.random_numbers
+        gap = next(self.waiting(coverage, random), None)
+        numbers = {n for n in coverage.checked if n in random and (gap is None or n < gap)}
+        single = numbers & {check.number for check in self.checks if not is_on_screen(check.row)}
+        screens = 0
+        while screens < len(self.screens) and not self._waiting_on(screens + 1, coverage):
+            screens += 1
+            numbers |= coverage.checked.intersection(self.numbers_on(screens))
+        key, screen_key = np.inf, 0.0
+        if order and gap is not None:
+            key = order.key_of(gap)
+        if order and screens and numbers != single:
+            is_last = screens == len(self.screens)
+            screen_key = np.inf if is_last else order.key_of(self.numbers_on(screens + 1)[0])
+        unconfirmed = len(list(self.waiting(coverage, self.numbers[len(random) :])))
+        screened = sorted(numbers - single)
+        return RandomPlots(sorted(single), screened, gap, key, screens, screen_key, unconfirmed)
+
+    def _waiting_on(self, screen: int, coverage: Coverage) -> list[int]:
+        return list(self.waiting(coverage, self.numbers_on(screen)))
+
+    def steps(self, file: sqlite3.Connection) -> Iterator[Step]:
+        """What a review shows next, and after that if nothing more is opened from a screen."""
+        checked, known = self.coverage()
+        sample = self.sample(coverage := Coverage(set(checked), known))
+        plots, with_objects = len(sample.single), self.with_objects(file, sample)
+        screen, single = sample.screens + 1, self.waiting(coverage)
+        while True:
+            waiting = self._waiting_on(screen, coverage) if screen in self.screens else None
+            if waiting is not None and all(self._is_opened(file, number) for number in waiting):
+                yield from (Step(number, screen) for number in waiting)
+            elif waiting and sampling.is_screen_next(plots, screen - 1, with_objects):
+                yield Step(None, screen)
+            elif (number := next(single, None)) is not None:
+                yield Step(number)
+                coverage.checked.add(number)
+                plots += 1
+                continue
+            else:
+                return
+            coverage.checked.update(waiting)
+            screen += 1
+
+    def with_objects(self, file: sqlite3.Connection, sample: RandomPlots) -> int:
+        """How many of the plots that came on screens hold something."""
+        return sum(bool(self.objects_in(file, number)) for number in sample.screened)
+
+    def _is_opened(self, file: sqlite3.Connection, number: int) -> bool:
+        return any(is_on_screen(row) and is_opened(file, row) for row in self.drawn[number])
+
+    def screen(self, file: sqlite3.Connection, screen: int) -> list[ScreenPlot]:
+        """A screen's plots, less those on known ground or that were checked one at a time."""
+        checked, known = self.coverage()
+        single = {c.number for c in self.checks if c.number and not is_on_screen(c.row)}
+        return [
+            ScreenPlot(n, n in checked, self._is_opened(file, n), bool(self.objects_in(file, n)))
+            for n in self.waiting(Coverage(single & checked, known), self.numbers_on(screen))
+        ]
+
+    def see_screen(self, file: sqlite3.Connection, screen: int, opened: Collection[int]) -> None:
+        """Check a screen's plots as empty, but for those opened, which are the next steps.
+
+        A plot that holds marks is always opened, and one that was opened and checked stays so.
+        """
+        if not set(opened) <= set(self.numbers_on(screen)):
+            raise UserError(f"Those plots are not on screen {screen}.")
+        for plot in self.screen(file, screen):
+            if plot.is_checked and (plot.is_opened or plot.number not in opened):
+                continue
+            rows, opens = self.drawn[plot.number], plot.number in opened or plot.has_marks
+            if not any(map(is_on_screen, rows)):
+                rows.append(add_plot(self.layer, file, plot.number, screen))
+            for row in filter(is_on_screen, rows):
+                set_opened(file, row, opens)
+            self._set_tick(file, plot.number, not opens)
 
     def objects_in(self, file: sqlite3.Connection, number: int) -> Features:
         if number not in self.held:
@@ -143,22 +288,35 @@ class Plots:
         for number in numbers:
             scene = self.layer.scene_of(cell := self.cell_of(number))
             learned = Boxes.from_xywh(scene.info.trained)
-            if not Boxes(scene.boxes_of(cell).bounds).overlap(learned).any():
+            if not len(learned) or not Boxes(scene.boxes_of(cell).bounds).overlap(learned).any():
                 yield number
 
     def draw(self, count: int) -> None:
-        """Let the layer hold the next so many plots that are still to check."""
+        """Let `plots` hold the next so many that are still to check, and add their screens."""
         with self.opened(writes=True) as file:
-            for number in list(islice(self.waiting(), count)):
-                if not self.drawn[number]:
+            coverage, sample = self.coverage(), self.sample()
+            numbers = list(islice(self.waiting(), count))
+            for number in numbers:
+                if all(map(is_on_screen, self.drawn[number])):
                     self.drawn[number].append(add_plot(self.layer, file, number))
+            plots, with_objects = len(sample.single) + len(numbers), self.with_objects(file, sample)
+            for screen in self.screens[sample.screens :]:
+                if not sampling.is_screen_next(plots, screen - 1, with_objects):
+                    break
+                for number in self._waiting_on(screen, coverage):
+                    if not self.drawn[number]:
+                        self.drawn[number].append(add_plot(self.layer, file, number, screen))
 
     def mark(self, file: sqlite3.Connection, number: int, is_checked: bool) -> None:
         """Saving a plot unticked leaves a tick that a GIS gave for only some classes."""
-        if not self.drawn[number]:
+        was_checked = number in self.coverage().checked
+        came_on_screen = was_checked or self._is_opened(file, number)
+        if all(map(is_on_screen, self.drawn[number])) and not came_on_screen:
             self.drawn[number].append(add_plot(self.layer, file, number))
-        if is_checked == (number in self.coverage().checked):
-            return
+        if is_checked != was_checked:
+            self._set_tick(file, number, is_checked)
+
+    def _set_tick(self, file: sqlite3.Connection, number: int, is_checked: bool) -> None:
         self.checks = [check for check in self.checks if check.number != number]
         for row in self.drawn[number]:
             set_tick(self.layer, file, row, is_checked)

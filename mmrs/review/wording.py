@@ -5,49 +5,160 @@ from typing import Any
 
 from mmrs.datasets.problems import printable
 from mmrs.review.estimate import FEWEST_PLOTS
+from mmrs.text import counted
+
+ALL_SEARCHED = 0.995  # of an area, short of which images cover it only in part
+MOST_AREAS_LISTED = 20
+_BUSIEST_NAMED = 3
+
+Row = dict[str, Any]
 
 
-def describe_total(row: dict[str, Any], counts: dict[str, Any]) -> str:
+def percent(share: float) -> str:
+    """Never 0% for some, nor 100% for nearly all."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def square_km(size: float) -> str:
+    return (
+        f"{size:,.0f} km²"
+        if size >= 100
+        else f"{float(f'{size:.3g}'):f}".rstrip("0").rstrip(".") + " km²"
+    )
+
+
+def is_exact(figures: Row) -> bool:
+    return figures["low"] is not None and figures["low"] == figures["high"]
+
+
+def describe_total(row: Row, counts: Row) -> str:
     """One class's figures, which are a row of `counts`."""
+    if row["detected"] is None:
+        return "not searched"
     text, plots = f"{row['detected']:,} detected", counts["plots"]["random"]
-    if row["low"] is not None and row["low"] == row["high"]:
+    if is_exact(row):
         ground = "the searched ground" if any(counts["left_out"].values()) else "the ground"
         return f"{text}; {row['estimate']:,} counted, with all {ground} checked"
     if row["low"] is not None:
         return f"{text}; {row['estimate']:,} estimated (95%: {row['low']:,} to {row['high']:,})"
-    if plots < FEWEST_PLOTS:
+    if plots < FEWEST_PLOTS or not row["seen"]:
         return f"{text}; {row['seen']:,} seen in the plots" if row["seen"] else text
     return f"{text}; {row['seen']:,} seen, in too few plots for an interval"
 
 
-def describe_counts(counts: dict[str, Any]) -> str:
-    lines, plots, wanted = [], counts["plots"]["random"], counts["precision"]
-    has_visits = len({row["visit"] for row in counts["table"]}) > 1
+def describe_empty_ground(part: Row) -> str:
+    """How much was seen of the ground where the model saw nothing, for a total or an area's row."""
+    if not (empty := part.get("empty_ground")) or all(map(is_exact, part["classes"].values())):
+        return ""
+    text = f"The model saw nothing on {percent(empty['share'])} of the ground, and "
+    if empty["seen"] == 1:
+        return text + "all of that was seen."
+    return text + f"{percent(empty['seen']) if empty['seen'] else 'none'} of that was seen."
+
+
+def describe_searched(part: Row) -> str:
+    size, share = part.get("searched_km2"), part.get("searched_share")
+    words = [] if size is None else [f"{square_km(size)} searched"]
+    if share is not None and share < ALL_SEARCHED:
+        words.append(f"only {percent(share)} of the area")
+    return ", ".join(words)
+
+
+def describe_plots(counts: Row) -> Iterator[str]:
+    plots = counts["plots"]
+    text = f"{counted(plots['random'], 'random plot is', 'random plots are')} checked"
+    if plots["screened"]:
+        text += f", and {plots['screened']:,} more on screens"
+    if (waiting := plots["drawn"] - plots["checked"]) > 0:
+        text += f"; {counted(waiting, 'more is', 'more are')} drawn"
+    yield text + "."
+    if earlier := plots["checked"] - plots["random"]:
+        verb = "counts" if earlier == 1 else "count"
+        yield f"{counted(earlier, 'plot')} from before the last prediction {verb} as known ground."
+
+
+def title_of(part: Row, counts: Row) -> str:
+    """What a row of the table is of."""
+    wholes = [row for row in counts["table"] if row["area"] is None]
+    has_other_areas = any("detected_in_areas" in row for row in wholes)
+    title = part["area"] or ("The whole layer" if has_other_areas else "In all")
+    if len(wholes) < 2 or part["visit"] is None:
+        return title
+    if not part["visit"]:
+        return (
+            f"{part['area']}, in pictures with no CRS" if part["area"] else "Pictures with no CRS"
+        )
+    return f"{title}, visit {part['visit']}" if sum(bool(r["visit"]) for r in wholes) > 1 else title
+
+
+def describe_counts(counts: Row) -> str:
+    """Every area's figures or, where there are many, a summary of them."""
+    areas = [row for row in counts["table"] if row["area"] is not None]
+    is_long, lines = len({row["area"] for row in areas}) > MOST_AREAS_LISTED, []
     for part in shown_parts(counts):
-        if counts["table"]:
-            visit = f", visit {part['visit']}" if has_visits else ""
-            lines.append(printable(f"{part['area'] or 'In all'}{visit}"))
-        for name, row in part["classes"].items():
-            text = f"{printable(name)}: {describe_total(row, counts)}"
-            if row["more_plots"]:
-                text += f". About {row['more_plots']:,} more plots would give ±{wanted:.0%}"
-            if row.get("threshold"):
-                text += f". A threshold of {row['threshold']:g} fits these plots"
-            lines.append(f"  {text}" if counts["table"] else text)
-    earlier = counts["plots"]["checked"] - plots
-    waiting = counts["plots"]["drawn"] - plots - earlier
-    lines.append(
-        f"{plots:,} random plots are checked"
-        + (f"; {waiting:,} more are drawn." if waiting else ".")
+        if is_long and part["area"] is not None:
+            break
+        if not counts["table"]:
+            lines += _describe_part(part, counts)
+        elif part["visit"] is None:
+            lines.append(f"{printable(part['area'])}: not searched")
+        else:
+            about = [describe_searched(part), counted(part["plots"], "plot")]
+            lines.append(f"{printable(title_of(part, counts))} ({'; '.join(filter(None, about))})")
+            lines += [f"  {line}" for line in _describe_part(part, counts)]
+    if is_long:
+        lines += _summarise(areas, counts)
+    return "\n".join([*lines, *describe_plots(counts), *map(printable, counts["remarks"])])
+
+
+def _describe_part(part: Row, counts: Row) -> Iterator[str]:
+    for name, row in part["classes"].items():
+        text = f"{printable(name)}: {describe_total(row, counts)}"
+        if row["more_plots"]:
+            more = counted(row["more_plots"], "more plot")
+            text += f". About {more} would give ±{100 * counts['precision']:g}%"
+        if row.get("threshold"):
+            text += f". A threshold of {row['threshold']:g} fits these plots"
+        yield text
+    if counts["plots"]["checked"] and (text := describe_empty_ground(part)):
+        yield text
+
+
+def _summarise(areas: list[Row], counts: Row) -> Iterator[str]:
+    names, lacking = {row["area"] for row in areas}, len(counts["left_out"]["areas"])
+    with_interval = {
+        row["area"] for row in areas if any(f["low"] is not None for f in row["classes"].values())
+    }
+    yield (
+        f"{len(names):,} areas: {len(names) - lacking:,} searched, {len(with_interval):,} with an "
+        "interval or an exact count"
     )
-    if earlier:
-        lines.append(f"{earlier:,} plots from before the last prediction count as known ground.")
-    return "\n".join([*lines, *map(printable, counts["remarks"])])
+    wholes = [part for part in shown_parts(counts | {"table": counts["table"][: -len(areas)]})]
+    for whole in wholes:
+        rows = [row for row in areas if row["visit"] == whole["visit"]]
+        for name in (name for name, row in whole["classes"].items() if row["detected"] and rows):
+            detected = {row["area"]: row["classes"][name]["detected"] for row in rows}
+            inside = whole.get("detected_in_areas", {}).get(
+                name, whole["classes"][name]["detected"]
+            )
+            busiest = sorted(detected, key=lambda area: -detected[area])[:_BUSIEST_NAMED]
+            most = ", ".join(f"{area} ({detected[area]:,})" for area in busiest if detected[area])
+            when = f", visit {whole['visit']}" if len(wholes) > 1 else ""
+            holding = sum(map(bool, detected.values()))
+            text = f"  {name}{when}: {inside:,} detected in {holding:,} of them"
+            yield printable(text + (f", most in {most}" if most else ""))
 
 
-def shown_parts(counts: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def shown_parts(counts: Row) -> Iterator[Row]:
     """Yield each area and visit with the classes that were detected or seen, commonest first."""
-    for part in counts["table"] or [{"area": None, "classes": counts["classes"] or {}}]:
-        most = {name: max(row["detected"], row["seen"]) for name, row in part["classes"].items()}
+    whole = {key: counts[key] for key in ("searched_km2", "empty_ground")}
+    whole |= {"area": None, "visit": 1, "plots": counts["plots"]["random"]}
+    for part in counts["table"] or [whole | {"classes": counts["classes"] or {}}]:
+        classes = part["classes"]
+        most = {name: max(row["detected"] or 0, row["seen"] or 0) for name, row in classes.items()}
         names = sorted([name for name in most if most[name]] or most, key=lambda name: -most[name])
-        yield part | {"classes": {name: part["classes"][name] for name in names}}
+        yield part | {"classes": {name: classes[name] for name in names}}

@@ -54,13 +54,13 @@ class Town:
         self.cars = self.centres[self.kinds != 2]
         self.detected = int((self.kinds != 1).sum())
 
-    def write(self, name="town.tif", left=0, right=SIZE[0], **tags):
+    def write(self, name="town.tif", left=0, right=None, **tags):
         values, path = self.pixels[:, left:right], self.folder / name
         path.parent.mkdir(exist_ok=True)
         if path.suffix == ".png":
             cv2.imwrite(str(path), values[..., ::-1])
             return path
-        shape = {"width": right - left, "height": SIZE[1], "count": 3, "dtype": "uint8"}
+        shape = {"width": values.shape[1], "height": len(values), "count": 3, "dtype": "uint8"}
         grid = GRID @ Affine.translation(left, 0)
         with rasterio.open(path, "w", crs="EPSG:32631", transform=grid, **shape) as file:
             file.update_tags(**tags)

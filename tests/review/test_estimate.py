@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from mmrs.layer.scenes import plot_edges
 from mmrs.review import sampling
-from mmrs.review.estimate import FEWEST_PLOTS, Sample, estimate, more_plots
+from mmrs.review.estimate import FEWEST_PLOTS, Sample, estimate
+from mmrs.review.forecast import more_plots
 
 
 def population(recall, seed=0, plots=1500):

@@ -160,7 +160,9 @@ def predict_files(
             plans = _finished_plans(scenes, journal, failed)
             failures |= {files[i].name: why for n, why in failed.items() for i in scenes[n].files}
             record = (
-                SearchWriter(out, describe_job(detector)) if detector.keeps_low_confidence else None
+                SearchWriter(out, describe_job(detector), detector.aoi)
+                if detector.keeps_low_confidence
+                else None
             )
             measures = bool(counts or detector.aoi)
             found = JobResults(detector, files, scenes, plans, visits, journal, measures, record)

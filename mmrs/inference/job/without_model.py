@@ -77,7 +77,7 @@ def write_empty_layer(
         left_out=list(failures),
         **describe_reading(areas, bands, stretch),
     )
-    record, places = SearchWriter(out, job), [image.footprint.place for image in seen]
+    record, places = SearchWriter(out, job, areas), [image.footprint.place for image in seen]
     parts = _record_scenes(record, seen, areas, same_ground, object_size, point_size, listener)
     write_parts(parts, places, out, False, record=record, origin={"point_size": point_size})
     for message in failures.values():

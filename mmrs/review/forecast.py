@@ -1,0 +1,151 @@
+"""About how many more plots a review needs for some precision.
+
+The interval is worked out as it should stand after each further number of plots. The checked plots
+keep their errors, which weigh less as their chances rise. The others get the errors that are usual
+for their weight. So one odd plot is not taken to recur in every batch, and the figure is steady.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mmrs.review import sampling
+from mmrs.review.estimate import (
+    DETECTED,
+    FEWEST_WITH_OBJECTS,
+    WEIGHT,
+    Errors,
+    Sample,
+    estimate,
+    fit,
+    margins,
+    unseen_clump,
+)
+from mmrs.review.sampling import inclusion_probabilities
+
+_STEPS, _FARTHEST = 120, 1e4  # the last step's key, over the present one
+_BINS_IN_A_DOUBLING = 4  # of the weight
+P = dict(power=0.9, extra=1.0, lucky=1.0, prior=1.0)
+
+
+class Future(NamedTuple):
+    """Where a review's keys should stand after each of some numbers of further plots."""
+
+    plots: np.ndarray
+    keys: np.ndarray
+    screen_keys: np.ndarray
+
+
+class _Bins(NamedTuple):
+    """Unchecked plots of about one weight, taken together so that a vast survey is no slower."""
+
+    sizes: np.ndarray
+    weights: np.ndarray
+    is_screened: np.ndarray
+    detected: np.ndarray  # in each whole bin
+
+    @classmethod
+    def of(
+        cls, weights: np.ndarray, is_screened: np.ndarray | bool, detected: np.ndarray | None = None
+    ) -> "_Bins":
+        steps = (np.log2(weights / weights.min()) * _BINS_IN_A_DOUBLING).astype(int)
+        bins = 2 * steps + is_screened
+        used = np.flatnonzero(sizes := np.bincount(bins))
+        means = np.bincount(bins, weights)[used] / sizes[used]
+        return cls(sizes[used], means, used % 2 == 1, np.bincount(bins, detected)[used])
+
+
+def future_of(
+    weights: np.ndarray,
+    is_screened: np.ndarray | bool,
+    next_key: float,
+    next_screen_key: float,
+    opened: float,
+) -> Future:
+    """Screens keep their pace only in a review that has had some.
+
+    Args:
+        weights: Of all the layer's unchecked plots.
+        opened: The share of the screens' plots that held objects, which slows them.
+    """
+    bins, rises = (
+        _Bins.of(weights, is_screened),
+        np.append(0, np.geomspace(1e-3, _FARTHEST, _STEPS)),
+    )
+    keys = next_key * (1 + rises)
+    drawn = -np.expm1(-np.outer(keys - next_key, bins.weights)) * bins.sizes
+    if not (next_screen_key and bins.is_screened.any()):
+        return Future(drawn.sum(1), keys, np.full_like(keys, next_screen_key))
+    pace = 1 / max(sampling.PLOTS_PER_SCREEN / sampling.SCREEN_SIZE, opened)
+    plots = drawn[:, ~bins.is_screened].sum(1)
+    start = max(next_screen_key, next_key)
+    empty = -np.expm1(-np.outer(start * rises, bins.weights)) @ (bins.sizes * bins.is_screened)
+    # Empty-looking plots that the screens have not reached come one at a time.
+    reached = np.interp(keys, start * (1 + rises), empty)
+    plots += np.maximum(reached - pace * plots, 0) / (1 + pace)
+    return Future(plots, keys, start * (1 + np.interp(pace * plots, empty, rises)))
+
+
+def more_plots(sample: Sample, precision: float, future: Future | None = None) -> int | None:
+    """Return about how many more plots would give this precision, if there is an interval.
+
+    Args:
+        future: The whole review's, where the sample is of one area or visit.
+    """
+    now = estimate(sample)
+    if now.precision is None:
+        return None
+    if now.precision <= precision:
+        return 0
+    if np.count_nonzero(sample.counts) < FEWEST_WITH_OBJECTS:  # a share of nearly nothing
+        return None
+    if future is None:
+        screens = sample.screens
+        opened = np.count_nonzero(sample.counts * screens.checked) / max(screens.plots, 1)
+        keys = sample.next_key, screens.next_key
+        future = future_of(sample.rest[:, WEIGHT], screens.rest, *keys, opened)
+    widths = _widths(sample, future)
+    widths = np.minimum.accumulate(widths * now.precision / widths[0])
+    return max(1, math.ceil(np.interp(-precision * P["lucky"], -widths, future.plots)))
+
+
+def _widths(sample: Sample, future: Future) -> np.ndarray:
+    """The interval's width at each step."""
+    screens, errors = sample.screens, fit(sample)[1]
+    bins = _Bins.of(sample.rest[:, WEIGHT], screens.rest, sample.rest[:, DETECTED])
+    weights, keys = (
+        sample.covariates[:, WEIGHT],
+        (future.keys[:, None], future.screen_keys[:, None]),
+    )
+    of_checked = inclusion_probabilities(weights, screens.checked, *keys)
+    of_rest = inclusion_probabilities(bins.weights, bins.is_screened, *keys)
+    drawn = bins.sizes * (of_rest - of_rest[0]) / np.maximum(1 - of_rest[0], 1e-12)
+    left = bins.sizes - drawn
+
+    others = left * (1 / of_rest - 1)
+    kinds = (kind for kind in (bins.is_screened, ~bins.is_screened) if kind.any())
+    if not screens.next_key:
+        kinds = (kind for kind in [np.ones(len(bins.sizes), bool)])
+    usual = np.max([others[:, k].sum(1) / (left[:, k].sum(1) + 1e-12) for k in kinds], axis=0)
+    undetected = left / bins.sizes @ bins.detected
+    detected = max(sample.covariates[:, DETECTED].sum(), 1) + bins.detected.sum() - undetected
+    unseen = unseen_clump(sample) * usual, undetected / detected
+
+    is_screened = np.broadcast_to(screens.checked, weights.shape)
+    sides = []
+    for sign, extra in zip((1, -1), unseen, strict=True):
+        seen = Errors.of(sign * errors * np.sqrt(1 - of_checked) / of_checked, extra)
+        scaled = np.maximum(sign * errors, 0) / weights ** P["power"]
+        scales = np.sqrt(1 - of_rest) / of_rest * bins.weights ** P["power"]
+        sums = []
+        for power in (1, 2, 4):
+            means = [
+                (scaled[k] ** power).sum() / max(k.sum(), 1) for k in (is_screened, ~is_screened)
+            ]
+            sums.append((drawn * scales**power) @ np.where(bins.is_screened, *means))
+        largest = P["extra"] * np.sqrt(np.minimum(sums[2] / (sums[1] + 1e-30), sums[1]))
+        sides.append(
+            Errors(seen.total + sums[0], seen.variance + sums[1], np.maximum(seen.extra, largest))
+        )
+    return np.add(*margins(*sides)) + 1e-12

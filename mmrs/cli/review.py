@@ -5,14 +5,17 @@ The plots serve `mmrs count` and training. With --classes and --out, it begins a
 
 import argparse
 import webbrowser
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from mmrs.cli.imagery_arguments import band_list, value_range
 from mmrs.cli.label_arguments import CLASSES
 from mmrs.errors import UserError
 
-_OF_LABELLING = ("object_size", "boxes", "point_size", "same_ground", "aoi", "bands", "range")
+_OF_LABELLING = (
+    *("object_size", "boxes", "point_size", "image_gsd"),
+    *("same_ground", "aoi", "aoi_field", "bands", "range"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shapes("--boxes", choices=("upright", "rotated"), help="default: upright")
     shapes("--point-size", type=float, metavar="METRES", help="mark points, of objects this size")
     add("--aoi", type=Path, metavar="FILE", help="draw plots only in this vector file's polygons")
+    add("--aoi-field", metavar="FIELD", help="the field that names those polygons")
+    add("--image-gsd", type=float, metavar="METRES", help="for points on images with no CRS")
     add("--same-ground", choices=("once", "apart"), help="as for `mmrs predict`")
     add("--bands", type=band_list, metavar="A,B,C", help="the bands to show")
     add("--range", type=value_range, metavar="LOW,HIGH", help="the values that become 0 and 255")
@@ -44,15 +49,16 @@ def run(args: argparse.Namespace) -> None:
 
     require_extra("review", "The review page")
     from mmrs.review.server import serve
+    from mmrs.review.session import Session
 
     if not 0 <= args.port < 2**16:
         raise UserError(f"There is no port {args.port}.")
     layer = _layer(args)
-    server, address = serve(layer, args.port, args.seed)
+    server, address = serve(session := Session(layer, args.seed), args.port)
     print(f"Check plots at {address}\nEach is saved at once in {layer}. Ctrl-C stops.", flush=True)
     if not args.no_browser:
         webbrowser.open(address)
-    with suppress(KeyboardInterrupt):
+    with closing(session), suppress(KeyboardInterrupt):
         server.serve_forever()
     print("\nFor the totals, run `mmrs count`; to train on the plots, `mmrs train --data`.")
 
@@ -60,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
 def _layer(args: argparse.Namespace) -> Path:
     from mmrs.inference.job.progress import ProgressBar
     from mmrs.inference.job.without_model import write_empty_layer
-    from mmrs.review.plots import Plots
+    from mmrs.review.labelling import go_on_labelling
 
     options = {name: value for name in _OF_LABELLING if (value := getattr(args, name)) is not None}
     if not (args.classes and args.out):
@@ -71,11 +77,15 @@ def _layer(args: argparse.Namespace) -> Path:
                 "--classes a,b and --out LAYER.gpkg."
             )
         return Path(args.inputs[0])
+    if args.aoi_field and not args.aoi:
+        raise UserError("--aoi-field goes with --aoi.")
+    if args.image_gsd is not None and not args.point_size:
+        raise UserError("--image-gsd goes with --point-size. For boxes, give it to `mmrs train`.")
     if not args.out.exists():
         with ProgressBar() as bar:
             write_empty_layer(args.inputs, args.out, args.classes, bar, **options)
-    elif (job := Plots(args.out).job).model or job.classes != args.classes:
-        raise UserError(f"{args.out} exists, and holds other work. Choose another name.")
+    elif added := go_on_labelling(args.inputs, args.out, args.classes, **options):
+        print(f"Added {', '.join(added)} to {args.out}, so its checked plots open again.")
     else:
         print(f"Going on with {args.out}, as it was begun.")
     return args.out

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmrs.geometry import Objects
+from mmrs.layer.plot_size import fit_to_detections
 from mmrs.layer.schema import SEARCH_TABLES, Job, SceneInfo, pack_objects
 
 
@@ -46,6 +47,7 @@ class SearchWriter:
         self._spool.executemany("INSERT INTO mmrs_grounds VALUES (?, ?, ?)", rows)
 
     def write(self, geopackage: Path) -> None:
+        fit_to_detections(self._spool)
         self._spool.execute("INSERT INTO mmrs_job VALUES (?)", [json.dumps(asdict(self.job))])
         with closing(self._spool), closing(sqlite3.connect(geopackage)) as file, file:
             file.execute("PRAGMA synchronous=OFF")  # the finished file is synced

@@ -1,170 +1,227 @@
-"""One plot as the page shows it, and the page's changes to it."""
+"""One plot's marks as the page shows them, and the page's changes to them.
+
+A save holds every mark of the plot, and changes nothing outside it.
+"""
 
 import hashlib
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, RotatedBoxes
-from mmrs.geometry.ground import holds
+from mmrs.geometry.ground import OFF_THE_BORDER, holds
 from mmrs.inference.prediction import Prediction
 from mmrs.layer.geopackage import Table
-from mmrs.layer.reading import Features
+from mmrs.layer.reading import Feature, Features, Layer
+from mmrs.layer.scenes import SearchedScene
 from mmrs.layer.schema import DETECTIONS
-from mmrs.review.plots import Plots
 
-_MARGIN = 0.12  # of a plot's side
-_UNITS_IN_AN_OBJECT = 100
-_MOST_OBJECTS = 20_000
+_MARGIN = 0.5  # of a plot's side, in which the neighbours' marks are shown
+_SAME_PLACE = 0.01  # px, which is more than the page's coordinates are rounded by
+_MOST_MARKS = 20_000
 
 
 class Conflict(UserError):
-    """The plot has changed since it was shown."""
+    """The save does not fit the plot as it now is, so the page must show it afresh."""
 
 
-class PlotView:
-    """The page's coordinates begin at the picture's corner, and are square on the ground."""
+class Mark(NamedTuple):
+    """An object as the page sends it, in the scene's pixels."""
 
-    def __init__(self, plots: Plots, number: int) -> None:
-        if number not in plots.numbers:
-            raise UserError(f"There is no plot {number}.")
-        self.plots, self.number = plots, number
-        self.scene, self.ground = plots.plot(number)
-        cell = np.reshape(self.scene.boxes_of(plots.cell_of(number)).bounds, (2, 2))
-        grown = cell + _MARGIN * np.ptp(cell, axis=0) * [[-1], [1]]
-        self.box = grown.round().clip(0, self.scene.info.size).astype(int).ravel()
-        self._zoom = _UNITS_IN_AN_OBJECT / np.array(self.scene.info.object)
+    id: str | None  # of the row that it is, or was before it was rejected
+    name: str
+    corners: np.ndarray
+    score: float | None
 
-    def _on_page(self, pixels: np.ndarray) -> list:
-        return ((pixels - self.box[:2]) * self._zoom).round(2).tolist()
 
-    def _features(self, file: sqlite3.Connection) -> Features:
-        """Return the objects in the picture, and those that the page may move past its edge."""
-        shown = shapely.box(*self.box + np.array([-9, -9, 9, 9]))
-        return self.plots.layer.features_on(file, self.scene, shown)
+@dataclass
+class EarlierRow:
+    """What Undo needs to bring back a row that the page has moved or deleted."""
 
-    def _version(self, features: Features) -> str:
-        state = (
-            features.rows,
-            self._on_page(features.corners),
-            self.number in self.plots.coverage().checked,
-        )
+    row: Feature
+    corners: np.ndarray  # before its first change
+    shape: Any  # likewise, in its layer's CRS. A GIS may have drawn it freely
+    values: dict[str, Any]  # at its last change, the user's own columns among them
+
+
+def page_scale(scene: SearchedScene) -> np.ndarray:
+    """The page's units in a pixel, across and down. They are square on the ground."""
+    width, height = scene.info.object
+    return np.array([1, width / height])
+
+
+def on_page(scene: SearchedScene, pixels: Any) -> list:
+    return (np.asarray(pixels) * page_scale(scene)).round(3).tolist()
+
+
+def rings_on_page(scene: SearchedScene, ground: Any) -> list:
+    """Moved as `holds` moves a centre, so that the page agrees on what the ground holds."""
+    rings = shapely.get_rings(shapely.get_parts(ground))
+    return [on_page(scene, shapely.get_coordinates(ring) - OFF_THE_BORDER) for ring in rings]
+
+
+class PlotMarks:
+    """The objects of one cell. `earlier` outlives it, and holds that cell's changed rows by id."""
+
+    def __init__(
+        self, layer: Layer, file: sqlite3.Connection, cell: int, earlier: dict[str, EarlierRow]
+    ) -> None:
+        self.layer, self.file, self.cell, self.earlier = layer, file, cell, earlier
+        self.scene = layer.scene_of(cell)
+        self.ground = self.scene.ground_of(cell)
+        self.features = layer.features_on(file, self.scene, self.ground)
+
+    @property
+    def version(self) -> str:
+        """It changes with the marks, and with the classes that a tick would vouch for."""
+        corners = on_page(self.scene, self.features.corners)
+        state = self.features.rows, corners, self.layer.job, self.scene.number, self.ground.wkb
         return hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
 
-    def describe(self, file: sqlite3.Connection) -> dict[str, Any]:
-        features, plots = self._features(file), self.plots
-        objects = [
-            {"corners": corners, "name": name, "score": score, "inside": inside, "rejected": False}
-            for corners, (*_, name, score), inside in zip(
-                self._on_page(features.corners),
-                features.rows,
-                holds(self.ground, features.centres).tolist(),
-                strict=True,
-            )
-        ]
-        objects += self._rejected(features)
-        rings = shapely.get_rings(shapely.get_parts(self.ground))
-        return {
-            "number": self.number,
-            "source": self.scene.info.source,
-            "checked": self.number in plots.coverage().checked,
-            "version": self._version(features),
-            "size": self._on_page(self.box[2:]),
-            "outline": [self._on_page(shapely.get_coordinates(ring)) for ring in rings],
-            "objects": objects,
+    def describe(self) -> list[dict[str, Any]]:
+        """The plot's marks, those that a click would take back, and the neighbours'."""
+        cell = np.reshape(self.scene.boxes_of(self.cell).bounds, (2, 2))
+        around = shapely.box(*(cell + _MARGIN * np.ptp(cell, axis=0) * [[-1], [1]]).ravel())
+        near = self.layer.features_on(self.file, self.scene, around, is_strict=False)
+        marks = {
+            "kept": _marks_of(self.features),
+            "rejected": self._rejected(),
+            "outside": _marks_of(near[~holds(self.ground, near.centres)]),
         }
+        return [
+            mark._asdict() | {"corners": on_page(self.scene, mark.corners), "state": state}
+            for state, of_state in marks.items()
+            for mark in of_state
+        ]
 
-    def _rejected(self, features: Features) -> Iterator[dict[str, Any]]:
-        """The plot's detections that the layer no longer holds, which a click takes back."""
-        job, (written, _) = self.plots.job, self.scene.found_in(self.plots.cell_of(self.number))
-        kept = {round(row.score, 5) for row in features.rows if isinstance(row.score, float)}
-        for row, score in enumerate(written.scores.astype(float).round(6).tolist()):
-            box, name = written.boxes[row : row + 1], job.classes[written.labels[row]]
-            is_kept = round(score, 5) in kept and _is_near(box, features, 1)
+    def _rejected(self) -> Iterator[Mark]:
+        """The plot's detections that the layer no longer holds."""
+        job, now = self.layer.job, self.features
+        written = self.scene.found_in(self.cell)[0]
+        scores, centres = written.scores.astype(float).round(6), written.boxes.centres
+        present = np.array([_score_of(row) for row in now.rows], float)
+        gaps = np.abs(centres[:, None] - now.centres).max(2)
+        # A detection that was moved keeps its score. The nearest pairs are matched first.
+        pairs = np.argwhere(np.abs(scores[:, None] - present) < 1e-5)
+        is_gone, is_free = np.ones(len(written), bool), np.ones(len(now), bool)
+        for old, new in pairs[np.argsort(gaps[tuple(pairs.T)], kind="stable")].tolist():
+            if is_gone[old] and is_free[new]:
+                is_gone[old] = is_free[new] = False
+        live = set(map(_id_of, now.rows))
+        deleted = {key: row for key, row in self.earlier.items() if key not in live}
+        for old in np.flatnonzero(is_gone):
+            box, name = written.boxes[old : old + 1], job.classes[written.labels[old]]
             # Checked objects from before a new prediction stand in place of its detections.
-            is_replaced = job.revision and _is_near(box, features[features.names == name], 0.5)
-            if not (is_kept or is_replaced):
-                corners = (
-                    np.tile(box.centres, (4, 1)) if job.geometry == "points" else box.corners[0]
-                )
-                mark = {"corners": self._on_page(corners), "name": name, "score": score}
-                yield mark | {"inside": True, "rejected": True}
+            if job.revision and (gaps[old, now.names == name] <= box.sides.max() / 2).any():
+                continue
+            corners = np.tile(box.centres, (4, 1)) if job.geometry == "points" else box.corners[0]
+            ids = (key for key, row in deleted.items() if _coincide(row.corners, corners))
+            yield Mark(next(ids, None), name, corners, float(scores[old]))
 
-    def save(self, file: sqlite3.Connection, version: str, objects: list, is_checked: bool) -> str:
-        """Make the layer hold these objects here, and return the plot's new version.
+    def save(self, sent: Any) -> list[str]:
+        """Make the plot hold these marks, and return each one's id.
 
-        An object that is unchanged keeps its row, and so any field that a user has added.
+        A mark keeps its row through any change, and so the fields that a user has added.
         """
-        features = self._features(file)
-        if version != self._version(features):
-            raise Conflict("This plot was changed in another tab or program, and is shown afresh.")
-        unclaimed = defaultdict(list)
-        for corners, (layer, fid, name, _) in zip(
-            self._on_page(features.corners), features.rows, strict=True
-        ):
-            unclaimed[name, tuple(np.ravel(corners))].append((layer, fid))
-        for name, corners, score in _validated(objects):
-            if same := unclaimed[name, tuple(corners.ravel())]:
-                same.pop()
-            else:
-                self._insert(file, name, corners / self._zoom + self.box[:2], score)
-        for layer, fid in (row for rows in unclaimed.values() for row in rows):
-            Table(file, layer).delete(fid)
-        self.plots.mark(file, self.number, is_checked)
-        near = shapely.box(*self.box).buffer(9)
-        for number in [n for n in self.plots.held if self._may_touch(n, near)]:
-            del self.plots.held[number]
-        return self._version(self._features(file))
+        marks = _validated(sent, page_scale(self.scene))
+        unclaimed = {_id_of(row): index for index, row in enumerate(self.features.rows)}
+        ids = []
+        for mark in marks:
+            index = unclaimed.pop(mark.id or "", None)
+            ids.append(self._insert(mark) if index is None else self._update(index, mark))
+        for index in unclaimed.values():
+            self._remember(index).delete(self.features.rows[index].fid)
+        self.features = self.layer.features_on(self.file, self.scene, self.ground)
+        if sorted(ids) != sorted(map(_id_of, self.features.rows)):
+            raise Conflict("A mark's centre lay outside this plot, so the plot is shown afresh.")
+        return ids
 
-    def _may_touch(self, number: int, near: Any) -> bool:
-        scene = self.plots.layer.scene_of(cell := self.plots.cell_of(number))
-        return (
-            near.intersects(scene.boxes_of(cell))
-            if scene is self.scene
-            else bool(scene.info.neighbours)
-        )
+    def _update(self, index: int, mark: Mark) -> str:
+        row = self.features.rows[index]
+        if not _coincide(mark.corners, self.features.corners[index]):
+            table = self._remember(index)
+            table.set_shape(row.fid, self._shape(mark, table))
+            table.update(row.fid, self._columns(mark))
+        elif mark.name != row.name:
+            Table(self.file, row.table).update(row.fid, {"class": mark.name})
+        return _id_of(row)
 
-    def _insert(
-        self, file: sqlite3.Connection, name: str, corners: np.ndarray, score: float | None
-    ) -> None:
-        info, geometry = self.scene.info, self.plots.job.geometry
+    def _insert(self, mark: Mark) -> str:
+        table = Table(self.file, DETECTIONS + self.scene.info.suffix)
+        values, fid = {"score": mark.score}, None
+        if earlier := self.earlier.get(mark.id or ""):
+            table, values = Table(self.file, earlier.row.table), earlier.values
+            fid = earlier.row.fid
+        fid = table.insert(self._shape(mark, table), values | self._columns(mark), fid)
+        return f"{table.name}:{fid}"
+
+    def _remember(self, index: int) -> Table:
+        row = self.features.rows[index]
+        table = Table(self.file, row.table)
+        first = EarlierRow(row, self.features.corners[index], table.shape(row.fid, table.crs), {})
+        self.earlier.setdefault(_id_of(row), first).values = table.values(row.fid)
+        return table
+
+    def _shape(self, mark: Mark, table: Table) -> Any:
+        earlier = self.earlier.get(mark.id or "")
+        if earlier and _coincide(earlier.corners, mark.corners):
+            return earlier.shape
+        is_point = self.layer.job.geometry == "points"
+        shape = shapely.Point(mark.corners.mean(0)) if is_point else shapely.Polygon(mark.corners)
+        return shapely.orient_polygons(self.scene.to_layer(shape, table.crs))
+
+    def _columns(self, mark: Mark) -> dict[str, Any]:
+        """Those that follow from its class and place."""
+        info, geometry, corners = self.scene.info, self.layer.job.geometry, mark.corners
         is_rotated = geometry == "rotated"
         boxes = RotatedBoxes.of_corners(corners) if is_rotated else Boxes.around(corners[None])
         kind = is_rotated, geometry == "points"
-        found = Prediction(Objects.of(boxes), (name,), info.source, self.scene.place, *kind)
+        found = Prediction(Objects.of(boxes), (mark.name,), info.source, self.scene.place, *kind)
         values = {key: column.tolist()[0] for key, column in found.columns().items()}
+        del values["score"]
         areas = [area for area, own in self.scene.grounds.items() if holds(own, boxes.centres)[0]]
-        values |= {
-            "score": score,
-            "visit": info.visit,
-            "date": info.date,
-            "area": "; ".join(areas),
-        }
-        table, (shape,) = Table(file, DETECTIONS + info.suffix), found.shapes(lambda xy: xy)
-        table.insert(shapely.orient_polygons(self.scene.to_layer(shape, table.crs)), values)
+        return values | {"visit": info.visit, "date": info.date, "area": "; ".join(areas)}
 
 
-def _is_near(box: Boxes, features: Features, sides: float) -> bool:
-    return bool((np.abs(features.centres - box.centres) <= sides * box.sides.max()).all(1).any())
+def _id_of(row: Feature) -> str:
+    return f"{row.table}:{row.fid}"
 
 
-def _validated(objects: Any) -> list[tuple[str, np.ndarray, float | None]]:
+def _score_of(row: Feature) -> float | None:
+    """A GIS lets anything be typed there."""
+    return row.score if isinstance(row.score, int | float) and 0 <= row.score <= 1 else None
+
+
+def _marks_of(features: Features) -> Iterator[Mark]:
+    for row, corners in zip(features.rows, features.corners, strict=True):
+        yield Mark(_id_of(row), row.name, corners, _score_of(row))
+
+
+def _coincide(corners: np.ndarray, others: np.ndarray) -> bool:
+    """In any order, since a layer stores each ring anticlockwise."""
+    gaps = np.abs(corners[:, None] - others).max(2)
+    return bool(max(gaps.min(0).max(), gaps.min(1).max()) < _SAME_PLACE)
+
+
+def _validated(sent: Any, scale: np.ndarray) -> list[Mark]:
     try:
-        rows = [
-            (o["name"], np.array(o["corners"], float).reshape(4, 2), o["score"]) for o in objects
+        marks = [
+            Mark(m["id"], m["name"], np.array(m["corners"], float).reshape(4, 2), m["score"])
+            for m in sent
         ]
-        if len(rows) <= _MOST_OBJECTS and all(
-            isinstance(name, str)
-            and np.abs(corners).max() < 1e6
-            and (score is None or 0 <= score <= 1)
-            for name, corners, score in rows
+        if len(marks) <= _MOST_MARKS and all(
+            isinstance(mark.id, str | None)
+            and isinstance(mark.name, str)
+            and np.abs(mark.corners).max() < 1e8
+            and (mark.score is None or 0 <= mark.score <= 1)
+            for mark in marks
         ):
-            return rows
+            return [mark._replace(corners=mark.corners / scale) for mark in marks]
     except (KeyError, TypeError, ValueError):
         pass
-    raise UserError("These are not a plot's objects.")
+    raise UserError("These are not a plot's marks.")

@@ -17,8 +17,8 @@ from mmrs.geometry import Boxes, RotatedBoxes
 from mmrs.inference import Detector, predict_files
 from mmrs.inference.backends.base import Backend
 from mmrs.models.card import ModelCard
-from mmrs.review.plots import Plots
-from mmrs.review.server import _application
+from mmrs.review.server import application
+from mmrs.review.session import Session
 
 GRID = Affine(0.5, 0, 500_000, 0, -0.5, 5_700_000)
 SIDE, SIZE = 8, (720, 560)  # so 9 by 7 plots
@@ -108,26 +108,22 @@ class Town:
 
     def check_on_page(self, layer, count, lefts=None):
         """As the page does. `lefts` says where each scene begins in the town."""
-        plots = Plots(layer)
-        plots.begin()
-        (application := _application(plots, "token")).testing = True
-        page = application.test_client()
+        (app := application(session := Session(layer), "token")).testing = True
+        page = app.test_client()
         for _ in range(count):
-            if not (plot := page.get("/token/plots/0").json["plot"]):
+            if not (plot := page.get("/token/next").json["plot"]):
                 break
-            ground = plots.plot(plot["number"])[1]
-            zoom = 100 / SIDE
-            corner = np.array(ground.bounds[:2]) - np.concatenate(plot["outline"]).min(0) / zoom
-            cars = self.cars - [(lefts or {}).get(Path(plot["source"]).name, 0), 0]
-            cars = (cars[shapely.contains_xy(ground, *cars.T)] - corner) * zoom
-            reach = 0 if plots.job.geometry == "points" else 50
-            marks = [mark for mark in plot["objects"] if not mark["inside"]] + [
-                {"corners": corners, "name": "car", "score": None}
+            ground = session.plots.layer.scene_of(plot["cell"]).ground_of(plot["cell"])
+            cars = self.cars - [(lefts or {}).get(Path(plot["scene"]["source"]).name, 0), 0]
+            cars = cars[shapely.contains_xy(ground, *cars.T)]
+            reach = 0 if session.plots.job.geometry == "points" else SIDE / 2
+            marks = [
+                {"id": None, "corners": corners, "name": "car", "score": None}
                 for corners in Boxes(np.hstack([cars - reach, cars + reach])).corners.tolist()
             ]
-            sent = {"version": plot["version"], "objects": marks, "checked": True}
+            sent = {"version": plot["version"], "marks": marks, "checked": True}
             answer = page.post(
-                f"/token/plots/{plot['number']}", json=sent, headers={"Origin": "http://localhost"}
+                f"/token/plots/{plot['cell']}", json=sent, headers={"Origin": "http://localhost"}
             )
             assert answer.status_code == 200, json.dumps(answer.json)
         return page

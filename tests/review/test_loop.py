@@ -6,6 +6,7 @@ import geopandas
 import numpy as np
 import pytest
 import shapely
+from werkzeug.serving import BaseWSGIServer
 
 import mmrs
 from mmrs.cli import main
@@ -16,6 +17,7 @@ from mmrs.engine.plan.run import plan_run
 from mmrs.imagery import read_image
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.without_model import write_empty_layer
+from mmrs.review.plots import Plots
 from mmrs.settings import run_options
 
 
@@ -86,3 +88,61 @@ def test_a_first_labelling_never_replaces_other_work(town, capsys):
     before = (layer := town.predict()).read_bytes()
     assert main(["review", str(town.write()), "--classes", "palm", "--out", str(layer)]) == 1
     assert "holds other work" in capsys.readouterr().err and layer.read_bytes() == before
+
+
+@pytest.fixture
+def label(town, capsys, monkeypatch):
+    """Runs the labelling command up to where it would serve, and gives what it printed."""
+    monkeypatch.setattr(BaseWSGIServer, "serve_forever", BaseWSGIServer.server_close)
+
+    def label(*words, status=0):
+        words = ["review", *words, "--out", town.folder / "first.gpkg", "--no-browser"]
+        assert main(list(map(str, words))) == status
+        return "".join(capsys.readouterr())
+
+    return label
+
+
+def test_labelling_again_names_what_differs(town, label):
+    west, east = town.write("west.tif", right=320), town.write("east.tif", left=320)
+    areas = town.write_areas(a=shapely.box(0, 0, 300, 300))
+    first = "--classes", "car,car", "--object-size", 8, "--aoi", areas, "--aoi-field", "name"
+    label(west, *first)
+    before = (town.folder / "first.gpkg").read_bytes()
+    label(west, *first)
+    label(west, "--classes", "car")
+    town.write_areas(a=shapely.box(0, 0, 300, 400))
+    for words, difference in [
+        ([west, east], f"it lacks {east}"),
+        ([east], f"it also has {west}"),
+        ([west, "--boxes", "rotated"], "its marks are upright"),
+        ([west, "--object-size", 16], "its --object-size is 8, and not 16"),
+        ([west, "--point-size", 4], "it has no --point-size"),
+        ([west, "--bands", "3,2,1"], "it has no --bands"),
+        ([west, "--range", "0,100"], "its --range is not 0,100"),
+        ([west, "--same-ground", "apart"], "it has no --same-ground"),
+        ([west, "--aoi", areas], "its areas are not those of --aoi"),
+    ]:
+        assert difference in label(*words, "--classes", "car", status=1)
+    assert "its classes are car" in label(west, "--classes", "cars", status=1)
+    assert (town.folder / "first.gpkg").read_bytes() == before
+
+
+def test_labelling_again_adds_a_class_for_which_no_plot_is_checked(town, label):
+    options = "--point-size", 4, "--image-gsd", 0.5, "--range", "0,250", "--bands", "1,2,3"
+    label(scene := town.write("town.png"), "--classes", "car", *options)
+    town.check_on_page(layer := town.folder / "first.gpkg", 99)
+    assert "Added bus" in label(scene, "--classes", "bus,car", *options)
+    counts = mmrs.count(layer)
+    assert counts["plots"]["all"] == 9 * 7
+    assert counts["classes"]["car"]["low"] == counts["classes"]["car"]["high"] == len(town.cars)
+    assert counts["classes"]["bus"]["low"] is None
+
+
+@pytest.mark.parametrize("side, plots_across", [(8, 9), (10, 9), (24, 3)])
+def test_plots_are_sized_for_the_objects_that_were_found(town, side, plots_across):
+    town.pixels[:] = 40
+    for left in range(20, 700, 100):
+        town.pixels[100 : 100 + side, left : left + side] = 250
+    (scene,) = Plots(town.predict()).scenes
+    assert len(scene.edges[0]) - 1 == plots_across

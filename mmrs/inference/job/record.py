@@ -51,7 +51,7 @@ def describe_reading(
 
 
 def typical_object(detector: Detector, place: Georeference, zoom: Pair) -> list[float]:
-    """Its width and height in a scene's own pixels."""
+    """The model's, as a width and height in a scene's own pixels. The detections may correct it."""
     card, side = detector.card, detector.card.object_side or USUAL_OBJECT
     if (pixel := pixel_size(place, detector.image_gsd)) and card.imagery.gsd:
         side *= card.imagery.gsd * zoom[0] / pixel[0]

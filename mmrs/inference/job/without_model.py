@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mmrs.errors import UserError
-from mmrs.geometry import Objects
+from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.tiles import plan_tiles
 from mmrs.imagery import Stretch, Window, open_scene
 from mmrs.imagery.bands import Choice
-from mmrs.imagery.description import pixel_size
+from mmrs.imagery.description import SAME_SCALE, pixel_size, within
 from mmrs.inference.area import AreaOfInterest
 from mmrs.inference.inputs import find_images
 from mmrs.inference.job.files import read_inputs, sorted_into_visits
@@ -43,13 +43,16 @@ def write_empty_layer(
     aoi: str | Path | None = None,
     bands: Choice | None = None,
     range: Sequence[float] | None = None,
+    aoi_field: str | None = None,
+    image_gsd: float | None = None,
 ) -> None:
     """The scenes are still read, to learn where they have data and where they overlap."""
     if out.suffix.lower() != ".gpkg" or not all(classes):
         raise UserError("To label scenes, give --classes a,b and --out FILE.gpkg.")
-    if not all(0 < size < np.inf for size in (object_size, point_size) if size is not None):
-        raise UserError("--object-size and --point-size are positive numbers.")
-    areas = AreaOfInterest(aoi) if aoi else None
+    sizes = object_size, point_size, image_gsd
+    if not all(0 < size < np.inf for size in sizes if size is not None):
+        raise UserError("--object-size, --point-size and --image-gsd are positive numbers.")
+    areas = AreaOfInterest(aoi, aoi_field) if aoi else None
     stretch = None if range is None else Stretch.of_range(range)
     images, failures = read_inputs(find_images(scenes, listener.say), out, listener)
     seen = {}
@@ -78,10 +81,26 @@ def write_empty_layer(
         **describe_reading(areas, bands, stretch),
     )
     record, places = SearchWriter(out, job, areas), [image.footprint.place for image in seen]
-    parts = _record_scenes(record, seen, areas, same_ground, object_size, point_size, listener)
-    write_parts(parts, places, out, False, record=record, origin={"point_size": point_size})
+    sides = [_object_sides(place, *sizes) for place in places]
+    parts = _record_scenes(record, seen, areas, same_ground, sides, listener)
+    # All but the first are for telling whether a later command asks for the same labelling.
+    origin = {"point_size": point_size, "same_ground": same_ground, "image_gsd": image_gsd}
+    origin["areas"] = areas and areas.digest
+    write_parts(parts, places, out, False, record=record, origin=origin)
     for message in failures.values():
         listener.say(message)
+
+
+def _object_sides(
+    place: Georeference, object_size: float | None, point_size: float | None, gsd: float | None
+) -> list[float]:
+    """A typical object's width and height in pixels, which need not be square on the ground."""
+    pixel = pixel_size(place, gsd)
+    if point_size and pixel and not object_size:
+        return [point_size / metres for metres in pixel]
+    side = object_size or USUAL_OBJECT
+    aspect = pixel[0] / pixel[1] if pixel else 1
+    return [side, side if within(aspect, SAME_SCALE) else side * aspect]
 
 
 def _ground_with_data(
@@ -106,8 +125,7 @@ def _record_scenes(
     seen: dict[Input, Any],
     areas: AreaOfInterest | None,
     same_ground: str | None,
-    object_size: float | None,
-    point_size: float | None,
+    object_sides: list[list[float]],
     listener: Listener,
 ) -> Iterator[Prediction]:
     """Add each scene to the record, and yield an empty result that gives the layer its columns."""
@@ -118,10 +136,7 @@ def _record_scenes(
         place, neighbours = image.footprint.place, visits.neighbours.get(index, [])
         area = areas.in_pixels(place, image.name) if areas else None
         earlier = [(seen[images[i]], images[i].footprint.place) for i in neighbours if i < index]
-        sides = [object_size or USUAL_OBJECT] * 2
-        if point_size and not object_size and (pixel := pixel_size(place)):
-            sides = [point_size / metres for metres in pixel]
-        file, info = describe_scene(image, sides)
+        file, info = describe_scene(image, object_sides[index])
         visit, suffix = visits.numbers[index], suffixes[crs_text(place)]
         info = replace(info, visit=visit, neighbours=neighbours, suffix=suffix)
         record.add_scene(index, file, info, owned_ground(seen[image], place, earlier, area))

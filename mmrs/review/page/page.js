@@ -1,306 +1,278 @@
-// Names from the layer are only ever set as text.
-import { add, around, between, centre, contains, distance, minus, sides, turned } from "./shapes.js";
+// The course of a review: which plot is open, and when it may be edited, checked or left.
+import { pictureOf } from "./backdrop.js";
+import { $, counted, element } from "./dom.js";
+import { Edits } from "./edits.js";
+import { showEstimate } from "./estimate.js";
+import { Gestures } from "./gestures.js";
+import { listenToKeys } from "./keys.js";
+import * as panel from "./panel.js";
+import * as saving from "./saving.js";
+import * as server from "./server.js";
+import { cellAt } from "./targets.js";
+import { View } from "./view.js";
 
-// Okabe and Ito's, which colour-blind eyes tell apart. A mark also shows its class's key.
-const COLOURS = ["#f0e442", "#56b4e9", "#e69f00", "#cc79a7", "#19c998", "#ff7a3d"];
-const KEYS = "1234567890abcdfgijklmnoprstuvwxy";
-const OBJECT = 100; // a typical object's side, in the plot's units
-const [REACH, DRAG, TURN] = [7, 4, 5]; // screen pixels, and degrees
+const GLANCE = 500; // ms for which a plot is shown before it can be checked, so a double press checks one
+const RETRY = 3000; // ms
 
-const $ = (id) => document.getElementById(id);
-let job, plot, chosen, pointer, drag, lastSides;
-let history = [];
-let work = Promise.resolve(); // saves and moves, one at a time
-let [pending, isMoving, isUnsaved] = [0, false, false];
+let step = null; // the server's last word on what to show: the layer, the plot, the list of plots
+let edits = null; // of the plot that is open
+let chosenClass;
+let justChecked; // the cell that Back returns to
+let [tasks, isMoving, hasPicture, hasBeenSeen, isCutOff, isSaveFailing] = [0, false, false, false, false, false];
+let glanceTimer, retryTimer;
 
-function element(tag, parent, attributes = {}, text = "") {
-  const made = document.createElementNS(parent.namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.textContent = text;
-  return parent.appendChild(made);
-}
+const canEdit = () => Boolean(edits) && hasPicture && !isMoving && !isCutOff;
 
-function say(text) {
-  $("message").textContent = text;
-  $("message").hidden = !text;
-}
+const view = new View({ onChange: refresh, onError: warn });
+const gestures = new Gestures(view, {
+  canEdit,
+  chosenClass: () => chosenClass,
+  choosePlot,
+  refuse: (text, place) => panel.say(text, { offer: place && ["Open that plot", () => choosePlot(place)] }),
+  hint: (text) => {
+    const share = view.shareReady;
+    $("hint").textContent = share < 1 ? `Making an overview of this large image: ${Math.floor(100 * share)}%` : text;
+  },
+});
 
-async function ask(path, body) {
-  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(path, body && post).catch(() => {
-    throw new Error("The server has stopped. Run mmrs review again: all that was saved is kept.");
-  });
-  const answer = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
-  if (!response.ok) throw Object.assign(new Error(answer.error), { isStale: response.status === 409 });
-  return answer;
-}
-
-function queue(step) {
-  pending += 1;
-  $("saving").textContent = "Saving";
-  work = work.then(step).catch(async (error) => {
-    if (error.isStale) await show(plot.number).catch(() => {});
-    say(error.message);
-  });
-  work = work.then(() => {
-    if (--pending) return;
-    isMoving = false;
-    $("saving").textContent = isUnsaved ? "Not saved" : `Every change is saved in ${job?.layer}`;
-  });
-}
-
-async function save(own, checked) {
-  if (own !== plot) throw new Error($("message").textContent); // it was shown afresh meanwhile
-  isUnsaved = true;
-  const objects = own.objects.filter((mark) => !mark.rejected);
-  own.version = (await ask(`plots/${own.number}`, { version: own.version, objects, checked })).version;
-  [own.checked, isUnsaved] = [checked, false];
-  say("");
-}
-
-function changed() {
-  const own = plot;
-  draw();
-  queue(() => save(own, own.checked).then(() => own.checked && estimate()));
-}
-
-async function show(number) {
-  const answer = await ask(`plots/${number}`);
-  if (answer.plot) {
-    // The marks must never lie on the last plot's picture.
-    const picture = Object.assign(new Image(), { src: `pictures/${answer.plot.number}` });
-    await picture.decode().catch(() => ask(picture.src));
+/** Bring every control into line with the state. */
+function refresh() {
+  const { isExploring } = view;
+  if (step) panel.showMode(!edits ? "done" : isExploring ? "map" : "plot");
+  const [isFree, isEditing] = [Boolean(step) && !isMoving && !isCutOff, canEdit() && !isExploring];
+  const enabled = {
+    undo: isEditing && edits.canUndo,
+    redo: isEditing && edits.canRedo,
+    back: isFree && neighbour(-1) !== undefined,
+    forward: isFree && neighbour(1) !== undefined,
+    next: isEditing && hasBeenSeen,
+    "new-class": isFree,
+  };
+  for (const [id, isEnabled] of Object.entries(enabled)) $(id).disabled = !isEnabled;
+  $("explore").setAttribute("aria-pressed", isExploring);
+  $("hide").setAttribute("aria-pressed", view.areMarksHidden);
+  $("scenes").hidden = !(isExploring && step.layer.scenes > 1);
+  $("scenes").selectedIndex = view.scene?.index ?? -1;
+  if (step) {
+    $("title").textContent = !edits ? "Finished" : isExploring ? "Choose a plot" : panel.titleOf(edits.plot);
+    $("source").textContent = $("source").title = view.scene?.source ?? "";
+    const saved = edits?.unsaved ? "Saving" : `Every change is saved in ${step.layer.name}`;
+    $("saving").textContent = isSaveFailing ? "Not saved" : saved;
+    $("saving").className = isSaveFailing ? "warning" : "";
   }
-  const isFirst = !job;
-  [job, plot, history, drag, isUnsaved] = [answer, answer.plot, [], null, false];
-  if (isFirst) introduce();
-  $("title").textContent = plot ? `Plot ${plot.number}${plot.checked ? " (checked)" : ""}` : "Finished";
-  $("source").textContent = plot?.source ?? "";
-  $("view").toggleAttribute("hidden", !plot);
-  [$("done").hidden, $("next").disabled, $("back").disabled, $("undo").disabled] = [!!plot, !plot, !job.earlier, true];
-  hide(false);
-  if (plot) {
-    const [width, height] = plot.size;
-    const outline = plot.outline.map((ring) => `M${ring.join("L")}Z`).join("");
-    $("view").setAttribute("viewBox", `0 0 ${width} ${height}`);
-    for (const id of ["picture", "extent"]) for (const pair of Object.entries({ width, height })) $(id).setAttribute(...pair);
-    $("picture").setAttribute("href", `pictures/${plot.number}`);
-    $("outline").setAttribute("d", outline);
-    $("shade").setAttribute("d", `M0,0H${width}V${height}H0Z${outline}`);
-    draw();
-  }
-  for (const next of job.ahead) new Image().src = `pictures/${next}`;
-  estimate();
+  document.body.setAttribute("aria-busy", tasks > 0 || view.isLoading);
+  gestures.showPointed();
 }
 
-function introduce() {
-  job.classes.forEach((name, index) => {
-    const label = element("label", $("classes"));
-    label.style.setProperty("--colour", COLOURS[index % COLOURS.length]);
-    element("input", label, { type: "radio", name: "class" }).onchange = () => (chosen = name);
-    if (KEYS[index]) element("kbd", label, {}, KEYS[index].toUpperCase());
-    label.append(` ${name}`);
-  });
-  choose(0);
-  $("classes").hidden = job.classes.length === 1;
-  for (const each of document.querySelectorAll(".rotated")) each.hidden = job.geometry !== "rotated";
-  if (job.geometry === "rotated") $("dragging").textContent = "Draw along an object, or move a box or its corner";
-  if (job.geometry === "points") $("dragging").textContent = "Move a point";
-}
-
-function choose(index) {
-  chosen = job.classes[index];
-  $("classes").querySelectorAll("input")[index].checked = true;
-}
-
-let estimates = 0;
-async function estimate() {
-  const [turn, wanted] = [++estimates, $("precision").value || 10];
-  const answer = await ask(`estimate?precision=${wanted / 100}`).catch(() => null);
-  if (!answer || turn !== estimates) return;
-  $("progress").textContent = `${answer.checked} plot${answer.checked === 1 ? "" : "s"} checked`;
-  $("estimate").replaceChildren();
-  for (const row of answer.rows) {
-    const line = element("p", $("estimate"));
-    element("b", line, {}, row.title);
-    line.append(`: ${row.text}. `);
-    const more = row.more_plots ? `About ${row.more_plots} more plots for ±${wanted}%.` : `✓ Within ±${wanted}%.`;
-    if (row.more_plots !== null) element("span", line, { class: "more" }, more);
-  }
-  for (const remark of answer.remarks) element("p", $("estimate"), { class: "more" }, remark);
-  if (!job.model) element("p", $("estimate"), {}, "After about twenty plots, train a model on this layer with mmrs train --data.");
-}
-
-const screenPixel = () => 1 / $("view").getScreenCTM().a;
-
-function draw() {
-  if (!plot) return;
-  const pixel = screenPixel();
-  $("objects").replaceChildren();
-  $("undo").disabled = !history.length;
-  for (const mark of plot.objects) {
-    const [index, [x, y]] = [job.classes.indexOf(mark.name), centre(mark.corners)];
-    const state = mark.rejected ? "rejected" : mark.inside ? "kept" : "outside";
-    const group = element("g", $("objects"), { class: state });
-    group.style.setProperty("--colour", COLOURS[index % COLOURS.length] ?? "#fff");
-    const isPoint = job.geometry === "points";
-    const shape = isPoint ? { cx: x, cy: y, r: 6 * pixel } : { points: mark.corners.join(" ") };
-    for (const kind of ["halo", "line"]) element(isPoint ? "circle" : "polygon", group, { ...shape, class: kind });
-    const arm = 7 * pixel;
-    const cross = `M${x - arm},${y - arm}l${2 * arm},${2 * arm}m0,${-2 * arm}l${-2 * arm},${2 * arm}`;
-    if (mark.rejected) for (const kind of ["halo cross", "cross"]) element("path", group, { d: cross, class: kind });
-    else if (job.classes.length > 1) {
-      const [left, top] = [0, 1].map((axis) => Math.min(...mark.corners.map((corner) => corner[axis])));
-      const place = { x: left + (isPoint ? 7 * pixel : 0), y: top - 3 * pixel, "font-size": 12 * pixel };
-      element("text", group, place, KEYS[index]?.toUpperCase() ?? mark.name);
-    }
+/** Await some work, with the page marked as busy meanwhile. */
+async function task(work) {
+  tasks += 1;
+  refresh();
+  try {
+    return await work;
+  } finally {
+    tasks -= 1;
+    refresh();
   }
 }
 
-function hide(isHidden) {
-  $("objects").classList.toggle("hidden", isHidden);
-  $("hide").setAttribute("aria-pressed", isHidden);
-}
-const areHidden = () => $("objects").classList.contains("hidden");
-
-/** Of the plot's marks under a place, the one whose centre is nearest. */
-function markAt(place) {
-  const gap = (mark) => distance(centre(mark.corners), place);
-  const isUnder = (mark) => contains([mark.corners], place) || gap(mark) < 1.5 * REACH * screenPixel();
-  return plot.objects.filter((mark) => (mark.inside || mark.isOurs) && isUnder(mark)).sort((a, b) => gap(a) - gap(b))[0];
-}
-
-function cornerAt(place) {
-  for (const mark of plot.objects.filter((each) => each.inside && !each.rejected && job.geometry !== "points")) {
-    const reach = Math.min(REACH * screenPixel(), Math.min(...sides(mark.corners)) / 3);
-    const corner = mark.corners.findIndex((each) => distance(each, place) < reach);
-    if (corner >= 0) return { mark, corner };
+function warn(error) {
+  isCutOff ||= Boolean(error.isRestarted);
+  let fate = "";
+  if (edits?.unsaved) {
+    const changes = `Your ${counted(edits.unsaved, "unsaved change")}`;
+    if (!error.isStopped && !error.isRestarted) fate = `${changes} will be saved as soon as that is possible.`;
+    else if (saving.isPutBy(edits)) fate = `${changes} will then be saved.`;
   }
+  const offer = edits && hasPicture ? undefined : ["Try again", () => move(() => show(edits?.plot.cell))];
+  panel.say(`${error.message} ${fate}`, { isWarning: true, offer: isCutOff ? undefined : offer });
+  refresh();
 }
 
-/** The sides for a new mark: those last drawn, or else of the class's middling one here. */
-function usualSides() {
-  if (job.geometry === "points") return [0, 0];
-  const own = plot.objects.filter((mark) => mark.name === chosen && !mark.rejected).map((mark) => sides(mark.corners));
-  const middling = own.sort((a, b) => a[0] * a[1] - b[0] * b[1])[own.length >> 1];
-  const [first, second] = lastSides ?? middling ?? [OBJECT, OBJECT];
-  if (job.geometry === "rotated") return [Math.max(first, second), Math.min(first, second)];
-  return Array(2).fill(Math.sqrt(first * second));
+/** Show a cell's plot or, with no cell, whatever is next. */
+async function show(cell) {
+  const answer = await server.step(cell);
+  const { layer, plot, list, ahead } = answer;
+  let [picture, failure] = [null, null];
+  if (plot) picture = await pictureOf(plot).catch((error) => void (failure = error));
+  [step, hasPicture, hasBeenSeen, isSaveFailing, justChecked] = [answer, Boolean(picture), false, false, undefined];
+  edits = plot && new Edits(plot, layer, changed);
+  view.open(edits, picture);
+  view.hideMarks(false);
+  gestures.cancel();
+  chooseClass(Math.max(0, layer.classes.indexOf(chosenClass)));
+  panel.showList(list, plot?.cell, open);
+  panel.say();
+  if (failure) warn(failure);
+  clearTimeout(glanceTimer);
+  glanceTimer = setTimeout(() => {
+    hasBeenSeen = true;
+    refresh();
+  }, GLANCE);
+  task(showEstimate(layer));
+  for (const next of ahead) pictureOf(next).catch(() => {});
 }
 
-const remember = () => history.push(structuredClone(plot.objects));
-
-function reshape(mark, corners) {
-  Object.assign(mark, { corners, isOurs: true, inside: contains(plot.outline, centre(corners)) });
-}
-
-function newMark(corners) {
-  const mark = { name: chosen, score: null, rejected: false };
-  reshape(mark, corners);
-  plot.objects.push(mark);
-  return mark;
-}
-
-function placeOf(event) {
-  const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform($("view").getScreenCTM().inverse());
-  return [x, y].map((value, axis) => Math.max(0, Math.min(value, plot.size[axis])));
-}
-
-$("view").onpointerdown = (event) => {
-  if (event.button || isMoving) return;
-  if (areHidden()) return hide(false);
-  const start = placeOf(event);
-  const held = event.shiftKey ? {} : (cornerAt(start) ?? { mark: markAt(start) });
-  drag = { start, ...held, usual: usualSides() };
-  drag.before = drag.mark?.corners;
-  $("view").setPointerCapture(event.pointerId);
-};
-
-$("view").onpointermove = (event) => {
-  pointer = placeOf(event);
-  $("view").style.cursor = cornerAt(pointer) ? "nwse-resize" : markAt(pointer) ? "pointer" : "";
-  if (!drag || (!drag.hasMoved && distance(pointer, drag.start) < DRAG * screenPixel())) return;
-  if (!drag.hasMoved) remember();
-  drag.hasMoved = true;
-  const { start, before, corner } = drag;
-  const step = minus(pointer, start);
-  drag.mark ??= newMark(around(start, [0, 0]));
-  drag.mark.rejected = false;
-  if (corner !== undefined) reshape(drag.mark, between(before[(corner + 2) % 4], pointer, minus(before[1], before[0])));
-  else if (before) reshape(drag.mark, before.map((each) => add(each, step)));
-  else if (job.geometry === "points") reshape(drag.mark, around(pointer, [0, 0]));
-  else if (job.geometry === "upright") reshape(drag.mark, between(start, pointer));
-  else reshape(drag.mark, around(add(start, step, 1 / 2), [distance(start, pointer), drag.usual[1]], step));
-  draw();
-};
-
-$("view").onpointerup = () => {
-  if (!drag) return;
-  const { mark, start, hasMoved, before, corner, usual } = drag;
-  drag = null;
-  if (hasMoved) {
-    const isFlat = job.geometry !== "points" && Math.min(...sides(mark.corners)) < 2 * screenPixel();
-    if (isFlat) reshape(mark, before ?? around(centre(mark.corners), usual));
-    else if (!before || corner !== undefined) lastSides = sides(mark.corners);
-  } else if (mark || contains(plot.outline, start)) {
-    remember();
-    if (!mark) newMark(around(start, usual));
-    else if (mark.score === null) plot.objects.splice(plot.objects.indexOf(mark), 1);
-    else mark.rejected = !mark.rejected;
-  } else return say("That is outside the plot. Only objects centred in the bright square count.");
-  changed();
-};
-$("view").onpointerleave = () => (pointer = null);
-
-function changeHovered(change) {
-  const mark = plot && pointer && !areHidden() && markAt(pointer);
-  if (!mark || mark.rejected) return;
-  remember();
-  change(mark);
-  changed();
-}
-
-function move(step) {
-  if (isMoving || drag) return;
+/** Do something that leads to another plot. Nothing can be edited meanwhile. */
+function move(work) {
+  if (isMoving || isCutOff || gestures.isPressed) return;
   isMoving = true;
-  queue(step);
+  const own = edits;
+  task(work().catch((error) => failed(error, own)).finally(() => (isMoving = false)));
 }
 
-$("next").onclick = () => {
-  const own = plot;
-  move(() => save(own, true).then(() => show(0)));
-};
-$("back").onclick = () => move(() => (isUnsaved ? save(plot, plot.checked) : Promise.resolve()).then(() => show(job.earlier)));
-$("hide").onclick = () => hide(!areHidden());
-$("undo").onclick = () => {
-  if (isMoving || drag) return;
-  plot.objects = history.pop();
-  changed();
-};
-$("precision").oninput = estimate;
-for (const button of document.querySelectorAll("button")) button.onpointerup = () => button.blur();
+async function save(own, options) {
+  if (!own) return;
+  try {
+    await saving.save(own, options);
+  } catch (error) {
+    isSaveFailing = own === edits && !error.isConflict;
+    throw error;
+  }
+  if (isSaveFailing) panel.say();
+  isSaveFailing = false;
+}
 
-document.onkeydown = (event) => {
-  const key = event.key.toLowerCase();
-  const isOwnKey = event.target.matches("#precision") || (event.target.matches("button") && key === "enter");
-  if (!job || isOwnKey || event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
-  const button = { enter: "next", arrowleft: "back", z: "undo", h: "hide" }[key];
-  const index = key.length === 1 ? KEYS.indexOf(key) : -1;
-  if (button) {
-    // A held key would mark plots as checked that nobody has seen.
-    if (!event.repeat) $(button).click();
-  } else if (isMoving || drag) return;
-  else if (job.geometry === "rotated" && (key === "q" || key === "e")) {
-    changeHovered((mark) => reshape(mark, turned(mark.corners, key === "e" ? TURN : -TURN)));
-  } else if (index >= 0 && index < job.classes.length) {
-    choose(index);
-    changeHovered((mark) => (mark.name = chosen));
-  } else return;
-  event.preventDefault();
+/** Say what went wrong while `own` was open and, if another program changed it, show it afresh. */
+async function failed(error, own) {
+  if (own !== edits || own?.isStale) return;
+  if (!(error.isConflict && own)) {
+    clearTimeout(retryTimer);
+    if (own?.unsaved && !error.isRestarted) retryTimer = setTimeout(() => own === edits && keep(own), RETRY);
+    return warn(error);
+  }
+  [own.isStale, isMoving] = [true, true];
+  try {
+    await show(own.plot.cell);
+    const lost = own.unsaved ? `Not saved: your last ${counted(own.unsaved, "change")} here.` : "Look at it again.";
+    panel.say(`${error.message} ${lost}`, { isWarning: true });
+  } catch (next) {
+    own.isStale = false;
+    warn(next);
+  }
+  isMoving = false;
+}
+
+function keep(own) {
+  const saved = save(own).then(() => own.plot.checked && showEstimate(own.layer));
+  task(saved.catch((error) => failed(error, own)));
+}
+
+function changed(own) {
+  if (!isSaveFailing) panel.say();
+  view.drawMarks();
+  keep(own);
+}
+
+function open(cell) {
+  move(async () => {
+    await save(edits);
+    const isLeftOpen = edits?.changes && !edits.plot.checked && !edits.plot.number && edits.plot.cell !== cell;
+    const left = edits?.plot.cell;
+    await show(cell);
+    const words = "You changed the chosen plot and did not check it, so those changes do not count.";
+    if (isLeftOpen) panel.say(words, { offer: ["Go back to it", () => open(left)] });
+  });
+}
+
+/** Open the plot that holds a place in the scene that is shown. */
+async function choosePlot(place) {
+  const map = await task(view.fetchMap());
+  const chosen = map && cellAt(map, place);
+  if (chosen) open(chosen.cell);
+  else if (map) panel.say("That ground was not searched in this image, so it has no plot here.");
+}
+
+/** The cell of the plot before or after this one in the list. */
+function neighbour(direction) {
+  if (direction < 0 && justChecked !== undefined) return justChecked;
+  const cells = step.list.map(({ cell }) => cell);
+  const index = cells.indexOf(edits?.plot.cell);
+  return index >= 0 ? cells[index + direction] : edits || direction < 0 ? cells.at(-1) : undefined;
+}
+
+function chooseClass(index) {
+  if (!(index < step?.layer.classes.length)) return;
+  chosenClass = step.layer.classes[index];
+  panel.showClasses(step.layer, chosenClass, { choose: chooseClass, remove: removeClass });
+  gestures.giveClass(chosenClass);
+}
+
+async function addClass(name, parent) {
+  if (isMoving) return;
+  isMoving = true;
+  try {
+    // Saved even with no change, so that a random plot keeps its number when earlier ones open again.
+    await save(edits, { always: true });
+    await server.addClass(name, parent);
+    await show(edits?.plot.cell);
+    chooseClass(step.layer.classes.length - 1);
+  } finally {
+    isMoving = false;
+  }
+}
+
+function removeClass(name) {
+  move(async () => {
+    await save(edits);
+    await server.removeClass(name);
+    await show(edits?.plot.cell);
+  });
+}
+
+function explore() {
+  if (view.isExploring) return view.showPlot();
+  panel.say();
+  view.showWhole();
+}
+
+async function listScenes() {
+  if (step.layer.scenes < 2) return;
+  for (const name of await server.sceneNames()) element("option", $("scenes"), {}, name);
+}
+
+/** Take up the changes that an earlier page could not save. */
+async function recover() {
+  const draft = saving.unsavedIn(step.layer);
+  if (!draft) return;
+  saving.forgetUnsaved(step.layer);
+  await show(draft.cell);
+  const changes = counted(draft.changes, "change");
+  if (edits.plot.version !== draft.version) {
+    return panel.say(`Not saved: ${changes} from an earlier tab, since this plot has changed meanwhile.`, { isWarning: true });
+  }
+  edits.replaceAll(draft.marks);
+  await save(edits);
+  panel.say(`Saved ${changes} that an earlier tab could not save.`);
+}
+
+const clicks = {
+  undo: () => edits.undo(),
+  redo: () => edits.redo(),
+  back: () => open(neighbour(-1)),
+  forward: () => open(neighbour(1)),
+  next: () =>
+    move(async () => {
+      const { cell } = edits.plot;
+      await save(edits, { checks: true });
+      await show();
+      justChecked = cell;
+    }),
+  "zoom-in": () => edits && view.zoom(1.5),
+  "zoom-out": () => edits && view.zoom(1 / 1.5),
+  fit: () => edits && view.showPlot(),
+  explore: () => edits && explore(),
+  hide: () => view.hideMarks(!view.areMarksHidden),
+  "new-class": () => panel.askForClass(step.layer, step.list.filter(({ checked }) => checked).length, (...answer) => task(addClass(...answer))),
 };
-window.onresize = draw;
+for (const [id, act] of Object.entries(clicks)) $(id).onclick = act;
+$("precision").onchange = () => step && task(showEstimate(step.layer));
+$("scenes").onchange = () => task(server.sceneMap($("scenes").selectedIndex).then((scene) => view.showWhole(scene), warn));
+listenToKeys(gestures, { chooseClass, brighten: panel.brighten, escape: clicks.fit });
+
 window.onbeforeunload = (event) => {
-  if (pending || isUnsaved) event.preventDefault();
+  if (edits?.unsaved && !(isCutOff && saving.isPutBy(edits))) event.preventDefault();
 };
 
-move(() => show(0));
+panel.showMode("loading");
+move(() => show().then(listScenes).then(recover));

@@ -41,3 +41,21 @@ export function contains(rings, [x, y]) {
   }
   return inside;
 }
+
+// A box is [left, top, right, bottom].
+
+export function boxAround(points) {
+  const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
+  return [Math.min(...xs), Math.min(...ys), Math.max(...xs), Math.max(...ys)];
+}
+
+export const cornersOf = ([left, top, right, bottom]) => [[left, top], [right, top], [right, bottom], [left, bottom]];
+export const sizeOf = ([left, top, right, bottom]) => [right - left, bottom - top];
+export const clipped = (box, size) => box.map((value, index) => Math.max(0, Math.min(value, size[index % 2])));
+export const covers = (outer, inner) => outer.every((value, index) => (index < 2 ? value <= inner[index] : value >= inner[index]));
+
+/** With a margin of this share of its size on every side. */
+export function grown(box, share) {
+  const size = sizeOf(box);
+  return box.map((value, index) => value + (index < 2 ? -share : share) * size[index % 2]);
+}

@@ -1,0 +1,1 @@
+"""The page in a browser. This is a package so that its tests share one Chromium."""

@@ -12,6 +12,7 @@ from mmrs.layer.checks import Row, add_plot, set_tick
 from mmrs.layer.geopackage import Table
 from mmrs.layer.reading import Layer
 from mmrs.layer.schema import NUMBER, PLOTS, SOURCE
+from mmrs.review.plots import Plots
 
 _MOVED = 1.0  # px, by which a polygon's bounds may be off and it still be its cell
 
@@ -47,3 +48,14 @@ def number_of(layer: Layer, cell: int) -> int:
     if not len(places := np.flatnonzero(layer.order.cells == cell)):
         raise UserError("That ground was not searched, so it has no plot.")
     return layer.order.first_number + int(places[0])
+
+
+def random_number(plots: Plots, cell: int) -> int | None:
+    """None for a plot that is not drawn yet, since to go there is a choice."""
+    number = number_of(plots.layer, cell)
+    return number if plots.drawn.get(number) or number == next(plots.waiting(), None) else None
+
+
+def is_checked(plots: Plots, cell: int) -> bool:
+    """For every class, as a random plot or as known ground."""
+    return not any(plots.waiting(numbers=[number_of(plots.layer, cell)]))

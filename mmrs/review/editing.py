@@ -14,12 +14,12 @@ import shapely
 
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, RotatedBoxes
-from mmrs.geometry.ground import OFF_THE_BORDER, holds
+from mmrs.geometry.ground import holds
 from mmrs.inference.prediction import Prediction
 from mmrs.layer.geopackage import Table
 from mmrs.layer.reading import Feature, Features, Layer
-from mmrs.layer.scenes import SearchedScene
 from mmrs.layer.schema import DETECTIONS
+from mmrs.review.scene_views import on_page, page_scale
 
 _MARGIN = 0.5  # of a plot's side, in which the neighbours' marks are shown
 _SAME_PLACE = 0.01  # px, which is more than the page's coordinates are rounded by
@@ -49,20 +49,9 @@ class EarlierRow:
     values: dict[str, Any]  # at its last change, the user's own columns among them
 
 
-def page_scale(scene: SearchedScene) -> np.ndarray:
-    """The page's units in a pixel, across and down. They are square on the ground."""
-    width, height = scene.info.object
-    return np.array([1, width / height])
-
-
-def on_page(scene: SearchedScene, pixels: Any) -> list:
-    return (np.asarray(pixels) * page_scale(scene)).round(3).tolist()
-
-
-def rings_on_page(scene: SearchedScene, ground: Any) -> list:
-    """Moved as `holds` moves a centre, so that the page agrees on what the ground holds."""
-    rings = shapely.get_rings(shapely.get_parts(ground))
-    return [on_page(scene, shapely.get_coordinates(ring) - OFF_THE_BORDER) for ring in rings]
+def version_of(*state: Any) -> str:
+    """The page sends it back with a save, which is refused if it no longer holds."""
+    return hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
 
 
 class PlotMarks:
@@ -80,8 +69,8 @@ class PlotMarks:
     def version(self) -> str:
         """It changes with the marks, and with the classes that a tick would vouch for."""
         corners = on_page(self.scene, self.features.corners)
-        state = self.features.rows, corners, self.layer.job, self.scene.number, self.ground.wkb
-        return hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
+        place = self.scene.number, self.ground.wkb
+        return version_of(self.features.rows, corners, self.layer.job, place)
 
     def describe(self) -> list[dict[str, Any]]:
         """The plot's marks, those that a click would take back, and the neighbours'."""

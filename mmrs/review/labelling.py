@@ -29,7 +29,7 @@ def go_on_labelling(
     """
     with transaction(path) as file:
         layer = Layer(file, path)
-    if layer.job.model:
+    if layer.job.has_model:
         raise UserError(
             f"{path} exists, and holds other work. Choose another name or, to go on with it, run "
             f"`mmrs review {path}`."

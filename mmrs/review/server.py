@@ -56,8 +56,14 @@ def application(session: Session, token: str) -> Flask:
 
     @app.get(f"/{token}/next")
     @app.get(f"/{token}/plots/<int:cell>")
-    def step(cell: int | None = None) -> dict[str, Any]:
-        return session.step(cell)
+    @app.get(f"/{token}/screens/<int:screen>")
+    def step(cell: int | None = None, screen: int | None = None) -> dict[str, Any]:
+        return session.step(cell, screen)
+
+    @app.post(f"/{token}/screens/<int:screen>")
+    def see_screen(screen: int) -> dict[str, Any]:
+        session.see_screen(screen, *_sent(version=str, opened=list))
+        return {}
 
     @app.post(f"/{token}/plots/<int:cell>")
     def save(cell: int) -> dict[str, Any]:
@@ -75,7 +81,7 @@ def application(session: Session, token: str) -> Flask:
 
     @app.get(f"/{token}/scenes")
     def scene_names() -> list[str]:
-        return session.scene_names()
+        return [scene.info.source for scene in session.plots.scenes]
 
     @app.get(f"/{token}/scenes/<int:index>")
     def scene_map(index: int) -> dict[str, Any]:
@@ -93,11 +99,11 @@ def application(session: Session, token: str) -> Flask:
         headers["Cache-Control"] = "private, max-age=600" if share_done == 1 else "no-store"
         return Response(as_jpeg(pixels, 95), headers=headers, mimetype="image/jpeg")
 
-    @app.get(f"/{token}/estimate")
-    def estimate() -> dict[str, Any]:
+    @app.get(f"/{token}/totals")
+    def totals() -> dict[str, Any]:
         if not 0 < (precision := request.args.get("precision", 0.1, float)) < 1:
             abort(400)
-        return session.estimate(precision)
+        return session.totals(precision)
 
     return app
 

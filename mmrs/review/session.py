@@ -12,31 +12,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from mmrs.errors import UserError
-from mmrs.geometry.ground import holds
-from mmrs.imagery.description import pixel_size
 from mmrs.layer.geopackage import transaction
 from mmrs.layer.scenes import SearchedScene
-from mmrs.review.choosing import check_by_choice, chosen_plots, number_of
+from mmrs.review import scene_views
+from mmrs.review.choosing import check_by_choice, is_checked, number_of, random_number
 from mmrs.review.classes import add_class, added_classes, remove_class
 from mmrs.review.counting import Counts
-from mmrs.review.editing import (
-    Conflict,
-    EarlierRow,
-    PlotMarks,
-    on_page,
-    page_scale,
-    rings_on_page,
-)
+from mmrs.review.editing import Conflict, EarlierRow, PlotMarks, version_of
+from mmrs.review.listing import list_review
 from mmrs.review.overviews import ScenePictures
-from mmrs.review.plots import Plots
+from mmrs.review.plots import Plots, Step
+from mmrs.review.running_totals import describe_totals
 from mmrs.review.sizes import UsualSizes
-from mmrs.review.wording import describe_total, shown_parts
 
-_PLOTS_AHEAD = 2  # whose pictures the page fetches beforehand
-_MOST_READ, _MOST_DOTS = 2_000, 10_000  # objects around a plot
+_STEPS_AHEAD = 2  # whose pictures the page fetches beforehand
+_CHANGED = "This {} was changed in another tab or program, and is shown afresh."
 
 
 class Session:
@@ -77,19 +69,23 @@ class Session:
         if not is_current:
             self.reopen()
 
-    def step(self, cell: int | None = None) -> dict[str, Any]:
-        """What the page shows next: this cell's plot, or else the next one to check."""
+    def step(self, cell: int | None = None, screen: int | None = None) -> dict[str, Any]:
+        """What the page shows: this cell's plot, this screen, or else whatever is next."""
         with self.opened() as file:
-            listed = self._listed(file)
-            # A chosen plot that a new class has opened again comes before the random ones.
-            ahead = [plot["cell"] for plot in listed if not (plot["checked"] or plot["number"])]
-            ahead += map(self.plots.cell_of, islice(self.plots.waiting(), _PLOTS_AHEAD + 1))
-            cell = next(iter(ahead), None) if cell is None else cell
+            plots, steps = self.plots, list(islice(self.plots.steps(file), _STEPS_AHEAD + 1))
+            listed = list_review(plots, file, next(iter(steps), None))
+            if cell is None and screen is None:
+                # A chosen plot that a new class has opened again comes before the random ones.
+                chosen = (e.cell for e in listed if not (e.checked or e.number or e.screen))
+                if (cell := next(chosen, None)) is None and steps:
+                    number, screen = steps.pop(0)
+                    cell, screen = (plots.cell_of(number), None) if number else (None, screen)
             return {
                 "layer": self._describe_layer(),
                 "plot": None if cell is None else self._describe_plot(file, cell),
-                "list": listed,
-                "ahead": [self._place(each) for each in ahead if each != cell][:_PLOTS_AHEAD],
+                "screen": None if screen is None else self._describe_screen(file, screen),
+                "list": [entry._asdict() for entry in listed],
+                "ahead": [place for step in steps for place in self._places_in(step)],
             }
 
     def _describe_layer(self) -> dict[str, Any]:
@@ -102,7 +98,7 @@ class Session:
             "classes": job.classes,
             "added": added_classes(self.plots.layer),
             "geometry": job.geometry,
-            "model": job.model,
+            "has_model": job.has_model,
             "scenes": len(self.plots.scenes),
         }
 
@@ -111,84 +107,61 @@ class Session:
 
         The page saves every mark that is kept, so a new one enters the layer at the first save.
         """
-        number, marks = self._random_number(cell), self._marks(file, cell)
-        return self._place(cell) | {
+        number, marks = random_number(self.plots, cell), self._marks(file, cell)
+        return scene_views.describe_cell(self.plots.layer, cell) | {
             "number": number,
-            "checked": self._is_checked(cell),
+            "checked": is_checked(self.plots, cell),
             "version": marks.version,
-            "outline": rings_on_page(marks.scene, marks.ground),
             "marks": marks.describe(),
             "sizes": self._sizes.of(file, marks.scene),
-        }
-
-    def _place(self, cell: int) -> dict[str, Any]:
-        scene = self.plots.layer.scene_of(cell)
-        box = on_page(scene, np.reshape(scene.boxes_of(cell).bounds, (2, 2)))
-        return {"cell": cell, "box": [*box[0], *box[1]], "scene": self._describe_scene(scene)}
-
-    def _describe_scene(self, scene: SearchedScene) -> dict[str, Any]:
-        metres = pixel_size(scene.place)
-        return {
-            "index": self.plots.scenes.index(scene),
-            "source": scene.info.source,
-            "size": on_page(scene, scene.info.size),
-            "object": scene.info.object[0],
-            "metres": metres and metres[0],
         }
 
     def _marks(self, file: sqlite3.Connection, cell: int) -> PlotMarks:
         return PlotMarks(self.plots.layer, file, cell, self._earlier[cell])
 
-    def _random_number(self, cell: int) -> int | None:
-        """None for a plot that has not been drawn yet, since to go there is a choice."""
-        number = number_of(self.plots.layer, cell)
-        return number if number in self._drawn() else None
+    def _describe_screen(self, file: sqlite3.Connection, screen: int) -> dict[str, Any]:
+        plots, shown = self.plots, self.plots.screen(file, screen)
+        places = [scene_views.describe_cell(plots.layer, plots.cell_of(p.number)) for p in shown]
+        return {
+            "number": screen,
+            "version": version_of(plots.job, shown, places),
+            "plots": [place | plot._asdict() for place, plot in zip(places, shown, strict=True)],
+        }
 
-    def _drawn(self) -> set[int]:
-        """The random plots that the layer holds, and the next one."""
-        held = {number for number, rows in self.plots.drawn.items() if rows}
-        return held.union(islice(self.plots.waiting(), 1))
-
-    def _is_checked(self, cell: int) -> bool:
-        checked, known = self.plots.coverage()
-        scene = self.plots.layer.scene_of(cell)
-        return number_of(self.plots.layer, cell) in checked or (
-            scene in known and scene.ground_of(cell).difference(known[scene]).area < 1
-        )
-
-    def _listed(self, file: sqlite3.Connection) -> list[dict[str, Any]]:
-        plots = self.plots
-        whole = {check.row for check in plots.checks if check.classes is None}
-        listed = [(cell, None, [row]) for cell, row in chosen_plots(plots.layer, file).items()]
-        drawn = [(plots.cell_of(n), n, plots.drawn.get(n, [])) for n in sorted(self._drawn())]
-        return [
-            {"cell": cell, "number": number}
-            | {"checked": not whole.isdisjoint(rows) or self._is_checked(cell)}
-            for cell, number, rows in [*listed, *drawn]
-        ]
+    def _places_in(self, step: Step) -> Iterator[dict[str, Any]]:
+        numbers = [step.plot] if step.plot else self.plots.numbers_on(step.screen or 0)
+        for cell in map(self.plots.cell_of, numbers):
+            yield scene_views.describe_cell(self.plots.layer, cell) | {"is_tile": not step.plot}
 
     def save(self, cell: int, version: str, marks: Any, checks_it: bool) -> dict[str, Any]:
         """Make the plot hold these marks. One that is checked stays so."""
         with self.lock:
             with self.opened(writes=True) as file:
-                plots, number = self.plots, self._random_number(cell)
+                plots = self.plots
+                number, was_checked = random_number(plots, cell), is_checked(plots, cell)
                 plot = self._marks(file, cell)
                 if version != plot.version:
-                    raise Conflict(
-                        "This plot was changed in another tab or program, and is shown afresh."
-                    )
+                    raise Conflict(_CHANGED.format("plot"))
                 before = set(plot.features.rows)
                 ids = plot.save(marks)
                 self._sizes.forget({row.name for row in before ^ set(plot.features.rows)})
-                is_newly_checked = checks_it and not self._is_checked(cell)
+                plots.held.pop(number_of(plots.layer, cell), None)
                 if number:
-                    plots.held.pop(number, None)
-                    plots.mark(file, number, checks_it or self._is_checked(cell))
-                elif is_newly_checked:
+                    plots.mark(file, number, checks_it or was_checked)
+                elif checks_it and not was_checked:
                     check_by_choice(plots.layer, file, cell)
-            if is_newly_checked and not number:
+            if not number:  # the known ground may have changed, or what lies on it
                 plots.forget()
         return {"version": plot.version, "ids": ids}
+
+    def see_screen(self, screen: int, version: str, opened: list) -> None:
+        """Check a screen's plots as empty, but for those with these numbers, which come next."""
+        if not all(isinstance(number, int) for number in opened):
+            raise UserError("These are not the numbers of plots.")
+        with self.opened(writes=True) as file:
+            if version != self._describe_screen(file, screen)["version"]:
+                raise Conflict(_CHANGED.format("screen"))
+            self.plots.see_screen(file, screen, opened)
 
     def add_class(self, name: str, split_from: str | None) -> None:
         with self.lock:
@@ -202,60 +175,28 @@ class Session:
                 remove_class(self.plots.layer, file, name)
             self._open()
 
-    def scene_names(self) -> list[str]:
-        return [scene.info.source for scene in self.plots.scenes]
+    def totals(self, precision: float) -> dict[str, Any]:
+        with self.lock:
+            self._follow_layer()
+            return describe_totals(self.counts.read(precision))
 
     def scene_map(self, index: int) -> dict[str, Any]:
-        """A scene's grid, its searched ground and the part of that which is checked."""
         with self.opened():
-            scene, checks = self._scene(index), self.plots.checks
-            grounds = [c.ground for c in checks if c.scene is scene and c.classes is None]
-        return self._describe_scene(scene) | {
-            "edges": [
-                (edges * scale).tolist()
-                for edges, scale in zip(scene.edges, page_scale(scene), strict=True)
-            ],
-            "first_cell": scene.first_cell,
-            "searched": rings_on_page(scene, scene.ground.simplify(0.5)),
-            "checked": rings_on_page(scene, shapely.union_all(grounds)),
-        }
+            return scene_views.describe_map(self.plots.layer, self._scene(index), self.plots.checks)
 
     def centres(self, index: int, box: np.ndarray) -> list:
-        """Of the objects in a box of the page. From afar, they are a sample of the detections."""
         with self.opened() as file:
-            scene = self._scene(index)
-            ground = shapely.box(*self._in_pixels(scene, box))
-            centres = scene.detections.boxes.centres
-            centres = centres[holds(ground, centres)]
-            if len(centres) <= _MOST_READ:
-                centres = self.plots.layer.features_on(file, scene, ground, is_strict=False).centres
-        return on_page(scene, centres[:: 1 + len(centres) // _MOST_DOTS])
+            return scene_views.centres_in(self.plots.layer, file, self._scene(index), box)
 
     def picture(self, index: int, box: np.ndarray, most: int) -> tuple[np.ndarray, list, float]:
         """As `ScenePictures.read`, with boxes in the page's units. It never waits for a save."""
         scene = self._scene(index)
-        pixels, shown, share_done = self.pictures.read(index, self._in_pixels(scene, box), most)
-        return pixels, np.ravel(on_page(scene, shown.reshape(2, 2))).tolist(), share_done
+        pixels, shown, ready = self.pictures.read(
+            index, scene_views.box_in_pixels(scene, box), most
+        )
+        return pixels, scene_views.box_on_page(scene, shown), ready
 
     def _scene(self, index: int) -> SearchedScene:
         if index >= len(self.plots.scenes):
             raise UserError(f"There is no image {index}.")
         return self.plots.scenes[index]
-
-    @staticmethod
-    def _in_pixels(scene: SearchedScene, box: np.ndarray) -> np.ndarray:
-        """The whole pixels of the scene under a box of the page, and at least one."""
-        low, high = box.reshape(2, 2) / page_scale(scene)
-        low = np.floor(low).clip(0, np.subtract(scene.info.size, 1))
-        return np.concatenate([low, np.ceil(high).clip(low + 1, scene.info.size)]).astype(int)
-
-    def estimate(self, precision: float) -> dict[str, Any]:
-        with self.lock:
-            self._follow_layer()
-            now = self.counts.read(precision, by_area=False)
-        rows = []
-        for part in shown_parts(now):
-            for name, row in part["classes"].items():
-                title = f"{name}, visit {part['visit']}" if now["table"] else name
-                rows.append({"title": title, "text": describe_total(row, now), **row})
-        return {"rows": rows, "checked": now["plots"]["random"], "remarks": now["remarks"]}

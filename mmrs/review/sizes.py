@@ -8,7 +8,7 @@ from mmrs.layer.geopackage import Table
 from mmrs.layer.reading import Features, Layer
 from mmrs.layer.scenes import SearchedScene
 from mmrs.layer.schema import DETECTIONS
-from mmrs.review.editing import page_scale
+from mmrs.review.scene_views import page_scale
 
 _SAMPLES = 9  # sent for each class. The page takes the median of these and of the marks in view
 _MOST_READ = 200

@@ -107,12 +107,14 @@ class Town:
         pyogrio.write_dataframe(plots.assign(checked=plots.checked | is_ticked), layer, "plots")
 
     def check_on_page(self, layer, count, lefts=None):
-        """As the page does. `lefts` says where each scene begins in the town."""
+        """As the page does, but with no screens. `lefts` are where the scenes begin in the town."""
         (app := application(session := Session(layer), "token")).testing = True
         page = app.test_client()
         for _ in range(count):
-            if not (plot := page.get("/token/next").json["plot"]):
-                break
+            with session.opened():
+                if not (number := next(session.plots.waiting(), None)):
+                    break
+            plot = page.get(f"/token/plots/{session.plots.cell_of(number)}").json["plot"]
             ground = session.plots.layer.scene_of(plot["cell"]).ground_of(plot["cell"])
             cars = self.cars - [(lefts or {}).get(Path(plot["scene"]["source"]).name, 0), 0]
             cars = cars[shapely.contains_xy(ground, *cars.T)]

@@ -5,13 +5,24 @@ import { clipped, covers, grown, sizeOf } from "./shapes.js";
 
 const MOST_PICTURES = 8;
 const MARGIN = 0.5; // of a plot's side, in which it arrives with its picture and its neighbours' marks
-const PLOT_PICTURE = 2000; // px a side at most
+const TILE_MARGIN = 0.04; // on a screen, so that an object on the edge can be told
+const [PLOT_PICTURE, TILE_PICTURE] = [2000, 320]; // px a side at most
 const ASK_AGAIN = 400; // ms, for an overview that the server is still making
 
 export const surroundings = ({ box, scene }) => clipped(grown(box, MARGIN), scene.size);
 
 /** The same request for a plot that is ahead and for one that is shown, so the browser has it. */
 export const pictureOf = (plot) => server.picture(plot.scene.index, surroundings(plot), PLOT_PICTURE);
+
+export const tileOf = ({ box, scene }) => server.picture(scene.index, clipped(grown(box, TILE_MARGIN), scene.size), TILE_PICTURE);
+
+let aheadTurns = 0;
+
+/** One at a time, so that no save waits behind them. A further call ends it. */
+export async function fetchAhead(plots) {
+  const turn = ++aheadTurns;
+  for (const plot of plots) if (turn === aheadTurns) await (plot.is_tile ? tileOf : pictureOf)(plot).catch(() => {});
+}
 
 const detailOf = ({ bitmap, box }) => bitmap.width / sizeOf(box)[0];
 

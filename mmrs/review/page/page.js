@@ -1,5 +1,5 @@
-// The course of a review: which plot is open, and when it may be edited, checked or left.
-import { pictureOf } from "./backdrop.js";
+// The course of a review: which plot or screen is open, and when it may be edited, checked or left.
+import { fetchAhead, pictureOf } from "./backdrop.js";
 import { $, counted, element } from "./dom.js";
 import { Edits } from "./edits.js";
 import { showEstimate } from "./estimate.js";
@@ -7,17 +7,21 @@ import { Gestures } from "./gestures.js";
 import { listenToKeys } from "./keys.js";
 import * as panel from "./panel.js";
 import * as saving from "./saving.js";
+import { Screen } from "./screen.js";
 import * as server from "./server.js";
 import { cellAt } from "./targets.js";
 import { View } from "./view.js";
 
-const GLANCE = 500; // ms for which a plot is shown before it can be checked, so a double press checks one
+// Milliseconds for which each is shown before it can be checked, so that a double press checks one.
+const GLANCE = { plot: 500, screen: 1200 };
 const RETRY = 3000; // ms
 
 let step = null; // the server's last word on what to show: the layer, the plot, the list of plots
 let edits = null; // of the plot that is open
+let screen = null; // that is open, once its pictures are there
+let address; // of either
 let chosenClass;
-let justChecked; // the cell that Back returns to
+let justChecked; // the address that Back returns to
 let [tasks, isMoving, hasPicture, hasBeenSeen, isCutOff, isSaveFailing] = [0, false, false, false, false, false];
 let glanceTimer, retryTimer;
 
@@ -31,21 +35,22 @@ const gestures = new Gestures(view, {
   refuse: (text, place) => panel.say(text, { offer: place && ["Open that plot", () => choosePlot(place)] }),
   hint: (text) => {
     const share = view.shareReady;
-    $("hint").textContent = share < 1 ? `Making an overview of this large image: ${Math.floor(100 * share)}%` : text;
+    const progress = share < 1 && `Making an overview of this large image: ${Math.floor(100 * share)}%`;
+    $("hint").textContent = screen ? "Click each plot that may hold an object. The others count as empty." : progress || text;
   },
 });
 
 /** Bring every control into line with the state. */
 function refresh() {
   const { isExploring } = view;
-  if (step) panel.showMode(!edits ? "done" : isExploring ? "map" : "plot");
+  if (step) panel.showMode(step.screen ? "screen" : !edits ? "done" : isExploring ? "map" : "plot");
   const [isFree, isEditing] = [Boolean(step) && !isMoving && !isCutOff, canEdit() && !isExploring];
   const enabled = {
     undo: isEditing && edits.canUndo,
     redo: isEditing && edits.canRedo,
     back: isFree && neighbour(-1) !== undefined,
     forward: isFree && neighbour(1) !== undefined,
-    next: isEditing && hasBeenSeen,
+    next: (isEditing || (isFree && screen)) && hasBeenSeen,
     "new-class": isFree,
   };
   for (const [id, isEnabled] of Object.entries(enabled)) $(id).disabled = !isEnabled;
@@ -54,12 +59,15 @@ function refresh() {
   $("scenes").hidden = !(isExploring && step.layer.scenes > 1);
   $("scenes").selectedIndex = view.scene?.index ?? -1;
   if (step) {
-    $("title").textContent = !edits ? "Finished" : isExploring ? "Choose a plot" : panel.titleOf(edits.plot);
+    const entry = step.list.find((each) => server.addressOf(each) === address) ?? step.plot ?? { cell: null, screen: step.screen?.number };
+    $("title").textContent = !address ? "Finished" : isExploring ? "Choose a plot" : panel.titleOf(entry);
+    $("next-words").textContent = !screen ? "This plot is right" : screen.toOpen ? `Open ${counted(screen.toOpen, "plot")}` : screen.picked.size ? "The others are empty" : "All are empty";
     $("source").textContent = $("source").title = view.scene?.source ?? "";
-    const saved = edits?.unsaved ? "Saving" : `Every change is saved in ${step.layer.name}`;
+    const saved = edits?.unsaved ? "Saving" : screen ? "A screen is saved when you go on" : `Every change is saved in ${step.layer.name}`;
     $("saving").textContent = isSaveFailing ? "Not saved" : saved;
     $("saving").className = isSaveFailing ? "warning" : "";
   }
+  $("stage").classList.toggle("leaving", isMoving);
   document.body.setAttribute("aria-busy", tasks > 0 || view.isLoading);
   gestures.showPointed();
 }
@@ -84,40 +92,48 @@ function warn(error) {
     if (!error.isStopped && !error.isRestarted) fate = `${changes} will be saved as soon as that is possible.`;
     else if (saving.isPutBy(edits)) fate = `${changes} will then be saved.`;
   }
-  const offer = edits && hasPicture ? undefined : ["Try again", () => move(() => show(edits?.plot.cell))];
+  const offer = hasPicture ? undefined : ["Try again", () => move(() => show(address))];
   panel.say(`${error.message} ${fate}`, { isWarning: true, offer: isCutOff ? undefined : offer });
   refresh();
 }
 
-/** Show a cell's plot or, with no cell, whatever is next. */
-async function show(cell) {
-  const answer = await server.step(cell);
+/** Show the plot or screen at an address or, with none, whatever is next. */
+async function show(wanted) {
+  fetchAhead([]);
+  const answer = await server.step(wanted);
   const { layer, plot, list, ahead } = answer;
-  let [picture, failure] = [null, null];
-  if (plot) picture = await pictureOf(plot).catch((error) => void (failure = error));
-  [step, hasPicture, hasBeenSeen, isSaveFailing, justChecked] = [answer, Boolean(picture), false, false, undefined];
+  let failure;
+  const noting = (error) => void (failure = error);
+  const picture = plot && (await pictureOf(plot).catch(noting));
+  screen = answer.screen && (await Screen.load(answer.screen, refresh).catch(noting));
+  [step, hasPicture, hasBeenSeen, isSaveFailing, justChecked] = [answer, Boolean(picture || screen), false, false, undefined];
+  address = plot || answer.screen ? server.addressOf({ cell: plot?.cell, screen: answer.screen?.number }) : undefined;
   edits = plot && new Edits(plot, layer, changed);
+  panel.showMode(plot ? "plot" : "screen"); // on a phone, the stage's size depends on it
+  window.scrollTo(0, 0);
+  if (screen) screen.show();
+  else $("screen").replaceChildren();
   view.open(edits, picture);
   view.hideMarks(false);
   gestures.cancel();
   chooseClass(Math.max(0, layer.classes.indexOf(chosenClass)));
-  panel.showList(list, plot?.cell, open);
+  panel.showList(list, address, open);
   panel.say();
   if (failure) warn(failure);
   clearTimeout(glanceTimer);
   glanceTimer = setTimeout(() => {
     hasBeenSeen = true;
     refresh();
-  }, GLANCE);
+  }, GLANCE[plot ? "plot" : "screen"]);
   task(showEstimate(layer));
-  for (const next of ahead) pictureOf(next).catch(() => {});
+  fetchAhead(ahead);
 }
 
 /** Do something that leads to another plot. Nothing can be edited meanwhile. */
 function move(work) {
   if (isMoving || isCutOff || gestures.isPressed) return;
   isMoving = true;
-  const own = edits;
+  const own = edits ?? screen;
   task(work().catch((error) => failed(error, own)).finally(() => (isMoving = false)));
 }
 
@@ -135,7 +151,7 @@ async function save(own, options) {
 
 /** Say what went wrong while `own` was open and, if another program changed it, show it afresh. */
 async function failed(error, own) {
-  if (own !== edits || own?.isStale) return;
+  if (own !== (edits ?? screen) || own?.isStale) return;
   if (!(error.isConflict && own)) {
     clearTimeout(retryTimer);
     if (own?.unsaved && !error.isRestarted) retryTimer = setTimeout(() => own === edits && keep(own), RETRY);
@@ -143,7 +159,7 @@ async function failed(error, own) {
   }
   [own.isStale, isMoving] = [true, true];
   try {
-    await show(own.plot.cell);
+    await show(address);
     const lost = own.unsaved ? `Not saved: your last ${counted(own.unsaved, "change")} here.` : "Look at it again.";
     panel.say(`${error.message} ${lost}`, { isWarning: true });
   } catch (next) {
@@ -164,12 +180,11 @@ function changed(own) {
   keep(own);
 }
 
-function open(cell) {
+function open(wanted) {
   move(async () => {
     await save(edits);
-    const isLeftOpen = edits?.changes && !edits.plot.checked && !edits.plot.number && edits.plot.cell !== cell;
-    const left = edits?.plot.cell;
-    await show(cell);
+    const [left, isLeftOpen] = [address, edits?.changes && !edits.plot.checked && !edits.plot.number && address !== wanted];
+    await show(wanted);
     const words = "You changed the chosen plot and did not check it, so those changes do not count.";
     if (isLeftOpen) panel.say(words, { offer: ["Go back to it", () => open(left)] });
   });
@@ -179,16 +194,16 @@ function open(cell) {
 async function choosePlot(place) {
   const map = await task(view.fetchMap());
   const chosen = map && cellAt(map, place);
-  if (chosen) open(chosen.cell);
+  if (chosen) open(server.addressOf(chosen));
   else if (map) panel.say("That ground was not searched in this image, so it has no plot here.");
 }
 
-/** The cell of the plot before or after this one in the list. */
+/** The address before or after this one in the list. */
 function neighbour(direction) {
-  if (direction < 0 && justChecked !== undefined) return justChecked;
-  const cells = step.list.map(({ cell }) => cell);
-  const index = cells.indexOf(edits?.plot.cell);
-  return index >= 0 ? cells[index + direction] : edits || direction < 0 ? cells.at(-1) : undefined;
+  if (direction < 0 && justChecked) return justChecked;
+  const addresses = step.list.map(server.addressOf);
+  const index = addresses.indexOf(address);
+  return index >= 0 ? addresses[index + direction] : address || direction < 0 ? addresses.at(-1) : undefined;
 }
 
 function chooseClass(index) {
@@ -205,7 +220,7 @@ async function addClass(name, parent) {
     // Saved even with no change, so that a random plot keeps its number when earlier ones open again.
     await save(edits, { always: true });
     await server.addClass(name, parent);
-    await show(edits?.plot.cell);
+    await show(address);
     chooseClass(step.layer.classes.length - 1);
   } finally {
     isMoving = false;
@@ -216,7 +231,7 @@ function removeClass(name) {
   move(async () => {
     await save(edits);
     await server.removeClass(name);
-    await show(edits?.plot.cell);
+    await show(address);
   });
 }
 
@@ -236,7 +251,7 @@ async function recover() {
   const draft = saving.unsavedIn(step.layer);
   if (!draft) return;
   saving.forgetUnsaved(step.layer);
-  await show(draft.cell);
+  await show(server.addressOf(draft));
   const changes = counted(draft.changes, "change");
   if (edits.plot.version !== draft.version) {
     return panel.say(`Not saved: ${changes} from an earlier tab, since this plot has changed meanwhile.`, { isWarning: true });
@@ -253,17 +268,17 @@ const clicks = {
   forward: () => open(neighbour(1)),
   next: () =>
     move(async () => {
-      const { cell } = edits.plot;
-      await save(edits, { checks: true });
+      const checked = address;
+      await (screen ? server.seeScreen(screen.number, screen.version, [...screen.picked]) : save(edits, { checks: true }));
       await show();
-      justChecked = cell;
+      justChecked = checked;
     }),
   "zoom-in": () => edits && view.zoom(1.5),
   "zoom-out": () => edits && view.zoom(1 / 1.5),
   fit: () => edits && view.showPlot(),
   explore: () => edits && explore(),
   hide: () => view.hideMarks(!view.areMarksHidden),
-  "new-class": () => panel.askForClass(step.layer, step.list.filter(({ checked }) => checked).length, (...answer) => task(addClass(...answer))),
+  "new-class": () => panel.askForClass(step.layer, step.list.some(({ checked }) => checked), (...answer) => task(addClass(...answer))),
 };
 for (const [id, act] of Object.entries(clicks)) $(id).onclick = act;
 $("precision").onchange = () => step && task(showEstimate(step.layer));

@@ -1,6 +1,7 @@
 // The words and controls around the picture: messages, the classes, the list of plots, the light.
 import { colourOf, keyOf } from "./classes.js";
-import { $, counted, element, stored } from "./dom.js";
+import { $, element, stored } from "./dom.js";
+import { addressOf } from "./server.js";
 
 const DRAGGING = {
   upright: "Draw a box, or move a box or its corner",
@@ -10,6 +11,7 @@ const DRAGGING = {
 
 /** Show what belongs to "plot", "map", "screen" or "done", and hide the rest. */
 export function showMode(mode) {
+  document.body.dataset.mode = mode;
   for (const each of document.querySelectorAll("[data-with]")) each.hidden = !each.dataset.with.split(" ").includes(mode);
 }
 
@@ -36,28 +38,33 @@ export function showClasses({ classes, added, geometry }, chosen, { choose, remo
   for (const each of document.querySelectorAll(".rotated")) each.hidden = geometry !== "rotated";
 }
 
-export const titleOf = ({ number, checked }) => `${number ? `Plot ${number}` : "Chosen plot"}${checked ? " (checked)" : ""}`;
+/** Of a plot or a screen, as the server's list describes them. */
+export function titleOf({ cell, number, screen, checked }) {
+  const plot = !number ? "Chosen plot" : screen ? `Plot ${number}, from screen ${screen}` : `Plot ${number}`;
+  return `${cell === null ? `Screen ${screen}` : plot}${checked ? " (checked)" : ""}`;
+}
 
-export function showList(plots, cell, open) {
+export function showList(entries, address, open) {
   $("list").replaceChildren();
-  for (const plot of plots) {
-    const attributes = { class: plot.checked ? "checked" : "", title: titleOf(plot), "aria-label": titleOf(plot), "aria-current": plot.cell === cell };
-    const button = element("button", $("list"), attributes, plot.number ?? "★");
-    button.onclick = () => open(plot.cell);
+  for (const entry of entries) {
+    const [title, own] = [titleOf(entry), addressOf(entry)];
+    const [kind, label] = entry.cell === null ? ["screen", ""] : entry.screen ? ["opened", "↳"] : ["", entry.number ?? "★"];
+    const attributes = { class: `${kind} ${entry.checked ? "checked" : ""}`, title, "aria-label": title, "aria-current": own === address };
+    element("button", $("list"), attributes, label).onclick = () => open(own);
   }
   const current = $("list").querySelector("[aria-current=true]") ?? $("list").lastChild;
   if (current) $("list").scrollTop = current.offsetTop - $("list").clientHeight / 2;
 }
 
 /** `add(name, parent)` resolves once the class is there, and rejects with why it cannot be. */
-export function askForClass({ classes }, checkedPlots, add) {
+export function askForClass({ classes }, hasChecks, add) {
   $("class-form").reset();
   $("class-parent").replaceChildren();
   for (const words of ["not marked", ...classes.map((name) => `marked as ${name}`)]) element("option", $("class-parent"), {}, words);
   const parent = () => classes[$("class-parent").selectedIndex - 1] ?? null;
   $("class-parent").onchange = () => {
     const splitting = parent() ? `To move a mark from ${parent()} to it, point at the mark and press the new class's key. ` : "";
-    const reopening = checkedPlots ? `The ${counted(checkedPlots, "checked plot")} will open again, with your marks, to be checked for it.` : "";
+    const reopening = hasChecks ? "Each checked plot and screen will open again, with your marks, to be checked for it." : "";
     $("class-effect").textContent = splitting + reopening;
   };
   $("class-parent").onchange();

@@ -23,17 +23,21 @@ function query([x1, y1, x2, y2], more = {}) {
 
 let revision = 0; // of the layer. A new prediction may number its scenes otherwise
 
-/** A cell's plot or, with no cell, whatever is to be checked next. */
-export async function step(cell) {
-  const answer = await ask(cell === undefined ? "next" : `plots/${cell}`);
+/** The address of a plot, which has a `cell`, or of a screen. */
+export const addressOf = ({ cell = null, screen }) => (cell === null ? `screens/${screen}` : `plots/${cell}`);
+
+/** The plot or screen at an address or, with none, whatever is to be checked next. */
+export async function step(address = "next") {
+  const answer = await ask(address);
   revision = answer.layer.revision;
   return answer;
 }
 
 export const save = (cell, version, marks, checked) => ask(`plots/${cell}`, { version, marks, checked });
+export const seeScreen = (number, version, opened) => ask(`screens/${number}`, { version, opened });
 export const addClass = (name, parent) => ask("classes/add", { name, split_from: parent });
 export const removeClass = (name) => ask("classes/remove", { name });
-export const estimate = (precision) => ask(`estimate?precision=${precision}`);
+export const totals = (precision) => ask(`totals?precision=${precision}`);
 export const sceneNames = () => ask("scenes");
 export const sceneMap = (index) => ask(`scenes/${index}`);
 export const centres = (index, box) => ask(`scenes/${index}/centres?${query(box)}`);

@@ -13,6 +13,7 @@ import shapely
 from playwright.sync_api import expect, sync_playwright
 
 import mmrs
+from mmrs.geometry.ground import OFF_THE_BORDER
 from mmrs.review.server import serve
 from mmrs.review.session import Session
 
@@ -75,7 +76,9 @@ class InGis:
 
     def found(self):
         found = self.everything()
-        return found[found.centroid.within(shapely.box(0, 0, 1, 1))]
+        return found[
+            found.centroid.translate(*np.divide(OFF_THE_BORDER, 80)).within(shapely.box(0, 0, 1, 1))
+        ]
 
     def add(self, *bounds, name="car", score=0.5):
         shapes = shapely.box(*np.transpose(bounds))

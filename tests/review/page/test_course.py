@@ -37,16 +37,31 @@ def test_a_double_press_checks_one_plot(bare, open_tab, how):
 def test_any_plot_is_one_click_away_and_the_estimate_is_the_commands(town, open_tab):
     town.check_on_page(layer := town.predict(), 24)
     tab = open_tab(layer)
-    tab.confirm()
+    tab.confirm()  # of the town's one screen
+    latest = tab.locator("#title").inner_text()
     row = mmrs.count(layer)["classes"]["car"]
     tab.says("#estimate", "{estimate} estimated (95%: {low} to {high})".format(**row))
+    tab.says("#estimate", f"About {row['more_plots']} more plots for ±10%")
     tab.press("ArrowLeft")
-    tab.says("#title", "Plot 25 (checked)")
+    tab.says("#title", "Screen 1 (checked)")
     tab.use("#list [aria-label='Plot 3 (checked)']")
     tab.press("ArrowRight")
     tab.says("#title", "Plot 4 (checked)")
     tab.confirm()
-    expect(tab.locator("#title")).to_have_text("Plot 26")
+    expect(tab.locator("#title")).to_have_text(latest)
+
+
+def test_the_page_says_which_areas_will_have_no_interval(town, open_tab):
+    north, mill, quay = shapely.box([0, 0, 240], [0, 400, 400], [720, 240, 480], [400, 560, 560])
+    areas = town.write_areas(North=north, Mill=mill, Quay=quay)
+    town.check_on_page(layer := town.predict(aoi=areas), 26)
+    tab = open_tab(layer)
+    tab.page.select_option("#precision", "50")
+    tab.says("#estimate .warning", "2 of 3 will have no interval if you stop now")
+    (north,) = (row for row in mmrs.count(layer)["table"] if row["area"] == "North")
+    tab.says(
+        "#estimate", "North: car, {detected} detected; {estimate}".format(**north["classes"]["car"])
+    )
 
 
 def test_the_precision_is_a_valid_one_that_takes_no_keys_and_outlasts_a_reload(bare, open_tab):
@@ -139,28 +154,33 @@ def add_class(tab, name, parent=0):
 
 
 def test_a_split_class_opens_the_checked_plots_again(town, open_tab, in_gis):
-    town.check_on_page(layer := town.predict(classes=("car",)), 2)
+    town.check_on_page(layer := town.predict(classes=("car",)), 1)
     gis, tab = in_gis(layer), open_tab(layer)
     cars = len(gis.found())
+    tab.click((-0.2, 0.5))
+    tab.use("#message button")
+    tab.confirm()
     add_class(tab, "Car")
     tab.says("#class-error", "already")
     tab.press("Escape")
     add_class(tab, "van, small", parent=1)
-    expect(tab.locator("#title")).to_have_text("Plot 3")
-    assert tab.locator("#list .checked").count() == mmrs.count(layer)["plots"]["random"] == 0
-    tab.confirm()
-    expect(tab.locator("#title")).to_have_text("Plot 1")
+    expect(tab.locator("#title")).to_have_text("Plot 2")
+    assert tab.locator("#list .checked").count() == mmrs.count(layer)["classes"]["car"]["seen"] == 0
+    for title in ("Chosen plot", "Plot 1"):
+        tab.confirm()
+        expect(tab.locator("#title")).to_have_text(title)
+    before = mmrs.count(layer)["classes"]["car"]["seen"]
     tab.hover(gis.found().centroid.iloc[0].coords[0])
     tab.press("2")
     tab.confirm()
-    expect(tab.locator("#title")).to_have_text("Plot 2")
-    seen = {name: row["seen"] for name, row in mmrs.count(layer)["classes"].items()}
-    assert seen == {"car": cars - 1, "van, small": 1}
-    assert sorted(gis.checked().number) == [1, 3]
+    assert gis.found()["class"].value_counts().to_dict() == {"car": cars - 1, "van, small": 1}
+    counts = mmrs.count(layer)
+    assert counts["classes"]["van, small"]["seen"] == 1 and counts["plots"]["random"] == 2
+    assert counts["classes"]["car"]["seen"] >= before + cars - 1 and len(gis.checked()) == 3
 
 
 def test_a_class_that_was_added_by_mistake_can_be_removed(town, open_tab):
-    town.check_on_page(layer := town.predict(), 3)
+    town.check_on_page(layer := town.predict(), 1)
     before, tab = mmrs.count(layer)["classes"], open_tab(layer)
     add_class(tab, "bote")
     assert tab.locator("#list .checked").count() == 0
@@ -170,7 +190,7 @@ def test_a_class_that_was_added_by_mistake_can_be_removed(town, open_tab):
     tab.says("#message", "that class stays")
     tab.press("z")
     tab.use("[aria-label='Remove the class bote']")
-    assert tab.locator("#list .checked").count() == 3 and mmrs.count(layer)["classes"] == before
+    assert tab.locator("#list .checked").count() == 1 and mmrs.count(layer)["classes"] == before
 
 
 def test_a_stale_tab_is_told_what_it_lost(bare, open_tab):

@@ -1,0 +1,89 @@
+"""A layer's scenes as the page draws them. Its units are pixels, made square on the ground."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import shapely
+
+from mmrs.geometry.ground import OFF_THE_BORDER
+from mmrs.imagery.description import pixel_size
+from mmrs.layer.checks import Check
+from mmrs.layer.reading import Layer
+from mmrs.layer.scenes import SearchedScene
+
+_MOST_READ, _MOST_DOTS = 2_000, 10_000  # objects in view
+
+
+def page_scale(scene: SearchedScene) -> np.ndarray:
+    """The page's units in a pixel, across and down."""
+    width, height = scene.info.object
+    return np.array([1, width / height])
+
+
+def on_page(scene: SearchedScene, pixels: Any) -> list:
+    return (np.asarray(pixels) * page_scale(scene)).round(3).tolist()
+
+
+def box_on_page(scene: SearchedScene, box: Any) -> list[float]:
+    low, high = on_page(scene, np.reshape(box, (2, 2)))
+    return [*low, *high]
+
+
+def box_in_pixels(scene: SearchedScene, box: np.ndarray) -> np.ndarray:
+    """The scene's whole pixels under a box of the page, and at least one."""
+    low, high = box.reshape(2, 2) / page_scale(scene)
+    low = np.floor(low).clip(0, np.subtract(scene.info.size, 1))
+    return np.concatenate([low, np.ceil(high).clip(low + 1, scene.info.size)]).astype(int)
+
+
+def rings_on_page(scene: SearchedScene, ground: Any) -> list:
+    """Moved as `holds` moves a centre, so that the page agrees on what the ground holds."""
+    rings = shapely.get_rings(shapely.get_parts(ground))
+    return [on_page(scene, shapely.get_coordinates(ring) - OFF_THE_BORDER) for ring in rings]
+
+
+def describe_scene(layer: Layer, scene: SearchedScene) -> dict[str, Any]:
+    metres = pixel_size(scene.place)
+    return {
+        "index": layer.scenes.index(scene),
+        "source": scene.info.source,
+        "size": on_page(scene, scene.info.size),
+        "object": scene.info.object[0],
+        "metres": metres and metres[0],
+    }
+
+
+def describe_cell(layer: Layer, cell: int) -> dict[str, Any]:
+    """Where a plot is, which is enough to fetch and frame its picture."""
+    scene = layer.scene_of(cell)
+    return {
+        "cell": cell,
+        "box": box_on_page(scene, scene.boxes_of(cell).bounds),
+        "outline": rings_on_page(scene, scene.ground_of(cell)),
+        "scene": describe_scene(layer, scene),
+    }
+
+
+def describe_map(layer: Layer, scene: SearchedScene, checks: Iterable[Check]) -> dict[str, Any]:
+    """A scene with its grid, its searched ground and the part of that which is checked."""
+    checked = [check.ground for check in checks if check.scene is scene and check.classes is None]
+    scaled = zip(scene.edges, page_scale(scene), strict=True)
+    return describe_scene(layer, scene) | {
+        "edges": [(edges * scale).tolist() for edges, scale in scaled],
+        "first_cell": scene.first_cell,
+        "searched": rings_on_page(scene, scene.ground.simplify(0.5)),
+        "checked": rings_on_page(scene, shapely.union_all(checked)),
+    }
+
+
+def centres_in(
+    layer: Layer, file: sqlite3.Connection, scene: SearchedScene, box: np.ndarray
+) -> list:
+    """Of the objects in a box of the page. From afar, they are a sample of the detections."""
+    pixels, centres = box_in_pixels(scene, box), scene.detections.boxes.centres
+    centres = centres[((pixels[:2] <= centres) & (centres < pixels[2:])).all(1)]
+    if len(centres) <= _MOST_READ:
+        centres = layer.features_on(file, scene, shapely.box(*pixels), is_strict=False).centres
+    return on_page(scene, centres[:: 1 + len(centres) // _MOST_DOTS])

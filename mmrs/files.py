@@ -97,8 +97,12 @@ def cached_file(kind: str, suffix: str, content: bytes) -> Path:
     return path
 
 
-def walk(top: Path, seen: set[str]) -> Iterator[Path]:
-    """Regular files in name order. Links are followed, last, and each folder is entered once."""
+def walk(top: Path, seen: set[str], skipped: list[Path] | None = None) -> Iterator[Path]:
+    """Regular files in name order. Links are followed, last, and each folder is entered once.
+
+    The folders of training runs and of software are not entered, and are added to `skipped`.
+    """
+    skipped = [] if skipped is None else skipped
     pending = [top]
     linked: list[Path] = []
     while pending or linked:
@@ -109,12 +113,15 @@ def walk(top: Path, seen: set[str]) -> Iterator[Path]:
         with os.scandir(folder) as listing:
             entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
         if folder != top and any(entry.name in _SKIPPED_MARKERS for entry in entries):
+            skipped.append(folder)
             continue
         # A broken link is listed, so that it is reported and not passed over.
         yield from (folder / e.name for e in entries if e.is_file() or not os.path.exists(e))
         for entry in reversed(entries):
             if entry.is_dir() and entry.name.lower() not in _SKIPPED_FOLDERS:
                 (linked if entry.is_symlink() else pending).append(folder / entry.name)
+            elif entry.is_dir() and entry.name[0] not in "_@":  # which only systems make
+                skipped.append(folder / entry.name)
 
 
 def sqlite_uri(path: PurePath) -> str:

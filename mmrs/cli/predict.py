@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--same-ground",
         choices=("once", "apart"),
-        help="files that overlap are one view, or repeat visits (default: as their dates say)",
+        help="files that overlap are one view, or repeat visits, each folder being one"
+        " (default: as their dates say)",
     )
     add("--score-thr", type=float, help="keep scores above this (default: the model's own)")
     add("--classes", **CLASSES, help="keep only these classes")
@@ -100,6 +101,7 @@ def _summary(report: "Summary", tta: bool) -> dict[str, Any]:
         "tta": tta,
         "notes": report.notes,
         "remarks": report.remarks,
+        "input_notes": report.input_notes,
         "failed": report.failures,
     }
 

@@ -1,6 +1,6 @@
 """Each of several datasets' own settings, and the classes that it does not label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def options_by_path(paths: Sequence[Path], given: Any) -> list[SourceOptions]:
     if not isinstance(given := given or {}, Mapping):
         raise UserError("data.sources must map each dataset's name to its settings.")
     taken: set[int] = set()
-    for name, settings in given.items():
+    for name, settings in _with_dotted_names(given, known):
         places = [index for index, path in enumerate(paths) if _is_named(path, str(name))]
         if len(places) != 1 or taken.intersection(places):
             raise UserError(
@@ -71,6 +71,18 @@ def options_by_path(paths: Sequence[Path], given: Any) -> list[SourceOptions]:
         taken.update(places)
         chosen[places[0]] = SourceOptions(str(name), **settings)
     return chosen
+
+
+def _with_dotted_names(given: Mapping, known: Sequence[str]) -> Iterator[tuple[Any, Any]]:
+    """Undo what --cfg-options makes of a name such as a.zip: a mapping in a mapping."""
+    for name, settings in given.items():
+        inner = settings.items() if isinstance(settings, Mapping) else ()
+        rests = {k: v for k, v in inner if k not in known and isinstance(v, Mapping)}
+        yield from _with_dotted_names({f"{name}.{k}": v for k, v in rests.items()}, known)
+        if not rests:
+            yield name, settings
+        elif own := {key: value for key, value in inner if key not in rests}:
+            yield name, own
 
 
 def _is_named(path: Path, name: str) -> bool:

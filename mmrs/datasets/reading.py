@@ -21,7 +21,13 @@ from mmrs.datasets.parsing.raw_labels import RawLabels
 from mmrs.datasets.problems import DataError, Problem, Report, printable, quoted
 from mmrs.datasets.records import SPLITS, LabelledData, Record, Roles, content_digest
 from mmrs.datasets.renaming import drop_unseen_classes, unite_classes
-from mmrs.datasets.sources import DataSource, by_split, corrections_beside, read_source
+from mmrs.datasets.sources import (
+    DataSource,
+    archives_beside,
+    by_split,
+    corrections_beside,
+    read_source,
+)
 from mmrs.datasets.splits.holding_out import (
     LEAST_HELD_OUT,
     chosen_roles,
@@ -170,6 +176,10 @@ def _read_sources(
     settings = options_by_path(paths, options.sources)
     with _collection_paused():
         sources = [read_source(path, format, options) for path in paths]
+        for path, source, setting in list(zip(paths, sources, settings, strict=True)):
+            is_whole = path.is_dir() or path.suffix.lower() == ".zip"
+            zipped = archives_beside(source, format, options) if is_whole else []
+            sources, settings = [*sources, *zipped], [*settings, *[setting] * len(zipped)]
         if format is None:
             for source, setting in list(zip(sources, settings, strict=True)):
                 if corrections := corrections_beside(source, options):

@@ -1,17 +1,21 @@
 """One folder of labels, from its raw labels to records in the splits that it states."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from mmrs.datasets.discovery.folder import SPLIT_WORDS, Folder
 from mmrs.datasets.discovery.vector_files import vector_files
-from mmrs.datasets.formats.recognition import has_gis_libraries, read_labels
+from mmrs.datasets.formats.recognition import PAPERS, has_gis_libraries, read_labels
 from mmrs.datasets.options import Options
+from mmrs.datasets.parsing.archives import entries_of, has_been_unpacked
 from mmrs.datasets.parsing.raw_labels import MISSING_IMAGE, UNPAIRED, Labels, RawLabels
 from mmrs.datasets.problems import Report
 from mmrs.datasets.records import SPLITS, Record
+from mmrs.errors import UserError
+from mmrs.imagery import IMAGE_SUFFIXES
 
 
 @dataclass
@@ -41,6 +45,26 @@ def read_source(path: Path, format: str | None, options: Options) -> DataSource:
         labels.raw_labels, SPLIT_WORDS.get(folder.root.name.lower()), report
     )
     return DataSource(labels, folder, report)
+
+
+def archives_beside(source: DataSource, format: str | None, options: Options) -> list[DataSource]:
+    """The datasets in a folder's zip files. Any other zip file is named in a note."""
+    folder, report, sources = source.folder, source.report, []
+    read = {raw.source for raw in source.labels.raw_labels}
+    read.update(vector_files(folder.files(".zip")))
+    for archive in (file for file in folder.files(".zip") if file not in read):
+        why = "they hold no images; unpack any that holds labels"
+        if has_been_unpacked(archive, folder.images):
+            why = "their images are in the folder too"
+        elif any(name.endswith(IMAGE_SUFFIXES) for name in entries_of(archive)):
+            why = "they are no labelled dataset by themselves; unpack any that belongs to this one"
+            if source.labels.format not in PAPERS and not options.before_format_4:
+                with suppress(UserError):
+                    sources.append(read_source(archive, format, options))
+                    report.count("Zip files that were read as further datasets", archive)
+                    continue
+        report.count(f"Zip files that were not read, since {why}", archive)
+    return sources
 
 
 def corrections_beside(source: DataSource, options: Options) -> DataSource | None:

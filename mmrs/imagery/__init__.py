@@ -5,7 +5,7 @@
 - Grey is repeated, palettes are looked up, and fully transparent pixels are black.
 """
 
-from mmrs.imagery.deliveries.finding import IMAGE_SUFFIXES
+from mmrs.imagery.deliveries.listing import IMAGE_SUFFIXES
 from mmrs.imagery.description import Imagery
 from mmrs.imagery.opening import check_complete, open_scene, read_image, read_input
 from mmrs.imagery.resizing import (

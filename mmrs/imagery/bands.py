@@ -11,6 +11,7 @@ from mmrs.errors import UserError
 from mmrs.text import counted
 
 RGB = ("red", "green", "blue")
+_INITIALS = {"r": "red", "g": "green", "b": "blue", "n": "nir"}
 ALPHA = "alpha"  # the name of a band that is a mask
 
 Names = tuple[str | None, ...]  # of all a file's bands, in lower case
@@ -72,7 +73,9 @@ def number_of(name: str | None, names: Names) -> int | None:
 
 @cache
 def _spellings(name: str | None) -> list[str]:
-    return re.sub(r"\bb0+(?=\d)", "b", name.lower()).split("/") if name else []
+    if not name:
+        return []
+    return [_INITIALS.get(n, n) for n in re.sub(r"\bb0+(?=\d)", "b", name.lower()).split("/")]
 
 
 def is_rgb(names: Names) -> bool:

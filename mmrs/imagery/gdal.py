@@ -42,7 +42,7 @@ _WITHOUT_HEAD = {"CPL_VSIL_CURL_USE_HEAD": "NO"}  # a link may be signed for GET
 _LOGS = [f"rasterio.{name}" for name in ("env", "_env", "_err", "_base", "_io")]
 
 _thread = threading.local()
-_cache_lock = threading.Lock()
+_cache_lock, _warnings_lock = threading.Lock(), threading.Lock()
 _cache_sizes: list[int] = []  # GDAL's own setting, then what each current sweep needs
 
 
@@ -102,6 +102,14 @@ def block_cache(size: int) -> Iterator[None]:
             set_gdal_config("GDAL_CACHEMAX", needed if _cache_sizes[1:] else _cache_sizes.pop())
 
 
+@contextmanager
+def _even_if_unplaced() -> Iterator[None]:
+    """Threads share the filters of warnings, so one would restore them while another opens."""
+    with _warnings_lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        yield
+
+
 def open_local(path: Path, depth: int = 0) -> DatasetReader:
     """Open a raster. Each source of a VRT must itself be a local raster."""
     try:
@@ -109,8 +117,7 @@ def open_local(path: Path, depth: int = 0) -> DatasetReader:
             is_vrt = b"<VRTDataset" in file.read(1024)
         if is_vrt:
             _check_sources(path, depth)
-        with environment(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        with environment(), _even_if_unplaced():
             # Absolute, so that no name is taken for a URL or a driver's connection string.
             return DatasetReader(path.absolute(), driver=["VRT"] if is_vrt else _DRIVERS)
     except (OSError, RasterioError, UnicodeError) as error:
@@ -167,8 +174,7 @@ def open_pages(dataset: DatasetReader) -> list[DatasetReader]:
     count = len(dataset.subdatasets) if dataset.driver == "GTiff" and dataset.count == 1 else 0
     if not 1 < count <= _MOST_PAGES:
         return []
-    with environment(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with environment(), _even_if_unplaced():
         pages = [DatasetReader(name, driver=["GTiff"]) for name in dataset.subdatasets]
     if all((page.shape, page.dtypes) == (dataset.shape, dataset.dtypes) for page in pages):
         return pages

@@ -3,6 +3,7 @@
 import os
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -12,10 +13,11 @@ from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImag
 from PIL import TiffImagePlugin as tiff
 
 from mmrs.errors import UserError
-from mmrs.imagery.camera import Camera, read_camera
+from mmrs.imagery.camera import DAMAGED_TAGS, Camera, read_camera
 
 _ORIENTATION = 274
 _GEOTIFF_TAGS = (33550, 33922, 34264, 34735)
+_CAMERA_TAGS = (271, 700, 34665, 34853)  # its make, XMP, EXIF and GPS
 _PNG_BIT_DEPTH_OFFSET = 24
 
 # Opened by class: Image.open would apply Pillow's own pixel limit, which scenes exceed.
@@ -75,27 +77,20 @@ def read_header(path: Path) -> Header | None:
 
 
 def _picture_header(path: Path, image: Image.Image, start: bytes) -> Header:
-    georeferenced = _has_sidecar(path)
+    georeferenced, exif = _has_sidecar(path), Image.Exif()
+    with suppress(*DAMAGED_TAGS):  # viewers show a picture with broken EXIF as it is stored
+        exif.load(image.info.get("exif", b""))  # getexif() would decode a whole PNG
     return Header(
         format=str(image.format),
         size=image.size,
-        orientation=1 if georeferenced else _exif_orientation(image),
+        orientation=1 if georeferenced else exif.get(_ORIENTATION, 1),
         is_8_bit=image.format != "PNG" or start[_PNG_BIT_DEPTH_OFFSET] <= 8,
         is_georeferenced=georeferenced,
         has_alpha=image.has_transparency_data,
         is_grey=image.mode in ("1", "L", "LA", "I", "I;16"),
         is_plain_jpeg=image.format in ("JPEG", "MPO") and image.mode != "CMYK",
-        camera=read_camera(image),
+        camera=read_camera(exif, image.info.get("xmp"), image.size),
     )
-
-
-def _exif_orientation(image: Image.Image) -> int:
-    exif = Image.Exif()
-    try:
-        exif.load(image.info.get("exif", b""))  # getexif() would decode a whole PNG
-    except (SyntaxError, struct.error):
-        return 1  # viewers show a picture with broken EXIF as it is stored
-    return exif.get(_ORIENTATION, 1)
 
 
 def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header:
@@ -113,14 +108,21 @@ def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header:
     if np.max(np.add(offsets, lengths)) > path.stat().st_size:
         raise ValueError("it ends before its last pixels")
     georeferenced = any(tag in tags for tag in _GEOTIFF_TAGS) or _has_sidecar(path)
+    size, camera = (tags[tiff.IMAGEWIDTH], tags[tiff.IMAGELENGTH]), None
+    if any(tag in tags for tag in _CAMERA_TAGS):
+        with suppress(*DAMAGED_TAGS):
+            file.seek(0)
+            (exif := Image.Exif()).load_from_fp(file)
+            camera = read_camera(exif, tags.get(tiff.XMP), size)
     return Header(
         format="TIFF",
-        size=(tags[tiff.IMAGEWIDTH], tags[tiff.IMAGELENGTH]),
+        size=size,
         orientation=1 if georeferenced else tags.get(_ORIENTATION, 1),
         is_8_bit=bool(np.max(tags.get(tiff.BITSPERSAMPLE, 1)) <= 8),
         is_georeferenced=georeferenced,
         has_alpha=tiff.EXTRASAMPLES in tags,
         is_grey=tags.get(tiff.PHOTOMETRIC_INTERPRETATION, 1) in (0, 1),
+        camera=camera,
     )
 
 

@@ -99,6 +99,7 @@ class MosaicScene(Scene):
         super().__init__(mosaic.name, mosaic.place.width, mosaic.place.height)
         self.mosaic, self.georeference = mosaic, mosaic.place
         self.band_names, self.band_encodings = mosaic.layout.names, mosaic.layout.encodings
+        self.lacks_offset = mosaic.layout.lacks_offset
         self.damage: dict[int, Holes] = {}  # by the sheet's number, in its own pixels
         self._open_sheet, self._goes_round_damage = open_sheet, holes is not None
         self._held: dict[tuple[int, tuple[int, ...]], _HeldSheet] = {}  # the longest unused first

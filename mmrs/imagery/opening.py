@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -65,7 +66,12 @@ def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:
     if find_spec("rasterio"):
         from mmrs.imagery.raster import Raster
 
-        return Raster(source, holes)
+        scene = Raster(source, holes)
+        if header and header.camera:
+            scene.camera = header.camera
+            if scene.georeference.transform is None:
+                scene.georeference = replace(scene.georeference, gsd=header.camera.gsd)
+        return scene
     if header and (header.is_8_bit or header.format != "TIFF"):
         return Photo(path, header)
     raise UserError(

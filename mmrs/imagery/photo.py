@@ -79,7 +79,7 @@ class Photo(_DecodedScene):
         super().__init__(path, *header.upright_size)
         self.check_fits_memory(self.width, self.height)
         self.path = path
-        self.header = header
+        self.header, self.camera = header, header.camera
         size, gsd = header.upright_size, header.camera and header.camera.gsd
         self.georeference = place_by_name(path, size) or Georeference(*size, gsd=gsd)
 

@@ -21,6 +21,7 @@ from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
 from mmrs.imagery.dates import AcquisitionTime, date_in
 from mmrs.imagery.deliveries.finding import raster_file
+from mmrs.imagery.deliveries.product import OFFSET_TAG
 from mmrs.imagery.gdal import (
     block_cache,
     environment,
@@ -66,6 +67,7 @@ class Raster(Scene):
         with environment(self.url):  # any of these may be in a file of its own
             self.meanings, self._descriptions = dataset.colorinterp, dataset.descriptions
             self.palette = self._read_palette()
+            self.lacks_offset = dataset.driver == "VRT" and OFFSET_TAG in dataset.tags()
             self.is_negative = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
             pairs = zip(dataset.scales, dataset.offsets, strict=True)
             tags = tuple(p if 0 < p[0] < np.inf and abs(p[1]) < np.inf else UNTAGGED for p in pairs)

@@ -23,6 +23,8 @@ from mmrs.imagery.bands import (
     describe,
     picture_bands,
 )
+from mmrs.imagery.camera import Camera
+from mmrs.imagery.deliveries.product import UNKNOWN_OFFSET
 from mmrs.imagery.stretch import UNTAGGED, Encoding, Stretch, without_fill
 
 Window = tuple[int, int, int, int]  # x, y, width, height
@@ -42,6 +44,7 @@ class BandLayout(NamedTuple):
     names: Names  # without a last band that is a mask
     dtype: str
     encodings: Encoding
+    lacks_offset: bool
 
 
 class Scene:
@@ -52,6 +55,8 @@ class Scene:
 
     wanted: Bands | Choice | None = None
     given_stretch: Stretch | None = None
+    camera: Camera | None = None
+    lacks_offset = False  # whether its product may have one, which nothing states
     band_encodings: Encoding = ()  # of every band, if the format has such tags
 
     def __init__(self, name: str | Path, width: int, height: int) -> None:
@@ -89,7 +94,7 @@ class Scene:
     def layout(self) -> BandLayout | None:
         names = self.band_names[:-1] if self.band_names[-1] == ALPHA else self.band_names
         encodings = self.band_encodings[: len(names)] or (UNTAGGED,) * len(names)
-        return BandLayout(names, self.dtype, encodings) if self.dtype else None
+        return BandLayout(names, self.dtype, encodings, self.lacks_offset) if self.dtype else None
 
     def read_bands(self, window: Window, bands: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
         """Stored values (H, W, bands), and which pixels hold data (None when all do)."""
@@ -112,6 +117,14 @@ class Scene:
             raise UserError(
                 f"{self.name} has {describe(names)}, and the model reads colour or grey. Name "
                 f"{advice}one to read as grey, as in --bands 1."
+            )
+
+    def check_offset(self) -> None:
+        """Refuse to compare its values with another scene's, if they may be shifted."""
+        if self.lacks_offset:
+            raise UserError(
+                f"{self.name} is Sentinel-2 {UNKNOWN_OFFSET}. Put the product's MTD_MSIL*.xml or "
+                "STAC item beside them, or give their range with --range LOW,HIGH."
             )
 
     def read_values(self, window: Window) -> tuple[np.ndarray, np.ndarray | None]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -10,15 +11,15 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError, Georeference
-from mmrs.imagery.camera import Camera, overlapping
+from mmrs.imagery.camera import Camera, flights, overlapping
 from mmrs.imagery.dates import AcquisitionTime
 from mmrs.imagery.mosaic import Mosaic, may_be_collar
 from mmrs.imagery.opening import open_scene
-from mmrs.imagery.photo import Photo
 from mmrs.imagery.scene import BandLayout, Scene
 
 ONCE, APART = "once", "apart"
 EACH = "each"  # every file keeps its own detections, as a results file for scoring needs
+_ONE_FOLDER = "folder"  # that the user called a visit
 OFF_THE_MAP = 0  # the visit of a picture with no place, in a job that has maps too
 # Shares of the smaller footprint. Up to the first, two rasters only touch. Beyond the second,
 # they are no sheets of one mosaic, however alike they look.
@@ -41,9 +42,11 @@ class Footprint:
 
     @classmethod
     def of(cls, source: str | Path, scene: Scene) -> "Footprint":
-        camera = scene.header.camera if isinstance(scene, Photo) else None
-        layout = scene.layout if scene.georeference.transform else None
-        return cls(source, scene.georeference, getattr(scene, "acquired_at", None), camera, layout)
+        camera, place = scene.camera, scene.georeference
+        acquired_at = getattr(scene, "acquired_at", None)
+        if camera and camera.taken_at and not (acquired_at and acquired_at.is_sure):
+            acquired_at = camera.taken_at
+        return cls(source, place, acquired_at, camera, scene.layout if place.transform else None)
 
 
 def are_two_acquisitions(one: Footprint, other: Footprint) -> bool:
@@ -56,53 +59,95 @@ def are_two_acquisitions(one: Footprint, other: Footprint) -> bool:
 class Visits:
     """Rasters are given by index. Those with one number never show the same ground at two times."""
 
-    numbers: list[int]  # from 1, in order of date
+    numbers: list[int]  # from 1, in the order of the folders that are visits, or else of date
     neighbours: dict[int, list[int]]  # those that touch it, and show the same objects
-    overlapping_photos: int = 0  # each of which is a visit of its own
+    # Photos that share ground with another of their visit, which therefore has no total.
+    overlapping: frozenset[int] = frozenset()
+
+    def has_no_total(self, index: int) -> bool:
+        """Whether a raster's visit has photos that overlap."""
+        return self.numbers[index] in self._with_overlaps
+
+    @cached_property
+    def _with_overlaps(self) -> set[int]:
+        return {self.numbers[index] for index in self.overlapping}
 
 
 class Unclear(Exception):
     """Its arguments are the indices of two rasters that may be one view, or two."""
 
 
-def sort_visits(footprints: Sequence[Footprint], same_ground: str | None = None) -> Visits:
+def sort_visits(
+    footprints: Sequence[Footprint],
+    same_ground: str | None = None,
+    folders: Sequence[Path | None] = (),
+) -> Visits:
     """Raises `Unclear` unless `same_ground` says whether shared ground counts once or apart.
 
-    Where any ground is shown on two days, each day is a visit of its own.
+    Args:
+        folders: For each raster, the folder that the user named to give it, if any. With 'apart'
+            and more than one input, each is a visit.
     """
-    placed = _placed(footprints)
+    placed = set(_placed(footprints))
     if same_ground == ONCE and len(placed) < len(footprints) > 1:
-        name = footprints[min(set(range(len(footprints))) - set(placed))].source
+        name = footprints[min(set(range(len(footprints))) - placed)].source
         raise UserError(f"{name} has no CRS, so --same-ground once cannot tell what it overlaps.")
-    pairs, days = _Pairs(footprints, placed, same_ground), _days(footprints, placed)
+    given: dict[Path | None, list[int]] = defaultdict(list)
+    are_visits = same_ground == APART and len(set(folders)) > 1
+    for index in range(len(footprints)):
+        given[folders[index] if are_visits else None].append(index)
+    pairs, neighbours = _Pairs(footprints, placed), defaultdict[int, list[int]](list)
+    visits: list[list[int]] = []
+    for folder, members in given.items():
+        if placed:
+            pairs.same_ground = _ONE_FOLDER if folder else same_ground
+            visits += _visits_of_maps([i for i in members if i in placed], pairs, neighbours)
+        elif folder or not _overlapping_photos(footprints, members):
+            visits.append(members)
+        else:
+            visits += _flights(footprints, members)
+    numbers = [OFF_THE_MAP] * len(footprints)
+    for number, members in enumerate(visits, 1):
+        for index in members:
+            numbers[index] = number
+    pictures = [[i for i in range(len(footprints)) if i not in placed]] if placed else visits
+    photos = (index for members in pictures for index in _overlapping_photos(footprints, members))
+    return Visits(numbers, dict(neighbours), frozenset(photos))
+
+
+def _visits_of_maps(
+    placed: list[int], pairs: "_Pairs", neighbours: dict[int, list[int]]
+) -> Iterator[list[int]]:
+    """Where any ground is shown on two days, each day is a visit of its own."""
+    footprints, days = pairs.footprints, _days(pairs.footprints, placed)
     day_of = {index: number for number, day in enumerate(days) for index in day}
-    is_series = same_ground != ONCE and any(
+    is_series = pairs.same_ground != ONCE and any(
         footprints[a].acquired_at and footprints[b].acquired_at and pairs.is_repeat(a, b, share)
         for a, b, share in (pairs.near(placed) if len(days) > 1 else ())
         if day_of[a] != day_of[b]
     )
-    numbers = [OFF_THE_MAP if placed else 1] * len(footprints)
-    neighbours: dict[int, list[int]] = defaultdict(list)
-    earlier = 0
     for members in days if is_series else [[index for day in days for index in day]]:
-        groups, repeats = _mosaics(members, pairs, neighbours)
-        for index in (index for index in members if not numbers[index]):
-            used = {numbers[other] for member in groups[index] for other in repeats[member]}
-            number = next(each for each in count(earlier + 1) if each not in used)
-            for member in groups[index]:
-                numbers[member] = number
-        earlier = max((numbers[index] for index in members), default=0)
-    photos = [] if placed else _overlapping_photos(footprints)
-    for number, index in enumerate(photos, 1 + (len(photos) < len(footprints))):
-        numbers[index] = number
-    return Visits(numbers, dict(neighbours), len(photos))
+        groups, repeats = _linked(members, pairs, neighbours)
+        numbers: dict[int, int] = {}
+        visits: dict[int, list[int]] = defaultdict(list)
+        for index in (index for index in members if index not in numbers):
+            used = {numbers.get(other) for member in groups[index] for other in repeats[member]}
+            number = next(each for each in count() if each not in used)
+            numbers |= dict.fromkeys(groups[index], number)
+            visits[number].extend(groups[index])
+        yield from visits.values()
 
 
-def _overlapping_photos(footprints: Sequence[Footprint]) -> list[int]:
+def _flights(footprints: Sequence[Footprint], members: list[int]) -> list[list[int]]:
+    photos = [footprints[index] for index in members]
+    devices = [photo.camera.device if photo.camera else "" for photo in photos]
+    found = flights(devices, [photo.acquired_at for photo in photos])
+    return [[members[photo] for photo in flight] for flight in found]
+
+
+def _overlapping_photos(footprints: Sequence[Footprint], members: list[int]) -> list[int]:
     """Their positions are too rough to tell which objects they share."""
-    cameras = {
-        i: each.camera for i, each in enumerate(footprints) if each.camera and each.camera.lonlat
-    }
+    cameras = {i: camera for i in members if (camera := footprints[i].camera) and camera.lonlat}
     if len(cameras) < 2:
         return []
     sizes = [(footprints[i].place.width, footprints[i].place.height) for i in cameras]
@@ -132,10 +177,10 @@ def _days(footprints: Sequence[Footprint], placed: list[int]) -> list[list[int]]
     return list(filter(None, [*days, [i for i in placed if not footprints[i].acquired_at]]))
 
 
-def _mosaics(
+def _linked(
     members: list[int], pairs: "_Pairs", neighbours: dict[int, list[int]]
 ) -> tuple[dict[int, set[int]], dict[int, set[int]]]:
-    """Return each raster's mosaic and its repeats, and add to `neighbours`."""
+    """Return each raster's group of neighbours and its repeats, and add to `neighbours`."""
     together, repeats = [], defaultdict(set)
     for a, b, share in pairs.near(members):
         if (is_repeat := pairs.is_repeat(a, b, share)) is None:
@@ -156,7 +201,7 @@ def _mosaics(
             if any(repeats[member] & large for member in small):
                 continue
             large |= small
-            groups |= dict.fromkeys(small, large)
+            groups.update(dict.fromkeys(small, large))
         neighbours[a].append(b)
         neighbours[b].append(a)
     return groups, repeats
@@ -165,17 +210,25 @@ def _mosaics(
 class _Pairs:
     """Rasters that meet, and what their dates and pixels say of each pair."""
 
-    def __init__(
-        self, footprints: Sequence[Footprint], placed: list[int], same_ground: str | None
-    ) -> None:
-        self.footprints, self.same_ground = footprints, same_ground
-        self._outlines = None
+    same_ground: str | None = None
+
+    def __init__(self, footprints: Sequence[Footprint], placed: set[int]) -> None:
+        self.footprints, self._outlines = footprints, None
         if len(placed) > 1:
             from mmrs.geometry.ground import Footprints
 
-            nowhere, is_placed = Georeference(1, 1), set(placed)
-            places = [f.place if i in is_placed else nowhere for i, f in enumerate(footprints)]
+            nowhere = Georeference(1, 1)
+            places = [f.place if i in placed else nowhere for i, f in enumerate(footprints)]
             self._outlines = Footprints.together(places)
+        frames = [
+            index
+            for index, each in enumerate(footprints)
+            if each.camera
+            and each.camera.device
+            and each.acquired_at
+            and each.acquired_at.is_instant
+        ]
+        self._flight = {i: n for n, own in enumerate(_flights(footprints, frames), 1) for i in own}
 
     def near(self, members: list[int]) -> Iterator[tuple[int, int, float]]:
         return self._outlines.meeting(members) if self._outlines and members[1:] else iter(())
@@ -191,6 +244,10 @@ class _Pairs:
             return False
         if self.same_ground == EACH or (self.same_ground == APART and share > _CUT_OUT):
             return True
+        if self._flight.get(first, 0) == self._flight.get(second):
+            return False
+        if self.same_ground == _ONE_FOLDER:  # only a whole second view cannot be of that visit
+            return share > _CUT_OUT and (are_two_acquisitions(a, b) or not _look_alike(a, b))
         differ = bool(a.acquired_at and b.acquired_at and a.acquired_at.differs_from(b.acquired_at))
         if a.acquired_at and b.acquired_at and a.acquired_at.is_sure and b.acquired_at.is_sure:
             if differ or (a.acquired_at.has_hour and b.acquired_at.has_hour):

@@ -209,6 +209,7 @@ class Detector:
         with ExitStack() as on_error:
             scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))
             scene.check_readable()
+            self._check_looks_down(scene)
             prepared = self._plan(scene)
             prepared.reopen = partial(open_scene, image, self.bands, self.stretch)
             if not prepared.zoom and len(prepared.tiles):
@@ -220,6 +221,16 @@ class Detector:
                     prepared.blank = blank_cells(prepared.whole, valid)
             on_error.pop_all()
         return prepared
+
+    def _check_looks_down(self, scene: Scene) -> None:
+        """A starter knows only the view from above, and miscounts badly in any other."""
+        camera, is_starter = scene.camera, bool(self.card.about)
+        has_scale = pixel_size(scene.georeference, self.image_gsd) is not None
+        if is_starter and camera and camera.is_oblique and not (has_scale or self.for_scoring):
+            raise UserError(
+                f"{scene.name} is oblique: by its tags, the camera looked {camera.tilt:.0f} "
+                "degrees from straight down. To search it anyway, give its scale with --image-gsd."
+            )
 
     def _plan(self, scene: Scene) -> PreparedImage:
         size = scene.width, scene.height
@@ -280,6 +291,8 @@ class Detector:
         """Refuse a scene that the stretch would leave nothing to see in, and yield any doubts."""
         if not (self.stretch and (stretch := scene.stretch)):
             return
+        if stretch.encoding and not self.for_scoring:
+            scene.check_offset()
         samples = scene.sample()
         share, contrast = stretch.clipping(samples)
         # A score shows such a loss by itself, and a dark scene must not end a training run.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -22,6 +22,17 @@ def plot_edges(length: int, object_side: float) -> np.ndarray:
     """The whole pixels at which an image's side is cut into equal plots."""
     count = int(np.clip(round(length / (OBJECTS_ACROSS_A_PLOT * object_side)), 1, length))
     return np.arange(count + 1) * length // count
+
+
+class CountingUnit(NamedTuple):
+    """Scenes that are added up: a visit or, where its photos overlap, one of them."""
+
+    visit: int
+    photo: str = ""
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return self._asdict() if self.photo else {"visit": self.visit}
 
 
 @dataclass(eq=False)
@@ -57,6 +68,10 @@ class SearchedScene:
     def acquisition(self) -> int | str:
         """What a feature must state to be of this scene: its visit, or a picture's name."""
         return self.info.visit if self.is_placed else self.info.source
+
+    @property
+    def unit(self) -> CountingUnit:
+        return CountingUnit(self.info.visit, self.info.source if self.info.overlaps else "")
 
     def files(self, layer: Path) -> list[Path]:
         """Where its image is: in relation to the layer first, and then where it lay."""

@@ -84,6 +84,7 @@ class SceneInfo:
     trained: list[list[int]]  # x, y, width and height of each part that the model learned from
     visit: int = 1
     neighbours: list[int] = field(default_factory=list)
+    overlaps: bool = False  # a photo whose visit shows some ground twice, and so has no total
     suffix: str = ""  # of the names of its layers
     paths: list[str] = field(default_factory=list)  # from the layer's folder, and then absolute
     digest: str = ""  # of its content; empty for a URL, and in format 3

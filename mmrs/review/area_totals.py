@@ -15,7 +15,7 @@ import shapely
 
 from mmrs.geometry import Objects
 from mmrs.geometry.ground import holds, only_polygons
-from mmrs.layer.scenes import SearchedScene
+from mmrs.layer.scenes import CountingUnit, SearchedScene
 from mmrs.review.areas import Areas, SceneAreas
 from mmrs.review.estimate import FEWEST_PLOTS
 from mmrs.review.forecast import Future
@@ -29,9 +29,9 @@ PLOTS_AHEAD = 1000  # how far along the order an area's twentieth plot is looked
 class AreaTotals:
     """What does not change while a review goes on is worked out once."""
 
-    def __init__(self, plots: Plots, areas: Areas, visit: int) -> None:
+    def __init__(self, plots: Plots, areas: Areas, visit: CountingUnit) -> None:
         self.plots, self.names, self.visit = plots, areas.names, visit
-        self.parts = {p.scene: p for p in areas.on_scenes if p.scene.info.visit == visit}
+        self.parts = {p.scene: p for p in areas.on_scenes if p.scene.unit == visit}
         size, classes = len(areas.names), len(plots.job.classes)
         self.detected, self.in_any = np.zeros((size, classes), int), np.zeros(classes, int)
         self.pixels, self.km2 = np.zeros(size), np.zeros(size)
@@ -66,7 +66,7 @@ class AreaTotals:
             here, exact = seen.get(area, {}), bool(is_exact[area] and checked[area])
             row = rows[area] = {
                 "area": self.names[area],
-                "visit": self.visit,
+                **self.visit.fields,
                 "searched_km2": _rounded(self.km2[area]),
                 "searched_share": _rounded(self.shares[area], 4),
                 "plots": int(plots[area]),

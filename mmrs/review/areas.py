@@ -14,7 +14,7 @@ from mmrs.geometry.ground import clipped, repaired
 from mmrs.inference.area import AreaOfInterest, PixelArea, placed_in
 from mmrs.inference.job.ground import densified, square_kilometres
 from mmrs.layer.reading import Layer
-from mmrs.layer.scenes import SearchedScene
+from mmrs.layer.scenes import CountingUnit, SearchedScene
 
 MOST_CELLS = 250_000
 _LEAST_AREA = 1e-3  # square px, under which an area only touches the searched ground
@@ -111,10 +111,10 @@ class Areas(NamedTuple):
         names = [f"E{x[row]:.10g} N{y[row] + 0:.10g}" for row in used]
         return cls(names, crs, squares[used], parts, is_grid=True)
 
-    def searched_shares(self, visit: int) -> np.ndarray:
+    def searched_shares(self, visit: CountingUnit) -> np.ndarray:
         """How much of each area a visit searched, or NaN where its outline or place is unknown."""
         searched = np.zeros(len(self.names))
-        for part in (part for part in self.on_scenes if part.scene.info.visit == visit):
+        for part in (part for part in self.on_scenes if part.scene.unit == visit):
             on_map = ground_on_map(part.scene, part.grounds, self.crs)
             searched[part.rows] += shapely.area(on_map) if part.scene.is_placed else np.nan
         return np.minimum(searched / shapely.area(self.outlines), 1)

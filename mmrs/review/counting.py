@@ -10,6 +10,7 @@ import numpy as np
 
 from mmrs.inference.job.ground import square_kilometres
 from mmrs.layer.checks import is_on_screen
+from mmrs.layer.scenes import CountingUnit
 from mmrs.review.area_totals import AreaTotals, unsearched_row
 from mmrs.review.areas import Areas
 from mmrs.review.estimate import FEWEST_PLOTS
@@ -41,9 +42,9 @@ class Counts:
                 areas = Areas.of_job(plots.layer, file)
         self.areas = areas
         self.scenes = [scene for scene in plots.scenes if scene.ground.area]
-        self.visits = sorted({scene.info.visit for scene in self.scenes})
+        self.visits = sorted({scene.unit for scene in self.scenes})
         # With the known ground that each was made for, which also keeps that one's id in use.
-        self._domains: dict[tuple[int, int], tuple[Any, Domain]] = {}
+        self._domains: dict[tuple[int, CountingUnit], tuple[Any, Domain]] = {}
 
     def read(self, precision: float = USUAL_PRECISION, by_area: bool = True) -> dict[str, Any]:
         plots = self.plots
@@ -65,7 +66,9 @@ class Counts:
             for figures in row["classes"].values()
         )
         remarks = [] if is_exact else list(self._remarks(coverage, random))
-        if len(mapped) > 1:
+        if any("photo" in row for row in whole):
+            remarks.append("By their positions, photos may overlap, so they are not added up.")
+        if len({row["visit"] for row in mapped}) > 1:
             remarks.append(
                 "Some ground is shown more than once, so the visits are not added up. A difference "
                 "between visits is not a measured change: each has its own errors and conditions."
@@ -100,7 +103,7 @@ class Counts:
         in_use = {id(coverage.known) for coverage in coverages.values()}
         self._domains = {key: made for key, made in self._domains.items() if key[0] in in_use}
         by_visit = self._area_totals if by_area else []
-        rows: dict[tuple[int, int], Row] = {}  # by area, which is -1 for them all, and visit
+        rows: dict[tuple[int, CountingUnit], Row] = {}  # by area, which is -1 for them all
         for name, coverage in coverages.items():
             random = plots.sample(coverage)
             future = self._future(file, random)
@@ -117,7 +120,9 @@ class Counts:
                     rows[key]["classes"][name] = row["classes"][name]
         if by_area:
             for area in set(range(len(self.areas.names))) - {area for area, _ in rows}:
-                rows[area, 0] = unsearched_row(self.areas.names[area], plots.job.classes)
+                rows[area, CountingUnit(0)] = unsearched_row(
+                    self.areas.names[area], plots.job.classes
+                )
         for totals in by_visit if self._has_other_areas else []:
             in_areas = zip(plots.job.classes, totals.in_any.tolist(), strict=True)
             rows[-1, totals.visit]["detected_in_areas"] = dict(in_areas)
@@ -126,19 +131,19 @@ class Counts:
     def _whole_row(
         self,
         file: sqlite3.Connection,
-        visit: int,
+        visit: CountingUnit,
         coverage: Coverage,
         random: RandomPlots,
         precision: float,
         future: Future | None,
     ) -> Row:
         if (key := (id(coverage.known), visit)) not in self._domains:
-            parts = [(s, s.ground, s.detections) for s in self.scenes if s.info.visit == visit]
+            parts = [(s, s.ground, s.detections) for s in self.scenes if s.unit == visit]
             self._domains[key] = coverage.known, Domain(self.plots, parts, coverage.known)
         domain = self._domains[key][1]
         return {
             "area": None,
-            "visit": visit,
+            **visit.fields,
             "searched_km2": self._km2[visit],
             "plots": domain.plots_of(random),
             "empty_ground": domain.empty_ground(random),
@@ -147,16 +152,16 @@ class Counts:
 
     @cached_property
     def _area_totals(self) -> list[AreaTotals]:
-        visits = sorted({part.scene.info.visit for part in self.areas.on_scenes if len(part.rows)})
+        visits = sorted({part.scene.unit for part in self.areas.on_scenes if len(part.rows)})
         return [AreaTotals(self.plots, self.areas, visit) for visit in visits]
 
     @cached_property
-    def _km2(self) -> dict[int, float | None]:
+    def _km2(self) -> dict[CountingUnit, float | None]:
         sizes = dict.fromkeys(self.visits, 0.0)
         for scene in self.scenes:
             is_known = scene.place.is_on_earth
             size = square_kilometres([scene.ground], scene.place)[0] if is_known else np.nan
-            sizes[scene.info.visit] += size
+            sizes[scene.unit] += size
         return {visit: None if np.isnan(size) else round(size, 6) for visit, size in sizes.items()}
 
     def _future(self, file: sqlite3.Connection, random: RandomPlots) -> Future | None:
@@ -213,7 +218,7 @@ class Counts:
         parts = []
         for visit in self.visits if self.areas.names and not self.areas.is_grid else []:
             shares = self.areas.searched_shares(visit)
-            when = f", visit {visit}" if len(self.visits) > 1 else ""
+            when = f", visit {visit.visit}" if len(self.visits) > 1 else ""
             rows = np.flatnonzero((shares > 0) & (shares < ALL_SEARCHED))
             parts += [f"{self.areas.names[row]} ({percent(shares[row])}{when})" for row in rows]
         return parts

@@ -88,6 +88,8 @@ def title_of(part: Row, counts: Row) -> str:
     title = part["area"] or ("The whole layer" if has_other_areas else "In all")
     if len(wholes) < 2 or part["visit"] is None:
         return title
+    if "photo" in part:
+        return f"{part['area']}, in {part['photo']}" if part["area"] else part["photo"]
     if not part["visit"]:
         return (
             f"{part['area']}, in pictures with no CRS" if part["area"] else "Pictures with no CRS"

@@ -1,7 +1,11 @@
 """Generated deliveries in their makers' layouts. Each is one scene, in prediction and training."""
 
+import cProfile
+import itertools
 import json
 import math
+import pstats
+import zipfile
 
 import numpy as np
 import pytest
@@ -193,7 +197,7 @@ def lonlat_of(zoom, x, y):
 
 
 @pytest.mark.parametrize("from_south", [False, True])
-def test_a_folder_of_web_tiles_is_one_scene_at_its_finest_zoom(tmp_path, from_south):
+def test_a_folder_of_web_tiles_is_one_scene(tmp_path, from_south):
     colours = {(0, 0): (200, 10, 10), (1, 0): (90, 90, 90), (1, 1): (10, 10, 200)}
     for ((x, y), colour), mode in zip(colours.items(), ("RGBA", "L", "P"), strict=True):
         row = 2**18 - 1 - (87_000 + y) if from_south else 87_000 + y
@@ -242,3 +246,187 @@ def test_a_database_of_tiles_is_a_scene(tmp_path, driver, name):
         assert np.array_equal(scene.read((0, 0, 90, 60)), values.transpose(1, 2, 0)[:60, :90])
     with pytest.raises(UserError, match="holds 1 images, but no labels"):
         read_dataset(folder)
+
+
+def put_tiles(folder, zoom, columns, rows, grey):
+    for x, y in itertools.product(columns, rows):
+        (path := folder / f"{zoom}/{x}/{y}.png").parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (256, 256), grey).save(path)
+
+
+def test_each_place_of_a_tile_cache_is_read_at_the_zoom_that_has_it(tmp_path):
+    put_tiles(tmp_path, 19, range(266_000, 266_004), range(174_000, 174_002), 190)
+    put_tiles(tmp_path, 18, range(133_000, 133_003), [87_000], 180)  # reaches further east
+    put_tiles(tmp_path, 20, [532_000], [348_000], 200)  # adds nothing
+    put_tiles(tmp_path, 12, [2078, 2079], [1359], 120)
+    found = find_images([tmp_path], print)
+    assert "zoom 20" in "".join(found.notes) and "zoom 12" in "".join(found.losses)
+    with open_scene(*found) as scene:
+        assert scene.read()[256, 128::256, 0].tolist() == [190] * 4 + [180] * 2
+    with open_scene(*find_images([tmp_path / "18"], print)) as scene:
+        assert scene.read()[128, 128::256, 0].tolist() == [180] * 3
+    assert open_scene(tmp_path).width == 256  # as a layer of an earlier release knows it
+
+
+def sentinel_bands(folder, name="{}.tif", **options):
+    for index, code in enumerate(("B04", "B03", "B02")):
+        raster(folder / name.format(code), VALUES[index], **options)
+
+
+ESA_2020, ESA_2023 = "T31UES_20200615T104619_{}_10m.tif", "T31UES_20230615T104619_{}_10m.tif"
+STATED = '<a><BOA_ADD_OFFSET band_id="3">-1000</BOA_ADD_OFFSET></a>'
+STATED += STATED.replace('"3"', '"2"') + STATED.replace('"3"', '"1"')
+ITEM_TEXT = '{"id": "S2A_31UES", "properties": {"s2:processing_baseline": "05.09"%s}}'
+
+
+@pytest.mark.parametrize(
+    ("bands", "metadata", "offset"),
+    [
+        ("GRANULE/L2A/IMG_DATA/R10m/" + ESA_2020, {"MTD_MSIL2A.xml": STATED}, -0.1),
+        (ESA_2023, {}, -0.1),
+        (ESA_2020, {}, None),  # it may have been processed again since
+        ("{}.tif", {}, None),
+        ("R10m/{}.jp2", {"tileInfo.json": '{"productName": "S2A_MSIL2A_N0400_R064"}'}, -0.1),
+        ("{}.tif", {"metadata.xml": "<TILE_ID>S2A_OPER_T31UES_N02.14</TILE_ID>"}, 0),
+        ("{}.tif", {"item.json": ITEM_TEXT % ""}, -0.1),
+        ("{}.tif", {"item.json": ITEM_TEXT % ', "earthsearch:boa_offset_applied": true'}, 0),
+    ],
+)
+def test_sentinels_offset_comes_from_its_metadata(tmp_path, bands, metadata, offset):
+    sentinel_bands(folder := tmp_path / "any name", bands)
+    for name, text in metadata.items():
+        (folder / name).write_text(text)
+    (path,) = found = find_images([tmp_path], print)
+    assert find_images(sorted(folder.rglob("*B0?*")), print) == [path]  # as from a shell's pattern
+    with open_scene(path) as scene:
+        assert np.array_equal(scene.read_values((0, 0, 96, 64))[0], VALUES[:3].transpose(1, 2, 0))
+        assert scene.encoding == ((1e-4, pytest.approx(offset or 0)),)
+        assert scene.lacks_offset == (offset is None) == ("unknown" in "".join(found.notes))
+
+
+def test_a_bands_own_tags_are_not_applied_twice(tmp_path):
+    sentinel_bands(tmp_path)
+    for path in tmp_path.iterdir():
+        with rasterio.open(path, "r+") as file:
+            file.scales, file.offsets = [1e-4], [-0.1]
+    with open_scene(*find_images([tmp_path], print)) as scene:
+        assert scene.encoding == ((1e-4, -0.1),) and not scene.lacks_offset
+
+
+def test_a_stored_name_of_sentinels_bands_still_opens(tmp_path):
+    sentinel_bands(folder := tmp_path / "GRANULE/L2A/IMG_DATA/R10m", ESA_2023)
+    assert open_scene(folder / "T31UES_20230615T104619").width == 96
+
+
+def test_sheets_that_are_named_like_bands_stay_sheets(tmp_path):
+    sheets = [raster(tmp_path / f"B0{n}.tif", VALUES[0], x=96 * n) for n in (2, 3, 4)]
+    assert find_images([tmp_path], print) == sheets
+
+
+@pytest.mark.parametrize(
+    ("start", "suffix", "text"),
+    [
+        (LANDSAT.replace("L2SP", "L1TP"), "xml", "<{0}>{1}</{0}>"),
+        ("LC81990242013157LGN00", "json", '"{0}": "{1}",'),
+    ],
+)
+def test_landsat_by_any_of_its_names_and_metadata(tmp_path, start, suffix, text):
+    for index, number in enumerate((4, 3, 2, 8)):
+        raster(tmp_path / f"{start}_B{number}.TIF", VALUES[index])
+    facts = {"DATE_ACQUIRED": "2024-06-15", "SCENE_CENTER_TIME": "10:46:19.12Z"}
+    facts |= {f"REFLECTANCE_MULT_BAND_{number}": "3.0000E-05" for number in (2, 3, 4)}
+    (tmp_path / f"{start}_MTL.{suffix}").write_text("".join(text.format(*f) for f in facts.items()))
+    Image.new("RGB", (9, 9)).save(tmp_path / "quicklook.png")
+    with open_scene(*find_images([tmp_path], print)) as scene:
+        assert np.array_equal(scene.read_values((0, 0, 96, 64))[0], VALUES[:3].transpose(1, 2, 0))
+        assert (str(scene.acquired_at), scene.encoding) == ("2024-06-15 10:46", ((3e-5, -0.1),))
+
+
+@pytest.mark.parametrize("tag", ["rgb", "minisblack"])
+@pytest.mark.parametrize(
+    ("asset", "order"), [("", [2, 1, 0, 3]), ("_8b", [3, 2, 4, 1, 5, 0, 3, 4])]
+)
+def test_planets_bands_are_in_its_own_order_whatever_the_tiff_says(tmp_path, tag, asset, order):
+    name = f"{ITEM}_3B_AnalyticMS{asset}"
+    raster(tmp_path / f"{name}_clip.tif", VALUES[order], photometric=tag)
+    Image.new("RGB", (9, 9)).save(tmp_path / f"{ITEM}_thumb_large.png")
+    bands = "".join(f"<ps:reflectanceCoefficient>{n + 1}.0e-05</ps:x>" for n in order)
+    (tmp_path / f"{name}_metadata_clip.xml").write_text(
+        f"<eop:identifier>{name}</eop:identifier>{bands}"
+        "<ps:acquisitionDateTime>2024-06-15T10:46:19+00:00</ps:acquisitionDateTime>"
+    )
+    with open_scene(*find_images([tmp_path], print)) as scene:
+        assert np.array_equal(scene.read_values((0, 0, 96, 64))[0], VALUES[:3].transpose(1, 2, 0))
+        assert scene.encoding == ((1e-5, 0), (2e-5, 0), (3e-5, 0))
+        assert str(scene.acquired_at) == "2024-06-15 10:46"
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("metadata", ["IMD", "XML"])
+def test_maxars_tiles_need_no_til_file(tmp_path, metadata):
+    name, listed = "24JUN15104619-M1BS{}-012345678010_01_P001", ""
+    for column, x in ((2, 56), (1, 0)):  # in the sensor's geometry, and overlapping by 8 px
+        x = x if metadata == "XML" else 64 * (column - 1)
+        tile = tmp_path / (name.format(f"_R1C{column}") + ".TIF")
+        raster(tile, VALUES[[2, 1, 0], :, x : x + 64], crs=None, transform=None)
+        listed += f"<FILENAME>{tile.name}</FILENAME><ULCOLOFFSET>{x}</ULCOLOFFSET><ULROWOFFSET>0<"
+    text = {"XML": f"<BAND_B><BAND_G><BAND_R>{listed}"}.get(metadata)
+    bands = "".join(f"BEGIN_GROUP = BAND_{code}\n" for code in "BGR")
+    (tmp_path / f"{name.format('')}.{metadata}").write_text(text or bands)
+    with open_scene(*find_images([tmp_path], print)) as scene:
+        assert np.array_equal(scene.read_values((0, 0, 96, 64))[0], VALUES[:3].transpose(1, 2, 0))
+
+
+def test_no_other_picture_of_a_product_is_a_scene_but_a_map_of_other_ground_is(tmp_path):
+    path = pleiades(tmp_path)[0]
+    (tmp_path / "LIBRARY").mkdir()
+    for name in ("LIBRARY/VOL_LOGO.JPG", "IMG_01/overview.png"):
+        Image.new("RGB", (9, 9)).save(tmp_path / name)
+    raster(path.with_name("quicklook.tif"), VALUES[:3, :32, :48], step=2)
+    elsewhere = raster(path.with_name("harbour.tif"), VALUES[:3], x=5000)
+    found = find_images([tmp_path], print)
+    assert found == [path, elsewhere]
+    assert all(name in "".join(found.notes) for name in ("overview.png", "quicklook.tif"))
+
+
+def test_a_catalogues_thumbnail_is_no_scene(tmp_path):
+    image = raster(tmp_path / "a.tif", VALUES[:3])
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    assets = {"small": {"href": "./a.png", "roles": ["thumbnail"]}, "data": {"href": "a.tif"}}
+    (tmp_path / "item.json").write_text(json.dumps({"stac_version": "1.0.0", "assets": assets}))
+    assert find_images([tmp_path], print) == [image]
+
+
+def test_what_is_not_read_is_named(tmp_path):
+    image = raster(tmp_path / "a.tif", VALUES[:3])
+    raster(tmp_path / "runs/flight.tif", VALUES[:3])
+    for name, entry in (("scenes.zip", "b.tif"), ("results.zip", "Task1_car.txt")):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            archive.writestr(entry, "")
+    for name, text in (("c.ecw", ""), ("d.tar.gz", ""), ("e.TIL", 'filename = "gone.TIF";')):
+        (tmp_path / name).write_text(text)
+    said = []
+    assert find_images([tmp_path], said.append) == [image]
+    named = {path.name for path in tmp_path.iterdir() if str(path) in " ".join(said)}
+    assert named == {"runs", "scenes.zip", "c.ecw", "d.tar.gz", "e.TIL"}
+
+
+def test_finding_products_looks_at_each_file_a_few_times(tmp_path):
+    def calls_for(count):
+        files = [
+            tmp_path / f"{count}/{name}"
+            for n in range(count)
+            for name in (
+                *(f"20240615_{n:06}_24ab_3B_{asset}.tif" for asset in ("AnalyticMS", "udm2")),
+                *(f"LC09_L2SP_{n:06}_20240615_20240616_02_T1_SR_B{b}.TIF" for b in (2, 3, 4)),
+                *(f"T31UES_20240615T{n:06}_B0{b}.jp2" for b in (2, 3, 4)),
+            )
+        ]
+        files[0].parent.mkdir()
+        for file in files:
+            file.touch()
+        profile = cProfile.Profile()
+        assert len(profile.runcall(find_scenes, files).scenes) == 3 * count
+        return pstats.Stats(profile).total_calls
+
+    assert calls_for(200) < 12 * calls_for(20)

@@ -18,6 +18,8 @@ from mmrs.errors import UserError
 from mmrs.files import walk
 from mmrs.imagery import IMAGE_SUFFIXES, open_scene
 from mmrs.imagery.deliveries.finding import find_scenes
+from mmrs.imagery.deliveries.listing import Listing
+from mmrs.imagery.deliveries.passing_over import unread_files
 
 SPLIT_WORDS = {
     "trainval": "trainval",
@@ -81,6 +83,7 @@ class Folder:
 
     Args:
         scenes: The only images to read, where a layer names them.
+        with_every_form: Keep both images of a panchromatic and multispectral bundle.
     """
 
     def __init__(
@@ -89,6 +92,7 @@ class Folder:
         tops: Sequence[Path] = (),
         lists: str = "auto",
         scenes: Sequence[Path] = (),
+        with_every_form: bool = False,
     ) -> None:
         self.root = root
         self.inputs = list(
@@ -105,7 +109,10 @@ class Folder:
         )
         if len(files) > limits.FILES:
             raise UserError(f"{root} holds more than {limits.FILES:,} files, the limit.")
-        self.images, taken, self.notes = find_scenes(files)
+        delivery = find_scenes(files, with_every_form or bool(scenes))
+        self.images, taken = delivery.scenes, delivery.taken
+        self.notes = [*delivery.notes, *delivery.losses]
+        self.notes += unread_files(Listing(f for f in files if f.suffix.lower() != ".zip"))
         if scenes and (named := set(scenes)) <= set(self.images):
             self.images = [image for image in self.images if image in named]
         for file in files:
@@ -212,6 +219,7 @@ class Folder:
                 shared_start(map(folded, reversed(image.parts)), map(folded, reversed(parts))),
                 split is not None and self.split_of(image) == split,
                 shared_start(image.parts, source.parts),
+                split == "test" or self.split_of(image) != "test",
                 image.name == parts[-1],
                 folded(image.parent.name) in KIND_WORDS,
                 -len(image.parts),

@@ -106,6 +106,9 @@ def _kind_of_xml(file: Path, folder: Folder) -> str | None:
 
 def kind_of_texts(files: list[Path]) -> str | None:
     """What most of their first lines are. Notes and captions may share an image's name too."""
+    # Spread over them all, since a first folder may hold only calibrations.
+    step = 1 + len(files) // FILES_SAMPLED
+    files = [file for start in range(step) for file in files[start::step]]
     starts = ((line.strip() for line in opening(file).splitlines()) for file in files)
     firsts = (next((line for line in lines if line and line[0] != "#"), "") for lines in starts)
     kinds = Counter(map(_kind_of_line, islice(filter(None, firsts), FILES_SAMPLED)))

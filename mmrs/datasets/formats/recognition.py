@@ -1,6 +1,7 @@
 """Which format a folder holds, and the message when it holds none."""
 
 import os
+import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,9 +48,12 @@ PAPERS: dict[str, tuple[str, ModuleType]] = {
     "aitod": ("AI-TOD", aitod),
 }
 # In order of preference: one file of all the labels is more often an export than the original.
-PER_IMAGE = ("yolo", "dota", "visdrone", "nwpu", "kitti", "vedai", "voc", "soda")
+TEXT_FORMATS = ("yolo", "dota", "visdrone", "nwpu", "kitti", "vedai")
+PER_IMAGE = (*TEXT_FORMATS, "voc", "soda")
 RECOGNISED = (*PER_IMAGE, "coco", "vector", "labelme", "cvat", "label-studio", "xview", "csv")
 FORMATS = (*PAPERS, *RECOGNISED, "yolo-polygons", *yolo_angles.UNITS)
+OTHER_TABLES = (".jsonl", ".ndjson", ".xlsx", ".mat", ".parquet", ".tfrecord")
+LABELS_NAME = re.compile(r"label(?!_?map)|annot|boxes|truth", re.I)
 READABLE = (
     "mmrs reads YOLO, DOTA, VisDrone, NWPU VHR-10, KITTI and VEDAI text; Pascal VOC, rotated VOC, "
     "FAIR1M, HRSC2016 and CVAT XML; COCO, SODA-A, LabelMe, X-AnyLabeling, Label Studio and xView "
@@ -70,7 +74,7 @@ def read_labels(path: Path, format: str | None, options: Options) -> tuple[Label
         and file.suffix.lower() != ".kmz"
     ):
         return _read_archives([file], file.stem, format, options)
-    folder = _folder_around(file, options) if file else Folder(path, lists=options.lists)
+    folder = _folder_around(file, options) if file else _whole_folder(path, options)
     if not (file or folder.images) and (archives := folder.files(".zip")):
         return _read_archives(archives, path.name, format, options)
     report = Report(folder.root)
@@ -89,6 +93,8 @@ def read_labels(path: Path, format: str | None, options: Options) -> tuple[Label
     report.remarks[:0] = (f"{printable(note)}." for note in folder.notes)
     if format is None:
         _check_background(labels, kind, found, folder, report)
+    if not (file or report.problems or labels.format in PAPERS):
+        _note_unread_labels(labels, kind, found, folder, report)
 
     if format in PAPERS and labels.format != format and not report.problems:
         raise UserError(
@@ -183,6 +189,24 @@ def _check_background(
                 report.problem(file, cause)
 
 
+def _note_unread_labels(
+    labels: Labels, kind: str, found: Found, folder: Folder, report: Report
+) -> None:
+    """Name the files that look like labels, and that the reader of `kind` did not account for."""
+    known = {raw.source for raw in labels.raw_labels}
+    known.update(_files_to_read(kind, folder, found), found.get(kinds.ARCGIS_CLASSES, ()))
+    if kind in TEXT_FORMATS or kind.startswith("yolo"):
+        known.update(folder.files(".txt"))
+    for other in (other for other in RECOGNISED if other != "vector"):
+        if unread := [file for file in found.get(other, ()) if file not in known]:
+            report.count(f"Files of {other} labels that were not read", unread[0], "", len(unread))
+    known.update(file for other in RECOGNISED for file in found.get(other, ()))
+    for file in label_candidates(folder, ".txt") + folder.files(*kinds.SUFFIXES, *OTHER_TABLES):
+        is_named_so = LABELS_NAME.search(file.stem) or LABELS_NAME.search(file.parent.name)
+        if file not in known and (is_named_so or folder.images_named(file.stem)):
+            report.count("Files that were not read, as they are in no format of labels", file)
+
+
 def _has_objects(file: Path) -> bool:
     with Report(file).reading(file):
         if file.suffix.lower() == ".xml":
@@ -200,14 +224,19 @@ def _where_to_get(format: str | None, root: Path) -> str:
     return f"\n{name} is not part of mmrs. {source} If it lies elsewhere, pass --data PATH."
 
 
+def _whole_folder(root: Path, options: Options) -> Folder:
+    # A run that began before format 4 read both images of a bundle.
+    return Folder(root, lists=options.lists, with_every_form=options.before_format_4)
+
+
 def _folder_around(file: Path, options: Options) -> Folder:
     """Where a layer says that its scenes are, or a label file's own folder, or the one above."""
     if scenes := searched_files(file):
         tops = sorted({scene.parent for scene in scenes})
         return Folder(Path(os.path.commonpath(tops)), tops, options.lists, scenes)
-    folder = Folder(file.parent, lists=options.lists)
+    folder = _whole_folder(file.parent, options)
     described = file.suffix.lower() in yolo_description.SUFFIXES
-    return folder if folder.images or described else Folder(file.parent.parent, lists=options.lists)
+    return folder if folder.images or described else _whole_folder(file.parent.parent, options)
 
 
 def _format_of_file(file: Path, folder: Folder, asked: str | None) -> str:
@@ -265,12 +294,11 @@ def _choose_format(folder: Folder, found: Found, expected: str | None, report: R
 
 def _no_labels(folder: Folder) -> str:
     if not folder.images:
-        return f"{folder.root} holds no images."
-    others = label_candidates(folder, ".txt") + folder.files(
-        *kinds.SUFFIXES, ".jsonl", ".ndjson", ".xlsx", ".mat", ".parquet", ".tfrecord"
-    )
+        return " ".join([f"{folder.root} holds no images.", *folder.notes])
+    others = label_candidates(folder, ".txt") + folder.files(*kinds.SUFFIXES, *OTHER_TABLES)
     others.sort(key=lambda file: not folder.images_named(file.stem))
-    unread = ""
+    zips = folder.files(".zip")
+    unread = f" Unpack {folder.name_of(zips[0])} if it holds them." if zips else ""
     if others and others[0].suffix == ".txt" and kinds.kind_of_texts(others[:1]):
         return (
             f"{folder.root} holds labels, but none has an image's name: no image is called "
@@ -278,7 +306,7 @@ def _no_labels(folder: Folder) -> str:
         )
     if others:
         start = opening(others[0], 60).strip().partition("\n")[0]
-        unread = f" {folder.name_of(others[0])} is in no known format: line 1 is {quoted(start)}."
+        unread += f" {folder.name_of(others[0])} is in no known format: line 1 is {quoted(start)}."
     return (
         f"{folder.root} holds {len(folder.images):,} images, but no labels for them. Pass the "
         f"folder that holds both.{unread} {READABLE}"

@@ -16,6 +16,7 @@ from mmrs.datasets.formats.vector_meanings import (
     check_dates,
     class_of_layer,
     name_layer_classes,
+    outlines_among,
     without_areas,
     without_searched_areas,
 )
@@ -216,6 +217,10 @@ def _place(
                 if values:
                     classless[layer] = values[0]
             labels = read_classes(layer, values, met, report)
+            if layer in classless and len(rows := outlines_among(layer)):
+                labels[rows] = -1
+                what = "Features left out for outlining many others of their layer"
+                report.count(what, layer.file, layer.place(rows[0]), len(rows))
             for image, placed in rasters.place(layer, labels, report).items():
                 set_flags(placed)
                 found[image].append(placed)

@@ -1,8 +1,9 @@
 """KML's placemarks. Of GDAL's two drivers, one loses attributes and one is not in every build."""
 
+import html
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -15,7 +16,17 @@ from mmrs.datasets.parsing.xml_files import line_of, parse_xml
 from mmrs.datasets.problems import BadLabel, quoted
 
 Feature = tuple[Any, dict[str, Any]]
-_SHAPES = {"point": shapely.Point, "linestring": shapely.LineString, "linearring": shapely.Polygon}
+Point = tuple[float, float]
+# What Google Earth and My Maps call anything that its author has not named, in several languages.
+_DEFAULT_NAME = re.compile(
+    r"(untitled|unbenannte?[srn]?|naamlo\w+)( \w+)?( \d+)?|(polygon|point|line|layer) \d+"
+    r"|(\w+ )+(sans titre|sin título|sem título|senza titolo|ohne titel|без названия"
+    r"|bez tytułu|bez nazwy)"
+    r"|(未命名|無題|제목 ?없는).*|(my|temporary) places",
+    re.I,
+)
+_TABLE_ROW = re.compile(r"<td[^<>]*>([^<>]+)</td>\s*<td[^<>]*>([^<>]*)</td>", re.I)
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 _NUMBERS = {"double": float, "float": float, "int": int}
 
 
@@ -32,11 +43,13 @@ def read_kml(file: Path, name: str, beside: set[str]) -> dict[str, list[Feature]
     layers, pending = defaultdict(list), [(root, name)]
     while pending:
         parent, name = pending.pop()
-        name = re.sub(r"(?i)\.km[lz]$", "", (parent.findtext("name") or "").strip()) or name
+        name = re.sub(r"(?i)\.km[lz]$", "", _given_name(parent)) or name
         pending += [(each, name) for each in parent[::-1] if each.tag in ("document", "folder")]
         for mark in parent.findall("placemark"):
             try:
                 parts = list(_shapes(mark))
+                # Exporters add a point to a polygon, at which to draw its name.
+                parts = [part for part in parts if part.geom_type != "Point"] or parts
                 shape = shapely.GeometryCollection(parts) if len(parts) != 1 else parts[0]
                 layers[name].append((shape, _fields(mark, kinds)))
             except (ValueError, shapely.GEOSException) as error:
@@ -50,23 +63,43 @@ def _shapes(mark: Element) -> Iterator[Any]:
     for element in mark.iter():
         if element.tag == "polygon":
             rings = sorted(element.iter("linearring"), key=lambda ring: ring in holes)
-            outer, *inner = map(_points, rings)
             holes.update(rings)
-            yield shapely.Polygon(outer, inner)
-        elif element.tag in _SHAPES and element not in holes:
-            yield _SHAPES[element.tag](_points(element))
+            yield _polygon(*map(_points, rings))
+        elif element.tag == "linearring" and element not in holes:
+            yield _polygon(_points(element))
+        elif element.tag in ("point", "linestring") and (points := _points(element)):
+            if element.tag == "point":
+                yield shapely.Point(points)
+            else:
+                yield shapely.LineString(points) if points[1:] else _polygon(points)
 
 
-def _points(element: Element) -> list[list[float]]:
+def _polygon(outer: Sequence[Point] = (), *inner: Sequence[Point]) -> Any:
+    """A stray click leaves a ring of one or two points. It is given no area, and dropped later."""
+    if len(set(outer)) < 3:
+        return shapely.Polygon(list(outer[:1]) * 4)
+    return shapely.Polygon(outer, [ring for ring in inner if len(set(ring)) >= 3])
+
+
+def _given_name(element: Element) -> str:
+    name = (element.findtext("name") or "").strip()
+    return "" if _DEFAULT_NAME.fullmatch(name) else name
+
+
+def _points(element: Element) -> list[Point]:
     tuples = re.sub(r"\s*,\s*", ",", element.findtext("coordinates") or "").split()
     points = [to_numbers(each.split(",")) for each in tuples]
     if not all(len(p) in (2, 3) and abs(p[0]) <= 360 and abs(p[1]) <= 90 for p in points):
         raise ValueError("its coordinates are not longitudes and latitudes")
-    return [point[:2] for point in points]
+    return [(point[0], point[1]) for point in points]
 
 
 def _fields(mark: Element, kinds: dict[Any, Any]) -> dict[str, Any]:
-    fields: dict[str, Any] = {"name": name} if (name := mark.findtext("name")) else {}
+    fields: dict[str, Any] = {"name": name} if (name := _given_name(mark)) else {}
+    # ArcGIS keeps a feature's attributes only as a table in its description.
+    for key, value in _TABLE_ROW.findall(mark.findtext("description") or ""):
+        cell = html.unescape(value).strip()
+        fields[html.unescape(key).strip()] = float(cell) if _DECIMAL.fullmatch(cell) else cell
     for each in mark.iter():
         if each.tag in ("data", "simpledata") and (key := each.get("name")):
             text = each.findtext("value") if each.tag == "data" else each.text

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from rasterio.errors import CRSError
 from mmrs.datasets import limits
 from mmrs.datasets.discovery.vector_files import UNREAD_VECTORS, vector_files
 from mmrs.datasets.formats.vector_kml import read_kml
+from mmrs.datasets.formats.vector_parquet import read_parquet
 from mmrs.datasets.parsing.archives import is_zip, unpack
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
@@ -139,7 +139,7 @@ def read_layers(file: Path, read: Callable[[Path], Any] = read_json) -> list[Vec
             if kind == ".zip":
                 return _read_zip(file, Path(scratch))
             if kind == ".parquet":
-                return [_read_parquet(file)]
+                return [VectorLayer(file, file.stem, *read_parquet(file))]
             copy = _copy(file, kind, Path(scratch))
             names = [name for name, geometry in pyogrio.list_layers(copy) if geometry]
             return [_read_layer(file, copy, name) for name in names]
@@ -198,31 +198,6 @@ def _read_kml(file: Path, beside: set[str], name: str = "") -> list[VectorLayer]
         shapes = np.array([shape for shape, _ in features], object)
         layers.append(VectorLayer(file, own, CRS.from_epsg(4326), shapes, fields))
     return layers
-
-
-def _read_parquet(file: Path) -> VectorLayer:
-    """pyogrio's wheel has no driver for it."""
-    if not find_spec("pyarrow"):
-        raise BadLabel("GeoParquet needs pyarrow: pip install pyarrow")
-    import pyarrow.parquet
-
-    try:
-        with file.open("rb") as content:
-            table = pyarrow.parquet.read_table(content, use_threads=False)
-        geo = json.loads((table.schema.metadata or {})[b"geo"])
-        about = geo["columns"][geo["primary_column"]]
-        if about["encoding"] != "WKB":
-            raise BadLabel(DAMAGED, "only GeoParquet's WKB encoding is read")
-        shapes = shapely.from_wkb(table[geo["primary_column"]].to_pylist(), on_invalid="fix")
-        kept = (each.name for each in table.schema if not pyarrow.types.is_nested(each.type))
-        fields = {name: table[name].to_pylist() for name in kept if name not in geo["columns"]}
-    except (pyarrow.ArrowException, KeyError, TypeError, OSError) as error:
-        raise BadLabel(DAMAGED, f"it is not GeoParquet ({str(error)[:200]})") from None
-    with environment():
-        stated = about.get("crs", "")  # by default WGS 84, and unknown if null
-        crs = CRS.from_user_input(json.dumps(stated)) if stated else None
-    crs = CRS.from_epsg(4326) if stated == "" else crs
-    return VectorLayer(file, file.stem, crs, shapely.force_2d(shapes), fields)
 
 
 def _read_layer(file: Path, copy: Path, name: str) -> VectorLayer:

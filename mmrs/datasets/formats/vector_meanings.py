@@ -17,6 +17,7 @@ from mmrs.datasets.formats.vector_placing import Placed, named_images
 from mmrs.datasets.parsing.raw_labels import (
     CLASS_FIELDS,
     CLASS_ID_FIELDS,
+    IGNORING_KEYS,
     LABEL,
     NO_FIELD,
     PLACE,
@@ -36,6 +37,8 @@ Found = Mapping[Path, list[Placed]]
 NEARLY_ALL = 0.9
 # Of a raster's area. An outline of work is larger than this, and an object seldom is.
 SMALLEST_AREA = 0.1
+# An outline among the labels is larger than so many typical objects, and holds at least so many.
+OUTLINE_IN_OBJECTS, FEWEST_OUTLINED = 20, 3
 # Chips are commonly cut to overlap by up to a half.
 SAME_PLACE = 0.6
 SAME_PIXELS = 0.02  # of the values' range
@@ -105,6 +108,17 @@ def _holds_the_others(area: VectorLayer, layers: list[VectorLayer]) -> bool:
         inside += len(np.unique(tree.query(centres, predicate="intersects")[0]))
         total += len(centres)
     return bool(total and inside >= NEARLY_ALL * total)
+
+
+def outlines_among(layer: VectorLayer) -> np.ndarray:
+    """The rows that surround several far smaller features, in a layer that is all of one class."""
+    areas = np.nan_to_num(shapely.area(layer.shapes))
+    large = np.flatnonzero(areas > OUTLINE_IN_OBJECTS * np.median(areas))
+    if not len(large) or not np.median(areas) or layer.field_like(*map(field_key, IGNORING_KEYS)):
+        return large[:0]
+    centres = shapely.STRtree(shapely.centroid(layer.shapes[areas <= 2 * np.median(areas)]))
+    holders = centres.query(repaired(layer.shapes[large]), predicate="contains")[0]
+    return large[np.bincount(holders, minlength=len(large)) >= FEWEST_OUTLINED]
 
 
 def class_of_layer(layer: VectorLayer, layers: list[VectorLayer], folder: Folder) -> str:

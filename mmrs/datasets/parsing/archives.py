@@ -1,12 +1,15 @@
 """Zip files, unpacked within limits and with no path leaving their folder."""
 
 import hashlib
+import os
 import re
 import shutil
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +18,7 @@ from mmrs.datasets import limits
 from mmrs.datasets.problems import BadLabel, quoted, refusing
 from mmrs.files import cache_folder, file_state, staging_prefix
 
+_IMAGES_COMPARED = 5
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, RuntimeError)
 
 
@@ -29,6 +33,28 @@ def entries_of(file: Path) -> list[str]:
     with suppress(OSError, *_DAMAGE), zipfile.ZipFile(file) as archive:
         return [name.lower() for name in archive.namelist()]
     return []
+
+
+def has_been_unpacked(file: Path, images: Sequence[Path]) -> bool:
+    """Whether any of these images is one of the archive's, by its name and content."""
+    with suppress(OSError, *_DAMAGE), zipfile.ZipFile(file) as archive:
+        checksums = defaultdict(set)
+        for entry in archive.infolist():
+            checksums[re.split(r"[\\/]", entry.filename)[-1], entry.file_size].add(entry.CRC)
+        alike = (i for i in images if i.is_file() and (i.name, i.stat().st_size) in checksums)
+        return any(
+            _checksum(image) in checksums[image.name, image.stat().st_size]
+            for image in islice(alike, _IMAGES_COMPARED)
+        )
+    return False
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as content:
+        while block := content.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def unpack(file: Path, folder: Path, most_bytes: int) -> None:
@@ -61,7 +87,11 @@ def _check(entries: Sequence[zipfile.ZipInfo], file: Path, most_bytes: int) -> N
 
 def unpacked(files: Sequence[Path], name: str) -> Path:
     """Return a folder of this name in the user's cache, with the archives' contents."""
-    key = hashlib.sha256(ascii(list(map(file_state, files))).encode()).hexdigest()[:24]
+    top = Path(os.path.commonpath([file.parent for file in files]))
+    # Each has a folder that is named after its path, so that namesakes stay apart.
+    targets = [file.relative_to(top).with_suffix("") for file in files] if files[1:] else [Path()]
+    nested = [str(target) for target in targets if target.parts[1:]]
+    key = hashlib.sha256(ascii([*map(file_state, files), *nested]).encode()).hexdigest()[:24]
     folder = cache_folder("archives") / key / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -69,11 +99,10 @@ def unpacked(files: Sequence[Path], name: str) -> Path:
             raw = folder.with_name(staging_prefix(folder))
             try:
                 if not folder.exists():
-                    for file in files:
-                        target = raw / file.stem if len(files) > 1 else raw
-                        target.mkdir(parents=True, exist_ok=True)
+                    for file, target in zip(files, targets, strict=True):
+                        (raw / target).mkdir(parents=True, exist_ok=True)
                         with refusing(file):
-                            unpack(file, target, limits.ARCHIVE_BYTES)
+                            unpack(file, raw / target, limits.ARCHIVE_BYTES)
                 if raw.exists():
                     raw.rename(folder)
             finally:

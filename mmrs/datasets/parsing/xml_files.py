@@ -40,6 +40,8 @@ def parse_xml(
     text = decoded(content, declared[1].decode() if declared else None)
     if not text.strip():
         return Element("")
+    if "xsi:" in text and "xmlns:xsi" not in text:  # as ArcGIS writes KML
+        text = text.replace("xsi:schemaLocation", "schemaLocation")
     parser = DefusedXMLParser(target=Builder())
     expat = parser.parser
     try:

@@ -77,7 +77,8 @@ class JobResults:
         self.counted = {index for index in self.scene_of if visits.numbers[index] != OFF_THE_MAP}
         self.has_repeats = len({visits.numbers[index] for index in self.counted}) > 1
         self._has_visits = self.has_repeats or len(self.counted) < len(self.scene_of)
-        self.measures = measures or self._has_visits
+        self.has_total = not self.has_repeats and self.counted.isdisjoint(visits.overlapping)
+        self.measures = measures or self._has_visits or not self.has_total
         self.detections, self.totals = 0, np.zeros(len(detector.classes), np.int64)
         self.tallies: list[Tally] = []
         self.outlines: list[Outline] = []
@@ -133,14 +134,14 @@ class JobResults:
             if len(self.plans[self.scene_of[index]].tiles)
         )
         days = sorted({str(taken)[:10] for taken in searched if taken and taken.is_sure})
-        if photos := self.visits.overlapping_photos:
+        if photos := len(self.visits.overlapping):
             yield (
-                f"By their positions, {photos:,} photos overlap, so they are not added up. For a "
-                "total, make an orthomosaic of them, for example with OpenDroneMap."
+                f"By their positions, {photos:,} photos may overlap, so they are not added up. "
+                "For a total, make an orthomosaic of them, for example with OpenDroneMap."
             )
-        elif self.has_repeats:
+        if self.has_repeats:
             yield "Some ground is shown more than once, so the visits are not added up."
-        elif len(days) > 1:
+        elif self.has_total and len(days) > 1:
             yield f"The total adds up scenes of {len(days):,} dates, from {days[0]} to {days[-1]}."
         if others := len(self.scene_of) - len(self.counted):
             yield f"Pictures with no CRS, which are not added to the maps: {others:,}."
@@ -202,7 +203,7 @@ class JobResults:
 
     def _predictions_of(self, file: _SearchedFile, area: Any) -> Iterator[Prediction]:
         image, extras = self.files[file.number], {}
-        if self._has_visits or self.visits.neighbours:
+        if self._has_visits or self.visits.neighbours or not self.has_total:
             date = str(image.footprint.acquired_at or "")
             extras = {"date": date, "visit": self.visits.numbers[file.number]}
         empty = self._empty_prediction(self.scene_of[file.number])
@@ -239,7 +240,7 @@ class JobResults:
         scene = image.name, str(image.footprint.acquired_at or ""), self.visits.numbers[index]
         origin = self._empty_prediction(self.scene_of[index]).origin
         return [
-            Tally(name, *scene, by_class, size, origin)
+            Tally(name, *scene, by_class, size, origin, self.visits.has_no_total(index))
             for name, by_class, size in zip(grounds, counts.by_area, sizes, strict=True)
             if size != 0 or by_class.any() or not self.detector.aoi
         ]
@@ -324,6 +325,7 @@ class JobResults:
         file, info = describe_scene(image, sides, self.detector.backend.trained_on)
         visit, suffix = self.visits.numbers[index], self._suffix_of(image.footprint.place)
         info = replace(info, visit=visit, neighbours=self._neighbouring_files(index), suffix=suffix)
+        info = replace(info, overlaps=self.visits.has_no_total(index))
         record.add_scene(index, file, info, grounds)
 
     def _suffix_of(self, place: Georeference) -> str:

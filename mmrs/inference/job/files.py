@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,10 @@ from mmrs.errors import UserError
 from mmrs.imagery.deliveries.finding import PREVIEW_SUFFIX
 from mmrs.imagery.visits import APART, EACH, ONCE, Unclear, Visits, sort_visits
 from mmrs.inference.detector import Detector
-from mmrs.inference.inputs import distinct_names, find_images
+from mmrs.inference.inputs import FoundImages, distinct_names, find_images
 from mmrs.inference.job import distributed
 from mmrs.inference.job.collecting import JobResults
+from mmrs.inference.job.forms import suited_form
 from mmrs.inference.job.journal import Journal, Journals, TilePlan
 from mmrs.inference.job.mosaics import forget_changed_sheets, scenes_to_search
 from mmrs.inference.job.progress import Listener
@@ -60,6 +62,7 @@ class Summary:
     failures: dict[str, str]  # file -> what of it could not be read, and why
     images_counted: int  # those that `counts` adds up
     remarks: list[str]  # what to know before relying on the counts
+    input_notes: list[str]  # which files were read as one scene, and which were set aside
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,8 @@ def predict_files(
     if out.suffix.lower() == ".gpkg":
         detector = copy.copy(detector)
         detector.keeps_low_confidence = True
-    images = find_images([inputs] if isinstance(inputs, str | Path) else list(inputs), listener.say)
+    inputs = [inputs] if isinstance(inputs, str | Path) else list(inputs)
+    images = find_images(inputs, listener.say, partial(suited_form, detector))
     outputs.check([*images, detector.aoi.path if detector.aoi else None])
 
     rank, journals = distributed.rank_and_size()[0], Journals(out)
@@ -167,7 +171,7 @@ def predict_files(
             measures = bool(counts or detector.aoi)
             found = JobResults(detector, files, scenes, plans, visits, journal, measures, record)
             _check_searched(found, failures | found.failures)
-            summary = _write(found, outputs, failures, journals)
+            summary = _write(found, outputs, failures, journals, images)
         journals.is_needed = bool(summary.failures)
         return summary
 
@@ -186,13 +190,13 @@ def _kept_if_stopped(journals: Journals) -> Iterator[None]:
 
 
 def read_inputs(
-    images: Sequence[str | Path], out: Path, listener: Listener, settings: str = ""
+    images: FoundImages, out: Path, listener: Listener, settings: str = ""
 ) -> tuple[list[Input], dict[str, str]]:
     """The images that open, and why the others do not."""
     readable, failures = [], {}
     for source, name in zip(images, distinct_names(images), strict=True):
         try:
-            image = Input.read(source, name, settings)
+            image = Input.read(source, name, settings, images.folders[source])
             check_placeable(out, image.name, image.footprint.place.is_on_earth)
             readable.append(image)
         except IMAGE_ERRORS as error:
@@ -206,8 +210,9 @@ def read_inputs(
 def sorted_into_visits(
     inputs: Sequence[Input], same_ground: str | None, listener: Listener
 ) -> Visits:
+    folders = [image.folder for image in inputs]
     try:
-        visits = sort_visits([image.footprint for image in inputs], same_ground)
+        visits = sort_visits([image.footprint for image in inputs], same_ground, folders)
     except Unclear as pair:
         a, b = (inputs[index].name for index in pair.args)
         raise UserError(
@@ -257,7 +262,11 @@ def _check_searched(found: JobResults, failures: dict[str, str]) -> None:
 
 
 def _write(
-    found: JobResults, outputs: Outputs, failures: dict[str, str], journals: Journals
+    found: JobResults,
+    outputs: Outputs,
+    failures: dict[str, str],
+    journals: Journals,
+    given: FoundImages,
 ) -> Summary:
     classes, images = found.detector.classes, [found.files[index] for index in found.scene_of]
     # Read again, since its review may have gone on during the search.
@@ -296,10 +305,11 @@ def _write(
         classes,
         [image.name for image in images],
         found.detections,
-        None if found.has_repeats else dict(zip(classes, found.totals.tolist(), strict=True)),
+        dict(zip(classes, found.totals.tolist(), strict=True)) if found.has_total else None,
         found.tallies,
         {name: own for name, own in notes if own},
         failures,
         len(found.counted),
-        [*found.remarks(), *kept],
+        [*found.remarks(), *given.losses, *kept],
+        given.notes,
     )

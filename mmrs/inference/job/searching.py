@@ -39,15 +39,16 @@ class Input:
     footprint: Footprint
     name: str
     key: str  # in the journal
+    folder: Path | None = None  # that the user named to give it
     files: tuple[int, ...] = ()  # of a scene, as indices into the job's files
     is_shown: bool = False  # in the preview
 
     @classmethod
-    def read(cls, source: str | Path, name: str, settings: str) -> "Input":
+    def read(cls, source: str | Path, name: str, settings: str, folder: Path | None) -> "Input":
         with open_scene(source) as scene:
             footprint = Footprint.of(source, scene)
             state = repr((settings, scene.state, footprint.place, footprint.acquired_at))
-        return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest())
+        return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest(), folder)
 
     @property
     def mosaic(self) -> Mosaic | None:

@@ -29,6 +29,7 @@ class Tally:
     counts: np.ndarray  # by class
     searched_km2: float | None
     origin: Origin | None = None
+    overlaps: bool = False  # a photo that shares objects with others, which are then not added up
 
 
 def count_rows(tallies: Sequence[Tally], classes: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -56,7 +57,7 @@ def format_counts(tallies: Sequence[Tally], classes: Sequence[str]) -> str:
     lines = []
     for (area, visit), own in groups.items():
         lines += own
-        if len(own) > 1:
+        if len(own) > 1 and not any(each.overlaps for each in own):
             sizes = [each.searched_km2 for each in own if each.searched_km2 is not None]
             counts = np.sum([each.counts for each in own], axis=0)
             days = sorted({each.date[:10] for each in own} - {""})

@@ -21,8 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.1,
         help="say how many more plots would give this half-width (default: 10%%)",
     )
+    add("--aoi", type=Path, metavar="FILE", help="count in each polygon of this vector file")
+    add("--aoi-field", metavar="NAME", help="the field that names those polygons")
+    add("--grid", type=float, metavar="METRES", help="count in squares of this side")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="write the areas with their counts, as .gpkg (styled for QGIS) or .geojson",
+    )
     add("--report", type=Path, metavar="FILE.html", help="also write a report, as one file")
-    add("--overwrite", action="store_true", help="replace a report that is not ours")
+    add("--overwrite", action="store_true", help="replace an output that is not ours")
     add("--json", action="store_true", help="print the figures as JSON")
 
 
@@ -35,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 
     require_extra("geo", "Counting")
     from mmrs.review.api import count
-    from mmrs.review.wording import describe_counts
+    from mmrs.review.wording import MOST_AREAS_LISTED, describe_counts
 
     counts = count(**keywords_of(args))
     if args.json:
@@ -43,7 +52,15 @@ def run(args: argparse.Namespace) -> None:
     print(describe_counts(counts))
     if args.draw:
         print("In a GIS, correct 'detections' inside each of 'plots' in turn, and tick 'checked'.")
+        if counts["empty_ground"]:
+            print(
+                "Then look through 'plots_screened', where the model saw nothing, and tick those."
+            )
     elif not counts["plots"]["checked"]:
         print("Check plots with `mmrs review`, or draw them for a GIS with --draw.")
-    if args.report:
-        print(f"Wrote {args.report}")
+    elif (counts["empty_ground"] or {}).get("seen", 1) < 1 and not counts["plots"]["screened"]:
+        print("To see more ground where the model saw nothing, run `mmrs review`, or --draw.")
+    for path in filter(None, (args.out, args.report)):
+        print(f"Wrote {path}")
+    if len(counts["table"]) > MOST_AREAS_LISTED + 1 and not args.out:
+        print("For every area's figures, add --out FILE.gpkg or --json.")

@@ -1,8 +1,11 @@
 """The styles that QGIS finds in a GeoPackage. Its own default is an opaque fill."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
 
 from mmrs.layer.peeking import quoted_name
 from mmrs.layer.schema import CHECKED, NUMBER, SCREEN
@@ -11,7 +14,8 @@ Colour = Sequence[int]  # red, green and blue, and perhaps opacity
 _WHITE, _BLACK, _GREY = (255, 255, 255), (0, 0, 0), (130, 130, 130)
 _YELLOW, _BLUE, _GREEN = (240, 228, 66), (86, 180, 233), (0, 200, 120)
 # From few objects to many. They differ in lightness, and so also in grey and to any eye.
-COUNT_COLOURS = ((255, 247, 188), (254, 196, 79), (244, 124, 32), (200, 48, 28), (110, 0, 38))
+_COUNT_COLOURS = ((255, 237, 130), (254, 186, 60), (244, 124, 32), (200, 48, 28), (110, 0, 38))
+_COLOUR_QUANTILES = (0.3, 0.6, 0.8, 0.93, 1)
 _FILL_OPACITY = 190
 
 
@@ -60,27 +64,37 @@ def screened_style() -> str:
     return _ticked_style(_BLUE, f"'screen ' || {quoted_name(SCREEN)}")
 
 
-def count_style(field: str, breaks: Sequence[int]) -> str:
-    """Fills that darken with a field's count, which passes each of `breaks` in turn."""
+def count_style(field: str, breaks: Sequence[int], lacking: str) -> str:
+    """Fills that darken with a field's count. `lacking` says what an empty field means."""
     name = quoted_name(_xml_text(field))
     root, renderer = _document(type="RuleRenderer")
     rules, symbols = SubElement(renderer, "rules", key="all"), SubElement(renderer, "symbols")
-    steps = count_colours(len(breaks))
-    for index, ((low, high), colour) in enumerate(zip(pairwise([0, *breaks]), steps, strict=True)):
-        label = f"{high:,}" if high == low + 1 else f"{low + 1:,} to {high:,}"
-        _add_rule(rules, index, f"{name} > {low} AND {name} <= {high}", label)
+    _add_rule(rules, 0, f"{name} IS NULL", lacking)
+    _add_symbol(symbols, 0, _GREY, fill=_GREY, pattern="b_diagonal", width=0.1)
+    _add_rule(rules, 1, f"{name} = 0", f"{_xml_text(field)}: 0")
+    _add_symbol(symbols, 1, _GREY, width=0.1)
+    for index, (low, high, label, colour) in enumerate(count_classes(breaks), 2):
+        condition = f"{name} > {low} AND {name} <= {high}"
+        _add_rule(rules, index, condition, f"{_xml_text(field)}: {label}")
         _add_symbol(symbols, index, _GREY, fill=(*colour, _FILL_OPACITY), width=0.1)
-    _add_rule(rules, len(breaks), f"{name} = 0", "0")
-    _add_symbol(symbols, len(breaks), _GREY, width=0.1)
-    _add_rule(rules, len(breaks) + 1, f"{name} IS NULL", "not searched")
-    _add_symbol(symbols, len(breaks) + 1, _GREY, fill=_GREY, pattern="b_diagonal", width=0.1)
     return tostring(root, "unicode")
 
 
-def count_colours(count: int) -> list[Colour]:
-    """So many of the count colours, which end at the darkest."""
-    last = len(COUNT_COLOURS) - 1
-    return [COUNT_COLOURS[last - (count - 1 - n) * last // max(count - 1, 1)] for n in range(count)]
+def count_breaks(counts: Any) -> list[int]:
+    """The highest count of each colour. Counts are skewed, so higher colours have fewer places."""
+    counts = np.asarray(counts)
+    if not (counts > 0).any():
+        return []
+    steps = np.quantile(counts[counts > 0], _COLOUR_QUANTILES, method="lower")
+    return sorted(set(map(int, steps)))
+
+
+def count_classes(breaks: Sequence[int]) -> Iterator[tuple[int, int, str, Colour]]:
+    """For each colour: the count that it is above, its highest, its label and the colour."""
+    last, gaps = len(_COUNT_COLOURS) - 1, max(len(breaks) - 1, 1)
+    for index, (low, high) in enumerate(pairwise([0, *breaks])):
+        label = f"{high:,}" if high == low + 1 else f"{low + 1:,} to {high:,}"
+        yield low, high, label, _COUNT_COLOURS[last - (len(breaks) - 1 - index) * last // gaps]
 
 
 def _ticked_style(colour: Colour, label: str | None = None) -> str:

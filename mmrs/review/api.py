@@ -1,16 +1,21 @@
 """`mmrs.count`, which the command of that name calls."""
 
+import math
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mmrs.errors import UserError
+from mmrs.inference.area import AreaOfInterest
 from mmrs.layer.checks import add_outlines, has_outlines
 from mmrs.layer.edits import unchecked_edits
-from mmrs.overwrite import is_ours
+from mmrs.overwrite import check_not_an_input, is_ours
+from mmrs.review.area_file import check_area_file, write_area_file
+from mmrs.review.areas import Areas
 from mmrs.review.counting import USUAL_PRECISION, Counts
 from mmrs.review.plots import Plots
-from mmrs.review.report import write_report
+from mmrs.review.report import check_report, write_report
 
 
 def count(
@@ -19,6 +24,10 @@ def count(
     draw: int | None = None,
     seed: int | None = None,
     precision: float = USUAL_PRECISION,
+    aoi: Any = None,
+    aoi_field: str | None = None,
+    grid: float | None = None,
+    out: str | Path | None = None,
     report: str | Path | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
@@ -28,21 +37,52 @@ def count(
         layer: A GeoPackage from `mmrs predict`.
         draw: First put so many unchecked plots in its layer `plots`.
         precision: The half-width, as a share of the total, for which to say how many more plots.
+        aoi: A vector file or a GeoDataFrame, by whose polygons to count.
+        aoi_field: The field that names them.
+        grid: The metres of the squares by which to count instead.
+        out: A file to write those areas to, with their counts.
         report: An HTML file to write.
     """
     if not 0 < precision < 1:
         raise UserError(f"--precision is a share of the total, such as 0.1, not {precision:g}.")
     if (draw is not None and draw < 1) or (seed is not None and not draw):
         raise UserError("--draw takes a number of plots from 1, and --seed goes with it.")
+    if aoi is not None and grid is not None:
+        raise UserError("Count by --aoi or by --grid, not by both at once.")
+    if grid is not None and not 0 < grid < math.inf:
+        raise UserError(f"--grid is the side of a cell in metres, such as 100, not {grid:g}.")
+    if aoi_field and aoi is None:
+        raise UserError("--aoi-field goes with --aoi.")
+    if out:
+        check_not_an_input(Path(out), [layer, aoi if isinstance(aoi, str | os.PathLike) else None])
+        check_area_file(Path(out), overwrite)
+    if report:
+        check_report(Path(report), overwrite)
+
     plots = Plots(layer)
+    areas, notes = _areas(plots, aoi, aoi_field, grid)
+    if out and not (areas or any(plots.job.areas)):
+        raise UserError(f"--out writes areas, and {layer} has none. Add --aoi or --grid.")
     if draw:
         plots.begin(seed)
         plots.draw(draw)
-    counts = Counts(plots).read(precision)
-    counts["remarks"] += _remarks_on_edits(plots)
+    counts = (counter := Counts(plots, areas)).read(precision)
+    counts["remarks"] += [*notes, *_remarks_on_edits(plots)]
+    if out:
+        write_area_file(counter.areas, counts, Path(out), overwrite)
     if report:
-        write_report(plots, counts, Path(report), overwrite)
+        write_report(plots, counter.areas, counts, Path(report), overwrite)
     return counts
+
+
+def _areas(
+    plots: Plots, aoi: Any, field: str | None, grid: float | None
+) -> tuple[Areas | None, list[str]]:
+    """Those to count by in place of the job's own, and what the user should know of them."""
+    if aoi is not None:
+        polygons = AreaOfInterest(aoi, field)
+        return Areas.of_file(plots.layer, polygons), polygons.notes
+    return (Areas.of_grid(plots.layer, grid) if grid else None), []
 
 
 def _remarks_on_edits(plots: Plots) -> list[str]:

@@ -65,6 +65,8 @@ class Areas(NamedTuple):
             [name for name in layer.job.areas if name],
             layer.area_outlines(file),
         )
+        if not outlines:
+            crs = layer.scenes[0].place.crs
         row_of = {name: row for row, name in enumerate(names)}
         parts = [_by_row(scene, row_of, scene.grounds) for scene in layer.scenes if names]
         return cls(names, crs, np.array([outlines.get(name) for name in names], object), parts)
@@ -83,8 +85,10 @@ class Areas(NamedTuple):
 
     @classmethod
     def of_grid(cls, layer: Layer, metres: float) -> "Areas":
-        """The squares that have searched ground, from the north-west. Each is named by its
-        south-west corner, which is a multiple of `metres`, so two layers' grids agree."""
+        """The squares that have searched ground, from the north-west.
+
+        Each is named by its south-west corner, a multiple of `metres`, so two layers' grids agree.
+        """
         scenes = [scene for scene in _mapped(layer) if scene.place.is_on_earth]
         if not scenes:
             raise UserError(f"--grid is in metres, and the images of {layer.path} have no CRS.")
@@ -110,6 +114,17 @@ class Areas(NamedTuple):
             part.rows = np.searchsorted(used, part.rows)
         names = [f"E{x[row]:.10g} N{y[row] + 0:.10g}" for row in used]
         return cls(names, crs, squares[used], parts, is_grid=True)
+
+    def shapes(self) -> np.ndarray:
+        """Each area's outline or, where that is not recorded, its searched part, in `crs`."""
+        if not shapely.is_missing(self.outlines).any():
+            return self.outlines
+        parts: list[list[Any]] = [[] for _ in self.names]
+        for part in self.on_scenes:
+            on_map = repaired(ground_on_map(part.scene, part.grounds, self.crs))
+            for row, shape in zip(part.rows, on_map, strict=True):
+                parts[row].append(shape)
+        return np.array([shapely.union_all(own) if own else None for own in parts], object)
 
     def searched_shares(self, visit: CountingUnit) -> np.ndarray:
         """How much of each area a visit searched, or NaN where its outline or place is unknown."""

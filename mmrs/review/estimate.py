@@ -18,6 +18,7 @@ FEWEST_PLOTS = 20
 FEWEST_WITH_OBJECTS = 8  # plots, without which the class's clumps are unknown
 _TAIL, _UPPER_TAIL = 0.025, 0.01  # a clump that no plot showed can only raise the total
 _CLUMP, _RIDGE, _MOST_LEVERAGE = 1.5, 0.05, 0.75  # chosen by simulation
+_PLOTS_IN_FULL_CAUTION, _LEAST_CAUTION = 25, 0.4  # likewise
 DETECTED, WEIGHT, AREA = range(3)
 
 
@@ -83,13 +84,13 @@ class Errors(NamedTuple):
 
     total: Any
     variance: Any
-    extra: Any  # one more error than was seen
+    largest: Any
 
     @classmethod
-    def of(cls, terms: np.ndarray, unseen: Any) -> "Errors":
+    def of(cls, terms: np.ndarray) -> "Errors":
         """Of the positive terms, along the last axis."""
         terms = np.where(terms > 1e-9, terms, 0)
-        return cls(terms.sum(-1), (terms**2).sum(-1), np.maximum(terms.max(-1), unseen))
+        return cls(terms.sum(-1), (terms**2).sum(-1), terms.max(-1))
 
 
 def estimate(sample: Sample) -> Estimate:
@@ -113,9 +114,10 @@ def estimate(sample: Sample) -> Estimate:
         return Estimate(seen + round(rest))
 
     terms = errors * np.sqrt(others / probabilities)
-    missed = Errors.of(terms, unseen_clump(sample) * sample.usual_others)
-    false = Errors.of(-terms, sample.rest[:, DETECTED].sum() / max(detected.sum(), 1))
-    below, above = margins(missed, false)
+    false = sample.rest[:, DETECTED].sum() / max(detected.sum(), 1)
+    unseen = unseen_clump(sample) * sample.usual_others, false
+    caution = caution_after(sample.plots, sample.screens)
+    below, above = margins(Errors.of(terms), Errors.of(-terms), unseen, caution)
     low = max(0, rest - below) * _if_not_by_luck(with_objects)
     return Estimate(seen + round(rest), seen + math.floor(low), seen + math.ceil(rest + above))
 
@@ -154,20 +156,38 @@ def fit(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     return coefficients, (sample.counts - sample.covariates @ coefficients) / (1 - leverage)
 
 
-def margins(missed: Errors, false: Errors) -> tuple[Any, Any]:
-    """Return how far the interval reaches below the estimate, and above it."""
-    (less, more), (fewer_false, more_false) = _gamma(missed, _UPPER_TAIL), _gamma(false, _TAIL)
+def caution_after(plots: Any, screens: Screens) -> Any:
+    """The share of the largest error that is allowed for once more.
+
+    All of it makes the interval of a large sample hold far more often than 95%. It stays so with
+    no screens, where it also stands for the clumps that lie unseen on empty-looking ground.
+    """
+    if not screens.plots:
+        return 1.0
+    return np.clip(_PLOTS_IN_FULL_CAUTION / plots, _LEAST_CAUTION, 1)
+
+
+def margins(
+    missed: Errors, false: Errors, unseen: tuple[Any, Any], caution: Any
+) -> tuple[Any, Any]:
+    """Return how far the interval reaches below the estimate, and above it.
+
+    Args:
+        unseen: A miss and a false detection that no plot showed, each over its chance.
+    """
+    less, more = _gamma(missed, np.maximum(caution * missed.largest, unseen[0]), _UPPER_TAIL)
+    fewer_false, more_false = _gamma(false, np.maximum(caution * false.largest, unseen[1]), _TAIL)
     return np.hypot(less, more_false), np.hypot(more, fewer_false)
 
 
-def _gamma(errors: Errors, tail: float) -> tuple[Any, Any]:
-    """Return how far below and above it the errors' sum may truly lie."""
+def _gamma(errors: Errors, extra: Any, tail: float) -> tuple[Any, Any]:
+    """Return how far below and above it the errors' sum may lie, had there been one `extra`."""
 
     def quantile(mean: Any, variance: Any, share: float) -> Any:
         mean, variance = np.maximum(mean, 1e-12), np.maximum(variance, 1e-24)
         return gammaincinv(mean**2 / variance, share) * variance / mean
 
-    total, variance, extra = errors
+    total, variance, _ = errors
     high = quantile(total + extra, variance + extra**2, 1 - tail)
     return total - quantile(total, variance, _TAIL), high - total
 

@@ -17,6 +17,7 @@ from mmrs.review.estimate import (
     WEIGHT,
     Errors,
     Sample,
+    caution_after,
     estimate,
     fit,
     margins,
@@ -26,7 +27,7 @@ from mmrs.review.sampling import inclusion_probabilities
 
 _STEPS, _FARTHEST = 120, 1e4  # the last step's key, over the present one
 _BINS_IN_A_DOUBLING = 4  # of the weight
-P = dict(power=0.9, extra=1.0, lucky=1.0, prior=1.0)
+_ERROR_POWER = 0.9  # of the weight, with which a plot's usual error grows. Chosen by simulation
 
 
 class Future(NamedTuple):
@@ -107,45 +108,56 @@ def more_plots(sample: Sample, precision: float, future: Future | None = None) -
         future = future_of(sample.rest[:, WEIGHT], screens.rest, *keys, opened)
     widths = _widths(sample, future)
     widths = np.minimum.accumulate(widths * now.precision / widths[0])
-    return max(1, math.ceil(np.interp(-precision * P["lucky"], -widths, future.plots)))
+    return max(1, math.ceil(np.interp(-precision, -widths, future.plots)))
 
 
 def _widths(sample: Sample, future: Future) -> np.ndarray:
-    """The interval's width at each step."""
-    screens, errors = sample.screens, fit(sample)[1]
+    """The interval's width at each step. Arrays here have a row for each step."""
+    screens, keys = sample.screens, (future.keys[:, None], future.screen_keys[:, None])
     bins = _Bins.of(sample.rest[:, WEIGHT], screens.rest, sample.rest[:, DETECTED])
-    weights, keys = (
-        sample.covariates[:, WEIGHT],
-        (future.keys[:, None], future.screen_keys[:, None]),
+    chances = inclusion_probabilities(bins.weights, bins.is_screened, *keys)
+    drawn = bins.sizes * (chances - chances[0]) / np.maximum(1 - chances[0], 1e-12)
+    errors = fit(sample)[1]
+    own_chances = inclusion_probabilities(sample.covariates[:, WEIGHT], screens.checked, *keys)
+
+    def later(errors: np.ndarray) -> Errors:
+        old = Errors.of(errors * np.sqrt(1 - own_chances) / own_chances)
+        new = _expected(sample, np.maximum(errors, 0), bins, chances, drawn)
+        largest = np.maximum(old.largest, new.largest)
+        return Errors(old.total + new.total, old.variance + new.variance, largest)
+
+    caution = caution_after(sample.plots + drawn @ ~bins.is_screened, screens)
+    unseen = _unseen(sample, bins, chances, bins.sizes - drawn)
+    return np.add(*margins(later(errors), later(-errors), unseen, caution)) + 1e-12
+
+
+def _expected(
+    sample: Sample, errors: np.ndarray, bins: _Bins, chances: np.ndarray, drawn: np.ndarray
+) -> Errors:
+    """The errors of the plots that are still to be drawn, from those of their kind so far."""
+    is_screened = np.broadcast_to(sample.screens.checked, errors.shape)
+    relative = errors / sample.covariates[:, WEIGHT] ** _ERROR_POWER
+    scales = bins.weights**_ERROR_POWER * np.sqrt(1 - chances) / chances
+
+    def sum_of(power: int) -> np.ndarray:
+        kinds = (relative[kind] ** power for kind in (is_screened, ~is_screened))
+        means = [values.sum() / max(len(values), 1) for values in kinds]
+        return (drawn * scales**power) @ np.where(bins.is_screened, *means)
+
+    variance = sum_of(2)
+    largest = np.sqrt(np.minimum(sum_of(4) / (variance + 1e-30), variance))
+    return Errors(sum_of(1), variance, largest)
+
+
+def _unseen(
+    sample: Sample, bins: _Bins, chances: np.ndarray, left: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A miss and a false detection that no plot showed, as `estimate` will take them to be."""
+    is_screened = bins.is_screened & bool(sample.screens.next_key)
+    others = left * (1 / chances - 1)
+    usual = np.maximum(
+        *(others @ kind / (left @ kind + 1e-12) for kind in (is_screened, ~is_screened))
     )
-    of_checked = inclusion_probabilities(weights, screens.checked, *keys)
-    of_rest = inclusion_probabilities(bins.weights, bins.is_screened, *keys)
-    drawn = bins.sizes * (of_rest - of_rest[0]) / np.maximum(1 - of_rest[0], 1e-12)
-    left = bins.sizes - drawn
-
-    others = left * (1 / of_rest - 1)
-    kinds = (kind for kind in (bins.is_screened, ~bins.is_screened) if kind.any())
-    if not screens.next_key:
-        kinds = (kind for kind in [np.ones(len(bins.sizes), bool)])
-    usual = np.max([others[:, k].sum(1) / (left[:, k].sum(1) + 1e-12) for k in kinds], axis=0)
-    undetected = left / bins.sizes @ bins.detected
-    detected = max(sample.covariates[:, DETECTED].sum(), 1) + bins.detected.sum() - undetected
-    unseen = unseen_clump(sample) * usual, undetected / detected
-
-    is_screened = np.broadcast_to(screens.checked, weights.shape)
-    sides = []
-    for sign, extra in zip((1, -1), unseen, strict=True):
-        seen = Errors.of(sign * errors * np.sqrt(1 - of_checked) / of_checked, extra)
-        scaled = np.maximum(sign * errors, 0) / weights ** P["power"]
-        scales = np.sqrt(1 - of_rest) / of_rest * bins.weights ** P["power"]
-        sums = []
-        for power in (1, 2, 4):
-            means = [
-                (scaled[k] ** power).sum() / max(k.sum(), 1) for k in (is_screened, ~is_screened)
-            ]
-            sums.append((drawn * scales**power) @ np.where(bins.is_screened, *means))
-        largest = P["extra"] * np.sqrt(np.minimum(sums[2] / (sums[1] + 1e-30), sums[1]))
-        sides.append(
-            Errors(seen.total + sums[0], seen.variance + sums[1], np.maximum(seen.extra, largest))
-        )
-    return np.add(*margins(*sides)) + 1e-12
+    unchecked = left / bins.sizes @ bins.detected
+    checked = max(sample.covariates[:, DETECTED].sum(), 1) + bins.detected.sum() - unchecked
+    return unseen_clump(sample) * usual, unchecked / checked

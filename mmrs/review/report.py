@@ -13,46 +13,137 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 
 from mmrs.errors import UserError
-from mmrs.inference.outputs.preview import read_overview
+from mmrs.layer.checks import by_scene, checked_features, is_on_screen
 from mmrs.layer.scenes import SearchedScene
 from mmrs.overwrite import check_replaceable, replacing_ours
+from mmrs.review import wording
+from mmrs.review.areas import Areas
+from mmrs.review.maps import Map, MapMaker
 from mmrs.review.pictures import as_jpeg, open_searched, read_window
 from mmrs.review.plots import Plots
-from mmrs.review.wording import shown_parts
+from mmrs.text import counted
 
 KINDS = ("right", "false", "missed")
-_SCENES, _SAMPLES = 6, 12
-_OVERVIEW_SIDE, _SAMPLE_SIDE = 1400, 160
-_YELLOW, _WHITE, _BLACK = (240, 228, 66), (255, 255, 255), (0, 0, 0)
+_SAMPLES, _SAMPLE_SIDE = 8, 160
+_MOST_NAMES = 8  # on a map. More areas get numbers, which the table explains
+_YELLOW, _BLACK = (240, 228, 66), (0, 0, 0)
 
 Example = tuple[SearchedScene, np.ndarray, str]  # an object's corners, and its class
+Row = dict[str, Any]
 
 
-def write_report(plots: Plots, counts: dict[str, Any], path: Path, overwrite: bool) -> None:
+def check_report(path: Path, overwrite: bool) -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--report takes an .html file, not {path}.")
     check_replaceable(path, overwrite)
+
+
+def write_report(plots: Plots, areas: Areas, counts: Row, path: Path, overwrite: bool) -> None:
+    listed = _listed_areas(counts)
+    is_numbered = len(listed) > _MOST_NAMES
+    labels = {name: str(n) if is_numbered else name for n, name in enumerate(listed, 1)}
+    parts = [
+        _described(part, counts, labels[part["area"]] if is_numbered and part["area"] else "")
+        for part in wording.shown_parts(counts)
+        if part["area"] is None or part["area"] in labels
+    ]
+    is_all_counted = all(
+        wording.is_exact(row)
+        for part in parts
+        if part["area"] is None
+        for row in part["classes"].values()
+    )
+    maker = _map_maker(plots, areas, labels)
+    maps, images = maker.overall(), maker.single_images()
     with plots.opened():
         numbers = sorted(plots.coverage().checked)
-    examples = _judged(plots, judging := list(plots.unlearned(numbers)))
-    busiest = sorted(plots.scenes, key=lambda scene: -len(scene.detections))
+    examples = _judged(plots, judging := list(plots.unlearned(numbers))) if numbers else {}
+    if examples and not plots.job.has_model:
+        examples = {"marked": examples["missed"]}
     pages = Environment(loader=PackageLoader("mmrs.review", "."), autoescape=True)
-    pages.filters["number"] = "{:,}".format
+    pages.filters |= {"number": "{:,}".format, "counted": counted, "inline": _inline}
     text = pages.get_template("report.html").render(
         layer=plots.path.name,
         job=plots.job,
         counts=counts,
-        parts=list(shown_parts(counts)),
-        has_visits=len({part["visit"] for part in counts["table"]}) > 1,
-        scenes=list(_overviews(plots, busiest[:_SCENES], numbers)),
-        scene_count=len(plots.scenes),
+        opening=_opening(plots, counts, is_all_counted),
+        parts=parts,
+        unlisted=len(areas.names) - len(listed),
+        is_all_counted=is_all_counted,
+        maps=maps,
+        images=images,
+        map_notes=list(_map_notes(maker, maps, images)),
+        has_checks=bool(maker.checked),
         examples={kind: (len(own), list(_samples(plots, own))) for kind, own in examples.items()},
-        learned=len(numbers) - len(judging),
+        learned=len(numbers) - len(judging) if numbers else 0,
         seed=plots.layer.order and plots.layer.order.seed,
         made=f"mmrs {version('mmrs')}, {date.today()}",
     )
     with replacing_ours(path, overwrite) as staged:
         staged.write_text(text, "utf-8", "replace")
+
+
+def _listed_areas(counts: Row) -> list[str]:
+    """All the areas or, if they would fill pages, those with most objects. In the table's order."""
+    objects: dict[str, int] = {}
+    for row in (row for row in counts["table"] if row["area"] is not None):
+        here = sum(max(f["detected"] or 0, f["seen"] or 0) for f in row["classes"].values())
+        objects[row["area"]] = max(objects.get(row["area"], 0), here)
+    if len(objects) <= wording.MOST_AREAS_LISTED:
+        return list(objects)
+    busiest = set(
+        sorted(objects, key=lambda name: -objects[name])[: wording.MOST_AREAS_LISTED // 2]
+    )
+    return [name for name in objects if name in busiest]
+
+
+def _described(part: Row, counts: Row, label: str) -> Row:
+    share = part.get("searched_share")
+    return part | {
+        "label": label,
+        "title": wording.title_of(part, counts),
+        "about": wording.describe_ground(part),
+        "is_partial": share is not None and share < wording.ALL_SEARCHED,
+        "empty": wording.describe_empty_ground(part) if part["plots"] else "",
+    }
+
+
+def _opening(plots: Plots, counts: Row, is_all_counted: bool) -> str:
+    ground = counted(counts["images"], "image")
+    if counts["searched_km2"] is not None:
+        ground = f"{wording.square_km(counts['searched_km2'])} in {ground}"
+    if plots.job.has_model:
+        sentences = [f"A model searched {ground}."]
+    else:
+        sentences = [f"The survey covers {ground}. No model was used."]
+    if is_all_counted:
+        return f"{sentences[0]} All that ground was checked."
+    return " ".join([*sentences, *wording.describe_plots(counts)])
+
+
+def _map_maker(plots: Plots, areas: Areas, labels: dict[str, str]) -> MapMaker:
+    objects = {scene: scene.detections.boxes.centres for scene in plots.scenes}
+    with plots.opened() as file:
+        if not plots.job.has_model:
+            for scene, checks in by_scene(plots.checks).items():
+                objects[scene] = checked_features(plots.layer, file, scene, checks).centres
+        single = by_scene(check for check in plots.checks if not is_on_screen(check.row))
+    checked = {scene: [check.ground for check in checks] for scene, checks in single.items()}
+    return MapMaker(plots, areas, objects, checked, labels)
+
+
+def _map_notes(maker: MapMaker, maps: list[Map], images: list[Map]) -> Iterator[str]:
+    if len(maps) < len(maker.visits):
+        yield f"These are the first {len(maps)} of {len(maker.visits):,} visits."
+    if maps and maker.pictures:
+        yield f"Not on the map: {counted(len(maker.pictures), 'picture')} with no CRS."
+    elif len(images) < len(maker.pictures):
+        yield (
+            f"The {len(maker.pictures):,} pictures have no CRS, and so no place on a map. These "
+            f"{len(images)} have most objects."
+        )
+    if maker.lacks_images:
+        yield "Some images could not be opened when this report was made."
 
 
 def _judged(plots: Plots, numbers: list[int]) -> dict[str, list[Example]]:
@@ -76,7 +167,7 @@ def _judged(plots: Plots, numbers: list[int]) -> dict[str, list[Example]]:
     return examples
 
 
-def _samples(plots: Plots, examples: list[Example]) -> Iterator[tuple[str, str]]:
+def _samples(plots: Plots, examples: list[Example]) -> Iterator[tuple[np.ndarray, str]]:
     for row in sorted(np.random.default_rng(0).permutation(len(examples))[:_SAMPLES]):
         scene, corners, name = examples[row]
         reach = max(np.ptp(corners, axis=0).max(), *scene.info.object)
@@ -87,38 +178,11 @@ def _samples(plots: Plots, examples: list[Example]) -> Iterator[tuple[str, str]]
             picture = cv2.resize(picture, (_SAMPLE_SIDE,) * 2, interpolation=cv2.INTER_CUBIC)
             ring = (corners - low) * _SAMPLE_SIDE / size
             if plots.job.geometry == "points":
-                _dots(picture, ring.mean(0)[None], 3)
+                for colour, radius in ((_BLACK, 4), (_YELLOW, 3)):
+                    cv2.circle(picture, ring.mean(0).astype(int).tolist(), radius, colour, -1)
             else:
                 _outline(picture, ring, _YELLOW)
-            yield _inline(picture), name
-
-
-def _overviews(
-    plots: Plots, scenes: list[SearchedScene], numbers: list[int]
-) -> Iterator[tuple[str, str]]:
-    checked = [plots.plot(number) for number in numbers]
-    for scene in scenes:
-        with suppress(UserError), open_searched(scene, plots.job, plots.path) as pixels:
-            overview = read_overview(
-                pixels, min(_OVERVIEW_SIDE, 2 * max(scene.info.size)) // (1 + (len(scenes) > 1))
-            )
-            picture, scale = overview.pixels, np.diag(overview.matrix)[:2]
-            _dots(
-                picture,
-                scene.detections.boxes.centres * scale,
-                4 if len(scenes) > 1 else 2,
-            )
-            for ground in (ground for own, ground in checked if own is scene):
-                _outline(picture, np.array(ground.envelope.exterior.coords) * scale, _WHITE)
-            yield _inline(picture), f"{Path(scene.info.source).name} {scene.info.date}"
-
-
-def _dots(picture: np.ndarray, points: np.ndarray, radius: int) -> None:
-    marks = np.zeros(picture.shape[:2], np.uint8)
-    marks[tuple(points.astype(int).clip(0, np.array(marks.shape[::-1]) - 1).T[::-1])] = 1
-    for colour, reach in ((_BLACK, radius + 1), (_YELLOW, radius)):
-        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
-        picture[cv2.dilate(marks, disc) > 0] = colour
+            yield picture, name
 
 
 def _outline(picture: np.ndarray, ring: np.ndarray, colour: tuple[int, int, int]) -> None:

@@ -1,5 +1,6 @@
 """A layer's counts in words, for the terminal, the page and the report."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,11 +25,8 @@ def percent(share: float) -> str:
 
 
 def square_km(size: float) -> str:
-    return (
-        f"{size:,.0f} km²"
-        if size >= 100
-        else f"{float(f'{size:.3g}'):f}".rstrip("0").rstrip(".") + " km²"
-    )
+    digits = 2 - math.floor(math.log10(size)) if 0 < size < 100 else 0
+    return f"{size:,.{min(digits, 6)}f} km²"
 
 
 def is_exact(figures: Row) -> bool:
@@ -60,12 +58,15 @@ def describe_empty_ground(part: Row) -> str:
     return text + f"{percent(empty['seen']) if empty['seen'] else 'none'} of that was seen."
 
 
-def describe_searched(part: Row) -> str:
-    size, share = part.get("searched_km2"), part.get("searched_share")
+def describe_ground(part: Row) -> str:
+    """How much of an area was searched, and on how many plots its figures rest."""
+    if part["visit"] is None:
+        return "not searched"
+    size, share = part["searched_km2"], part.get("searched_share")
     words = [] if size is None else [f"{square_km(size)} searched"]
     if share is not None and share < ALL_SEARCHED:
         words.append(f"only {percent(share)} of the area")
-    return ", ".join(words)
+    return "; ".join(filter(None, [", ".join(words), counted(part["plots"], "plot")]))
 
 
 def describe_plots(counts: Row) -> Iterator[str]:
@@ -106,11 +107,9 @@ def describe_counts(counts: Row) -> str:
             break
         if not counts["table"]:
             lines += _describe_part(part, counts)
-        elif part["visit"] is None:
-            lines.append(f"{printable(part['area'])}: not searched")
-        else:
-            about = [describe_searched(part), counted(part["plots"], "plot")]
-            lines.append(f"{printable(title_of(part, counts))} ({'; '.join(filter(None, about))})")
+            continue
+        lines.append(f"{printable(title_of(part, counts))} ({describe_ground(part)})")
+        if part["visit"] is not None:
             lines += [f"  {line}" for line in _describe_part(part, counts)]
     if is_long:
         lines += _summarise(areas, counts)

@@ -57,13 +57,14 @@ class Sample(NamedTuple):
     def usual_others(self) -> float:
         """How many more plots an unchecked one would stand for, on average, had it been drawn.
 
+        The average is by area, since a sliver at an edge has little chance, but holds little too.
         Screens say nothing of the plots that are on none, so it is of the kind that is less known.
         """
         keys = self.next_key, self.screens.next_key
         chances = inclusion_probabilities(self.rest[:, WEIGHT], self.screens.rest, *keys)
         is_screened = np.broadcast_to(self.screens.rest, chances.shape) & bool(keys[1])
         kinds = (kind for kind in (is_screened, ~is_screened) if kind.any())
-        return max(float((1 / chances[kind] - 1).mean()) for kind in kinds)
+        return max(np.average(1 / chances[k] - 1, weights=self.rest[k, AREA]) for k in kinds)
 
 
 class Estimate(NamedTuple):

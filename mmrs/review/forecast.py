@@ -12,6 +12,7 @@ import numpy as np
 
 from mmrs.review import sampling
 from mmrs.review.estimate import (
+    AREA,
     DETECTED,
     FEWEST_WITH_OBJECTS,
     WEIGHT,
@@ -44,17 +45,16 @@ class _Bins(NamedTuple):
     sizes: np.ndarray
     weights: np.ndarray
     is_screened: np.ndarray
-    detected: np.ndarray  # in each whole bin
+    totals: np.ndarray  # (bins, 3): each whole bin's detections, weight and area
 
     @classmethod
-    def of(
-        cls, weights: np.ndarray, is_screened: np.ndarray | bool, detected: np.ndarray | None = None
-    ) -> "_Bins":
+    def of(cls, covariates: np.ndarray, is_screened: np.ndarray | bool) -> "_Bins":
+        weights = covariates[:, WEIGHT]
         steps = (np.log2(weights / weights.min()) * _BINS_IN_A_DOUBLING).astype(int)
         bins = 2 * steps + is_screened
         used = np.flatnonzero(sizes := np.bincount(bins))
-        means = np.bincount(bins, weights)[used] / sizes[used]
-        return cls(sizes[used], means, used % 2 == 1, np.bincount(bins, detected)[used])
+        totals = np.column_stack([np.bincount(bins, column)[used] for column in covariates.T])
+        return cls(sizes[used], totals[:, WEIGHT] / sizes[used], used % 2 == 1, totals)
 
 
 def future_of(
@@ -70,10 +70,8 @@ def future_of(
         weights: Of all the layer's unchecked plots.
         opened: The share of the screens' plots that held objects, which slows them.
     """
-    bins, rises = (
-        _Bins.of(weights, is_screened),
-        np.append(0, np.geomspace(1e-3, _FARTHEST, _STEPS)),
-    )
+    bins = _Bins.of(np.outer(weights, np.arange(3) == WEIGHT), is_screened)
+    rises = np.append(0, np.geomspace(1e-3, _FARTHEST, _STEPS))
     keys = next_key * (1 + rises)
     drawn = -np.expm1(-np.outer(keys - next_key, bins.weights)) * bins.sizes
     if not (next_screen_key and bins.is_screened.any()):
@@ -114,7 +112,7 @@ def more_plots(sample: Sample, precision: float, future: Future | None = None) -
 def _widths(sample: Sample, future: Future) -> np.ndarray:
     """The interval's width at each step. Arrays here have a row for each step."""
     screens, keys = sample.screens, (future.keys[:, None], future.screen_keys[:, None])
-    bins = _Bins.of(sample.rest[:, WEIGHT], screens.rest, sample.rest[:, DETECTED])
+    bins = _Bins.of(sample.rest, screens.rest)
     chances = inclusion_probabilities(bins.weights, bins.is_screened, *keys)
     drawn = bins.sizes * (chances - chances[0]) / np.maximum(1 - chances[0], 1e-12)
     errors = fit(sample)[1]
@@ -154,10 +152,11 @@ def _unseen(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A miss and a false detection that no plot showed, as `estimate` will take them to be."""
     is_screened = bins.is_screened & bool(sample.screens.next_key)
-    others = left * (1 / chances - 1)
+    detected, areas = bins.totals[:, DETECTED], left / bins.sizes * bins.totals[:, AREA]
+    others = areas * (1 / chances - 1)
     usual = np.maximum(
-        *(others @ kind / (left @ kind + 1e-12) for kind in (is_screened, ~is_screened))
+        *(others @ kind / (areas @ kind + 1e-12) for kind in (is_screened, ~is_screened))
     )
-    unchecked = left / bins.sizes @ bins.detected
-    checked = max(sample.covariates[:, DETECTED].sum(), 1) + bins.detected.sum() - unchecked
+    unchecked = left / bins.sizes @ detected
+    checked = max(sample.covariates[:, DETECTED].sum(), 1) + detected.sum() - unchecked
     return unseen_clump(sample) * usual, unchecked / checked

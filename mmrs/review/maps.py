@@ -27,7 +27,7 @@ from mmrs.review.pictures import open_searched
 from mmrs.review.plots import Plots
 
 _SIDE, _SMALL_SIDE = 1200, 600  # px of a picture's longer side
-_SQUARES_ACROSS = 70  # at most
+_SQUARES_ACROSS = 90  # at most
 _MARGIN = 0.02  # of the longer side
 _MOST_VISITS, _MOST_PICTURES, _CLOSE_UPS = 4, 6, 3
 _MOST_OUTLINES = 2_000
@@ -56,6 +56,7 @@ class Map:
     scale: tuple[str, float]  # a round length, and its % of the map's width
     square: str  # the side of a square of the density
     squares: np.ndarray  # (N, 4): left, top, side and count
+    is_clipped: bool  # whether squares end with the searched ground, which they dwarf on a wide map
     density: list[tuple[str, str, str]] = field(default_factory=list)  # colour, label and path
 
 
@@ -88,7 +89,7 @@ class Frame:
         units = self.crs.linear_units_factor[1] if self.unit == "m" else 1
         least = pixels / self.zoom * units
         power = 10.0 ** math.floor(math.log10(least))
-        size = next(step * power for step in (1, 2, 5, 10) if step * power >= least)
+        size = next(step * power for step in (1, 2, 2.5, 5, 10) if step * power >= least)
         is_far = self.unit == "m" and size >= 1000
         text = f"{size / 1000:,g} km" if is_far else f"{size:,g} {self.unit}"
         return text, size / units * self.zoom
@@ -209,7 +210,7 @@ class MapMaker:
         squares_across = _SQUARES_ACROSS * frame.size.max() / _SIDE
         square, side = frame.length(frame.size.max() / squares_across)
         centres = np.vstack([frame.from_pixels(scene, self.objects[scene]) for scene in scenes])
-        length, pixels = frame.length(frame.size[0] / 9)
+        length, pixels = frame.length(frame.size[0] / (8 if frame.size.max() >= _SIDE else 4.5))
         return Map(
             title=title,
             picture=self._imagery(frame, scenes, grounds, searched),
@@ -219,6 +220,7 @@ class MapMaker:
             labels=list(self._labels(frame, names, outlines)),
             scale=(length, round(100 * pixels / frame.size[0], 3)),
             square=square,
+            is_clipped=bool(np.median(shapely.area(shapely.get_parts(searched))) > 4 * side**2),
             squares=_squares(centres, side, frame.on_page(np.zeros(2)) % side),
         )
 

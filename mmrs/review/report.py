@@ -98,13 +98,22 @@ def _listed_areas(counts: Row) -> list[str]:
 
 
 def _described(part: Row, counts: Row, label: str) -> Row:
+    about, empty = wording.describe_ground(part), ""
+    if part["area"] is None and part["plots"]:
+        empty = wording.describe_empty_ground(part)
+    elif part["area"] and part["empty_ground"]:
+        about += (
+            f"; {wording.percent(part['empty_ground']['seen'])} of the empty-looking ground seen"
+        )
     share = part.get("searched_share")
+    is_partial = share is not None and share < wording.ALL_SEARCHED
+    title = wording.title_of(part, counts)
     return part | {
         "label": label,
-        "title": wording.title_of(part, counts),
-        "about": wording.describe_ground(part),
-        "is_partial": share is not None and share < wording.ALL_SEARCHED,
-        "empty": wording.describe_empty_ground(part) if part["plots"] else "",
+        "title": title,
+        "about": about,
+        "empty": empty,
+        "is_partial": is_partial,
     }
 
 

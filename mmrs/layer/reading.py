@@ -98,6 +98,8 @@ class Layer:
             self._version = _version_of(file)
             self.job = _read_job(self._version[0], path)
             self.scenes = _read_scenes(file, with_detections)
+            # Detections that are centred off the searched ground, as in a gap between images.
+            self.strays = _hand_to_owners(self.scenes) if with_detections else 0
             self.order = PlotOrder.read(file)
         except (KeyError, TypeError, ValueError, IndexError, shapely.GEOSException) as error:
             raise UserError(f"{path}: its record of the search is damaged ({error}).") from error
@@ -286,8 +288,6 @@ def _read_scenes(file: sqlite3.Connection, with_detections: bool) -> list[Search
         info = SceneInfo(**json.loads(text))
         scenes[number] = SearchedScene(number, info, grounds[number], cells, *found)
         cells += scenes[number].cell_count
-    if with_detections:
-        _hand_to_owners(scenes)
     return list(scenes.values())
 
 
@@ -303,8 +303,13 @@ def _read_found(file: sqlite3.Connection, scene: int) -> tuple[Objects, Objects]
     return Objects.concatenate(detections), Objects.concatenate(low_confidence)
 
 
-def _hand_to_owners(scenes: dict[int, SearchedScene]) -> None:
-    """Either of two neighbours may report an object, but its ground is the earlier one's."""
+def _hand_to_owners(listed: list[SearchedScene]) -> int:
+    """Either of two neighbours may report an object, but its ground is the earlier one's.
+
+    Returns:
+        How many detections lie on no scene's ground.
+    """
+    scenes = {scene.number: scene for scene in listed}
     written = {number: scene.detections for number, scene in scenes.items()}
     for number, scene in scenes.items():
         parts = [written[number]]
@@ -319,3 +324,4 @@ def _hand_to_owners(scenes: dict[int, SearchedScene]) -> None:
             found[holds(scene.ground, found.boxes.centres)]
             for found in (Objects.concatenate(parts), scene.low_confidence)
         )
+    return max(0, sum(map(len, written.values())) - sum(len(s.detections) for s in listed))

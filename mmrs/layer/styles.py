@@ -57,11 +57,11 @@ def outline_style() -> str:
 
 
 def plot_style() -> str:
-    return _ticked_style(_YELLOW, quoted_name(NUMBER))
+    return _ticked_style(_YELLOW, f"concat({NUMBER}, if({CHECKED}, ' ✓', ''))")
 
 
 def screened_style() -> str:
-    return _ticked_style(_BLUE, f"'screen ' || {quoted_name(SCREEN)}")
+    return _ticked_style(_BLUE, f"if({CHECKED}, '', 'screen ' || {SCREEN})")
 
 
 def count_style(field: str, breaks: Sequence[int], lacking: str) -> str:
@@ -98,24 +98,23 @@ def count_classes(breaks: Sequence[int]) -> Iterator[tuple[int, int, str, Colour
 
 
 def _ticked_style(colour: Colour, label: str | None = None) -> str:
-    """Dashed and labelled until a polygon is ticked, and then thin and green, with a tick."""
+    """Dashed until a polygon is ticked, and then green. `label` is a QGIS expression."""
     root, renderer = _document(type="RuleRenderer")
     rules, symbols = SubElement(renderer, "rules", key="all"), SubElement(renderer, "symbols")
-    is_checked = quoted_name(CHECKED)
-    _add_rule(rules, 0, is_checked, "checked")
+    _add_rule(rules, 0, CHECKED, "checked")
     _add_symbol(symbols, 0, _GREEN, fill=(*_GREEN, 50), width=0.3)
     _add_rule(rules, 1, "ELSE", "to check")
     _add_symbol(symbols, 1, colour, line="dash", width=0.7)
     if label:
         root.set("labelsEnabled", "1")
         settings = SubElement(SubElement(root, "labeling", type="simple"), "settings")
-        text = {"fieldName": f"concat({label}, if({is_checked}, ' ✓', ''))", "isExpression": "1"}
+        text = {"fieldName": label, "isExpression": "1"}
         text |= {"fontSize": "11", "fontWeight": "75", "textColor": _rgba(_WHITE)}
         halo = {"bufferDraw": "1", "bufferSize": "0.9", "bufferColor": _rgba(_BLACK)}
         SubElement(SubElement(settings, "text-style", text), "text-buffer", halo)
-        # Over its top left corner, where it hides no object inside.
+        # In its top left corner, where it hides least.
         corner = "make_point(x_min($geometry), y_max($geometry))"
-        place = {"placement": "1", "quadOffset": "2", "geometryGenerator": corner}
+        place = {"placement": "1", "quadOffset": "8", "geometryGenerator": corner}
         place |= {"geometryGeneratorEnabled": "1", "geometryGeneratorType": "PointGeometry"}
         SubElement(settings, "placement", place)
         SubElement(settings, "rendering", drawLabels="1", displayAll="1", obstacle="0")

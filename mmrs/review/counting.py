@@ -73,6 +73,11 @@ class Counts:
                 "Some ground is shown more than once, so the visits are not added up. A difference "
                 "between visits is not a measured change: each has its own errors and conditions."
             )
+        if strays := plots.layer.strays:
+            remarks.append(
+                f"Centred off the searched ground, and so in no total: "
+                f"{counted(strays, 'detection')}."
+            )
         return {
             **{key: total.get(key) for key in ("classes", "searched_km2", "empty_ground")},
             "table": rows if len(rows) > 1 else [],

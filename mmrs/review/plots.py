@@ -304,7 +304,8 @@ class Plots:
                 if not sampling.is_screen_next(plots, screen - 1, with_objects):
                     break
                 for number in self._waiting_on(screen, coverage):
-                    if not self.drawn[number]:
+                    # Even one that `plots` holds, so that either layer can be done by itself.
+                    if not any(map(is_on_screen, self.drawn[number])):
                         self.drawn[number].append(add_plot(self.layer, file, number, screen))
 
     def mark(self, file: sqlite3.Connection, number: int, is_checked: bool) -> None:

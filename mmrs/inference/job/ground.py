@@ -7,7 +7,8 @@ import numpy as np
 import shapely
 from rasterio import Affine, features
 
-from mmrs.geometry import Georeference
+from mmrs.geometry import Georeference, Objects
+from mmrs.geometry.ground import OFF_THE_BORDER
 from mmrs.inference.job.journal import SearchedTile
 
 _STEPS_PER_SIDE = 16  # a straight edge in one CRS is a curve in another
@@ -27,7 +28,22 @@ def seen_ground(boxes: np.ndarray, tiles: Iterable[SearchedTile]) -> Any:
             data = ~tile.blank
             shapes = features.shapes(data.view(np.uint8), data, transform=cells)
             seen += [shapely.geometry.shape(shape) for shape, _ in shapes]
+        if tile.blank is not None and tile.found is not None:
+            seen += _under_centres(tile.found, tile.blank, boxes[tile.number])
     return shapely.union_all(seen).difference(shapely.union_all(unseen)).simplify(0)
+
+
+def _under_centres(found: Objects, blank: np.ndarray, box: np.ndarray) -> list[Any]:
+    """The ground of each object that reaches into nodata as far as its centre.
+
+    It is reported, so it must lie on searched ground, or no plot and no total would hold it.
+    """
+    centres, size = found[~found.ignored].boxes.centres, np.array(blank.shape[::-1])
+    cells = ((centres + OFF_THE_BORDER - box[:2]) / (box[2:] - box[:2]) * size).astype(int)
+    columns, rows = cells.clip(0, size - 1).T
+    corners = np.floor(centres[blank[rows, columns]])
+    patches = np.hstack([corners - 1, corners + 2]).clip(np.tile(box[:2], 2), np.tile(box[2:], 2))
+    return list(shapely.box(*patches.T))
 
 
 def owned_ground(

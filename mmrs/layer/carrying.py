@@ -25,7 +25,7 @@ from mmrs.layer.checks import Check, by_scene, checked_features, is_on_screen, r
 from mmrs.layer.edits import unchecked_edits
 from mmrs.layer.geopackage import Table, check_not_being_edited, transaction
 from mmrs.layer.order import PlotOrder
-from mmrs.layer.peeking import check_tables
+from mmrs.layer.peeking import check_tables, record_table
 from mmrs.layer.reading import Feature, Features, Layer
 from mmrs.layer.scenes import SearchedScene
 from mmrs.layer.schema import (
@@ -34,10 +34,13 @@ from mmrs.layer.schema import (
     CLASSES,
     DETECTION_COLUMNS,
     DETECTIONS,
+    GROUNDS_TABLE,
+    JOB_TABLE,
     NUMBER,
     ORDER_TABLE,
     OUTLINE_COLUMNS,
     OUTLINES,
+    SCENES_TABLE,
     SCREEN,
     SCREENED_COLUMNS,
     SEARCH_TABLES,
@@ -153,7 +156,7 @@ class ReviewedLayer:
         with transaction(temporary, writes=True) as file:
             for table in self.layer.detection_tables(file):
                 table.drop()
-            for name in (*SEARCH_TABLES, ORDER_TABLE):
+            for name in [record_table(file, name) for name in (*SEARCH_TABLES, ORDER_TABLE)]:
                 file.execute(f"DROP TABLE IF EXISTS {name}")
             for table in (Table(file, name) for name in check_tables(file)):
                 for fid, *_ in table.rows(())[1]:
@@ -174,7 +177,7 @@ class ReviewedLayer:
             elif self.layer.order:
                 self._keep_order(file, self.layer.order, successors)
             job = replace(new.job, revision=self.layer.job.revision + 1)
-            file.execute("UPDATE mmrs_job SET about = ?", [json.dumps(asdict(job))])
+            file.execute(f"UPDATE {JOB_TABLE} SET about = ?", [json.dumps(asdict(job))])
             self._restate_polygons(file, new, successors, withdraws_plots=bool(why_new_order))
             self._carry_objects(old_file, file, Layer(file, self.path, False), successors)
         check_not_being_edited(self.path)
@@ -224,9 +227,9 @@ class ReviewedLayer:
         for old in olds:
             number, info = successors[old].number, successors[old].info
             text = json.dumps(asdict(replace(info, object=old.info.object)))
-            file.execute("UPDATE mmrs_scenes SET about = ? WHERE scene = ?", [text, number])
+            file.execute(f"UPDATE {SCENES_TABLE} SET about = ? WHERE scene = ?", [text, number])
             if "" in old.grounds and "" in successors[old].grounds:
-                query = "UPDATE mmrs_grounds SET ground = ? WHERE scene = ?"
+                query = f"UPDATE {GROUNDS_TABLE} SET ground = ? WHERE scene = ?"
                 file.execute(query, [old.ground.wkb, number])
         cells = np.concatenate([old.first_cell + np.arange(old.cell_count) for old in olds])
         order.renumbered(cells).write(file)

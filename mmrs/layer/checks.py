@@ -193,6 +193,20 @@ def is_opened(file: sqlite3.Connection, row: Row) -> bool:
     return is_ticked(Table(file, row[0]).values(row[1]).get(OPENED))
 
 
+def without_glances(layer: Layer, file: sqlite3.Connection, checks: list[Check]) -> list[Check]:
+    """Less the plots that were only passed as empty on a screen.
+
+    The model sees nothing there already, and they would outnumber the plots that it can learn from.
+    """
+    return [
+        check
+        for check in checks
+        if not is_on_screen(check.row)
+        or is_opened(file, check.row)
+        or layer.features_on(file, check.scene, check.ground)
+    ]
+
+
 def set_opened(file: sqlite3.Connection, row: Row, opened: bool) -> None:
     Table(file, row[0]).update(row[1], {OPENED: opened})
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mmrs.layer.geopackage import Table
+from mmrs.layer.peeking import record_table
 from mmrs.layer.schema import ORDER_TABLE
 
 
@@ -68,9 +69,10 @@ class PlotOrder:
 
     @classmethod
     def read(cls, file: sqlite3.Connection) -> "PlotOrder | None":
-        if not (fields := Table(file, ORDER_TABLE).fields):
+        table = record_table(file, ORDER_TABLE)
+        if not (fields := Table(file, table).fields):
             return None
-        values = file.execute(f"SELECT * FROM {ORDER_TABLE}").fetchone()
+        values = file.execute(f"SELECT * FROM {table}").fetchone()
         row = dict(zip(fields, values, strict=True))
         screened = row.get("screened")
         return cls(
@@ -83,10 +85,11 @@ class PlotOrder:
         )
 
     def write(self, file: sqlite3.Connection) -> None:
+        table = record_table(file, ORDER_TABLE)
         columns = "seed TEXT, weights BLOB, keys BLOB, edited BLOB, first_number INTEGER"
-        file.execute(f"DROP TABLE IF EXISTS {ORDER_TABLE}")
-        file.execute(f"CREATE TABLE {ORDER_TABLE} ({columns}, screened BLOB)")
+        file.execute(f"DROP TABLE IF EXISTS {table}")
+        file.execute(f"CREATE TABLE {table} ({columns}, screened BLOB)")
         blobs = (array.tobytes() for array in (self.weights, self.keys, self.unconfirmed))
         screened = None if self.screened is None else self.screened.astype(np.int64).tobytes()
         row = str(self.seed), *blobs, self.first_number, screened
-        file.execute(f"INSERT INTO {ORDER_TABLE} VALUES (?, ?, ?, ?, ?, ?)", row)
+        file.execute(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?)", row)

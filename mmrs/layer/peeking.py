@@ -8,7 +8,16 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from mmrs.files import sqlite_uri
-from mmrs.layer.schema import CHECKED, OUTLINES, OUTLINES_SUFFIX, PLOTS, is_ticked
+from mmrs.layer.schema import (
+    CHECKED,
+    JOB_TABLE,
+    OUTLINES,
+    OUTLINES_SUFFIX,
+    PLOTS,
+    SCENES_TABLE,
+    UNLISTED,
+    is_ticked,
+)
 
 
 @contextmanager
@@ -26,6 +35,13 @@ def quoted_name(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
+def record_table(file: sqlite3.Connection, name: str) -> str:
+    """What this file calls a table of the record of its search."""
+    query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+    is_format_3 = file.execute(query, [JOB_TABLE.removeprefix(UNLISTED)]).fetchall()
+    return name.removeprefix(UNLISTED) if is_format_3 else name
+
+
 def record_format(path: Path) -> int | None:
     """The format of a layer's record of its search.
 
@@ -33,7 +49,7 @@ def record_format(path: Path) -> int | None:
     """
     if path.is_file():
         with _peeking(path) as file:
-            (job,) = file.execute("SELECT about FROM mmrs_job").fetchone()
+            (job,) = file.execute(f"SELECT about FROM {record_table(file, JOB_TABLE)}").fetchone()
             return int(json.loads(job).get("format_version", 3))
     return None
 
@@ -43,7 +59,7 @@ def searched_files(path: Path) -> list[Path]:
     files = set()
     if path.is_file():
         with _peeking(path) as file:
-            for (info,) in file.execute("SELECT about FROM mmrs_scenes"):
+            for (info,) in file.execute(f"SELECT about FROM {record_table(file, SCENES_TABLE)}"):
                 paths = (path.parent / each for each in json.loads(info)["paths"])
                 files.update([path for path in paths if os.path.exists(path)][:1])
     return sorted(Path(os.path.abspath(file)) for file in files)

@@ -20,14 +20,19 @@ from mmrs.geometry.ground import Footprints, holds
 from mmrs.layer.earlier import read_metadata
 from mmrs.layer.geopackage import Table
 from mmrs.layer.order import PlotOrder
-from mmrs.layer.peeking import check_tables
+from mmrs.layer.peeking import check_tables, record_table
 from mmrs.layer.scenes import SearchedScene
 from mmrs.layer.schema import (
+    AREAS_TABLE,
     DETECTIONS,
     FORMAT_VERSION,
+    FOUND_TABLE,
+    GROUNDS_TABLE,
+    JOB_TABLE,
     ORDER_TABLE,
     ORIGIN,
     OUTLINES,
+    SCENES_TABLE,
     SOURCE,
     VISIT,
     Job,
@@ -89,7 +94,7 @@ class Layer:
 
     def __init__(self, file: sqlite3.Connection, path: Path, with_detections: bool = True) -> None:
         self.path = path
-        if not Table(file, "mmrs_job").fields:
+        if not Table(file, record_table(file, JOB_TABLE)).fields:
             raise UserError(
                 f"{path} does not say which ground was searched, as a copy saved by a GIS or a "
                 "layer from an earlier mmrs does not. Write it again with `mmrs predict`."
@@ -153,8 +158,12 @@ class Layer:
 
     def area_outlines(self, file: sqlite3.Connection) -> tuple[CRS | None, dict[str, Any]]:
         """The job's areas, whole, and their CRS. Format 3 has only their searched parts."""
-        has_them = Table(file, "mmrs_areas").fields
-        rows = file.execute("SELECT * FROM mmrs_areas").fetchall() if has_them else []
+        has_them = Table(file, record_table(file, AREAS_TABLE)).fields
+        rows = (
+            file.execute(f"SELECT * FROM {record_table(file, AREAS_TABLE)}").fetchall()
+            if has_them
+            else []
+        )
         crs = CRS.from_wkt(rows[0][1]) if rows and rows[0][1] else None
         return crs, {area: shapely.from_wkb(blob) for area, _, blob in rows}
 
@@ -263,8 +272,8 @@ class Layer:
 
 
 def _version_of(file: sqlite3.Connection) -> tuple[str, bool]:
-    (job,) = file.execute("SELECT about FROM mmrs_job").fetchone()
-    return job, bool(Table(file, ORDER_TABLE).fields)
+    (job,) = file.execute(f"SELECT about FROM {record_table(file, JOB_TABLE)}").fetchone()
+    return job, bool(Table(file, record_table(file, ORDER_TABLE)).fields)
 
 
 def _read_job(text: str, path: Path) -> Job:
@@ -279,11 +288,13 @@ def _read_job(text: str, path: Path) -> Job:
 
 def _read_scenes(file: sqlite3.Connection, with_detections: bool) -> list[SearchedScene]:
     grounds: dict[int, dict[str, Any]] = defaultdict(dict)
-    for number, area, blob in file.execute("SELECT * FROM mmrs_grounds"):
+    for number, area, blob in file.execute(f"SELECT * FROM {record_table(file, GROUNDS_TABLE)}"):
         grounds[number][area] = shapely.from_wkb(blob)
     scenes: dict[int, SearchedScene] = {}
     cells = 0
-    for number, text in file.execute("SELECT * FROM mmrs_scenes").fetchall():
+    for number, text in file.execute(
+        f"SELECT * FROM {record_table(file, SCENES_TABLE)}"
+    ).fetchall():
         found = _read_found(file, number) if with_detections else (Objects.of(), Objects.of())
         info = SceneInfo(**json.loads(text))
         scenes[number] = SearchedScene(number, info, grounds[number], cells, *found)
@@ -293,7 +304,9 @@ def _read_scenes(file: sqlite3.Connection, with_detections: bool) -> list[Search
 
 def _read_found(file: sqlite3.Connection, scene: int) -> tuple[Objects, Objects]:
     detections, low_confidence = [], []
-    for _, blob, *is_low in file.execute("SELECT * FROM mmrs_found WHERE scene = ?", [scene]):
+    for _, blob, *is_low in file.execute(
+        f"SELECT * FROM {record_table(file, FOUND_TABLE)} WHERE scene = ?", [scene]
+    ):
         found = unpack_objects(blob)
         # Format 3 has no such column, and negated their scores.
         if any(is_low) or (found.scores < 0).any():

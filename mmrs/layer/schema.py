@@ -37,15 +37,19 @@ DETECTION_COLUMNS = (
 )  # fmt: skip
 ORIGIN = "mmrs_origin"  # in the file's metadata, as JSON
 
-# The record of the search. A GIS does not list these tables, and leaves them alone.
+# The record of the search. QGIS lists every table but those whose names begin with "gpkg_", as
+# GDAL's own `gpkg_ogr_contents` does. Format 3 has these names without that.
+UNLISTED = "gpkg_"
+JOB_TABLE, SCENES_TABLE = "gpkg_mmrs_job", "gpkg_mmrs_scenes"
+GROUNDS_TABLE, AREAS_TABLE = "gpkg_mmrs_grounds", "gpkg_mmrs_areas"
+FOUND_TABLE, ORDER_TABLE = "gpkg_mmrs_found", "gpkg_mmrs_design"
 SEARCH_TABLES = {
-    "mmrs_job": "about TEXT",
-    "mmrs_scenes": "scene INTEGER PRIMARY KEY, about TEXT",
-    "mmrs_grounds": "scene INTEGER, area TEXT, ground BLOB",  # WKB, in the scene's pixels
-    "mmrs_areas": "area TEXT, crs TEXT, outline BLOB",  # WKB, whole, whatever the images show of it
-    "mmrs_found": "scene INTEGER, objects BLOB, is_low_confidence INTEGER",
+    JOB_TABLE: "about TEXT",
+    SCENES_TABLE: "scene INTEGER PRIMARY KEY, about TEXT",
+    GROUNDS_TABLE: "scene INTEGER, area TEXT, ground BLOB",  # WKB, in the scene's pixels
+    AREAS_TABLE: "area TEXT, crs TEXT, outline BLOB",  # WKB, whole, whatever the images show of it
+    FOUND_TABLE: "scene INTEGER, objects BLOB, is_low_confidence INTEGER",
 }
-ORDER_TABLE = "mmrs_design"
 
 
 @dataclass(frozen=True)

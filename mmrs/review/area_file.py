@@ -11,13 +11,15 @@ from mmrs.errors import UserError
 from mmrs.layer.features import FeatureBatch, write_batch
 from mmrs.layer.geopackage import Table, transaction
 from mmrs.layer.peeking import count_ticks
+from mmrs.layer.scenes import CountingUnit
 from mmrs.layer.styles import count_breaks, count_style
 from mmrs.overwrite import check_replaceable, replacing_ours
 from mmrs.review.areas import Areas
+from mmrs.review.wording import unit_of
 
 _LAYER = "counts"
 _OF_GROUND = ("searched_km2", "searched_share", "plots")
-_OUR_FIELDS = ("fid", "geom", "geometry", "area", "visit", *_OF_GROUND, "empty_seen")
+_OUR_FIELDS = ("fid", "geom", "geometry", "area", "visit", "photo", *_OF_GROUND, "empty_seen")
 _OF_ESTIMATES = ("estimate", "low", "high")
 
 Row = dict[str, Any]
@@ -34,18 +36,19 @@ def check_area_file(path: Path, overwrite: bool) -> None:
 def write_area_file(areas: Areas, counts: Row, path: Path, overwrite: bool) -> None:
     """A GeoPackage has a layer for each visit. GeoJSON holds one, so its areas are repeated."""
     rows = [row for row in counts["table"] if row["area"] is not None]
-    by_key = {(row["area"], row["visit"]): row for row in rows}
-    visits = sorted({row["visit"] for row in rows} - {None})
+    by_key = {(row["area"], unit_of(row)): row for row in rows}
+    units = sorted({unit_of(row) for row in rows if row["visit"] is not None})
+    visits = sorted({unit.visit for unit in units})
     fields, shapes = list(_class_fields(rows)), shapely.orient_polygons(areas.shapes())
     is_multi = (shapely.get_type_id(shapes) == shapely.GeometryType.MULTIPOLYGON).any()
     crs = areas.crs.to_wkt(version="WKT2_2019") if areas.crs else None
 
     def write(file: Path, name: str, visits: list[int], driver: str, **options: Any) -> None:
-        keys = [(area, visit) for visit in visits for area in areas.names]
+        keys = [(area, unit) for unit in units if unit.visit in visits for area in areas.names]
         columns = _columns(keys, [by_key.get(key) for key in keys], fields, has_visits)
         values = {field: column.filled(0) for field, column in columns.items()}
         geometry = "MultiPolygon" if is_multi else "Polygon"
-        batch = FeatureBatch(crs, np.tile(shapes, len(visits)), values, geometry)
+        batch = FeatureBatch(crs, np.tile(shapes, len(keys) // len(shapes)), values, geometry)
         masks = [np.ma.getmaskarray(column) for column in columns.values()]
         options |= {"layer": name, "field_mask": masks, "promote_to_multi": bool(is_multi)}
         write_batch(file, batch, driver, **options)
@@ -79,7 +82,7 @@ def _class_fields(rows: list[Row]) -> Iterator[tuple[str, str, str]]:
 
 
 def _columns(
-    keys: list[tuple[str, int]],
+    keys: list[tuple[str, CountingUnit]],
     rows: list[Row | None],
     fields: list[tuple[str, str, str]],
     has_visits: bool,
@@ -87,7 +90,9 @@ def _columns(
     """A row is None for an area that this visit did not search."""
     columns = {"area": _column([area for area, _ in keys], object)}
     if has_visits:
-        columns["visit"] = _column([visit for _, visit in keys], int)
+        columns["visit"] = _column([unit.visit for _, unit in keys], int)
+    if any(unit.photo for _, unit in keys):
+        columns["photo"] = _column([unit.photo for _, unit in keys], object)
     for field, name, key in fields:
         lacking = {"detected": 0}  # a class that a person added elsewhere
         figures = (row["classes"].get(name, lacking) if row else {} for row in rows)

@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 
 from mmrs.errors import UserError
 from mmrs.layer.geopackage import Table
-from mmrs.layer.peeking import check_tables
+from mmrs.layer.peeking import check_tables, record_table
 from mmrs.layer.reading import Layer
-from mmrs.layer.schema import CHECKED, CLASSES, classes_in, classes_text, is_ticked
+from mmrs.layer.schema import CHECKED, CLASSES, JOB_TABLE, classes_in, classes_text, is_ticked
 from mmrs.layer.styles import class_style
 from mmrs.plots.colours import class_colour
 
@@ -71,7 +71,7 @@ def _in_order(names: frozenset[str], classes: list[str]) -> list[str]:
 
 def _set_classes(layer: Layer, file: sqlite3.Connection, classes: list[str]) -> None:
     job = replace(layer.job, classes=classes)
-    file.execute("UPDATE mmrs_job SET about = ?", [json.dumps(asdict(job))])
+    file.execute(f"UPDATE {record_table(file, JOB_TABLE)} SET about = ?", [json.dumps(asdict(job))])
     # With one class, the style gives it to whatever is drawn in QGIS.
     colours = {name: class_colour(label) for label, name in enumerate(classes)}
     for table in layer.detection_tables(file):

@@ -117,7 +117,7 @@ def estimate(sample: Sample) -> Estimate:
     terms = errors * np.sqrt(others / probabilities)
     false = sample.rest[:, DETECTED].sum() / max(detected.sum(), 1)
     unseen = unseen_clump(sample) * sample.usual_others, false
-    caution = caution_after(sample.plots, sample.screens)
+    caution = caution_of(sample)
     below, above = margins(Errors.of(terms), Errors.of(-terms), unseen, caution)
     low = max(0, rest - below) * _if_not_by_luck(with_objects)
     return Estimate(seen + round(rest), seen + math.floor(low), seen + math.ceil(rest + above))
@@ -157,14 +157,15 @@ def fit(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     return coefficients, (sample.counts - sample.covariates @ coefficients) / (1 - leverage)
 
 
-def caution_after(plots: Any, screens: Screens) -> Any:
+def caution_of(sample: Sample, further_plots: Any = 0) -> Any:
     """The share of the largest error that is allowed for once more.
 
     All of it makes the interval of a large sample hold far more often than 95%. It stays so with
     no screens, where it also stands for the clumps that lie unseen on empty-looking ground.
     """
-    if not screens.plots:
+    if not sample.screens.plots:
         return 1.0
+    plots = max(len(sample.counts) - np.sum(sample.screens.checked), 1) + further_plots
     return np.clip(_PLOTS_IN_FULL_CAUTION / plots, _LEAST_CAUTION, 1)
 
 

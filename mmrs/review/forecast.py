@@ -18,7 +18,7 @@ from mmrs.review.estimate import (
     WEIGHT,
     Errors,
     Sample,
-    caution_after,
+    caution_of,
     estimate,
     fit,
     margins,
@@ -124,7 +124,7 @@ def _widths(sample: Sample, future: Future) -> np.ndarray:
         largest = np.maximum(old.largest, new.largest)
         return Errors(old.total + new.total, old.variance + new.variance, largest)
 
-    caution = caution_after(sample.plots + drawn @ ~bins.is_screened, screens)
+    caution = caution_of(sample, drawn @ ~bins.is_screened)
     unseen = _unseen(sample, bins, chances, bins.sizes - drawn)
     return np.add(*margins(later(errors), later(-errors), unseen, caution)) + 1e-12
 

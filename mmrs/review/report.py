@@ -25,6 +25,7 @@ from mmrs.text import counted
 
 KINDS = ("right", "false", "missed")
 _SAMPLES, _SAMPLE_SIDE = 8, 160
+_MOST_PARTS = 45  # of the table, as many photos or visits would fill pages
 _MOST_NAMES = 8  # on a map. More areas get numbers, which the table explains
 _YELLOW, _BLACK = (240, 228, 66), (0, 0, 0)
 
@@ -67,7 +68,8 @@ def write_report(plots: Plots, areas: Areas, counts: Row, path: Path, overwrite:
         job=plots.job,
         counts=counts,
         opening=_opening(plots, counts, is_all_counted),
-        parts=parts,
+        parts=parts[:_MOST_PARTS],
+        rows_left_out=max(0, len(parts) - _MOST_PARTS),
         unlisted=len(areas.names) - len(listed),
         is_all_counted=is_all_counted,
         maps=maps,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mmrs.datasets.problems import printable
+from mmrs.layer.scenes import CountingUnit
 from mmrs.review.estimate import FEWEST_PLOTS
 from mmrs.text import counted
 
@@ -27,6 +28,10 @@ def percent(share: float) -> str:
 def square_km(size: float) -> str:
     digits = 2 - math.floor(math.log10(size)) if 0 < size < 100 else 0
     return f"{size:,.{min(digits, 6)}f} km²"
+
+
+def unit_of(row: Row) -> CountingUnit:
+    return CountingUnit(row["visit"], row.get("photo", ""))
 
 
 def is_exact(figures: Row) -> bool:
@@ -138,20 +143,21 @@ def _summarise(areas: list[Row], counts: Row) -> Iterator[str]:
         f"{len(names):,} areas: {len(names) - lacking:,} searched, {len(with_interval):,} with an "
         "interval or an exact count"
     )
-    wholes = [part for part in shown_parts(counts | {"table": counts["table"][: -len(areas)]})]
-    for whole in wholes:
-        rows = [row for row in areas if row["visit"] == whole["visit"]]
-        for name in (name for name, row in whole["classes"].items() if row["detected"] and rows):
-            detected = {row["area"]: row["classes"][name]["detected"] for row in rows}
-            inside = whole.get("detected_in_areas", {}).get(
-                name, whole["classes"][name]["detected"]
-            )
-            busiest = sorted(detected, key=lambda area: -detected[area])[:_BUSIEST_NAMED]
-            most = ", ".join(f"{area} ({detected[area]:,})" for area in busiest if detected[area])
-            when = f", visit {whole['visit']}" if len(wholes) > 1 else ""
-            holding = sum(map(bool, detected.values()))
-            text = f"  {name}{when}: {inside:,} detected in {holding:,} of them"
-            yield printable(text + (f", most in {most}" if most else ""))
+    wholes = list(shown_parts(counts | {"table": counts["table"][: -len(areas)]}))
+    for whole in wholes[:MOST_AREAS_LISTED]:
+        rows = [row for row in areas if unit_of(row) == unit_of(whole)]
+        when = f", {whole.get('photo') or 'visit ' + str(whole['visit'])}" if wholes[1:] else ""
+        for name, total in whole["classes"].items():
+            if total["detected"] and rows:
+                inside = whole.get("detected_in_areas", {}).get(name, total["detected"])
+                yield printable(f"  {name}{when}: {inside:,} detected{_where(name, rows)}")
+
+
+def _where(name: str, rows: list[Row]) -> str:
+    holding = [row for row in rows if row["classes"][name]["detected"]]
+    holding.sort(key=lambda row: -row["classes"][name]["detected"])
+    most = (f"{r['area']} ({r['classes'][name]['detected']:,})" for r in holding[:_BUSIEST_NAMED])
+    return f" in {len(holding):,} of them, most in {', '.join(most)}" if holding else " in them"
 
 
 def shown_parts(counts: Row) -> Iterator[Row]:

@@ -137,7 +137,7 @@ def test_what_cannot_be_counted_is_refused_by_its_cause(town):
         with pytest.raises(mmrs.UserError, match="being edited"):
             mmrs.count(layer, draw=1)
         assert cars(layer)["detected"] == town.detected
-        qgis.execute("UPDATE mmrs_found SET objects = x'00'").connection.commit()
+        qgis.execute("UPDATE gpkg_mmrs_found SET objects = x'00'").connection.commit()
     with pytest.raises(mmrs.UserError, match="damaged"):
         mmrs.count(layer)
 
@@ -165,8 +165,8 @@ def test_the_report_stands_alone_and_names_stay_text(town):
     town.check_on_page(layer := town.predict(town.write("<b>.tif"), aoi=area), 99)
     mmrs.count(layer, report=(report := town.folder / "cars.html"))
     text = report.read_text()
-    assert "&lt;script&gt;{{ 7 * 7 }}" in text and "<script" not in text and "&lt;b&gt;.tif" in text
-    assert "http:" not in text and text.count("src=") == text.count('src="data:image') == 37
+    assert "&lt;script&gt;{{ 7 * 7 }}" in text and "<script" not in text and "<b>.tif" not in text
+    assert "http:" not in text and text.count("src=") == text.count('src="data:image') == 25
     right, missed, false = np.bincount(town.kinds)
     assert (
         f"rightly: {right}<" in text and f"class: {false}<" in text and f"Missed: {missed}<" in text
@@ -174,3 +174,10 @@ def test_the_report_stands_alone_and_names_stay_text(town):
     report.write_text("mine")
     with pytest.raises(mmrs.UserError, match="overwrite"):
         mmrs.count(layer, report=report)
+
+
+def test_one_plot_is_not_several(town, capsys):
+    mmrs.count(layer := town.predict(), draw=2)
+    town.tick_in_gis(layer, [1])
+    main(["count", str(layer)])
+    assert "1 random plot is checked; 1 more is drawn." in capsys.readouterr().out

@@ -1,3 +1,8 @@
+import runpy
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -80,3 +85,55 @@ def test_plots_cover_a_side_evenly(length, side):
     edges = plot_edges(length, side)
     assert (edges[0], edges[-1]) == (0, length)
     assert np.diff(edges).min() >= 1 and np.ptp(np.diff(edges)) <= 1
+
+
+def test_a_sliver_of_a_plot_does_not_widen_the_interval():
+    sample = drawn(*population(0.9), 60, np.random.default_rng(0))
+    sliver = sample.rest.min(0) * [0, 1e-4, 1e-4]
+    with_it = sample._replace(rest=np.vstack([sample.rest, sliver]))
+    assert estimate(with_it).high <= estimate(sample).high + 1
+
+
+@pytest.fixture(scope="module")
+def simulation():
+    return SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/counting.py"))
+
+
+@pytest.mark.parametrize(("has_screens", "least", "most"), [(True, 0.9, 1), (False, 0, 0.5)])
+def test_screens_find_car_parks_that_the_model_cannot_see(simulation, has_screens, least, most):
+    rng = np.random.default_rng(2)
+    survey, held = simulation.survey_with(50, 0, 0, rng), []
+    for _ in range(80):
+        samples = islice(simulation.review(survey, 0, rng, has_screens), FEWEST_PLOTS - 1, None)
+        _, low, high = estimate(simulation.first_to_reach(islice(samples, 15), 0.2))
+        held.append(low <= survey.truth.sum() <= high)
+    assert least <= np.mean(held) <= most
+
+
+def test_with_screens_each_plot_stands_for_as_many_as_its_chance_says(simulation):
+    rng = np.random.default_rng(0)
+    survey, sums = simulation.survey_with(0, 0, 0, rng, plots=600), []
+    for stop in rng.integers(8, 25, 500):
+        sample = next(islice(simulation.review(survey, 0, rng), stop, None))
+        sums.append(np.bincount(sample.screens.checked, 1 / sample.probabilities))
+    expected = np.bincount(survey.detected[:, 0] == 0)
+    assert np.mean(sums, 0) == pytest.approx(expected, rel=0.04)
+
+
+def test_the_forecast_is_near_the_need(simulation):
+    rng = np.random.default_rng(0)
+    survey = simulation.survey_with(0, 0, 0, rng, plots=2000)
+    reviews = (simulation.review(survey, 0, rng) for _ in range(60))
+    ratios = np.array([simulation.forecast_over_need(each, 25, 0.05) for each in reviews])
+    assert np.mean((ratios >= 0.5) & (ratios <= 2)) >= 0.8
+
+
+def test_one_edit_moves_the_forecast_little():
+    (truth, covariates), changes = population(0.7), []
+    for seed in range(8):
+        sample = drawn(truth, covariates, 30, np.random.default_rng(seed))
+        for edit in np.eye(30):
+            edited = sample._replace(counts=sample.counts + edit)
+            changes.append(more_plots(edited, 0.1) / more_plots(sample, 0.1))
+    assert np.mean(np.abs(np.log(changes)) < np.log(1.25)) > 0.9
+    assert min(changes) > 0.6 and max(changes) < 1.7

@@ -174,3 +174,16 @@ def test_screens_wait_while_most_of_their_plots_must_be_opened():
     assert sampling.is_screen_next(10, 2, with_objects=10)
     assert not sampling.is_screen_next(10, 2, with_objects=11)
     assert sampling.screens_due(19) * sampling.SCREEN_SIZE >= 190
+
+
+def test_training_takes_the_opened_plots_but_not_those_that_were_only_glanced_at(country):
+    steps = review(country, layer := country.predict(), 8)
+    assert any(step.plot and step.screen for step in steps)
+    assert len(mmrs.read_dataset(layer).all_records) == sum(bool(step.plot) for step in steps)
+
+
+def test_in_a_gis_the_screens_do_not_wait_for_the_plots(country):
+    mmrs.count(layer := country.predict(), draw=16)
+    with transaction(layer, writes=True) as file:
+        file.execute("UPDATE plots_screened SET checked = 1")
+    assert mmrs.count(layer)["plots"]["screened"] == 8 * sampling.SCREEN_SIZE

@@ -27,7 +27,7 @@ from mmrs.datasets.parsing.raw_labels import (
 )
 from mmrs.datasets.problems import Report, printable, quoted
 from mmrs.datasets.records import content_digest
-from mmrs.layer.checks import Check, by_scene, read_checks
+from mmrs.layer.checks import Check, by_scene, read_checks, without_glances
 from mmrs.layer.edits import unchecked_edits
 from mmrs.layer.geopackage import snapshot
 from mmrs.layer.reading import Feature, Features, Layer
@@ -50,6 +50,7 @@ def read_reviewed_layer(
         layer = Layer(file, path)
         checks = read_checks(layer, file).ticked
         edits = unchecked_edits(layer, file, checks)
+        checks = without_glances(layer, file, checks)
         if is_whole:
             checks = [Check(("", 0), s, s.ground, None) for s in layer.scenes if s.ground.area]
         elif edits:

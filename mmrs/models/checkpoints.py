@@ -59,7 +59,13 @@ _KNOWN_MODULES = (
         for n in ("assigners", "coders", "prior_generators", "samplers")
     ),
 )
-_OF_DISTILLING = ("teacher", "channels", "teacher_size", "taught_share", "distilling_weight")
+# The detectors of tools/starter, and the settings and layers that only their training uses.
+_STARTER_DETECTORS = ("StarterDetector", "DistillingDetector")
+_STARTER_SETTINGS = (
+    *("kinds_weight", "distilling"),
+    *("teacher", "channels", "teacher_size", "taught_share", "distilling_weight"),
+)
+_STARTER_LAYERS = ("distilling.", "projector.")
 _NETWORK_OF_HEAD = ("type", "head_module", "box_coder", "bbox_coder", "strides", "norm_cfg")
 
 
@@ -149,15 +155,19 @@ def _as_checkpoint(path: str | Path, content: dict[str, Any]) -> Checkpoint:
         raise UserError(f"{path}: {error}") from error
     weights = _tensors(path, content.get("state_dict"))
     run, training = plain(content.get("run", {})), content.get("training")
-    if card.model.get("type") == "DistillingDetector" and "DistillingDetector" not in MODELS:
-        # The parts that only train a starter are in tools/starter, whose config registers them.
-        model = {k: v for k, v in card.model.items() if k not in _OF_DISTILLING}
-        preprocessor = {**model["data_preprocessor"], "type": "BatchPreprocessor"}
-        model |= {"type": "OneStageDetector", "data_preprocessor": preprocessor}
-        card = replace(card, model=model)
-        weights = {name: t for name, t in weights.items() if not name.startswith("projector.")}
     images = content.get("trained_on", ()), content.get("validated_on")
-    return Checkpoint(card, weights, run, training, *images)
+    checkpoint = Checkpoint(card, weights, run, training, *images)
+    is_unknown = (kind := card.model.get("type")) in _STARTER_DETECTORS and kind not in MODELS
+    return without_starter_parts(checkpoint) if is_unknown else checkpoint
+
+
+def without_starter_parts(trained: Checkpoint) -> Checkpoint:
+    """Return a checkpoint of tools/starter as the plain detector that it holds."""
+    model = {k: v for k, v in trained.card.model.items() if k not in _STARTER_SETTINGS}
+    preprocessor = {**model["data_preprocessor"], "type": "BatchPreprocessor"}
+    model |= {"type": "OneStageDetector", "data_preprocessor": preprocessor}
+    weights = {n: t for n, t in trained.state_dict.items() if not n.startswith(_STARTER_LAYERS)}
+    return replace(trained, card=replace(trained.card, model=model), state_dict=weights)
 
 
 def is_our_checkpoint(path: str | Path) -> bool:

@@ -35,7 +35,7 @@ def spare_unlabelled(
 
     def known(level: Tensor) -> Tensor:
         """(B, 1, classes, H, W): 1 where the class's absence is certain."""
-        boxed = torch.from_numpy(_boxed_cells(images, shares, len(level), *level.shape[2:]))
+        boxed = torch.from_numpy(boxed_cells(images, shares, len(level), *level.shape[2:]))
         boxed, labelled = (upload(mask, level.device) for mask in (boxed, ~unlabelled))
         return (boxed[:, None] | labelled[..., None, None])[:, None].to(level.dtype)
 
@@ -90,7 +90,7 @@ def with_scaled_gradient(values: Tensor, weight: Tensor) -> Tensor:
     return values.detach() + weight * (values - values.detach())
 
 
-def _boxed_cells(
+def boxed_cells(
     images: np.ndarray, shares: np.ndarray, batch: int, rows: int, columns: int
 ) -> np.ndarray:
     """(B, rows, columns): the cells that a box touches, given its envelope in shares of a side."""

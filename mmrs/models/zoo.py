@@ -7,7 +7,7 @@ from typing import NamedTuple
 class ShippedWeights(NamedTuple):
     file: Path
     terms: str  # which hold for every model made from them too
-    configs: tuple[str, ...]  # that trained them, and that suit nothing else
+    configs: tuple[str, ...]  # that have trained them, the last most lately; they suit nothing else
 
     @property
     def exported(self) -> Path:

@@ -6,6 +6,7 @@ import torch
 from mmrs.engine import Runner
 from mmrs.models import OneStageDetector
 from mmrs.models.checkpoints import read_checkpoint
+from mmrs.models.necks import MHLDetPlusNeck, TopDownNeck
 from mmrs.settings import load_config, model_settings, run_options
 from mmrs.suites.complexity import count
 
@@ -59,3 +60,15 @@ def test_a_resumed_run_equals_an_unbroken_one(scenes, tmp_path, monkeypatch):
         patch.setattr(OneStageDetector, "set_epoch", crash_in_the_last_epoch)
         run("resumed")
     torch.testing.assert_close(run("resumed"), unbroken, rtol=0, atol=0)
+
+
+def test_the_top_down_neck_takes_the_starters_weights_and_computes_the_same_levels():
+    weights, seen = read_checkpoint("overhead").state_dict, []
+    inputs = [torch.rand(1, 64 * 2**level, 16 >> level, 16 >> level) for level in range(4)]
+    for neck in (MHLDetPlusNeck(), TopDownNeck()):
+        own = {name: t for name, t in weights.items() if not name.startswith("neck.fine")}
+        neck.load_state_dict({n.removeprefix("neck."): t for n, t in own.items()}, strict=False)
+        neck.top_down_layers[1].register_forward_hook(lambda _, __, output: seen.append(output))
+        neck.eval()
+        outputs = neck(inputs)
+    assert seen[0].equal(seen[1]) and [each.shape for each in outputs] == [(1, 48, 16, 16)]

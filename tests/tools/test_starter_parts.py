@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+import timm
 import torch
 from mmyolo.registry import MODELS
 
@@ -27,7 +28,7 @@ def part():
         del MODELS.module_dict[name]
 
 
-def class_gradients(fixtures, rows, classes=18, **model):
+def class_gradients(fixtures, rows, classes=19, **model):
     """Of the finest level's class map, for two images that label every class."""
     cfg = load_config(fixtures / "tiny_plus.py", {"model": model})
     torch.manual_seed(0)
@@ -44,15 +45,74 @@ def test_an_image_with_four_times_the_objects_weighs_half_as_much(part, fixtures
     rows += [[1, 0, 8.0 * x, 8 * y, 8 * x + 7, 8 * y + 7] for x in range(6) for y in range(4)]
     plain = class_gradients(fixtures, rows)[0]
     weighed = class_gradients(fixtures, rows, type="StarterDetector")[0]
-    torch.testing.assert_close(weighed, plain * torch.tensor([5 / 3, 5 / 6]).view(2, 1, 1, 1))
+    weights = torch.tensor([5 / 3, 5 / 6]).view(2, 1, 1, 1)
+    torch.testing.assert_close(weighed[:, :3], plain[:, :3] * weights)
 
 
 def test_a_kind_is_detected_as_its_family_and_classified_at_its_centre(part, fixtures):
-    airliner = 3 + list(part("starter_training").KINDS).index("airliner")
+    airliner = part("starter_training").CLASSES.index("airliner")
     rows = [[1, airliner, 16, 40, 24.0, 48]]
-    fine, next_level, *_ = class_gradients(fixtures, rows, type="StarterDetector", kinds_weight=1)
-    assert {(image, label) for image, label, *_ in (fine < 0).nonzero().tolist()} == {(1, 1)}
-    assert (next_level[:, 3:17] < 0).nonzero().tolist() == [[1, airliner - 3, 5, 2]]
+    fine, *_ = class_gradients(fixtures, rows, type="StarterDetector", kinds_weight=1)
+    assert {(image, label) for image, label, *_ in (fine[:, :4] < 0).nonzero().tolist()} == {(1, 1)}
+    assert (fine[:, 4:18] < 0).nonzero().tolist() == [[1, airliner - 4, 11, 5]]
+
+
+def test_a_bus_is_a_vehicle_and_only_its_cells_raise_large_vehicle(part):
+    cfg = load_config(STARTER / "overhead_open.py", {"model.distilling": None})
+    detector = build_detector(model_settings(cfg, 5))
+    logits = torch.full((2, 5, 16, 16), -3.0)
+    logits[:, 0] = 0
+    outputs = [torch.zeros(2, 4, 16, 16)], [logits.requires_grad_()]
+    rows = torch.tensor([[0, 3, 8, 8, 24, 24.0], [0, 0, 40, 40, 56, 56]])
+    unlabelled = torch.zeros(2, 5).bool()
+    unlabelled[1, 3] = True
+    losses = detector.head_loss(
+        outputs, torch.zeros(2, 3, 64, 64), {"bboxes_labels": rows, "unlabelled": unlabelled}
+    )
+    (gradient,) = torch.autograd.grad(sum(losses.values()), logits)
+    is_bus = torch.zeros(16, 16).bool()
+    is_bus[2:6, 2:6] = True
+    assert (gradient[0, 3] < 0).equal(is_bus) and (gradient[0, 3, ~is_bus] > 0).all()
+    assert not gradient[1, 3].any()
+    torch.testing.assert_close(gradient[0, 0, 2:6, 2:6].sum(), gradient[0, 0, 10:14, 10:14].sum())
+
+
+def test_the_backbone_learns_the_teachers_features_and_the_teacher_is_not_stored(
+    part, fixtures, monkeypatch
+):
+    monkeypatch.setattr(
+        "distilling.create_timm_model",
+        lambda name, weights, **options: timm.create_model(name, depth=1, **options),
+    )
+    torch.manual_seed(0)
+    distilling = {"teacher": "vit_tiny_patch16_224", "channels": (16 + 32, 192), "side": 32}
+    model = {"type": "StarterDetector", "distilling": distilling}
+    student = build_detector(
+        model_settings(load_config(fixtures / "tiny_plus.py", {"model": model}), 5)
+    )
+    labels = {
+        "bboxes_labels": torch.tensor([[0, 1, 10, 12, 30, 40.0]]),
+        "unlabelled": torch.zeros(2, 5).bool(),
+    }
+    inputs, losses = torch.rand(2, 3, 64, 64), []
+    optimizer = torch.optim.Adam(student.parameters(), 0.01)
+    for _ in range(12):
+        optimizer.zero_grad()
+        losses.append(student.loss(inputs, labels)["loss_distilling"])
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < 0.6 * losses[0]
+    assert next(student.backbone.parameters()).grad.abs().sum() > 0
+    assert not any("teacher" in name for name in student.state_dict())
+
+
+@pytest.mark.parametrize("angle", [20, 70, 115, 160])
+def test_a_bus_that_lies_aslant_is_cut_out_along_its_own_diagonal(part, angle):
+    image = np.random.default_rng(0).integers(0, 120, (120, 120, 3), dtype=np.uint8)
+    corners = cv2.boxPoints(((60, 60), (64, 14), angle))
+    cv2.fillConvexPoly(image, np.int32(corners), (250, 250, 250))
+    (cutout,) = part("pasting").buses_aslant(image, [[*corners.min(0), *corners.max(0)]], 14)
+    assert abs(len(cutout) - 67) < 4 and cutout[cutout[..., 3] > 200, 0].mean() > 230
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -80,12 +140,9 @@ def test_a_label_is_hit_once_and_by_the_best_detection(part):
 
 
 def test_the_open_starter_names_only_open_sources(part):
-    roots = {
-        root
-        for config in SHIPPED["overhead-open"].configs
-        for root in load_config(STARTER / f"{config}.py").data.root
-    }
+    roots = set(load_config(STARTER / f"{SHIPPED['overhead-open'].configs[-1]}.py").data.root)
     assert roots == {
         *("estonia", "naip_urban_trees", "naip_turbines", "aerial_maritime"),
         *("ucmerced", "streets", "marinas", "pasted_open"),
+        *("depots_open", "clutter", "sen2ships", "neon_crowns"),
     }

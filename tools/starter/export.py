@@ -14,6 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from reporting import HELD_OUT, labelled
+from starter_training import FAMILIES
 
 from mmrs.engine.exporting import training_record
 from mmrs.imagery import read_image
@@ -49,7 +50,7 @@ trained_on = load_config(Path(__file__).with_name(f"{SHIPPED[NAME].configs[-1]}.
 sheets = [labelled(PREPARED / name, "train") for name in trained_on]
 sheets = [own[index] for index in range(4) for own in sheets if index < len(own)][:32]
 # The open sites alone have too few aircraft and boats for their AP to be steady.
-names = dict.fromkeys(name for own in HELD_OUT["overhead"].values() for name in own)
+names = dict.fromkeys(name for own in map(HELD_OUT["overhead"].get, FAMILIES) for name in own)
 held_out = [record for name in names for record in labelled(PREPARED / name, "val")]
 with TemporaryDirectory() as folder:
     seen = [corner(record, folder) for record in sheets]

@@ -2,15 +2,13 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
-from reporting import SAME_OBJECT, quick_backend, reduced
+from reporting import SAME_OBJECT
 from sheets import Sample
 
 from mmrs import Detector
 from mmrs.geometry import Objects, scaling
 from mmrs.imagery import PAD_VALUE
-from mmrs.models.checkpoints import read_checkpoint
 
 FAINT = 0.03
 LEAST_LENGTH = 9  # pixels; a car is longer in any of these images
@@ -20,13 +18,10 @@ class Teacher:
     """With a `second` model, it reports only the vehicles that this one sees at least faintly."""
 
     def __init__(
-        self, checkpoint: str | Path, doubtful: float, sure: float, second: Path | None = None
+        self, model: Path, doubtful: float, sure: float, second: Path | None = None
     ) -> None:
-        def detector(path: str | Path, **options: float) -> Detector:
-            return Detector(quick_backend(*reduced(read_checkpoint(path))), **options)
-
-        self.detector, self.sure = detector(checkpoint, score_thr=doubtful, tta=True), sure
-        self.second = second and detector(second, score_thr=FAINT, classes=["vehicle"])
+        self.detector, self.sure = Detector(model, score_thr=doubtful, tta=True), sure
+        self.second = second and Detector(second, score_thr=FAINT, classes=["vehicle"])
 
     def labelled(self, sample: Sample, zoom: float, classes: list[int]) -> Sample:
         """With sure detections added to its labels, and doubtful ones painted out."""
@@ -40,19 +35,12 @@ class Teacher:
         found = found[_cover(sample, sample.objects, found) < 0.4]
         objects = Objects.concatenate([sample.objects, found[found.scores >= self.sure]])
         doubtful = found[(found.scores < self.sure) & (_cover(sample, objects, found) < 0.4)]
-        is_hidden = _mask(sample, doubtful) > _mask(sample, objects)
+        is_hidden = sample.mask(doubtful) > sample.mask(objects)
         pixels = np.where(is_hidden[..., None], np.uint8(PAD_VALUE), sample.pixels)
         return sample._replace(pixels=pixels, objects=objects)
 
 
-def _mask(sample: Sample, objects: Objects) -> np.ndarray:
-    mask = np.zeros(sample.pixels.shape[:2], np.uint8)
-    for x1, y1, x2, y2 in objects.boxes.envelopes.round().astype(int).tolist():
-        cv2.rectangle(mask, (x1, y1), (x2 - 1, y2 - 1), 1, -1)
-    return mask
-
-
 def _cover(sample: Sample, known: Objects, found: Objects) -> np.ndarray:
     """The share of each found box that lies in known ones."""
-    mask, corners = _mask(sample, known), found.boxes.envelopes.astype(int).clip(0)
+    mask, corners = sample.mask(known), found.boxes.envelopes.astype(int).clip(0)
     return np.array([mask[y1 : y2 + 1, x1 : x2 + 1].mean() for x1, y1, x2, y2 in corners])

@@ -16,13 +16,13 @@ from starter_training import FAMILIES
 
 from mmrs import Detector
 from mmrs.engine.loops.calibration import tta_factor_of
-from mmrs.geometry import Objects
 from mmrs.imagery import Imagery, read_image
 from mmrs.models.checkpoints import Checkpoint, read_checkpoint
 from mmrs.models.zoo import SHIPPED
 
 NAME, PREPARED = sys.argv[1], Path(sys.argv[3])
-THRESHOLDS = (0.25, 0.3, 0.35, 0.4, 0.45)
+THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+LEAST_F1_TO_REPORT = 0.7  # of a class other than the families
 # Datasets of known resolution, which are coarsened until a class's F1 is under LEAST_F1.
 RESOLUTIONS = {
     "vehicle": {"estonia": 0.2},
@@ -33,11 +33,12 @@ STEPS, LEAST_F1 = (3, 2, 1.5, 1, 0.7, 0.5), 0.6
 CAR, AIRLINER = 3.2, 45  # metres: the root of a box's area, and a length
 OPEN = (
     "Estonian orthophotos, UC Merced's aircraft, marinas and streets (model-labelled), NAIP trees "
-    "and turbines, Aerial Maritime, and generated scenes of their cars and boats"
+    "and turbines, NEON crowns, Sentinel-2 ships, Aerial Maritime, generated scenes of their cars, "
+    "buses and boats, and generated lettering and roof fittings"
 )
 SOURCES = {
-    "overhead": f"{OPEN}; a sample of SIMD, HRPlanes, and eight sets of aircraft, ships, cars and "
-    "other things from drones, Google Earth and Planet. docs/starter.md credits each.",
+    "overhead": f"{OPEN}; a sample of SIMD, HRPlanes, and other sets of aircraft, ships, cars, "
+    "tanks, pools, palms and buildings from drones and satellites. docs/starter.md credits each.",
     "overhead-open": f"{OPEN}.",
 }
 LIMITS = (
@@ -47,51 +48,54 @@ LIMITS = (
 BOATS = {"overhead": "large boats.", "overhead-open": "motor boats: it has seen no ships."}
 
 trained = read_checkpoint(sys.argv[2])
-model, card = reduced(trained)
-card = replace(card, imagery=Imagery(gsd=0.2, coarsest_gsd=0.5))
-backend = quick_backend(model, card)
+IMAGERY = Imagery(gsd=0.2, coarsest_gsd=0.5)
+model, card = reduced(trained, list(HELD_OUT[NAME]))
+backend = quick_backend(model, replace(card, imagery=IMAGERY))
 
 
 @cache
-def held_out(name: str) -> list[Sample]:
-    records = labelled(PREPARED / name, "val")
+def held_out(name: str, family: str) -> list[Sample]:
+    records = labelled(PREPARED / name, "val", [family])
     return [Sample(name, read_image(record.path), record.counted) for record in records]
 
 
 def hits(family: str, samples: list[Sample], **reading: float) -> Hits:
-    label, detector = FAMILIES.index(family), Detector(backend, **reading)
-
-    def own(objects: Objects) -> Objects:
-        return objects[objects.labels == label]
-
-    return Hits.of((own(detector(each.pixels).objects), own(each.objects)) for each in samples)
+    # At the images' own scale, or a class's score would depend on the search for a zoom too.
+    detector = Detector(backend, classes=[family], **{"image_gsd": IMAGERY.gsd, **reading})
+    return Hits.of((detector(each.pixels).objects, each.objects) for each in samples)
 
 
 def is_found(family: str, gsd: float) -> bool:
     return any(
-        hits(family, [s.scaled(own / gsd) for s in held_out(name)], image_gsd=gsd).f1() >= LEAST_F1
+        hits(family, [s.scaled(own / gsd) for s in held_out(name, family)], image_gsd=gsd).f1()
+        >= LEAST_F1
         for name, own in RESOLUTIONS[family].items()
         if own <= gsd
     )
 
 
-thresholds, figures = [], []
+thresholds, figures = {}, []
 for family, names in HELD_OUT[NAME].items():
-    each = [hits(family, held_out(name), score_thr=min(THRESHOLDS)) for name in names]
+    each = [hits(family, held_out(name, family), score_thr=min(THRESHOLDS)) for name in names]
     means = np.array([np.mean([own.f1(threshold) for own in each]) for threshold in THRESHOLDS])
-    thresholds.append(THRESHOLDS[means.argmax()])
-    scores = (f"{own.f1(thresholds[-1]):.2f} on {own.labels:,}" for own in each)
-    figures.append(f"{family} {', '.join(scores)}")
-    print(names, figures[-1], flush=True)
+    threshold = THRESHOLDS[means.argmax()]
+    scores = ", ".join(f"{own.f1(threshold):.2f} on {own.labels:,}" for own in each)
+    print(family, names, scores, flush=True)
+    if family in FAMILIES or means.max() >= LEAST_F1_TO_REPORT:
+        thresholds[family] = threshold
+        figures.append(f"{family} {scores}")
 
+model, card = reduced(trained, list(thresholds))
 # With no limits on it, the card would refuse the coarser steps.
-backend.card = card = replace(
+card = replace(
     card,
-    thresholds=thresholds,
+    imagery=IMAGERY,
+    thresholds=list(thresholds.values()),
     coarsest=dict.fromkeys(FAMILIES, STEPS[0]),
-    object_side=CAR / card.imagery.gsd,
-    large_side=AIRLINER / card.imagery.gsd,
+    object_side=CAR / IMAGERY.gsd,
+    large_side=AIRLINER / IMAGERY.gsd,
 )
+backend = quick_backend(model, card)
 card = replace(
     card,
     coarsest={name: next(gsd for gsd in STEPS if is_found(name, gsd)) for name in FAMILIES},

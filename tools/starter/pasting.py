@@ -52,14 +52,37 @@ def boats_on_water(image: np.ndarray, boxes: np.ndarray) -> Iterator[Cutout]:
                 yield cut_out(part, outline)
 
 
-def cars_along_axes(image: np.ndarray, boxes: np.ndarray) -> Iterator[Cutout]:
-    """Only their boxes hold little but the car."""
+def cars_along_axes(
+    image: np.ndarray, boxes: np.ndarray, ratios: tuple[float, float] = (1.95, 3)
+) -> Iterator[Cutout]:
+    """Only their boxes hold little but the car. `ratios` bound its length over its width."""
     for x1, y1, x2, y2 in boxes:
         width, length = sorted([x2 - x1, y2 - y1])
-        if 1.95 * width < length < 3 * width and length >= 18:
+        if ratios[0] * width < length < ratios[1] * width and length >= 18:
             c = 0.2 * width
             left = [(x1 + c, y1), (x1, y1 + c), (x1, y2 - 1 - c), (x1 + c, y2 - 1)]
             yield cut_out(image, np.int32([*left, *((x1 + x2 - 1 - x, y) for x, y in left)]))
+
+
+def buses_along_axes(image: np.ndarray, boxes: np.ndarray) -> Iterator[Cutout]:
+    return cars_along_axes(image, boxes, (2.7, 7))
+
+
+def buses_aslant(image: np.ndarray, boxes: np.ndarray, width: float) -> Iterator[Cutout]:
+    """Given their width, a box tells their length and angle, but not which diagonal they lie on."""
+    angles = np.radians(np.arange(90))
+    for x1, y1, x2, y2 in boxes:
+        cos, sin = np.cos(angles), np.sin(angles)
+        lengths = (x2 - x1 + y2 - y1) / (cos + sin) - width
+        best = int(np.abs(lengths * cos + width * sin - (x2 - x1)).argmin())
+        centre, sides = ((x1 + x2) / 2, (y1 + y2) / 2), (lengths[best], width)
+        if sides[0] > 2.5 * width and min(x1, y1) > 1 and max(x2, y2) < len(image) - 1:
+            outlines = (np.int32(cv2.boxPoints((centre, sides, turn * best))) for turn in (1, -1))
+            # A roof looks the same along its length.
+            yield min(
+                (cut_out(image, each) for each in outlines),
+                key=lambda c: c[3:-3, 3:-3, :3].std(0).mean(),
+            )
 
 
 def waves(height: float, rng: Generator) -> np.ndarray:
@@ -74,11 +97,16 @@ def waves(height: float, rng: Generator) -> np.ndarray:
 
 
 def packed_scene(
-    cutouts: Sequence[Cutout], ground: np.ndarray, is_marina: bool, is_sea: bool, rng: Generator
+    cutouts: Sequence[Cutout],
+    ground: np.ndarray,
+    is_marina: bool,
+    is_sea: bool,
+    rng: Generator,
+    zoom: float = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows that face each other across a pier or a line, at any angle, and their boxes.
 
-    At sea there are no piers, and few boats.
+    At sea there are no piers, and few boats. `zoom` is for objects longer than cars.
     """
     canvas = cv2.resize(ground, (_CANVAS, _CANVAS), interpolation=cv2.INTER_CUBIC).astype("f")
     shadow = rng.uniform(-3, 3, 2), rng.uniform(0, 0.7)
@@ -86,7 +114,7 @@ def packed_scene(
     if is_marina and rng.random() < 0.3:
         paint *= (0.8, 0.68, 0.55)  # timber
     typical, spread = (rng.uniform(26, 64), 0.25) if is_marina else (rng.uniform(24, 44), 0.08)
-    typical *= rng.uniform(0.7, 2.5) if is_sea else 1
+    typical *= rng.uniform(0.7, 2.5) if is_sea else zoom
     taken, cover = (0.12, 0) if is_sea else (rng.uniform(0.55, 1), 1 if is_marina else 0.35)
     outlines, y = [], rng.uniform(0, 2) * typical
     while y < _CANVAS:
@@ -95,7 +123,11 @@ def packed_scene(
         start, end = np.sort(rng.uniform(0, _CANVAS, 2)) if rng.random() < 0.3 else (0, _CANVAS)
         _paint(canvas, (start, y - pier, end, y + pier), paint, cover, rng)
         for side in (-1, 1)[: 1 + (rng.random() < 0.85)]:
-            x, gap, fingers = start, rng.uniform(0.01, 0.16) * length, rng.integers(0, 3)
+            x, gap, fingers = (
+                start,
+                rng.uniform(0.01, 0.16) * length / zoom**0.5,
+                rng.integers(0, 3),
+            )
             for berth in range(_CANVAS):
                 cutout = cutouts[rng.integers(len(cutouts))][:: rng.choice([-1, 1])]
                 own = length * rng.uniform(1 - spread, 1 + spread / 2)

@@ -4,35 +4,37 @@
 Usage: prepare.py SOURCES OUT [NAME ...]
 
 SOURCES has a folder for each source in docs/starter.md, and outlining.py's hulls.json. For the
-model-labelled datasets it also has the last.pth of a run of overhead_teacher.py, as teacher.pth,
-and that of a short first run of overhead_sources.py, as simd_teacher.pth.
+model-labelled datasets it also has the starters of format 3: overhead.onnx and overhead-open.onnx.
 """
 
+import csv
 import json
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from xml.etree import ElementTree
 
+import clutter
 import cv2
 import numpy as np
 import pasting
 import rasterio
 from labelling import Teacher
 from sheets import Sample, one_in, write_source
-from starter_training import FAMILIES, KINDS
+from starter_training import AIRCRAFT, BOAT, CLASSES, LARGE, LARGE_KINDS, LARGE_VEHICLE, VEHICLE
 
 from mmrs.datasets import Record, read_dataset
-from mmrs.geometry import Objects
+from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import PAD_VALUE, read_image
 
 ROOT = Path(sys.argv[1])
-VEHICLE, AIRCRAFT, BOAT = range(3)
 NOTHING = Objects.of(np.zeros((0, 4)), [])
 HELD_OUT_SHEETS = ("1", "2", "15")  # of Estonia's map: 11 of the 43 images
+BUS_WIDTH = 14  # pixels, in Estonia's images
 WILD = ("agricultural", "beach", "chaparral", "forest", "golfcourse")  # UC Merced's, with no cars
 STREETS = {
     **dict.fromkeys(("parkinglot", "intersection", "freeway", "overpass"), 1),
@@ -86,18 +88,18 @@ def plain(
 
 
 def simd() -> Iterator[Sample]:
-    data, classes = read_dataset(ROOT / "simd"), (*FAMILIES, *KINDS)
+    data = read_dataset(ROOT / "simd")
     for split in ("train", "val"):
         for record in data.splits[split]:
             yield sample(
-                record, record.path.stem, split == "val", list(map(classes.index, data.classes))
+                record, record.path.stem, split == "val", list(map(CLASSES.index, data.classes))
             )
 
 
 def estonia() -> Iterator[Sample]:
     """Its buildings are only partly labelled."""
     content = json.loads((ROOT / "estonia/test/annotations-test_20.json").read_text())
-    labels = {1: VEHICLE, 2: AIRCRAFT, 3: VEHICLE, 4: BOAT, 6: VEHICLE}
+    labels = {1: VEHICLE, 2: AIRCRAFT, 3: LARGE, 4: BOAT, 6: LARGE}
     for image in content["images"]:
         own = [a for a in content["annotations"] if a["image_id"] == image["id"]]
         own = [a for a in own if a["category_id"] in labels]
@@ -108,6 +110,7 @@ def estonia() -> Iterator[Sample]:
         yield Sample(sheet, pixels, objects, sheet in HELD_OUT_SHEETS)
 
 
+@cache
 def ucmerced_images(*kinds: str) -> list[Path]:
     paths = sorted((ROOT / "ucmerced/Images").glob("*/*.tif"))
     return [path for path in paths if path.parent.name in kinds or not kinds]
@@ -139,6 +142,53 @@ def trees() -> Iterator[Sample]:
                 yield Sample(name, pixels, objects, split == "val")
 
 
+def crowns() -> Iterator[Sample]:
+    """Only labelled images. SJER's 2017 shows the same ground as its later year."""
+    for labels in sorted((ROOT / "neon_crowns").glob("*/annotations/*.xml")):
+        path = labels.parents[1] / f"{labels.stem}.tif"
+        boxes = [
+            [float(box.findtext(side)) for side in ("xmin", "ymin", "xmax", "ymax")]
+            for box in ElementTree.parse(labels).iter("bndbox")
+        ]
+        if path.exists() and boxes and (pixels := read_image(path)).shape[:2] == (400, 400):
+            yield Sample(path.stem, pixels, Objects.of(boxes), one_in(5, path.stem))
+
+
+def tanks() -> Iterator[Sample]:
+    boxes = defaultdict(list)
+    with open(ROOT / "airbus_tanks/annotations.csv") as file:
+        for row in csv.DictReader(file):
+            boxes[row["image_id"]].append(row["bounds"].strip("()").split(","))
+    for name, rows in sorted(boxes.items()):
+        objects = Objects.of(np.array(rows, float))
+        pixels = read_image(ROOT / f"airbus_tanks/images/{name}.jpg")
+        whole = Sample(name, pixels, objects[objects.boxes.has_area], one_in(10, name))
+        yield from [whole] if whole.is_held_out else whole.parts_with_objects(512)
+
+
+def buildings() -> Iterator[Sample]:
+    """Groups 1 and 5 are badly labelled. Their roofs show what is not a vehicle."""
+    for record in records("oam_buildings"):
+        if record.path.parent.name in ("2", "3", "4"):
+            yield sample(record, record.path.stem, one_in(40, record.path.stem))
+
+
+def first_band(path: Path) -> np.ndarray:
+    with rasterio.open(path) as file:
+        return file.read(1)
+
+
+def sentinel_ships() -> Iterator[Sample]:
+    for labels in sorted((ROOT / "sen2ships").rglob("*_coco.json")):
+        port = labels.stem.removesuffix("_coco")
+        if len(files := sorted((ROOT / "sen2ships" / port).glob("*.tiff"), reverse=True)) == 3:
+            values = np.dstack([*map(first_band, files)])
+            pixels = np.uint8(255 * (values / np.quantile(values, 0.99)).clip(0, 1) ** 0.7)
+            boxes = [each["bbox"] for each in json.loads(labels.read_text())["annotations"]]
+            whole = Sample(port, pixels, Objects.of(Boxes.from_xywh(boxes)), port == "genoa")
+            yield from whole.parts_with_objects(192)
+
+
 def ships() -> Iterator[Sample]:
     for record in records("ships_aerial"):
         name = origin(record)
@@ -154,11 +204,9 @@ def ships() -> Iterator[Sample]:
 @cache
 def simd_completed() -> list[Sample]:
     """It leaves whole car parks and marinas unlabelled, which would teach a model to miss them."""
-    if not (checkpoint := ROOT / "simd_teacher.pth").exists():
-        return list(simd())
     # One has learned SIMD's omissions, and the other takes its lettering for cars.
-    own = Teacher(checkpoint, doubtful=0.17, sure=0.3)
-    other = Teacher("overhead-open", doubtful=0.4, sure=0.4, second=checkpoint)
+    own = Teacher(ROOT / "overhead.onnx", doubtful=0.25, sure=0.45)
+    other = Teacher(ROOT / "overhead-open.onnx", 0.45, 0.45, second=ROOT / "overhead.onnx")
 
     def completed(each: Sample) -> Sample:
         return other.labelled(own.labelled(each, 0.45, [VEHICLE, AIRCRAFT]), 0.5, [VEHICLE, BOAT])
@@ -176,7 +224,7 @@ def ucmerced_labelled(
     """`kinds` gives the step at which each folder's images are taken."""
 
     def samples() -> Iterator[Sample]:
-        model = Teacher(ROOT / "teacher.pth", doubtful=0.06, sure=0.25)
+        model = Teacher(ROOT / "overhead-open.onnx", doubtful=0.18, sure=0.4)
         paths = [path for kind, step in kinds.items() for path in ucmerced_images(kind)[::step]]
         for path in paths:
             own = Sample(path.stem, read_image(path), NOTHING, path == paths[0])
@@ -203,7 +251,7 @@ def cut(samples: Iterator[Sample], cutter: Callable, labels: list[int]) -> list[
 
 
 def pasted(cars: list, boats: list, count: int) -> Iterator[Sample]:
-    rng, land = np.random.default_rng(0), ucmerced_images("runway", "agricultural", "beach")
+    rng = np.random.default_rng(0)
     harbours, wild = ucmerced_images("harbor"), ucmerced_images(*WILD)
     print(f"Pasting {len(cars)} cars and {len(boats)} boats")
     for index in range(count):
@@ -217,13 +265,51 @@ def pasted(cars: list, boats: list, count: int) -> Iterator[Sample]:
             water = np.quantile(colours, 0.25, 0) + rng.uniform(-10, 30) + rng.normal(0, 6, 3)
             ground = water + pasting.waves(rng.uniform(0, 22 if is_sea else 5), rng)[..., None]
         else:
-            ground = read_image(rng.choice(land)).astype(float)
-            ground += rng.uniform(0.3, 1) * (ground.mean(2, keepdims=True) - ground)
-            ground *= rng.uniform(60, 180) / ground.mean()
+            ground = paving(rng)
         pixels, boxes = pasting.packed_scene(
             boats if is_marina else cars, ground, is_marina, is_sea, rng
         )
         yield Sample("generated", pixels, Objects.of(boxes, [is_marina] * len(boxes)), index < 2)
+
+
+def paving(rng: np.random.Generator) -> np.ndarray:
+    land = ucmerced_images("runway", "agricultural", "beach")
+    ground = read_image(rng.choice(land)).astype(float)
+    ground += rng.uniform(0.3, 1) * (ground.mean(2, keepdims=True) - ground)
+    return ground * rng.uniform(60, 180) / ground.mean()
+
+
+def depots(buses: list, count: int) -> Iterator[Sample]:
+    """Buses and lorries are rare in the sources, and never parked as closely as a drone sees."""
+    rng = np.random.default_rng(0)
+    print(f"Pasting {len(buses)} buses and lorries")
+    for index in range(count):
+        zoom = rng.uniform(1.6, 3.4)
+        pixels, boxes = pasting.packed_scene(buses, paving(rng), False, False, rng, zoom)
+        yield Sample("generated", pixels, Objects.of(boxes, 1), index < 2)
+
+
+def cluttered() -> Iterator[Sample]:
+    rng, wild = np.random.default_rng(0), ucmerced_images(*WILD)
+    for index in range(480):
+        ground = read_image(rng.choice(wild)) if index % 3 else np.uint8(paving(rng).clip(0, 255))
+        pixels = cv2.resize(ground, (pasting.SIDE,) * 2, interpolation=cv2.INTER_CUBIC)
+        for _ in range(rng.integers(3)):
+            pixels = clutter.with_building(pixels, rng)
+        yield Sample(
+            "generated", clutter.lettered(pixels, rng, rng.integers(7)), NOTHING, index < 2
+        )
+
+
+def with_credits(samples: Iterator[Sample]) -> Iterator[Sample]:
+    """Lettering among real objects too, or a model would learn to ignore only lettered ground."""
+    rng = np.random.default_rng(0)
+    for each in samples:
+        if not each.is_held_out:
+            lettered = clutter.lettered(each.pixels, rng, rng.integers(3))
+            is_object = each.mask(each.objects)[..., None]
+            each = each._replace(pixels=np.where(is_object, each.pixels, lettered))
+        yield each
 
 
 def pasted_open() -> Iterator[Sample]:
@@ -236,20 +322,20 @@ def pasted_open() -> Iterator[Sample]:
 
 
 def pasted_research() -> Iterator[Sample]:
-    cars = cut(simd(), pasting.cars_along_axes, [3, 4, 5])
+    cars = cut(simd(), pasting.cars_along_axes, [CLASSES.index("car"), CLASSES.index("van")])
     cars += cut(SOURCES["cats_drone_cars"][1](), pasting.cars_along_axes, [0])
     return pasted(cars, cut(SOURCES["ge_ships"][1](), pasting.boats_on_water, [0]), 320)
 
 
 SOURCES = {
-    "simd": ((*FAMILIES, *KINDS), simd_completed),
-    "simd_harbours": ((*FAMILIES, *KINDS), simd_harbours),
+    "simd": (CLASSES, lambda: with_credits(simd_completed())),
+    "simd_harbours": (CLASSES, simd_harbours),
     "marinas": (["boat"], ucmerced_labelled({"harbor": 1}, 1, BOAT)),
     "streets": (["vehicle"], ucmerced_labelled(STREETS, 1.5, VEHICLE)),
-    "estonia": (FAMILIES, estonia),
+    "estonia": (CLASSES[: LARGE + 1], lambda: with_credits(estonia())),
     "ucmerced": (["aircraft"], ucmerced),
     "naip_urban_trees": (["tree"], trees),
-    "naip_turbines": (["turbine"], plain("naip_turbines", r"m_\d+")),
+    "naip_turbines": (["wind turbine"], plain("naip_turbines", r"m_\d+")),
     "aerial_maritime": (
         ["boat", "vehicle", "dock", "lift"],
         plain("aerial_maritime", r"DJI_\d{3}", zoom=0.5, labels=[0, 1, 2, 0, 3]),
@@ -266,6 +352,23 @@ SOURCES = {
     "cafo": (["barn"], plain("cafo", r"_\d+", every=2, zoom=0.5)),
     "zebra_crossings": (["crossing"], plain("zebra_crossings", r"_\d+", every=2, zoom=0.6)),
     "drone_solar": (["solar panel"], plain("drone_solar")),
+    "depots_open": (
+        ["vehicle", LARGE_VEHICLE],
+        lambda: depots(
+            cut(estonia(), partial(pasting.buses_aslant, width=BUS_WIDTH), [LARGE]), 160
+        ),
+    ),
+    "depots_research": (
+        ["vehicle", LARGE_VEHICLE],
+        lambda: depots(cut(simd(), pasting.buses_along_axes, LARGE_KINDS), 320),
+    ),
+    "clutter": (["vehicle"], cluttered),
+    "neon_crowns": (["tree"], crowns),
+    "false_colour_palms": (["tree"], plain("false_colour_palms", r"^tile_\d+")),
+    "airbus_tanks": (["storage tank"], tanks),
+    "cannes_pools": (["swimming pool"], plain("cannes_pools", r"-\d+?(?=\d{0,2}$)")),
+    "oam_buildings": (["building"], buildings),
+    "sen2ships": (["boat"], sentinel_ships),
     "junkyard_cars": (
         ["vehicle"],
         lambda: (sample(r, "yard", True) for r in records("junkyard_cars")),

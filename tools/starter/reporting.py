@@ -1,12 +1,13 @@
-"""A starter's run as the plain network that reports three classes, and its hits on labels."""
+"""A starter's run as the plain network that reports some of its classes, and its hits on labels."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from starter_training import FAMILIES
+from starter_training import CLASSES, FAMILIES, KINDS, LARGE_KINDS, LARGE_VEHICLE
 
 from mmrs.datasets import Record, read_dataset
 from mmrs.geometry import Objects
@@ -15,13 +16,13 @@ from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, runs_well
 from mmrs.inference.export.onnx_export import to_onnx
 from mmrs.models import build_detector
 from mmrs.models.card import ModelCard
-from mmrs.models.checkpoints import Checkpoint, describe_model
-from mmrs.settings import load_config, model_settings
+from mmrs.models.checkpoints import Checkpoint, describe_model, without_starter_parts
 
 # The network takes any size, and a large tile overlaps its neighbours by a large object.
 INPUT = 1024
 MOST_IN_A_TILE = 3000
 SAME_OBJECT = 0.55  # IoU; long boats that lie aslant and side by side overlap by almost this
+VOTERS = 0.65  # the IoU of the candidates whose mean a box is
 HIT = 0.3  # IoU, since sources draw their boxes differently
 # The datasets whose held-out sites choose each class's threshold. The junkyard is held out whole.
 HELD_OUT = {
@@ -29,33 +30,57 @@ HELD_OUT = {
         "vehicle": ["estonia", "cats_drone_cars", "junkyard_cars"],
         "aircraft": ["hrplanes", "aerial_airport", "ucmerced"],
         "boat": ["ge_ships", "ships_aerial", "planet_ships"],
+        LARGE_VEHICLE: ["estonia", "simd"],
+        "tree": ["naip_urban_trees", "neon_crowns", "false_colour_palms"],
+        "storage tank": ["airbus_tanks"],
+        "swimming pool": ["cannes_pools"],
+        "wind turbine": ["naip_turbines"],
     },
     "overhead-open": {
         "vehicle": ["estonia"],
         "aircraft": ["ucmerced"],
         "boat": ["aerial_maritime"],
+        LARGE_VEHICLE: ["estonia"],
+        "tree": ["naip_urban_trees", "neon_crowns"],
+        "wind turbine": ["naip_turbines"],
     },
 }
 
 
-def reduced(trained: Checkpoint) -> tuple[Any, ModelCard]:
-    assert trained.card.classes[: len(FAMILIES)] == FAMILIES
-    options = {"detections.max_per_img": MOST_IN_A_TILE}
-    cfg = load_config("own_data", options | {"model.test_cfg.nms.iou_threshold": SAME_OBJECT})
-    settings = model_settings(cfg, len(FAMILIES))
-    model, weights = build_detector(settings).eval(), trained.state_dict
+def reduced(trained: Checkpoint, classes: Sequence[str]) -> tuple[Any, ModelCard]:
+    """`classes` begin with the families. The others are reported only on request."""
+    trained = without_starter_parts(trained)
+    settings = copy.deepcopy(trained.card.model)
+    settings["bbox_head"]["head_module"]["num_classes"] = len(classes)
+    settings["test_cfg"]["max_per_img"] = MOST_IN_A_TILE
+    settings["test_cfg"]["nms"] |= {"iou_threshold": SAME_OBJECT, "vote_iou": VOTERS}
+    model, kept = build_detector(settings).eval(), list(map(trained.card.classes.index, classes))
     # Kernels only: a variance can be too large or too small for half precision.
-    weights = {name: t.half() if t.ndim == 4 else t for name, t in weights.items()}
-    rows = {name: t[: len(FAMILIES)] for name, t in weights.items() if "class_preds" in name}
-    model.load_state_dict(weights | rows)
-    card = replace(trained.card, classes=FAMILIES, img_scale=INPUT, thresholds=None)
-    return model, replace(card, model=describe_model(settings))
+    weights = {name: t.half() if t.ndim == 4 else t for name, t in trained.state_dict.items()}
+    model.load_state_dict(
+        {name: t[kept] if "class_preds" in name else t for name, t in weights.items()}
+    )
+    return model, replace(
+        trained.card,
+        classes=tuple(classes),
+        optional=list(classes[len(FAMILIES) :]),
+        kind_of={LARGE_VEHICLE: "vehicle"} if LARGE_VEHICLE in classes else {},
+        img_scale=INPUT,
+        thresholds=None,
+        model=describe_model(settings),
+    )
 
 
-def labelled(folder: Path, split: str) -> list[Record]:
-    """A split of one of prepare.py's datasets, with only the reported classes."""
-    data = read_dataset(folder).only(FAMILIES).with_classes(FAMILIES)
-    return data.splits.get(split) or data.splits["test"]
+def labelled(folder: Path, split: str, classes: Sequence[str] = FAMILIES) -> list[Record]:
+    """A split of one of prepare.py's datasets, with these classes. A kind is of the narrowest."""
+    data = read_dataset(folder)
+    broader = KINDS | {LARGE_VEHICLE: "vehicle"}
+    if LARGE_VEHICLE in classes:
+        broader |= dict.fromkeys([LARGE_VEHICLE, *(CLASSES[k] for k in LARGE_KINDS)], LARGE_VEHICLE)
+    names = [broader.get(name, name) for name in data.classes]
+    labels = np.array([classes.index(name) if name in classes else -1 for name in names])
+    records = (r.relabelled(labels) for r in data.splits.get(split) or data.splits["test"])
+    return [record.with_rows(record.objects.labels >= 0) for record in records]
 
 
 def quick_backend(model: Any, card: ModelCard) -> OpenVinoBackend:

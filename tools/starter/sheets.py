@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,23 @@ class Sample(NamedTuple):
         size = round(width * zoom), round(height * zoom)
         objects = self.objects.mapped(scaling(size[0] / width, size[1] / height))
         return self._replace(pixels=resize(self.pixels, *size), objects=objects)
+
+    def mask(self, objects: Objects) -> np.ndarray:
+        """The pixels that lie in these objects' boxes."""
+        mask = np.zeros(self.pixels.shape[:2], bool)
+        for x1, y1, x2, y2 in objects.boxes.envelopes.round().astype(int).clip(0):
+            mask[y1:y2, x1:x2] = True
+        return mask
+
+    def parts_with_objects(self, side: int) -> Iterable["Sample"]:
+        """The squares of a grid that hold objects, and a sixth of the others."""
+        height, width = self.pixels.shape[:2]
+        for y, x in product(range(0, height - side + 1, side), range(0, width - side + 1, side)):
+            objects = self.objects.moved(-x, -y).inside(side, side)
+            if len(objects) or one_in(6, f"{self.site} {x} {y}"):
+                yield self._replace(
+                    pixels=self.pixels[y : y + side, x : x + side].copy(), objects=objects
+                )
 
 
 def one_in(count: int, name: str) -> bool:

@@ -17,12 +17,18 @@ class MHLDetBackbone(YOLOv7Backbone):
     Args:
         simam: Add SimAM after the first max pool.
         vnfe: Replace the last two ELAN blocks with VNFE.
+        vnfe_simam: Keep the SimAM inside VNFE.
     """
 
     def __init__(
-        self, simam: bool = True, vnfe: bool = True, act_cfg: dict = LEAKY_RELU, **kwargs: Any
+        self,
+        simam: bool = True,
+        vnfe: bool = True,
+        act_cfg: dict = LEAKY_RELU,
+        vnfe_simam: bool = True,
+        **kwargs: Any,
     ) -> None:
-        self.simam, self.vnfe = simam, vnfe
+        self.simam, self.vnfe, self.vnfe_simam = simam, vnfe, vnfe_simam
         super().__init__(arch="Tiny", act_cfg=act_cfg, **kwargs)
 
     def build_stage_layer(self, stage_idx: int, setting: list) -> list[nn.Module]:
@@ -32,5 +38,11 @@ class MHLDetBackbone(YOLOv7Backbone):
             stage[0] = nn.Sequential(stage[0], SimAM())
         if self.vnfe and stage_idx >= 2:
             in_channels, out_channels = (int(width * self.widen_factor) for width in setting[:2])
-            stage[1] = VNFE(in_channels, out_channels, norm_cfg=self.norm_cfg, act_cfg=self.act_cfg)
+            stage[1] = VNFE(
+                in_channels,
+                out_channels,
+                self.vnfe_simam,
+                norm_cfg=self.norm_cfg,
+                act_cfg=self.act_cfg,
+            )
         return stage

@@ -59,12 +59,14 @@ class VNFE(nn.Module):
     stages of the main branch, as in the ELAN block that this replaces.
     """
 
-    def __init__(self, in_channels: int, out_channels: int, **style: Any) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, simam: bool = True, **style: Any
+    ) -> None:
         super().__init__()
         self.main_conv = _cbl(in_channels, in_channels, **style)
         self.main_pbls = nn.ModuleList(PBL(in_channels, in_channels, **style) for _ in range(2))
         self.side_conv = _cbl(in_channels, in_channels, **style)
-        self.attention = SimAM()
+        self.attention = SimAM() if simam else nn.Identity()
         self.side_pbl = PBL(in_channels, in_channels, **style)
         self.final_conv = _cbl(4 * in_channels, out_channels, **style)
 

@@ -4,4 +4,5 @@ from .lcpan import LCPAN
 from .mhldet import MHLDetNeck, MHLDetPlusNeck
 from .scm_yolo import SCMYOLONeck
 from .spd_yolo import SPDYOLONeck
+from .top_down import TopDownNeck
 from .yolov10 import YOLOv10Neck

@@ -15,17 +15,19 @@ if TYPE_CHECKING:
     from mmrs.engine.api import test, train
     from mmrs.engine.exporting import export
     from mmrs.inference import Detector, Prediction, predict_files
+    from mmrs.quick.api import train_quick
     from mmrs.review.api import count
 
 __version__ = "0.1.0"
 __all__ = [
     "Detector", "Prediction", "UserError", "count", "export", "predict_files", "read_dataset",
-    "test", "train",
+    "test", "train", "train_quick",
 ]  # fmt: skip
 _HOMES = {
     "read_dataset": "datasets",
     "export": "engine.exporting",
     "count": "review.api",
+    "train_quick": "quick.api",
     **dict.fromkeys(("test", "train"), "engine.api"),
     **dict.fromkeys(("Detector", "Prediction", "predict_files"), "inference"),
 }

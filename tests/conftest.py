@@ -1,14 +1,18 @@
 import gc
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+import cv2
+import numpy as np
 import pytest
 from hypothesis import settings
 
 import mmrs  # noqa: F401  (patches upstream before any test imports it)
+from mmrs.geometry import Objects
 
 gc.set_threshold(50_000)  # or the collector would keep rescanning torch and the OpenMMLab libraries
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -86,3 +90,51 @@ def child_config(fixtures, tmp_path):
         return path
 
     return write
+
+
+@dataclass
+class Orchard:
+    """Generated circles and crosses, which no starter knows, among discs that are neither."""
+
+    pixels: np.ndarray
+    objects: Objects
+
+    @classmethod
+    def generate(cls, seed, side=256, radius=14, kinds=2):
+        rng = np.random.default_rng(seed)
+        pixels = cv2.resize(rng.integers(60, 130, (12, 12, 3), np.uint8), (side, side))
+        step, boxes, labels = 4 * radius, [], []
+        for y in range(step // 2, side - step // 2, step):
+            for x in range(step // 2, side - step // 2, step):
+                centre = np.array([x, y]) + rng.integers(-radius // 2, radius // 2, 2)
+                size, kind = round(radius * rng.uniform(0.75, 1.25)), rng.integers(-2, kinds)
+                colour, width = rng.integers(170, 255, 3).tolist(), radius // 4
+                if kind == 1:
+                    cv2.drawMarker(pixels, centre, colour, cv2.MARKER_CROSS, 2 * size, width)
+                elif kind >= -1:
+                    cv2.circle(pixels, centre, size - width // 2, colour, -1 if kind else width)
+                if kind >= 0:
+                    boxes.append([*(centre + 0.5 - size), *(centre + 0.5 + size)])
+                    labels.append(kind)
+        return cls(pixels, Objects.of(boxes, labels))
+
+    def write(self, path: Path, gsd=0.25, east=0):
+        """As a GeoTIFF. Returns its labels on the map."""
+        import geopandas
+        import rasterio
+        import shapely
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        grid = rasterio.Affine(gsd, 0, 500_000 + east, 0, -gsd, 5_700_000)
+        shape = {"width": len(self.pixels), "height": len(self.pixels), "count": 3}
+        with rasterio.open(path, "w", crs=32631, transform=grid, dtype="uint8", **shape) as file:
+            file.write(self.pixels.transpose(2, 0, 1))
+        shapes = shapely.box(*self.objects.boxes.envelopes.T)
+        shapes = shapely.transform(shapes, lambda xy: np.column_stack(grid @ xy.T))
+        names = np.array(["circle", "cross"])[self.objects.labels]
+        return geopandas.GeoDataFrame({"class": names}, geometry=shapes, crs=32631)
+
+
+@pytest.fixture(scope="session")
+def orchard():
+    return Orchard.generate

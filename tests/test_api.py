@@ -30,7 +30,7 @@ def test_every_public_name_is_listed_and_on_the_reference_page():
 
 @pytest.mark.parametrize("words", [["train"], ["test", "a.pth"], ["export", "a.pth", "a.onnx"]])
 def test_a_function_takes_every_flag_of_its_command(words):
-    flags = set(vars(build_parser().parse_args(words))) - {"run", "json"}
+    flags = set(vars(build_parser().parse_args(words))) - {"run", "json", "quick"}
     assert set(inspect.signature(getattr(mmrs, words[0])).parameters) == flags
 
 

@@ -1,6 +1,7 @@
 """Train a detector, and write best.pth, last.pth, metrics.json and plots."""
 
 import argparse
+import inspect
 import json
 import sys
 from contextlib import redirect_stdout
@@ -10,6 +11,8 @@ from mmrs.cli import keywords_of
 from mmrs.cli.cfg_options import parse_cfg_options
 from mmrs.cli.imagery_arguments import add_imagery_arguments
 from mmrs.cli.run_arguments import add_run_arguments
+from mmrs.errors import UserError
+from mmrs.text import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "config",
         nargs="?",
         help="a file, or a name such as mhldet_simd (default: fine-tune the starter)",
+    )
+    add(
+        "--quick",
+        action="store_true",
+        help="in seconds, fit only a small head on the starter's features, and write quick.onnx",
     )
     add("--epochs", type=int)
     add("--batch", type=int, help="images a step on each device")
@@ -54,13 +62,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.quick:
+        return _run_quick(args)
     from mmrs.settings import find_config
 
     with redirect_stdout(sys.stderr if args.json else sys.stdout):
         if args.config:
             find_config(args.config)  # a misspelt name is found before the slow imports
         options = parse_cfg_options(args)
-        trained = mmrs.train(**keywords_of(args, "cfg_options"), cfg_options=options)
+        trained = mmrs.train(**keywords_of(args, "cfg_options", "quick"), cfg_options=options)
 
     from mmrs.engine.distributed import leave_ranks
     from mmrs.evaluation import format_scores
@@ -72,8 +82,39 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps({**trained.scores, "work_dir": str(trained.last.parent)}, indent=2))
     else:
         print(f"\nlast.pth on {trained.scored_on}:\n{format_scores(trained.scores)}")
-        print(f"It predicts with a threshold of {describe_thresholds(trained.card)}.")
+        if not (exported := trained.exported):
+            print(f"It predicts with a threshold of {describe_thresholds(trained.card)}.")
         print(f"Weights, metrics and plots are in {trained.last.parent}")
-        if exported := trained.exported:
+        if exported:
             print(f"\nPredict with {exported.path}, which is best.pth made fast for a CPU:")
-            print("\n".join(f"  {line}" for line in exported.describe()))
+            lines = [
+                f"Its threshold is {describe_thresholds(exported.card)}.",
+                *exported.describe(),
+            ]
+            print("\n".join(f"  {line}" for line in lines))
+
+
+def _run_quick(args: argparse.Namespace) -> None:
+    from mmrs.datasets.problems import printable
+    from mmrs.models.card_text import describe_terms, describe_thresholds
+
+    flags, taken = keywords_of(args, "quick"), inspect.signature(mmrs.train_quick).parameters
+    as_it_runs = {"launcher": "none", "boxes": "upright", "device": "cpu"}
+    for name, value in flags.items():
+        if name not in taken and value not in (None, [], as_it_runs.get(name)):
+            given = "a config" if name == "config" else f"--{name.replace('_', '-')}"
+            raise UserError(f"--quick fits upright boxes on a CPU by its own plan: drop {given}.")
+    if not args.data:
+        raise UserError("give the dataset with --data")
+    model = mmrs.train_quick(**{name: flags[name] for name in taken})
+    if args.json:
+        print(json.dumps({"model": str(model.path), "classes": model.scores}, indent=2))
+        return
+    lines = [*model.notes, describe_terms(model.card)]
+    for name, scores in model.scores.items():
+        judged = "too few images to score it"
+        if scores["F1"] is not None:
+            judged = f"F1 {scores['F1']:.2f} on {scores['scored']:,} that were left out in turn"
+        lines.append(f"{printable(name)}: learned {counted(scores['objects'], 'object')}; {judged}")
+    lines.append(f"Predict with {model.path}. Its threshold is {describe_thresholds(model.card)}.")
+    print("\n".join(filter(None, lines)))

@@ -19,7 +19,12 @@ SMALLEST_SIDE = 8
 SLIGHT_SHRINK = 1.5
 MOST_LOST = 0.2
 _MOST_ENLARGED = 20
+# With fewer training objects than this, a run learns all that they can teach in fewer samples.
+FULL_JOB, _LEAST_SHARE = 375, 0.16
 SMALL_OBJECT = 12  # input pixels that the smallest tenth of objects should still have
+UNKNOWN_RESOLUTION = (
+    "--gsd needs the images' own resolution, and they have no CRS: state it with --image-gsd."
+)
 
 
 class Budget(NamedTuple):
@@ -62,6 +67,12 @@ class Scale(NamedTuple):
         return list(map(imagery.zoom_of, sizes)) if self.mode == "crop" else None
 
 
+def share_of_budget(data: LabelledData) -> float:
+    """Return the share of a budget's samples that a dataset's training objects repay."""
+    objects = sum(len(record.counted) for record in data.records("train"))
+    return float(np.clip(objects / FULL_JOB, _LEAST_SHARE, 1))
+
+
 def choose_mode(data: LabelledData, img_scale: int) -> tuple[str, str]:
     """'resize' or 'crop', and the reason, judged on the training images."""
     if data.format in PAPER_FORMATS:
@@ -95,18 +106,20 @@ def plan_scale(
     known = np.array([size for size in sizes if size]).reshape(-1, 2)
     ratios = np.ones((len(records), 2))
     if len(known):
-        typical_gsd = _typical(known)
-        ratios = np.array([zoom_to(typical_gsd, size) if size else (1, 1) for size in sizes])
+        image_gsd = typical_gsd(known)
+        ratios = np.array([zoom_to(image_gsd, size) if size else (1, 1) for size in sizes])
     areas = [r.counted.boxes.areas * each.prod() for r, each in zip(records, ratios, strict=True)]
     sides = np.sqrt(np.concatenate(areas))
     if not len(sides):
         return {}
     small, typical, large = np.percentile(sides, [10, 50, 95])
-    # Enlarging adds no detail, so it serves only objects that the finest level could miss.
+    # Enlarging adds no detail, so it serves only objects that the finest level could miss. But a
+    # small job is too short to change much, and does best at the size that the starter knows.
+    enlarged_to = budget.object_side if len(sides) < FULL_JOB else SMALL_OBJECT
     zoom = float(
         min(
             max(budget.object_side / typical, SMALL_OBJECT / small),
-            max(1, min(2, SMALL_OBJECT / typical)),
+            max(1, min(2, enlarged_to / typical)),
         )
     )
     extents = (ratios * [(record.width, record.height) for record in records]).max(1)
@@ -153,26 +166,23 @@ def fit_scale(
     sides = np.array([max(record.width, record.height) for record in data.records("train")])
     is_known = np.array([size is not None for size in sizes])
     known = np.array([size for size in sizes if size]).reshape(-1, 2)
-    typical_gsd = _typical(known) if len(known) else None
+    image_gsd = typical_gsd(known) if len(known) else None
 
     def cropped(zoom: float, reason: str) -> Scale:
-        if typical_gsd and known.max() * zoom / typical_gsd > _MOST_ENLARGED:
+        if image_gsd and known.max() * zoom / image_gsd > _MOST_ENLARGED:
             raise UserError(
-                f"Training at {typical_gsd / zoom:.3g} m a pixel would enlarge an image of "
+                f"Training at {image_gsd / zoom:.3g} m a pixel would enlarge an image of "
                 f"{known.max():.3g} "
                 f"m over {_MOST_ENLARGED} times. Leave it out, or choose another --gsd."
             )
-        return Scale("crop", reason, typical_gsd and typical_gsd / zoom, typical_gsd, zoom)
+        return Scale("crop", reason, image_gsd and image_gsd / zoom, image_gsd, zoom)
 
     if gsd:
         if asked == "resize":
             raise UserError("--gsd sets the scale of crops, so it cannot go with --mode resize.")
-        if not typical_gsd:
-            raise UserError(
-                "--gsd needs the images' own resolution, and they have no CRS: state it with "
-                "--image-gsd."
-            )
-        return cropped(typical_gsd / gsd, "at the resolution that was set")
+        if not image_gsd:
+            raise UserError(UNKNOWN_RESOLUTION)
+        return cropped(image_gsd / gsd, "at the resolution that was set")
 
     if settings.get("zoom") and asked != "resize":
         return cropped(settings["zoom"], f"scaled by {settings['zoom']:.3g}, to suit the objects")
@@ -183,15 +193,15 @@ def fit_scale(
     resized = known * sides[is_known, None] / img_scale
     if start and asked != "resize":
         zoom = start.zoom
-        if typical_gsd and start.gsd:
-            zoom = typical_gsd / start.gsd
+        if image_gsd and start.gsd:
+            zoom = image_gsd / start.gsd
         elif start.mode == "resize" and within(
             fitting * (start.image_side or start.img_scale) / img_scale, SIMILAR_SIZE
         ):
             # It would see these images whole. Photos go on that way, at whatever input size.
             zoom = (
                 fitting
-                if mode == "resize" and not typical_gsd
+                if mode == "resize" and not image_gsd
                 else start.img_scale / float(np.median(sides))
             )
         if asked == "crop" or start.mode == "crop" or not within(zoom / fitting, SAME_SCALE):
@@ -199,19 +209,19 @@ def fit_scale(
         mode, reason = "resize", "at the scale of the starting weights"
     if mode == "crop":
         return cropped(1.0, reason)
-    if not typical_gsd:
+    if not image_gsd:
         return Scale("resize", reason)
-    typical = _typical(resized)
+    typical = typical_gsd(resized)
     if within(resized.min() / typical, SAME_SCALE) and within(resized.max() / typical, SAME_SCALE):
-        return Scale("resize", reason, typical, typical_gsd)
+        return Scale("resize", reason, typical, image_gsd)
     if asked == "resize":
         return Scale("resize", "as set, although the images then differ in ground resolution")
     return cropped(
-        typical_gsd / typical, "resizing would show the images at different ground resolutions"
+        image_gsd / typical, "resizing would show the images at different ground resolutions"
     )
 
 
-def _typical(sizes: np.ndarray) -> float:
+def typical_gsd(sizes: np.ndarray) -> float:
     """The median pixel's finer side, which is one that some image really has."""
     return float(np.quantile(sizes.min(1), 0.5, method="lower"))
 

@@ -8,6 +8,7 @@ from mmengine.dist import is_main_process
 
 from mmrs.datasets.options import Renaming
 from mmrs.datasets.reading import Paths
+from mmrs.datasets.scale import share_of_budget
 from mmrs.engine.plan.run import plan_run
 from mmrs.engine.records.work_folder import BEST, EXPORTED, LAST
 from mmrs.engine.runner import Runner
@@ -88,10 +89,17 @@ def _exported(runner: Runner, config: str | Path | None) -> "Exported | None":
 
     folder, cfg = Path(runner.work_dir), runner.cfg
     image_gsd = cfg.data.get("image_gsd") if runner.card.imagery.gsd else None
-    runner.logger.info(f"Writing {EXPORTED}, and checking it in INT8")
+    # A small job trains in less time than INT8 takes to make, and has too few labels to check it.
+    int8 = config is not None or share_of_budget(runner.data) == 1
+    runner.logger.info(f"Writing {EXPORTED}, and checking it in {'INT8' if int8 else 'bfloat16'}")
     try:
         return write_export(
-            folder / BEST, folder / EXPORTED, config, data=runner.data, image_gsd=image_gsd
+            folder / BEST,
+            folder / EXPORTED,
+            config,
+            data=runner.data,
+            int8=int8,
+            image_gsd=image_gsd,
         )
     except UserError as error:
         runner.logger.warning(f"{EXPORTED} was not written, so predict with {BEST}: {error}")

@@ -41,7 +41,7 @@ class Exported:
                 yield f"{precision}: not kept, since this processor cannot check it"
                 continue
             verdict = "kept" if is_kept else "not kept, since it must be within 0.5 AP and 2%"
-            verdict = "on the validation images" if precision == "fp32" else verdict
+            verdict = "on the images that were checked" if precision == "fp32" else verdict
             yield f"{precision}: AP {100 * ap:.1f} and a count of {count:,}; {verdict}"
         if self.checks:
             yield f"On a processor like this one, it predicts in {self.precision}."
@@ -97,6 +97,7 @@ def write_export(
     config: str | Path | None = None,
     overwrite: bool = False,
     data: LabelledData | None = None,
+    int8: bool = True,
     **reading: Any,
 ) -> Exported:
     """With `data`, which has the model's classes, add the fast forms that it bears out."""
@@ -109,7 +110,7 @@ def write_export(
             raise UserError(f"{data.root} has no validation images, on which --int8 is checked.")
         validation = data.records("val")
         training = data.records("train") if data.roles.train else validation
-        file, checks = with_fast_forms(file, training, validation, **reading)
+        file, checks = with_fast_forms(file, training, validation, int8, **reading)
     with replacing_ours(out, overwrite) as staged:
         staged.write_bytes(file.to_bytes())
     return Exported(out, card, agreement, checks)

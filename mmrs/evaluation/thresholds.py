@@ -8,6 +8,7 @@ from mmrs.evaluation.matching import ClassMatches, Matcher
 from mmrs.evaluation.metric import AT_50
 
 ENOUGH_LABELS = 20  # for a class to have a threshold of its own
+ENOUGH_TO_COMPARE = 50  # labels. On fewer, chance decides which of two like models scores better.
 
 
 def counting_thresholds(matcher: Matcher) -> dict[str, float] | None:

@@ -123,6 +123,8 @@ class TrainingViews:
     times as many as it has at the middle one.
     """
 
+    repeats = 1  # how often an epoch goes through the data
+
     def __init__(
         self,
         data: LabelledData,
@@ -164,10 +166,12 @@ class TrainingViews:
         self.empty = [view for pool, _ in self._counts for view in pool.empty]
 
     def __len__(self) -> int:
-        return sum(count for _, count in self._counts)
+        return self.repeats * sum(count for _, count in self._counts)
 
     def shuffled(self, rng: np.random.Generator) -> list[TrainingView]:
-        views = [view for pool, count in self._counts for view in pool.draw(count, rng)]
+        views = [
+            view for pool, count in self.repeats * self._counts for view in pool.draw(count, rng)
+        ]
         return [views[index] for index in rng.permutation(len(views))]
 
 

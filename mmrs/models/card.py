@@ -11,6 +11,7 @@ from mmrs.imagery import Imagery
 from mmrs.models.zoo import SHIPPED
 
 MODES = ("resize", "crop")
+QUICK_HEAD = "QuickHead"  # the type of a model that the quick learner made
 USUAL_SCORE_THR = 0.25  # for a model that has none of its own
 
 
@@ -58,6 +59,11 @@ class ModelCard:
     def exported_by(self) -> str | None:
         """The maker of a model that is not ours, whose `model` then describes no network."""
         return self.model.get("exported_by")
+
+    @property
+    def describes_network(self) -> bool:
+        """Whether torch can build `model`. Otherwise the network is only in an ONNX file."""
+        return not self.exported_by and self.model.get("type") != QUICK_HEAD
 
     @property
     def input_shape(self) -> tuple[int, int]:

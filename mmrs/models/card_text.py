@@ -6,7 +6,7 @@ from typing import Any
 
 from mmrs.datasets.problems import printable
 from mmrs.imagery import Imagery
-from mmrs.models.card import ModelCard
+from mmrs.models.card import QUICK_HEAD, ModelCard
 
 
 def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str] = ()) -> str:
@@ -31,8 +31,10 @@ def describe_card(card: ModelCard, run: Mapping[str, Any], checked: Sequence[str
     rows["Fast forms"] = ", ".join(checked)
     rows["Terms"] = describe_terms(card)
     rows |= card.about
-    if run:
-        data = run.get("data", {})
+    data = run.get("data", {})
+    if card.model.get("type") == QUICK_HEAD:
+        rows["Trained"] = f"by the quick learner, on {data.get('name')}"
+    elif run:
         rows["Trained"] = (
             f"{run.get('config')} on {data.get('name')}, for {run.get('epoch')} of "
             f"{run.get('epochs')} epochs, with seed {run.get('seed')}"

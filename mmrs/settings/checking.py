@@ -94,6 +94,7 @@ def _check_values(settings: dict[str, Any]) -> None:
     require("train_dataloader.num_workers", at_least(0, besides=("auto",)), "auto, or 0 or more")
     require("speed.cache_gb", at_least(0, int | float, ("auto",)), "auto or a number")
     require("crop_zoom", at_least(1e-3, int | float, (None,)), "a positive number")
+    require("repeats", at_least(1, int, (None,)), "a whole number from 1")
     for key in ("data.gsd", "data.image_gsd"):
         require(key, at_least(1e-6, int | float, (None,)), "a positive number of metres")
     require("detections.score_thr", lambda x: at_least(0, int | float)(x) and x < 1, "from 0 to 1")

@@ -20,7 +20,7 @@ TOP_LEVEL = (
     "custom_hooks", "custom_imports", "data", "default_hooks", "default_scope", "detections",
     "device", "env_cfg", "experiment_name", "find_unused_parameters", "img_scale", "launcher",
     "load_from", "log_level", "log_processor", "loss_weights", "model", "num_classes",
-    "optim_wrapper", "param_scheduler", "randomness", "resume", "runner_type", "speed",
+    "optim_wrapper", "param_scheduler", "randomness", "repeats", "resume", "runner_type", "speed",
     "sync_bn", "test_cfg", "test_dataloader", "test_evaluator", "train_cfg", "train_dataloader",
     "val_cfg", "val_dataloader", "val_evaluator", "visualizer", "weights", "work_dir",
 )  # fmt: skip

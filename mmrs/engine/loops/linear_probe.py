@@ -19,6 +19,8 @@ from mmrs.loading.training import Batch, TrainLoader
 # The features of this many batches take about as much memory as one training step does.
 MOST_BATCHES, IMAGES = 32, 128
 STEPS, RATE = 400, 0.05
+# A short run gets a shorter fit, which would otherwise take as long as its training.
+_STEPS_OF_RUN, _LEAST_STEPS, _STEPS_A_BATCH = 0.6, 100, 10
 # Towards the starting rows. Adam would drive a class or level with no object down without end.
 PULL = 1e-3
 
@@ -26,7 +28,9 @@ PULL = 1e-3
 def fit_class_rows(detector: Any, loader: TrainLoader, labels: Sequence[int]) -> None:
     """Change only these classes' rows of an `AnchorFreeHead`."""
     model = copy.deepcopy(detector).train().requires_grad_(False)
-    count = min(max(IMAGES // loader.batch_size, 1), MOST_BATCHES)
+    run = len(loader) * loader.max_epochs
+    steps = min(max(round(_STEPS_OF_RUN * run), _LEAST_STEPS), STEPS)
+    count = min(max(IMAGES // loader.batch_size, 1), MOST_BATCHES, steps // _STEPS_A_BATCH)
     with closing(_batches(loader)) as batches:
         seen = [_features_of(model, batch) for batch in islice(batches, count)]
 
@@ -34,8 +38,8 @@ def fit_class_rows(detector: Any, loader: TrainLoader, labels: Sequence[int]) ->
     rows = list(head.head_module.class_preds.requires_grad_().parameters())
     first = [tensor.detach().clone() for tensor in rows]
     optimizer = torch.optim.Adam(rows, betas=(0.9, 0.95))
-    for step, (features, blank, samples) in zip(range(STEPS), cycle(seen)):
-        optimizer.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+    for step, (features, blank, samples) in zip(range(steps), cycle(seen)):
+        optimizer.param_groups[0]["lr"] = RATE * (1 - step / steps)
         error = model.head_loss(head(features), blank, samples)["loss_cls"] / loader.batch_size
         drift = sum((now - then).square().sum() for now, then in zip(rows, first, strict=True))
         optimizer.zero_grad()

@@ -40,7 +40,10 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         ema: The settings of `ModelEma`, or None to keep none.
         batch_norm: Saved weights get BatchNorm statistics that are "recomputed" for them, or in a
             long run "averaged" along with them.
+        patience: Stop once this share of the run has passed with no better validation.
     """
+
+    stop_training: bool
 
     def __init__(
         self,
@@ -50,12 +53,13 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         val_interval: int | str = "auto",
         ema: dict[str, Any] | None = None,
         batch_norm: str | None = None,
+        patience: float | None = None,
         **kwargs: Any,
     ) -> None:
         if val_interval == "auto":
             val_interval = max(max_epochs // VALIDATIONS_PER_RUN, 1)
         super().__init__(runner, dataloader, max_epochs, val_interval=val_interval, **kwargs)
-        self.ema, self.batch_norm = ema, batch_norm
+        self.ema, self.batch_norm, self.patience = ema, batch_norm, patience
         self.average: ModelEma | None = None
         self.graphed: GraphedStep | None = None
         self._last_batches: list[Tensor] = []
@@ -115,6 +119,9 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
                 averaged = self._weights()
                 scores = self._validate() if self._validation_is_due() else {}
             runner.history.append(row | headline(scores))
+            if scores and not self._is_last_epoch() and self._has_stopped_gaining():
+                runner.logger.info("Stopping early, since validation has stopped gaining")
+                self.stop_training = True
             runner.call_hook(
                 "after_epoch_scored", weights=weights, averaged=averaged, scores=scores
             )
@@ -191,6 +198,14 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         self._decide_current_val_interval()
         is_due = self._epoch >= self.val_begin and self._epoch % self.val_interval == 0
         return self.runner.val_loop is not None and (is_due or self._is_last_epoch())
+
+    def _has_stopped_gaining(self) -> bool:
+        # A run that has found nothing yet has not begun to gain.
+        scored = [row for row in self.runner.history if row.get("AP")]
+        if not (self.patience and scored):
+            return False
+        best = max(scored, key=lambda row: row["AP"])
+        return self._epoch - best["epoch"] >= self.patience * self._max_epochs
 
     def _is_last_epoch(self) -> bool:
         return self._epoch == self._max_epochs or self.stop_training

@@ -118,7 +118,7 @@ def load_for_scoring(runner: "Runner", checkpoint: Checkpoint, path: str | Path)
     if checkpoint.card.classes != runner.plan.card.classes:
         raise UserError(f"{path} detects {checkpoint.card.classes}, not {runner.data.classes}")
     cfg, card = runner.cfg, checkpoint.card
-    if card.exported_by:
+    if not card.describes_network:
         return replace(card, model={**card.model, "test_cfg": {**card.test_cfg, **cfg.detections}})
     check_network(card, cfg.model, path)
     imagery = card.imagery

@@ -7,8 +7,8 @@ import numpy as np
 from mmengine import Config
 
 from mmrs.datasets import LabelledData
+from mmrs.datasets.pixels import Surveyed, fit_pixels
 from mmrs.datasets.scale import PAPER_FORMATS, Learned, fit_scale
-from mmrs.engine.plan.pixels import Surveyed, fit_pixels
 from mmrs.errors import for_caller
 from mmrs.evaluation import detection_cap
 from mmrs.imagery.description import Pair

@@ -15,6 +15,7 @@ from mmengine.dist import get_world_size
 from mmrs.datasets import LabelledData, scale
 from mmrs.datasets.manifest import Manifest
 from mmrs.datasets.parsing.archives import is_zip
+from mmrs.datasets.pixels import survey
 from mmrs.datasets.rotation import are_rotated, check_rotated_labels, rotated
 from mmrs.devices import naming_memory_settings
 from mmrs.engine.distributed import from_first_rank, start_device
@@ -22,7 +23,6 @@ from mmrs.engine.plan import budget
 from mmrs.engine.plan import stored as storage
 from mmrs.engine.plan.card import follow_data, follow_labels
 from mmrs.engine.plan.data import absolute
-from mmrs.engine.plan.pixels import survey
 from mmrs.engine.plan.recipe import options_to_continue, recipe_options
 from mmrs.engine.plan.resolving import resolve_data
 from mmrs.engine.plan.stored import OWN_DATA, Stored
@@ -209,8 +209,9 @@ def _fit_training(
             model = model_settings(cfg, len(data.classes))
             most = budget.largest_batch(model, cfg.img_scale, bool(cfg.speed.amp), device)
             affords = affords._replace(batch=min(affords.batch, most))
-        options = budget.plan_length(views, affords, options) | options
+        options = budget.plan_length(data, views, affords, options) | options
         cfg = with_options(written, options)
+    views.repeats = cfg.get("repeats") or 1
     if stored.resumed:
         cfg.merge_from_dict(options_to_continue(cfg, stored.resumed.run))
     else:
@@ -276,7 +277,7 @@ def _for_testing(
         options["device"] = "cpu"
     written = config if isinstance(config, Config) else read_config(config or OWN_DATA)
     if config is None:
-        if not tested.card.exported_by:  # or the runner holds the config's network, unused
+        if tested.card.describes_network:  # or the runner holds the config's network, unused
             build_described(tested.card, path)
             written.model = tested.card.model
             mark_derived(written, flatten({"model": tested.card.model}))

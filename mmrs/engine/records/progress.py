@@ -1,6 +1,7 @@
 """How a run is going: a bar on a terminal, and the time that it should take."""
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -16,13 +17,27 @@ if TYPE_CHECKING:
     from mmrs.engine.runner import Runner
 
 _WARM_STEPS, _TIMED_STEPS = 3, 8
+_PROGRESS, _SECONDS_BETWEEN_LINES = "Epoch(train)", 30
 _ROUTINE = ("Epoch(", "Exp name:")  # mmengine's lines, which the log file keeps
 
 
 def quieten(console: logging.Handler) -> None:
-    """On a terminal, the log keeps only what the bar does not show."""
+    """On a terminal, the log keeps only what the bar does not show.
+
+    Elsewhere, as in a job's output file, a line of progress in every so often is enough.
+    """
     console.setFormatter(logging.Formatter("%(message)s"))
-    console.addFilter(lambda record: not record.getMessage().startswith(_ROUTINE))
+    pause, shown = math.inf if sys.stdout.isatty() else _SECONDS_BETWEEN_LINES, time.monotonic()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        nonlocal shown
+        if not (message := record.getMessage()).startswith(_ROUTINE):
+            return True
+        if is_due := message.startswith(_PROGRESS) and time.monotonic() > shown + pause:
+            shown = time.monotonic()
+        return is_due
+
+    console.addFilter(is_shown)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import openvino as ov
 from mmrs.datasets import Record
 from mmrs.evaluation.metric import summarise
 from mmrs.evaluation.results_files import match_found
+from mmrs.evaluation.thresholds import ENOUGH_TO_COMPARE
 from mmrs.inference.backends.onnx_file import BFLOAT16, FP32, INT8, OnnxFile, Quantised
 from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, read_model, runs_well
 from mmrs.inference.detector import Detector
@@ -36,13 +37,23 @@ class Check(NamedTuple):
 
 
 def with_fast_forms(
-    file: OnnxFile, training: Sequence[Record], validation: Sequence[Record], **reading: Any
+    file: OnnxFile,
+    training: Sequence[Record],
+    validation: Sequence[Record],
+    int8: bool = True,
+    **reading: Any,
 ) -> tuple[OnnxFile, list[Check]]:
     """Return the file with the forms that passed, and the check of each, with fp32's first.
 
-    `reading` is as for `Detector`, and says how to read these images.
+    `reading` is as for `Detector`, and says how to read these images. Without `int8`, which
+    takes half a minute to make, it tries only bfloat16.
     """
+    if sum(len(record.counted) for record in validation) < ENOUGH_TO_COMPARE:
+        # Two forms of one model may be compared on any images.
+        added = [record for record in _spread(training, _CALIBRATED_ON) if record not in validation]
+        validation = [*validation, *(replace(r, image_id=f"train {r.image_id}") for r in added)]
     validation, exact = _spread(validation, _MOST_CHECKED), OpenVinoBackend(file, FP32)
+    reading = {"classes": file.card.classes, **reading}  # those on request too
     ap, count = _measured(exact, validation, reading)
 
     def check(own: OnnxFile, precision: str) -> Check:
@@ -54,12 +65,17 @@ def with_fast_forms(
         is_kept &= abs(own_count - count) <= COUNT_TOLERANCE * count
         return Check(precision, own_ap, own_count, is_kept)
 
-    inputs = list(_busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON)))
-    for ranges in _RANGES:
-        file = replace(file, int8=quantised(file, inputs, ranges)) if runs_well(INT8) else file
-        if (in_int8 := check(file, INT8)).is_kept:
-            break
-    checks = [Check(FP32, ap, count, True), in_int8, check(file, BFLOAT16)]
+    checks = [Check(FP32, ap, count, True)]
+    if int8:
+        inputs = list(
+            _busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON))
+        )
+        for ranges in _RANGES:
+            file = replace(file, int8=quantised(file, inputs, ranges)) if runs_well(INT8) else file
+            if (in_int8 := check(file, INT8)).is_kept:
+                break
+        checks.append(in_int8)
+    checks.append(check(file, BFLOAT16))
     kept = tuple(check.precision for check in checks[1:] if check.is_kept)
     return replace(file, checked=kept, int8=file.int8 if INT8 in kept else None), checks
 
@@ -125,7 +141,10 @@ def _measured(
     backend: OpenVinoBackend, records: Sequence[Record], reading: dict[str, Any]
 ) -> tuple[float, int]:
     """Return the AP, and the count at the model's own thresholds."""
-    least, counter = backend.card.test_cfg["score_thr"], Detector(backend)
+    least, counter = (
+        backend.card.test_cfg["score_thr"],
+        Detector(backend, classes=reading["classes"]),
+    )
     detector = Detector(backend, score_thr=least, for_scoring=True, **reading)
     found = [each.objects for each in detector([record.path for record in records])]
     scores = summarise(match_found(records, found, counter.classes))

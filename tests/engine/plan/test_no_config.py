@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -19,6 +20,7 @@ from mmrs.engine.plan.budget import plan_length
 from mmrs.engine.plan.run import plan_run
 from mmrs.geometry import Boxes, Objects
 from mmrs.models import zoo
+from mmrs.models.card_text import describe_thresholds
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import run_options
 
@@ -63,6 +65,9 @@ def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, cap
 
     assert main(["train", "--data", str(scenes), "--resume", "--no-export"]) == 0
     assert "descend from the starter" in capsys.readouterr().out
+    assert main(["train", "--data", str(scenes), "--resume"]) == 0
+    (threshold,) = re.findall("threshold (?:is|of) (.*), chosen", capsys.readouterr().out)
+    assert threshold in describe_thresholds(mmrs.Detector(trained.exported.path).card)
     assert main(["test", str(trained.last), "--data", str(scenes), "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
     assert "descend from the starter" in scores["notes"][-1]
@@ -106,16 +111,45 @@ def test_the_plan_shows_objects_at_a_size_that_can_be_learned(scenes, budget, im
     plan = plan_scale(replace(data, splits={"train": records}), budget, {})
     seen = side * plan.get("crop_zoom", plan["img_scale"] / image)
     assert plan["img_scale"] % 32 == 0 and plan["img_scale"] <= budget.largest_input
-    assert 10 <= seen <= 64 and seen <= 2 * side
+    assert 10 <= seen <= 64 and seen <= 2.1 * side  # an input is a multiple of 32
     plan = plan_scale(replace(data, splits={"train": records}), budget, {"img_scale": 256})
     assert side * plan.get("crop_zoom", 256 / image) >= 10
 
 
+def samples_planned(scenes, budget, views, objects, **given):
+    data = read_dataset(scenes)
+    record = replace(data.splits["train"][0], objects=Objects.of([[0, 0, 9, 9]] * objects))
+    plan = plan_length(replace(data, splits={"train": [record]}), range(views), budget, given)
+    return views * plan.get("repeats", 1) * plan["train_cfg.max_epochs"], plan
+
+
 @pytest.mark.parametrize("budget", [CPU, GPU])
-def test_a_run_grows_with_its_data_up_to_what_the_device_affords(budget):
-    plans = {count: plan_length(range(count), budget, {}) for count in (20, 200, 2000, 20_000)}
-    samples = [count * plan["train_cfg.max_epochs"] for count, plan in plans.items()]
-    assert samples == sorted(samples) and samples[-1] <= budget.samples[1] + 20_000
+def test_a_run_grows_with_its_data_up_to_what_the_device_affords(scenes, budget):
+    samples = [samples_planned(scenes, budget, n, 500)[0] for n in (20, 200, 2000, 20_000)]
+    assert budget.samples[0] <= samples[0] and samples == sorted(samples)
+    assert samples[-1] <= budget.samples[1] + 20_000
+
+
+def test_fifty_objects_get_a_few_long_epochs_and_one_validation(scenes):
+    samples, plan = samples_planned(scenes, CPU, 6, 50)
+    assert (
+        400 < samples < 600 and plan["train_cfg.val_interval"] == plan["train_cfg.max_epochs"] < 8
+    )
+    assert samples_planned(scenes, CPU, 6, 50, weights="none")[0] >= 3000
+    _, plan = samples_planned(scenes, CPU, 6, 50, **{"train_cfg.max_epochs": 9})
+    assert not {"repeats", "train_cfg.patience", "train_cfg.val_interval"} & set(plan)
+
+
+def test_a_run_stops_once_its_patience_has_brought_no_gain(
+    fixtures, scenes, tmp_path, monkeypatch, brief_ending
+):
+    scores = iter([0, 0, 0, 0, 0.2, 0.1, 0.2, 0.1, 0.1, 0.9])
+    monkeypatch.setattr("mmrs.engine.loops.training.headline", lambda _: {"AP": next(scores)})
+    options = {"train_cfg.patience": 0.3, "repeats": 2, "train_dataloader.batch_size": 10}
+    mmrs.train(fixtures / "tiny.py", data=scenes, epochs=10, work_dir=tmp_path, cfg_options=options)
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert len(metrics["history"]) == 8 and metrics["run"]["stopped_early"]
+    assert metrics["run"]["optimizer"]["steps"] == 20
 
 
 def test_a_terminal_gets_a_bar_in_place_of_mmengines_lines(fixtures, scenes, tmp_path):

@@ -8,8 +8,8 @@ import rasterio
 from mmengine import ConfigDict
 
 from mmrs.datasets import read_dataset
+from mmrs.datasets.pixels import Surveyed, fit_pixels
 from mmrs.datasets.scale import CPU, fit_scale, plan_scale
-from mmrs.engine.plan.pixels import Surveyed, fit_pixels
 from mmrs.errors import UserError
 from mmrs.geometry import Objects
 from mmrs.imagery import Imagery, Stretch

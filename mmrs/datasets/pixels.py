@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmrs.datasets import Record
+from mmrs.datasets.records import Record
 from mmrs.errors import UserError
 from mmrs.imagery import Imagery, Stretch, open_scene
 from mmrs.imagery.bands import (
@@ -64,7 +64,7 @@ def fit_pixels(files: Sequence[Surveyed], settings: Any, start: Imagery | None) 
             # Files whose scale or offset tags differ are read in the first one's values.
             encoding = scene.encoding
     if settings.get("range") is not None:
-        stretch = replace(Stretch.of_range(settings.range), encoding=encoding)
+        stretch = replace(Stretch.of_range(settings["range"]), encoding=encoding)
     elif encoding:
         samples, kept = _samples(deep, bands, encoding), kept and kept.for_encoding(encoding)
         fitted = kept if kept and kept.suits(samples) else Stretch.fit(samples)

@@ -1,0 +1,1 @@
+"""The quick learner: a small head on a starter's frozen features. It needs no torch."""

@@ -1,6 +1,7 @@
 """Check random plots of a layer, or label scenes, in the browser.
 
-The plots serve `mmrs count` and training. With --classes and --out, it begins a new layer.
+The plots serve `mmrs count` and training. With --classes and --out, it begins a new layer,
+learns those classes as you mark them, and then maps all the ground.
 """
 
 import argparse
@@ -24,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, help="of the plots' order, at the first draw (default: 0)")
     add("--port", type=int, default=0, help="on 127.0.0.1 (default: any that is free)")
     add("--no-browser", action="store_true", help="only print the page's address")
+    add(
+        "--weights",
+        metavar="STARTER",
+        help="to learn from as you check: overhead, overhead-open, or none (default: the layer's)",
+    )
     add = parser.add_argument_group("a first labelling").add_argument
     add("--classes", **CLASSES, help="the classes to label")
     add("--out", type=Path, metavar="LAYER.gpkg", help="the layer to make, or to go on with")
@@ -54,7 +60,12 @@ def run(args: argparse.Namespace) -> None:
     if not 0 <= args.port < 2**16:
         raise UserError(f"There is no port {args.port}.")
     layer = _layer(args)
-    server, address = serve(session := Session(layer, args.seed), args.port)
+    session = Session(layer, args.seed)
+    if args.weights != "none":
+        session.begin_learning(args.weights)
+    server, address = serve(session, args.port)
+    if session.assistant and (notice := session.assistant.notice):
+        print(notice)
     print(f"Check plots at {address}\nEach is saved at once in {layer}. Ctrl-C stops.", flush=True)
     if not args.no_browser:
         webbrowser.open(address)

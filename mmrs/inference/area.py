@@ -77,7 +77,7 @@ class AreaOfInterest:
             path = Path(source)
             layers = _read(path)
         else:
-            layers = [_as_layer(source)]
+            layers = [source if isinstance(source, VectorLayer) else _as_layer(source)]
             path = layers[0].file
         self.path = path
         self.layers: list[tuple[Any, list[str], shapely.STRtree]] = []

@@ -57,6 +57,8 @@ from mmrs.text import counted, first_few
 # Of a scene's searched ground. Nodata is found on a grid that follows the model's tiles, so two
 # models trace a collar a little differently.
 _COLLAR_SHARE = 0.02
+# Random plots that are too few to have shown an interval, so a new order cannot be a second try.
+_FEW_PLOTS = 20
 
 Successors = Mapping[SearchedScene, SearchedScene]  # each old scene's new one
 
@@ -189,6 +191,9 @@ class ReviewedLayer:
         """A plot's chance stays valid under any model that did not learn it, on the same ground."""
         if len(successors) != len(self.layer.scenes) or len(successors) != len(new.scenes):
             return "the images are not the same ones"
+        numbered = sum(check.number is not None for check in self.checks)
+        if new.job.has_model and not self.layer.job.has_model and numbered < _FEW_PLOTS:
+            return "a model's detections choose better ones"
         has_areas = any([*self.layer.job.areas, *new.job.areas])
         for old, scene in successors.items():
             change = old.ground.symmetric_difference(scene.ground).area

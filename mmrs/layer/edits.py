@@ -23,6 +23,7 @@ class Edits(NamedTuple):
     drawn: int
     deleted: int
     images: list[str]
+    cell: int | None = None  # one that has some
 
     def __bool__(self) -> bool:
         return bool(self.drawn or self.deleted)
@@ -48,7 +49,7 @@ def unchecked_edits(layer: Layer, file: sqlite3.Connection, checks: Sequence[Che
     checks_on, classes = by_scene(checks), np.array(layer.job.classes, object)
     # By layer and id, since a feature that names no acquisition is found on each.
     drawn, on_searched_ground = set(), set()
-    deleted, images = 0, []
+    deleted, images, cell = 0, [], None
     for scene in layer.scenes:
         now = layer.features_on(file, scene, scene.ground, is_strict=False)
         written, written_names = scene.detections.boxes, classes[scene.detections.labels]
@@ -65,9 +66,10 @@ def unchecked_edits(layer: Layer, file: sqlite3.Connection, checks: Sequence[Che
         deleted += int(is_gone.sum())
         if is_new.any() or is_gone.any():
             images.append(scene.info.source)
+            cell = int(scene.cell_of(np.vstack([now.centres[is_new], written.centres[is_gone]]))[0])
     for table in layer.detection_tables(file):
         drawn |= {(table.name, fid) for fid in table.ids_without("score")} - on_searched_ground
-    return Edits(len(drawn), deleted, images)
+    return Edits(len(drawn), deleted, images, cell)
 
 
 def _coordinates(boxes: Boxes, classes: np.ndarray, has_sides: bool) -> np.ndarray:

@@ -5,7 +5,7 @@ A save holds every mark of the plot, and changes nothing outside it.
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,6 +28,14 @@ _MOST_MARKS = 20_000
 
 class Conflict(UserError):
     """The save does not fit the plot as it now is, so the page must show it afresh."""
+
+
+class Unchecked(UserError):
+    """A plot was changed and not checked, and a new map would undo that. `cell` is one such."""
+
+    def __init__(self, cell: int | None, edits: str) -> None:
+        super().__init__(f"First check what you changed, or the map would undo it: {edits}.")
+        self.cell = cell
 
 
 class Mark(NamedTuple):
@@ -72,13 +80,13 @@ class PlotMarks:
         place = self.scene.number, self.ground.wkb
         return version_of(self.features.rows, corners, self.layer.job, place)
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self, proposed: Sequence[Mark] = ()) -> list[dict[str, Any]]:
         """The plot's marks, those that a click would take back, and the neighbours'."""
         cell = np.reshape(self.scene.boxes_of(self.cell).bounds, (2, 2))
         around = shapely.box(*(cell + _MARGIN * np.ptp(cell, axis=0) * [[-1], [1]]).ravel())
         near = self.layer.features_on(self.file, self.scene, around, is_strict=False)
         marks = {
-            "kept": _marks_of(self.features),
+            "kept": [*_marks_of(self.features), *proposed],
             "rejected": self._rejected(),
             "outside": _marks_of(near[~holds(self.ground, near.centres)]),
         }

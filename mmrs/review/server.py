@@ -10,7 +10,7 @@ from flask import Flask, Response, abort, request
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from mmrs.errors import UserError
-from mmrs.review.editing import Conflict
+from mmrs.review.editing import Conflict, Unchecked
 from mmrs.review.pictures import as_jpeg, open_searched
 from mmrs.review.session import Session
 
@@ -47,8 +47,9 @@ def application(session: Session, token: str) -> Flask:
     _guard(app, token)
 
     @app.errorhandler(UserError)
-    def refuse(error: UserError) -> tuple[dict[str, str], int]:
-        return {"error": str(error)}, 409 if isinstance(error, Conflict) else 400
+    def refuse(error: UserError) -> tuple[dict[str, Any], int]:
+        cell = {"cell": error.cell} if isinstance(error, Unchecked) else {}
+        return {"error": str(error), **cell}, 409 if isinstance(error, Conflict) else 400
 
     @app.get(f"/{token}/")
     def page() -> Response:
@@ -77,6 +78,16 @@ def application(session: Session, token: str) -> Flask:
     @app.post(f"/{token}/classes/remove")
     def remove_class() -> dict[str, Any]:
         session.remove_class(*_sent(name=str))
+        return {}
+
+    @app.get(f"/{token}/learning")
+    def learning() -> dict[str, Any]:
+        return session.assistant.describe() if session.assistant else {}
+
+    @app.post(f"/{token}/map/<any(begin, finish):step>")
+    def map_ground(step: str) -> dict[str, Any]:
+        assistant = session.assistant or abort(404)
+        assistant.begin_map() if step == "begin" else assistant.finish_map()
         return {}
 
     @app.get(f"/{token}/scenes")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from mmrs.review.plots import Plots, Step
 from mmrs.review.running_totals import describe_totals
 from mmrs.review.sizes import UsualSizes
 
+if TYPE_CHECKING:
+    from mmrs.review.assistant import Assistant
+
 _STEPS_AHEAD = 2  # whose pictures the page fetches beforehand
 _CHANGED = "This {} was changed in another tab or program, and is shown afresh."
 
@@ -37,6 +40,7 @@ class Session:
     def __init__(self, path: str | Path, seed: int | None = None) -> None:
         self.path, self.lock = Path(path), threading.RLock()
         self._earlier: dict[int, dict[str, EarlierRow]] = defaultdict(dict)
+        self.assistant: Assistant | None = None
         self._open(seed)
         self.pictures = ScenePictures(self.plots.layer)
 
@@ -44,6 +48,18 @@ class Session:
         plots = Plots(self.path)
         plots.begin(seed)
         self.plots, self.counts, self._sizes = plots, Counts(plots), UsualSizes(plots.layer)
+        self._teach()
+
+    def begin_learning(self, weights: str | Path | None = None) -> None:
+        """From now on the quick learner follows the review, if it suits the layer."""
+        from mmrs.review.assistant import Assistant  # and so OpenVINO, which a count never needs
+
+        with self.lock:
+            self.assistant = Assistant(self, weights)
+
+    def _teach(self) -> None:
+        if self.assistant:
+            self.assistant.wake()
 
     def reopen(self) -> None:
         """Go on with the layer as it now is, once a new prediction has taken its place."""
@@ -54,6 +70,8 @@ class Session:
             self.pictures = ScenePictures(self.plots.layer)
 
     def close(self) -> None:
+        if self.assistant:
+            self.assistant.close()
         self.pictures.close()
 
     @contextmanager
@@ -112,7 +130,7 @@ class Session:
             "number": number,
             "checked": is_checked(self.plots, cell),
             "version": marks.version,
-            "marks": marks.describe(),
+            "marks": marks.describe(self.assistant.proposals(marks) if self.assistant else ()),
             "sizes": self._sizes.of(file, marks.scene),
         }
 
@@ -152,6 +170,8 @@ class Session:
                     check_by_choice(plots.layer, file, cell)
             if not number:  # the known ground may have changed, or what lies on it
                 plots.forget()
+            if checks_it or was_checked:
+                self._teach()
         return {"version": plot.version, "ids": ids}
 
     def see_screen(self, screen: int, version: str, opened: list) -> None:
@@ -164,15 +184,20 @@ class Session:
             self.plots.see_screen(file, screen, opened)
 
     def add_class(self, name: str, split_from: str | None) -> None:
-        with self.lock:
-            with self.opened(writes=True) as file:
-                add_class(self.plots.layer, file, name, split_from)
-            self._open()
+        with self._changing_classes() as file:
+            add_class(self.plots.layer, file, name, split_from)
 
     def remove_class(self, name: str) -> None:
+        with self._changing_classes() as file:
+            remove_class(self.plots.layer, file, name)
+
+    @contextmanager
+    def _changing_classes(self) -> Iterator[sqlite3.Connection]:
         with self.lock:
             with self.opened(writes=True) as file:
-                remove_class(self.plots.layer, file, name)
+                yield file
+            if self.assistant:
+                self.assistant.stop_map()  # which is of the classes as they were
             self._open()
 
     def totals(self, precision: float) -> dict[str, Any]:

@@ -128,8 +128,9 @@ def predict_files(
     if out.suffix.lower() == ".gpkg":
         detector = copy.copy(detector)
         detector.keeps_low_confidence = True
-    inputs = [inputs] if isinstance(inputs, str | Path) else list(inputs)
-    images = find_images(inputs, listener.say, partial(suited_form, detector))
+    if not isinstance(images := inputs, FoundImages):
+        inputs = [inputs] if isinstance(inputs, str | Path) else list(inputs)
+        images = find_images(inputs, listener.say, partial(suited_form, detector))
     outputs.check([*images, detector.aoi.path if detector.aoi else None])
 
     rank, journals = distributed.rank_and_size()[0], Journals(out)
@@ -156,6 +157,7 @@ def predict_files(
             failed = dict(distributed.gather(_search(detector, scenes, journals, rank, listener)))
         if rank:
             return None
+        listener.searched()
         if sum(each.footprint.place.width * each.footprint.place.height for each in files) > 2**25:
             detector.backend.release()  # or writing a large layer would add to the peak
         journals.fold()

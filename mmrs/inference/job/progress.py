@@ -19,6 +19,9 @@ class Listener:
     def advance(self, share: float) -> None:
         """This share of one image is done."""
 
+    def searched(self) -> None:
+        """The search is done, and nothing is written until this returns."""
+
     def say(self, message: str) -> None:
         """How an image is read, or why it could not be."""
 

@@ -8,7 +8,7 @@ let turns = 0;
 for (const value of PRECISIONS) element("option", $("precision"), { value }, `±${value}%`);
 $("precision").value = PRECISIONS.includes(stored.get("precision")) ? stored.get("precision") : 10;
 
-export async function showEstimate(layer) {
+export async function showEstimate() {
   const [turn, wanted, parent] = [++turns, Number($("precision").value), $("estimate")];
   stored.set("precision", wanted);
   // Whatever stops this also stops the saves, which say why.
@@ -21,5 +21,4 @@ export async function showEstimate(layer) {
     if (title) element("b", line, {}, title);
     line.append(title ? `: ${text}` : text);
   }
-  if (!layer.has_model) element("p", parent, { class: "faint" }, "After about twenty plots, train a model on this layer with mmrs train --data.");
 }

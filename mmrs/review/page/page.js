@@ -5,6 +5,7 @@ import { Edits } from "./edits.js";
 import { showEstimate } from "./estimate.js";
 import { Gestures } from "./gestures.js";
 import { listenToKeys } from "./keys.js";
+import { learner, showLearning } from "./learning.js";
 import * as panel from "./panel.js";
 import * as saving from "./saving.js";
 import { Screen } from "./screen.js";
@@ -23,6 +24,7 @@ let address; // of either
 let chosenClass;
 let justChecked; // the address that Back returns to
 let [tasks, isMoving, hasPicture, hasBeenSeen, isCutOff, isSaveFailing] = [0, false, false, false, false, false];
+let isMapRefused = false; // since a plot was left unchecked. Only a check tries again
 let glanceTimer, retryTimer;
 
 const canEdit = () => Boolean(edits) && hasPicture && !isMoving && !isCutOff;
@@ -52,6 +54,7 @@ function refresh() {
     forward: isFree && neighbour(1) !== undefined,
     next: (isEditing || (isFree && screen)) && hasBeenSeen,
     "new-class": isFree,
+    map: isFree,
   };
   for (const [id, isEnabled] of Object.entries(enabled)) $(id).disabled = !isEnabled;
   $("explore").setAttribute("aria-pressed", isExploring);
@@ -92,7 +95,8 @@ function warn(error) {
     if (!error.isStopped && !error.isRestarted) fate = `${changes} will be saved as soon as that is possible.`;
     else if (saving.isPutBy(edits)) fate = `${changes} will then be saved.`;
   }
-  const offer = hasPicture ? undefined : ["Try again", () => move(() => show(address))];
+  let offer = hasPicture ? undefined : ["Try again", () => move(() => show(address))];
+  if (Number.isInteger(error.cell) && server.addressOf(error) !== address) offer = ["Open that plot", () => open(server.addressOf(error))];
   panel.say(`${error.message} ${fate}`, { isWarning: true, offer: isCutOff ? undefined : offer });
   refresh();
 }
@@ -125,7 +129,8 @@ async function show(wanted) {
     hasBeenSeen = true;
     refresh();
   }, GLANCE[plot ? "plot" : "screen"]);
-  task(showEstimate(layer));
+  task(showEstimate());
+  task(showLearning(openMapIfIdle));
   fetchAhead(ahead);
 }
 
@@ -170,7 +175,7 @@ async function failed(error, own) {
 }
 
 function keep(own) {
-  const saved = save(own).then(() => own.plot.checked && showEstimate(own.layer));
+  const saved = save(own).then(() => own.plot.checked && showEstimate());
   task(saved.catch((error) => failed(error, own)));
 }
 
@@ -188,6 +193,21 @@ function open(wanted) {
     const words = "You changed the chosen plot and did not check it, so those changes do not count.";
     if (isLeftOpen) panel.say(words, { offer: ["Go back to it", () => open(left)] });
   });
+}
+
+/** Put the new map in the layer's place, and go on with its first plot. */
+async function openMap() {
+  const refusal = await server.map("finish").then(() => null, (error) => error);
+  await show();
+  isMapRefused = Boolean(refusal);
+  if (refusal) warn(refusal);
+  else panel.say("The map is saved. From here on, random plots give the total.");
+}
+
+/** A plot that the user has begun on is finished first. */
+function openMapIfIdle() {
+  const isBegun = edits?.changes || screen?.picked.size || view.isExploring || $("class-dialog").open;
+  if (!isBegun && !isMapRefused) move(openMap);
 }
 
 /** Open the plot that holds a place in the scene that is shown. */
@@ -270,8 +290,17 @@ const clicks = {
     move(async () => {
       const checked = address;
       await (screen ? server.seeScreen(screen.number, screen.version, [...screen.picked]) : save(edits, { checks: true }));
+      if (learner.isMapReady) return openMap();
       await show();
       justChecked = checked;
+    }),
+  map: () =>
+    move(async () => {
+      $("map").blur(); // or Enter would press it again
+      await save(edits);
+      isMapRefused = false;
+      await server.map("begin");
+      await showLearning(openMapIfIdle);
     }),
   "zoom-in": () => edits && view.zoom(1.5),
   "zoom-out": () => edits && view.zoom(1 / 1.5),
@@ -281,7 +310,7 @@ const clicks = {
   "new-class": () => panel.askForClass(step.layer, step.list.some(({ checked }) => checked), (...answer) => task(addClass(...answer))),
 };
 for (const [id, act] of Object.entries(clicks)) $(id).onclick = act;
-$("precision").onchange = () => step && task(showEstimate(step.layer));
+$("precision").onchange = () => step && task(showEstimate());
 $("scenes").onchange = () => task(server.sceneMap($("scenes").selectedIndex).then((scene) => view.showWhole(scene), warn));
 listenToKeys(gestures, { chooseClass, brighten: panel.brighten, escape: clicks.fit });
 

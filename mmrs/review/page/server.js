@@ -11,7 +11,7 @@ async function request(path, body) {
   if (response.ok) return response;
   if (response.status === 403) throw Object.assign(new Error(RESTARTED), { isRestarted: true });
   const answer = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
-  throw Object.assign(new Error(answer.error), { isConflict: response.status === 409 });
+  throw Object.assign(new Error(answer.error), { isConflict: response.status === 409, cell: answer.cell });
 }
 
 const ask = async (path, body) => (await request(path, body)).json();
@@ -37,6 +37,8 @@ export const save = (cell, version, marks, checked) => ask(`plots/${cell}`, { ve
 export const seeScreen = (number, version, opened) => ask(`screens/${number}`, { version, opened });
 export const addClass = (name, parent) => ask("classes/add", { name, split_from: parent });
 export const removeClass = (name) => ask("classes/remove", { name });
+export const learning = () => ask("learning");
+export const map = (step) => ask(`map/${step}`, {});
 export const totals = (precision) => ask(`totals?precision=${precision}`);
 export const sceneNames = () => ask("scenes");
 export const sceneMap = (index) => ask(`scenes/${index}`);

@@ -67,7 +67,7 @@ def predicted(detector, record):
         views = [v for batch in detector.view(job.read()) for v in batch if v.found is not None]
     middles = [np.unique(job.tiles[:, axis::2].mean(1)) for axis in (0, 1)]
     low_confidence = [nearest_to_tile(v.found[v.found.ignored], v.box, middles) for v in views]
-    sure = job.merged([v._replace(found=v.found[~v.found.ignored]) for v in views])
+    sure = job.merged(views)
     return [
         Objects.of(o.boxes, 0, o.scores)
         for o in (sure, Objects.concatenate([sure, *low_confidence]))

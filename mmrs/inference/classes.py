@@ -75,6 +75,10 @@ class ClassMap:
         found = found[is_kept][one_class_each(replace(found, scores=ranks)[is_kept])]
         return found[found.scores > thresholds[found.labels]].best_first()
 
+    def least_of(self, values: np.ndarray) -> np.ndarray:
+        """For each reported class, the least of the values of the model's classes in it."""
+        return np.array([values[self._labels == label].min() for label in range(len(self.names))])
+
     def __call__(self, found: Objects) -> Objects:
         """Return the kept objects under their new labels. Merged classes report an object once."""
         labels = self._labels[found.labels]

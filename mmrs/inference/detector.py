@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -31,9 +31,20 @@ from mmrs.inference.classes import ClassMap
 from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing, too_coarse
 from mmrs.inference.inputs import source_name
+from mmrs.inference.long_objects import LongObjects
+from mmrs.inference.looking import Look, Looking
+from mmrs.inference.merging import merge_in_parts
 from mmrs.inference.prediction import Origin, Prediction
-from mmrs.inference.tiling import Feed, PreparedImage, TileInput, TileView, blank_cells, view_tiles
+from mmrs.inference.tiling import (
+    Feed,
+    PreparedImage,
+    TileInput,
+    TileView,
+    blank_cells,
+    view_tiles,
+)
 from mmrs.inference.tta import detect_in_symmetries
+from mmrs.inference.zooming import find_zoom, finds_its_zoom
 from mmrs.models.card import MODES
 from mmrs.models.card_text import describe_terms
 from mmrs.models.zoo import located
@@ -58,8 +69,9 @@ Image = str | Path | np.ndarray | RasterDataset
 _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
 # A network that is compiled for one shape is 40% faster, which repays that in so many tiles. The
 # rule asks only about the image itself, so that its result is the same in any job.
-_TILES_TO_SPECIALISE, _USUAL_CHIPS = 16, ((128, 128), (256, 256), (512, 512), (1024, 1024))
+_TILES_TO_SPECIALISE, _USUAL_CHIPS = 16, [(side, side) for side in (128, 256, 512, 640, 1024)]
 _SEAM_MARGINS = 0.02  # of a tile: a box that ends this near a seam is taken to be cut by it
+_ROOM_FOR_LONG = 1.25  # times the longest object learned, so that a small chip needs no more work
 # The share of a scene that its stretch may clip, and the 8-bit range that must be left if it does.
 _MOST_CLIPPED, _LEAST_CONTRAST = 0.5, 64
 
@@ -198,11 +210,12 @@ class Detector:
         image: Any,
         resized: Callable[[], np.ndarray] | None = None,
         holes: dict[Window, str] | None = None,
+        found_zoom: float | None = None,
     ) -> PreparedImage:
         """All that precedes the network, so another thread may do it. The caller closes its scene.
 
         `resized` gives the whole image at the input's scale, from a caller that has it cached.
-        `holes` is as for `open_scene`.
+        `holes` is as for `open_scene`. `found_zoom` is the one that a stopped job had found.
         """
         if not (isinstance(image, str | os.PathLike | Mosaic) or is_dataset(image)):
             image = _as_array(image)
@@ -210,7 +223,7 @@ class Detector:
             scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))
             scene.check_readable()
             self._check_looks_down(scene)
-            prepared = self._plan(scene)
+            prepared = self._plan(scene, found_zoom)
             prepared.reopen = partial(open_scene, image, self.bands, self.stretch)
             if not prepared.zoom and len(prepared.tiles):
                 if resized:
@@ -232,25 +245,11 @@ class Detector:
                 "degrees from straight down. To search it anyway, give its scale with --image-gsd."
             )
 
-    def _plan(self, scene: Scene) -> PreparedImage:
-        size = scene.width, scene.height
-        framing = choose_framing(scene, self._card_as_asked, self.mode, self.gsd, self.image_gsd)
-        tiles, side, zoom = np.array([[0, 0, *size]]), self.card.img_scale, framing.zoom
-        multiple = self.card.size_divisor if self.backend.takes_any_size else None
-        shape = self.card.input_shape
-        if zoom:
-            tiles = plan_tiles(size, shape[::-1], self._overlap_at(scene, zoom), zoom, multiple)
-        if zoom and multiple:
-            columns, rows = zoomed_size(
-                tiles[0, 2], tiles[0, 3], zoom, largest_tile(side, multiple)
-            )
-            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
-        elif multiple and self.card.exported_by:  # which pads no more than it must
-            columns, rows = self._fitted_size(scene)
-            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
-        recurs = len(tiles) >= _TILES_TO_SPECIALISE or shape in _USUAL_CHIPS
-        feed = Feed(shape, self._batch_size_for(shape), recurs)
-        prepared = PreparedImage(scene, tiles, zoom, feed)
+    def _plan(self, scene: Scene, found_zoom: float | None) -> PreparedImage:
+        asked = self._card_as_asked, self.mode, self.gsd, self.image_gsd
+        framing = choose_framing(scene, *asked, lambda: found_zoom or self._find_zoom(scene))
+        tiles, feed = self._tiles_and_feed(scene, framing.zoom)
+        prepared = PreparedImage(scene, tiles, framing.zoom, feed)
         prepared.notes += [for_caller(framing.note)] if framing.note else []
         own = pixel_size(scene.georeference, self.image_gsd)
         prepared.notes += too_coarse(self.card, self.class_map.new_of, own)
@@ -265,6 +264,43 @@ class Detector:
                 *map(for_caller, self._check_values(scene)),
             ]
         return prepared
+
+    def _tiles_and_feed(self, scene: Scene, zoom: Pair | None) -> tuple[np.ndarray, Feed]:
+        size, shape = (scene.width, scene.height), self.card.input_shape
+        multiple = self.card.size_divisor if self.backend.takes_any_size else None
+        tiles = np.array([[0, 0, *size]])
+        if zoom:
+            tiles = plan_tiles(size, shape[::-1], self._overlap_at(scene, zoom), zoom, multiple)
+        if zoom and multiple:
+            side = largest_tile(self.card.img_scale, multiple)
+            columns, rows = zoomed_size(tiles[0, 2], tiles[0, 3], zoom, side)
+            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
+        elif multiple and self.card.exported_by:  # which pads no more than it must
+            columns, rows = self._fitted_size(scene)
+            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
+        recurs = len(tiles) >= _TILES_TO_SPECIALISE or shape in _USUAL_CHIPS
+        return tiles, Feed(shape, self._batch_size_for(shape), recurs)
+
+    def _find_zoom(self, scene: Scene) -> float:
+        """By the model's own classes and thresholds, so that no option moves it."""
+        if not self._sees_any_scale:
+            return 1.0
+        look = Looking(scene, (1.0, 1.0), self.backend, self._detect_as_usual)
+        return find_zoom(self.card, (scene.width, scene.height), look)
+
+    def _detect_as_usual(self, images: np.ndarray, feed: Feed) -> list[Objects]:
+        usual, thresholds = ClassMap(self.card), self.card.score_thresholds().astype(np.float32)
+        backend = self._backend_for(feed).muting(usual.muted)
+        found = backend(images, float(np.delete(thresholds, usual.muted).min()))
+        return [usual.counted_once(each, thresholds) for each in found]
+
+    @property
+    def _sees_any_scale(self) -> bool:
+        return self.backend.takes_any_size and finds_its_zoom(self.card)
+
+    def _backend_for(self, feed: Feed) -> Backend:
+        backend = self.backend.unrecorded() if feed.is_look else self.backend
+        return backend.specialised() if feed.recurs else backend
 
     def _fitted_size(self, scene: Scene) -> tuple[int, int]:
         """Return the width and height in input pixels of an image that is resized whole."""
@@ -322,7 +358,13 @@ class Detector:
         views = iter([view for batch in self.view(tiles()) for view in batch])
         results = []
         for image in begun:
-            found, scene = image.merged(list(islice(views, len(image.tiles)))), image.scene
+            own, scene = list(islice(views, len(image.tiles))), image.scene
+            if self._may_hold_long_objects(image.feed.shape):
+                seen = [(view.box, view.found) for view in own if view.found is not None]
+                parts = self.merge(seen, scene.georeference, image.zoom, image.reopen)
+                found = Objects.concatenate(list(parts)).best_first()
+            else:
+                found = image.merged(own)
             whole = self.prediction(found, source_name(scene.name), scene.georeference, image.zoom)
             whole = replace(whole, notes=tuple(image.notes), reopen=image.reopen)
             results.append(whole.within(image.area))
@@ -333,6 +375,40 @@ class Detector:
     ) -> Generator[list[TileView], None, None]:
         """Yield what the model makes of each tile, a batch at a time, before any merging."""
         return view_tiles(tiles, self._detect, self.backend.workers)
+
+    def merge(
+        self,
+        seen: Iterable[tuple[np.ndarray, Objects]],
+        place: Georeference,
+        zoom: Pair | None,
+        reopen: Callable[[], Scene] | None,
+    ) -> Iterator[Objects]:
+        """Yield each object once, in parts, given each tile and its view in reading order."""
+        size, scale = (place.width, place.height), self.zoom_on(place, zoom)
+        if not (zoom and reopen and self._may_hold_long_objects(np.multiply(size, scale))):
+            return merge_in_parts(((box, own[~own.ignored]) for box, own in seen), size, zoom)
+
+        @contextmanager
+        def open_look() -> Iterator[Look]:
+            with reopen() as scene:
+                tiles, feed = self._tiles_and_feed(scene, zoom)
+                compiled_for = feed if len(tiles) >= _TILES_TO_SPECIALISE else None
+                yield Looking(scene, scale, self.backend, self._detect, compiled_for)
+
+        # A result for scoring has the long objects that a count has.
+        own = self.card.score_thresholds(self.tta) if self.for_scoring else self.thresholds
+        thresholds = self.class_map.least_of(own)
+        return LongObjects(size, zoom, self.card.large_side or 0, thresholds, open_look).merge(seen)
+
+    def release(self) -> None:
+        """Free the network's working memory after a search, unless merging may still need it."""
+        if not self._may_hold_long_objects(self.card.input_shape):
+            self.backend.release()
+
+    def _may_hold_long_objects(self, sides: Iterable[float]) -> bool:
+        """Whether an image or tile with these sides, in input pixels, has room for one."""
+        reach = self.card.large_side or math.inf
+        return max(sides) > _ROOM_FOR_LONG * reach and self._sees_any_scale
 
     @property
     def settings(self) -> str:
@@ -375,8 +451,9 @@ class Detector:
 
     def _detect(self, images: np.ndarray, feed: Feed) -> list[Objects]:
         least = float(np.delete(self.thresholds, self.class_map.muted).min())
-        backend = self.backend.specialised() if feed.recurs else self.backend
-        if not self.keeps_low_confidence:
+        backend = self._backend_for(feed)
+        needs_hints = feed.is_look or self._may_hold_long_objects(feed.shape)
+        if not (self.keeps_low_confidence or needs_hints):
             found = (
                 detect_in_symmetries(backend, images, least) if self.tta else backend(images, least)
             )

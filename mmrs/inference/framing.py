@@ -1,7 +1,7 @@
 """Deciding how a model looks at an image: whole, or through tiles at some scale."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from mmrs.errors import UserError
@@ -29,10 +29,12 @@ def choose_framing(
     mode: str | None,
     gsd: float | None,
     image_gsd: float | None = None,
+    find_zoom: Callable[[], float] | None = None,
 ) -> Framing:
     """Follow `gsd`, then `mode`, then the model's resolution, then its training images' size.
 
-    `image_gsd` is the resolution of an image that has none of its own.
+    `image_gsd` is the resolution of an image that has none of its own. Without that or `mode`,
+    `find_zoom` may tell by the image's content.
     """
     if mode == "resize":
         return Framing(None)
@@ -46,14 +48,21 @@ def choose_framing(
             )
     if card.exported_by and not mode:
         return _as_its_maker_does(scene, card)
+    if find_zoom and not mode and (zoom := find_zoom()) != 1:
+        how = f"enlarged {zoom:g} times" if zoom > 1 else f"shrunk to 1/{1 / zoom:g}"
+        return Framing(
+            (zoom, zoom),
+            f"its resolution is unknown, so by the objects in a few tiles it is {how}, a zoom of "
+            f"{zoom:g}; if you know it, give --image-gsd",
+        )
     framing = _by_size(scene, card, mode)
     if framing.zoom and card.imagery.gsd:
         ends = card.imagery.gsd, card.imagery.coarsest_gsd
         like = " to ".join(f"{end * card.zoom:.3g}" for end in ends if end)
         return Framing(
             framing.zoom,
-            f"its resolution is unknown, and is taken to be {like} m a pixel; if it is not, "
-            f"give --image-gsd",
+            f"its resolution is unknown, and is taken to be {like} m a pixel, a zoom of "
+            f"{card.zoom:.3g}; if it is not, give --image-gsd",
         )
     return framing
 

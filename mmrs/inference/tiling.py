@@ -25,6 +25,10 @@ class Feed(NamedTuple):
     shape: tuple[int, int]  # rows and columns
     batch_size: int
     recurs: bool = False  # so often that the network is worth preparing for this shape
+    is_look: bool = False  # a passing one, before or after the image's own tiles
+
+
+DetectBatch = Callable[[np.ndarray, Feed], list[Objects]]
 
 
 @dataclass(eq=False)
@@ -57,7 +61,7 @@ class PreparedImage:
 
     def merged(self, views: Sequence["TileView"]) -> Objects:
         """Return each object once, given the views of this image's tiles."""
-        seen = [(view.box, view.found) for view in views if view.found is not None]
+        seen = [(v.box, v.found[~v.found.ignored]) for v in views if v.found is not None]
         if seen and not self.zoom:
             return seen[0][1]
         boxes, found = np.array([box for box, _ in seen]), [own for _, own in seen]
@@ -90,7 +94,7 @@ class TileView(NamedTuple):
 
 def view_tiles(
     tiles: Generator[TileInput, None, None],
-    detect_batch: Callable[[np.ndarray, Feed], list[Objects]],
+    detect_batch: DetectBatch,
     workers: int = 0,
 ) -> Generator[list[TileView], None, None]:
     """Yield the tiles' views in order, a batch at a time. A thread reads ahead.

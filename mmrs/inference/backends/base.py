@@ -31,6 +31,10 @@ class Backend:
         """Return a runner that may take longer to prepare for each shape, and then runs faster."""
         return self
 
+    def unrecorded(self) -> "Backend":
+        """Return a runner for a passing shape, which leaves a recorded CUDA graph as it is."""
+        return self
+
     def muting(self, labels: tuple[int, ...]) -> "Backend":
         """Return a runner of the same network that finds every class but these."""
         if labels == self.muted:

@@ -22,6 +22,7 @@ from mmrs.inference.backends.onnx_file import BFLOAT16, FP32, INT8, OnnxFile
 
 _MOST_WORKERS = 16  # one thread reads for them all
 _SHAPES_KEPT = 3
+_SMALL_SHAPE, _SMALL_SHAPES_KEPT = 320, 6  # px a side: these take little memory
 _ANY_SHAPE = (-1, -1)
 
 
@@ -40,6 +41,7 @@ class OpenVinoBackend(Backend):
         self._model = read_model(file, self.precision)
         self._is_specialised = not self.takes_any_size
         self._compiled = lru_cache(_SHAPES_KEPT)(self._compile)
+        self._compiled_small = lru_cache(_SMALL_SHAPES_KEPT)(self._compile)
         self._compiling = threading.Lock()
 
     def specialised(self) -> Backend:
@@ -49,6 +51,7 @@ class OpenVinoBackend(Backend):
 
     def release(self) -> None:
         self._compiled.cache_clear()
+        self._compiled_small.cache_clear()
 
     def _compile(self, shape: tuple[int, int]) -> tuple[Any, SimpleQueue]:
         """Return the compiled model, and a queue for its idle requests."""
@@ -65,8 +68,10 @@ class OpenVinoBackend(Backend):
     @contextmanager
     def _inferred(self, inputs: np.ndarray, shape: tuple[int, ...]) -> Iterator[Any]:
         """Yield the graph's outputs, whose memory is another request's once the block ends."""
+        is_small = self._is_specialised and max(shape) <= _SMALL_SHAPE
+        compiled_for = self._compiled_small if is_small else self._compiled
         with self._compiling:
-            compiled, idle = self._compiled(shape if self._is_specialised else _ANY_SHAPE)
+            compiled, idle = compiled_for(shape if self._is_specialised else _ANY_SHAPE)
         try:
             request = idle.get_nowait()
         except Empty:

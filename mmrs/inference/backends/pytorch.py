@@ -1,5 +1,7 @@
 """Running a checkpoint's model with PyTorch."""
 
+import copy
+import threading
 from collections.abc import Iterator
 from functools import partial
 
@@ -21,6 +23,9 @@ from mmrs.inference.backends.base import Backend
 from mmrs.inference.backends.folding import fold
 from mmrs.models.card import ModelCard
 from mmrs.models.detector import OneStageDetector, passing
+
+# The thread that reads images may look at one too, and a call changes torch's global settings.
+_ONE_CALL_AT_A_TIME = threading.Lock()
 
 
 class PixelsToBoxes(nn.Module):
@@ -59,13 +64,24 @@ class TorchBackend(Backend):
         self.network = PixelsToBoxes(self.model).to(memory_format=torch.channels_last)
         self.graph: _CudaGraph | None = None
 
+    def unrecorded(self) -> Backend:
+        twin = copy.copy(self)
+        twin.cuda_graphs, twin.graph = False, None
+        return twin
+
+    def __call__(
+        self, images: np.ndarray, score_thr: float, thresholds: np.ndarray | None = None
+    ) -> list[Objects]:
+        with _ONE_CALL_AT_A_TIME:
+            return self._detect(images, score_thr, thresholds)
+
     @torch.inference_mode()
     @exact_convolutions()
     @naming_memory_settings(
         "--batch (a Detector's batch_size), or in training val_dataloader.batch_size"
     )
-    def __call__(
-        self, images: np.ndarray, score_thr: float, thresholds: np.ndarray | None = None
+    def _detect(
+        self, images: np.ndarray, score_thr: float, thresholds: np.ndarray | None
     ) -> list[Objects]:
         # A cast that autocast has cached cannot be captured in a graph.
         with torch.autocast(self.device.type, torch.float16, self.half, cache_enabled=False):

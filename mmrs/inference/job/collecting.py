@@ -12,6 +12,7 @@ import numpy as np
 from mmrs.datasets.problems import quoted
 from mmrs.geometry import Boxes, CoordinateError, Georeference, Objects
 from mmrs.geometry.selection import one_class_each
+from mmrs.imagery import open_scene
 from mmrs.imagery.description import Pair
 from mmrs.imagery.visits import OFF_THE_MAP, Visits
 from mmrs.inference.detector import Detector
@@ -20,7 +21,6 @@ from mmrs.inference.job.mosaics import SheetGrounds, unread_sheets
 from mmrs.inference.job.previews import draw_previews
 from mmrs.inference.job.record import describe_scene, nearest_to_tile, typical_object
 from mmrs.inference.job.searching import Input, explain
-from mmrs.inference.merging import merge_in_parts
 from mmrs.inference.outputs.counts import Tally
 from mmrs.inference.outputs.features import Outline
 from mmrs.inference.prediction import Prediction
@@ -248,9 +248,10 @@ class JobResults:
     def _merged(self, number: int) -> Iterator[Objects]:
         scene, boxes = self.scenes[number], self.plans[number].tiles
         tiles = self.journal.tiles(scene.key)
-        seen = ((boxes[t.number], t.found[~t.found.ignored]) for t in tiles if t.found is not None)
-        size = scene.footprint.place.width, scene.footprint.place.height
-        return merge_in_parts(seen, size, self.plans[number].zoom)
+        seen = ((boxes[t.number], t.found) for t in tiles if t.found is not None)
+        reading = scene.footprint.source, self.detector.bands, self.detector.stretch
+        reopen = partial(open_scene, *reading, holes={})  # the journal has named any damage
+        return self.detector.merge(seen, scene.footprint.place, self.plans[number].zoom, reopen)
 
     def _neighbouring_files(self, index: int) -> list[int]:
         """Those that were searched, if this one was."""

@@ -159,7 +159,7 @@ def predict_files(
             return None
         listener.searched()
         if sum(each.footprint.place.width * each.footprint.place.height for each in files) > 2**25:
-            detector.backend.release()  # or writing a large layer would add to the peak
+            detector.release()  # or writing a large layer would add to the peak
         journals.fold()
         with journals.folded() as journal:
             journals.is_needed = was_needed or journal.has_tiles()

@@ -82,6 +82,9 @@ class Search:
             i: self.earlier.finished(self.inputs[i].key) if self.earlier else set() for i in own
         }
         todo = [index for index in own if not self._is_finished(index, done[index])]
+        # The tiles that are done have this zoom, even if the image would now suggest another.
+        begun = {i: self.earlier.plan(self.inputs[i].key) for i in todo if self.earlier}
+        zooms = {i: plan.zoom[0] for i, plan in begun.items() if plan and plan.zoom}
         self.listener.start(len(own))
         self.listener.advance(len(own) - len(todo))
         plans: deque[tuple[str, TilePlan]] = deque()
@@ -91,7 +94,9 @@ class Search:
             for index in todo:
                 image, holes = self.inputs[index], dict[Window, str]()
                 try:
-                    opened = self.detector.prepare(image.footprint.source, holes=holes)
+                    opened = self.detector.prepare(
+                        image.footprint.source, holes=holes, found_zoom=zooms.get(index)
+                    )
                     with opened.scene:
                         # A folder of like images gets each note once, not once a file.
                         for note in opened.notes:

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mmrs import compat
-from mmrs.errors import UserError
+from mmrs.errors import UserError, naming_the_full_package
 
 if TYPE_CHECKING:
     from mmrs.datasets import read_dataset
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mmrs.quick.api import train_quick
     from mmrs.review.api import count
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = [
     "Detector", "Prediction", "UserError", "count", "export", "predict_files", "read_dataset",
     "test", "train", "train_quick",
@@ -57,7 +57,8 @@ compat.install("mmrs.models.registered", _derive_on_reading, _open_for_mmdet)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'mmrs' has no attribute {name!r}")
-    return getattr(import_module(f"mmrs.{_HOMES[name]}"), name)
+    with naming_the_full_package():
+        return getattr(import_module(f"mmrs.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

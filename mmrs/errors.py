@@ -25,6 +25,7 @@ _FLAG = re.compile(
 # A Path has made one slash of a URL's two. A password may hold a slash, but a port has only digits.
 _URL = re.compile(r"\b[a-z][a-z0-9]+:/\S+", re.I)
 _LOGIN = re.compile(r"^(\w+:/+)(?:[^/?#]*|[^/?#:]*:(?!\d+[/?#]).*?)@")
+_OF_THE_FULL_PACKAGE = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmyolo")
 _is_in_shell = False
 
 
@@ -67,3 +68,17 @@ def in_shell() -> Iterator[None]:
         yield
     finally:
         _is_in_shell = before
+
+
+@contextmanager
+def naming_the_full_package() -> Iterator[None]:
+    """Explain an import of what mmrs-lite lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _OF_THE_FULL_PACKAGE:
+            raise
+        raise UserError(
+            "This needs PyTorch and OpenMMLab, which mmrs-lite leaves out. For the full package, "
+            "mmrs, run `pip uninstall mmrs-lite`, and then `pip install .` in the clone."
+        ) from None

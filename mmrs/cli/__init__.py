@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from mmrs import __version__
-from mmrs.errors import UserError, in_shell
+from mmrs.errors import UserError, in_shell, naming_the_full_package
 
 _COMMANDS = "demo train test eval info benchmark data predict review count export tool"
 
@@ -59,6 +59,7 @@ def _run(args: argparse.Namespace) -> int:
     from mmrs.geometry import CoordinateError
 
     try:
-        return args.run(args) or 0
+        with naming_the_full_package():
+            return args.run(args) or 0
     except CoordinateError as error:
         raise UserError(str(error)) from error

@@ -40,9 +40,6 @@ def share(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.inference.extras import require_extra
-
-    require_extra("geo", "Counting")
     from mmrs.review.api import count
     from mmrs.review.wording import MOST_AREAS_LISTED, describe_counts
 

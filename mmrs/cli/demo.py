@@ -19,11 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import mmrs.engine  # noqa: F401  (so that mmrs-lite stops before it writes anything)
     from mmrs.cli import main
     from mmrs.datasets.generated import generate_geotiff, generate_scenes
-    from mmrs.inference.extras import require_extra
 
-    require_extra("geo", "The demo")
     names = itertools.chain(["demo"], (f"demo{number}" for number in itertools.count(2)))
     folder = args.work_dir or next(p for n in names if not (p := Path("work_dirs", n)).exists())
     if folder.exists() and any(folder.iterdir()):

@@ -51,9 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmrs.inference.extras import require_extra
-
-    require_extra("review", "The review page")
     from mmrs.review.server import serve
     from mmrs.review.session import Session
 

@@ -28,9 +28,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _upstream_script(name: str) -> Path:
     package, _, stem = name.removesuffix(".py").partition("/")
-    spec = find_spec(package) if package in ("mmdet", "mmyolo") else None
-    if not (spec and spec.origin):
+    if package not in ("mmdet", "mmyolo"):
         raise UserError(f"{name} is neither a file nor a name such as mmdet/analyze_logs")
+    if not ((spec := find_spec(package)) and spec.origin):
+        raise ModuleNotFoundError(name=package)
     scripts = sorted(
         Path(spec.origin).parent.glob(".mim/tools/**/*.py"), key=lambda p: len(p.parts)
     )

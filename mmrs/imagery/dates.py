@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta, timezone
 from typing import NamedTuple
 
 _ACQUIRED = (
@@ -23,7 +23,7 @@ class AcquisitionTime(NamedTuple):
     is_sure: bool  # TIFF's own date is often only when the file was written
 
     def __str__(self) -> str:
-        utc = self.time.astimezone(timezone.utc)
+        utc = self.time.astimezone(UTC)
         return f"{utc:%Y-%m-%d %H:%M}" if self.has_hour else str(self.time.date())
 
     @property

@@ -76,7 +76,7 @@ def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:
         return Photo(path, header)
     raise UserError(
         f"{public_name(source)}: not a JPEG, PNG, BMP, WebP or 8-bit TIFF. "
-        "Other rasters need the geo extra: pip install rasterio"
+        "Other rasters need rasterio: pip install rasterio"
     )
 
 

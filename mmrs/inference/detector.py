@@ -28,7 +28,6 @@ from mmrs.imagery.opening import is_dataset
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.backends.base import LEAST_LOW_CONFIDENCE
 from mmrs.inference.classes import ClassMap
-from mmrs.inference.extras import require_extra
 from mmrs.inference.framing import choose_framing, too_coarse
 from mmrs.inference.inputs import source_name
 from mmrs.inference.long_objects import LongObjects
@@ -145,7 +144,6 @@ class Detector:
         self.mode, self.gsd, self.image_gsd, self.tta = mode, gsd, image_gsd, tta
         self.aoi = None
         if aoi is not None:
-            require_extra("geo", "An area of interest")
             from mmrs.inference.area import AreaOfInterest
 
             self.aoi = AreaOfInterest(aoi, aoi_field)

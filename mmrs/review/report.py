@@ -4,7 +4,6 @@ import base64
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
+from mmrs import __version__
 from mmrs.errors import UserError
 from mmrs.layer.checks import by_scene, checked_features, is_on_screen
 from mmrs.layer.scenes import SearchedScene
@@ -79,7 +79,7 @@ def write_report(plots: Plots, areas: Areas, counts: Row, path: Path, overwrite:
         examples={kind: (len(own), list(_samples(plots, own))) for kind, own in examples.items()},
         learned=len(numbers) - len(judging) if numbers else 0,
         seed=plots.layer.order and plots.layer.order.seed,
-        made=f"mmrs {version('mmrs')}, {date.today()}",
+        made=f"mmrs {__version__}, {date.today()}",
     )
     with replacing_ours(path, overwrite) as staged:
         staged.write_text(text, "utf-8", "replace")

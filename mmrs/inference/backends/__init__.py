@@ -3,9 +3,10 @@
 import os
 import shutil
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-from mmrs.errors import UserError
+from mmrs.errors import UserError, naming_the_full_package
 from mmrs.inference.backends.base import Backend
 from mmrs.inference.backends.onnx_file import FP32, OnnxFile, is_onnx
 from mmrs.models.ultralytics_files import refuse_ultralytics_checkpoint
@@ -28,8 +29,9 @@ def open_backend(
         path, device = weights.exported, "cpu"
     if not is_onnx(path):
         refuse_ultralytics_checkpoint(path)  # before torch takes seconds to import
-        from mmrs.inference.backends.pytorch import TorchBackend
-        from mmrs.models.checkpoints import load_model, read_checkpoint
+        with naming_the_full_package():
+            from mmrs.inference.backends.pytorch import TorchBackend
+            from mmrs.models.checkpoints import load_model, read_checkpoint
 
         checkpoint = read_checkpoint(path)
         backend = TorchBackend(*load_model(path, config, checkpoint), device, half, cuda_graphs)
@@ -53,7 +55,8 @@ def _is_cpu(device: str | None) -> bool:
     """Importing torch takes seconds, so it is asked only where a GPU's driver is installed."""
     if device not in (None, "auto"):
         return device == "cpu"
-    if not (shutil.which("nvidia-smi") or os.path.exists("/dev/kfd") or "torch" in sys.modules):
+    has_driver = shutil.which("nvidia-smi") or os.path.exists("/dev/kfd")
+    if not (sys.modules.get("torch") or (has_driver and find_spec("torch"))):
         return True
     from mmrs.devices import choose_device
 

@@ -10,14 +10,14 @@ from mmrs.errors import UserError
 from mmrs.geometry import Boxes
 from mmrs.inference.backends.base import Backend
 from mmrs.inference.backends.onnx_file import OnnxFile
-from mmrs.inference.extras import require_extra
+from mmrs.inference.extras import require_package
 
 _CPU, _CUDA, _ROCM = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "ROCM"))
 
 
 class OnnxBackend(Backend):
     def __init__(self, file: OnnxFile, device: str = "cpu") -> None:
-        require_extra("onnx", "An ONNX model on a GPU")
+        require_package("onnxruntime", "An ONNX model on a GPU")
         import onnxruntime
 
         super().__init__(file.card)

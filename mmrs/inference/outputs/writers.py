@@ -18,7 +18,7 @@ from mmrs.datasets.formats.dota_writing import write_task1
 from mmrs.errors import UserError
 from mmrs.files import csv_text, remove_temporaries, replacing, staging_prefix
 from mmrs.geometry import Georeference
-from mmrs.inference.extras import require_extra
+from mmrs.inference.extras import require_package
 from mmrs.inference.outputs.features import DEGREE_DECIMALS, Outline, noting_origin
 from mmrs.inference.prediction import Prediction
 from mmrs.layer.peeking import count_ticks
@@ -180,10 +180,8 @@ def check_output(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise UserError(f"{path}: the output's name must end in {', '.join(SUFFIXES)}.")
-    if suffix in _LAYERS:
-        require_extra("geo", f"Writing {suffix}")
     if suffix == ".parquet":
-        require_extra("parquet", "Writing GeoParquet")
+        require_package("pyarrow", "Writing GeoParquet")
 
 
 def check_placeable(path: Path, source: str, is_on_earth: bool) -> None:

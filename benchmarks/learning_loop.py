@@ -109,12 +109,9 @@ def simulate(dataset, folder, images, audits):
     records = [r for r in mmrs.read_dataset(dataset, skip_missing=True).all_records if len(r.boxes)]
     records = records[:: -(-len(records) // images)]
     truth = {record.path.name: record.counted for record in records}
-    side = np.median(np.sqrt(Objects.concatenate([*truth.values()]).boxes.areas))
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    write_empty_layer(
-        [r.path for r in records], folder / "layer.gpkg", ["object"], Listener(), side
-    )
+    write_empty_layer([r.path for r in records], folder / "layer.gpkg", ["object"], Listener())
     session = Session(folder / "layer.gpkg")
     session.begin_learning()
     reviewer, assistant = Reviewer(session, truth), session.assistant

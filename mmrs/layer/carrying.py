@@ -231,7 +231,7 @@ class ReviewedLayer:
         olds = sorted(successors, key=lambda old: successors[old].number)
         for old in olds:
             number, info = successors[old].number, successors[old].info
-            text = json.dumps(asdict(replace(info, object=old.info.object)))
+            text = json.dumps(asdict(replace(info, object=old.info.object, across=old.info.across)))
             file.execute(f"UPDATE {SCENES_TABLE} SET about = ? WHERE scene = ?", [text, number])
             if "" in old.grounds and "" in successors[old].grounds:
                 query = f"UPDATE {GROUNDS_TABLE} SET ground = ? WHERE scene = ?"

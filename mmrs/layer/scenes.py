@@ -13,14 +13,14 @@ from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.ground import OFF_THE_BORDER, polygons_in
 from mmrs.imagery.deliveries.finding import stored_file
 from mmrs.imagery.visits import OFF_THE_MAP
-from mmrs.layer.schema import SceneInfo
-
-OBJECTS_ACROSS_A_PLOT = 10
+from mmrs.layer.schema import OBJECTS_ACROSS_A_PLOT, SceneInfo
 
 
-def plot_edges(length: int, object_side: float) -> np.ndarray:
+def plot_edges(
+    length: int, object_side: float, across: float = OBJECTS_ACROSS_A_PLOT
+) -> np.ndarray:
     """The whole pixels at which an image's side is cut into equal plots."""
-    count = int(np.clip(round(length / (OBJECTS_ACROSS_A_PLOT * object_side)), 1, length))
+    count = int(np.clip(round(length / (across * object_side)), 1, length))
     return np.arange(count + 1) * length // count
 
 
@@ -92,7 +92,11 @@ class SearchedScene:
 
     @cached_property
     def edges(self) -> list[np.ndarray]:
-        return list(map(plot_edges, self.info.size, self.info.object))
+        info = self.info
+        return [
+            plot_edges(length, side, info.across)
+            for length, side in zip(info.size, info.object, strict=True)
+        ]
 
     @property
     def cell_count(self) -> int:

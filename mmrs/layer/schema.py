@@ -11,6 +11,7 @@ import numpy as np
 from mmrs.geometry import Objects
 
 FORMAT_VERSION = 4
+OBJECTS_ACROSS_A_PLOT = 10
 
 # Layers of features, which a GIS lists. With scenes in several CRSs, each name gets a suffix.
 DETECTIONS = "detections"
@@ -92,6 +93,7 @@ class SceneInfo:
     suffix: str = ""  # of the names of its layers
     paths: list[str] = field(default_factory=list)  # from the layer's folder, and then absolute
     digest: str = ""  # of its content; empty for a URL, and in format 3
+    across: float = OBJECTS_ACROSS_A_PLOT  # typical objects that fit across a plot
 
 
 def pack_objects(found: Objects) -> bytes:

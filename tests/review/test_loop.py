@@ -146,3 +146,12 @@ def test_plots_are_sized_for_the_objects_that_were_found(town, side, plots_acros
         town.pixels[100 : 100 + side, left : left + side] = 250
     (scene,) = Plots(town.predict()).scenes
     assert len(scene.edges[0]) - 1 == plots_across
+
+
+@pytest.mark.parametrize("step, plots_across", [(16, 9), (10, 16)])
+def test_plots_are_smaller_where_objects_cover_the_ground(town, step, plots_across):
+    """At a step of 10 px, a plot of the usual 80 px would hold 64, and one of 45 px holds 20."""
+    y, x = np.indices(town.pixels.shape[:2]) % step
+    town.pixels[:] = np.where((x < 8) & (y < 8), 250, 40)[..., None]
+    (scene,) = Plots(town.predict()).scenes
+    assert len(scene.edges[0]) - 1 == plots_across

@@ -1,7 +1,8 @@
 """Reproduce a paper's table, or make your own.
 
-It trains what the table lacks, then writes it as Markdown, CSV and LaTeX, with figures. The same
-command continues after an interruption.
+A suite is a YAML file that lists the table's rows. This command trains and tests each row, then
+writes the table as Markdown, CSV and LaTeX, with figures. Finished runs are reused, so after an
+interruption you can run the same command again. Example: mmrs benchmark mhldet-table8 --seeds 0 1 2
 """
 
 import argparse
@@ -26,38 +27,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "suites",
         nargs="+",
         metavar="SUITE",
-        help="mhldet-table1, 3, 5, 6, 7 or 8; scm-yolo-table1 to 4; all; quick; plus; sample; "
-        "mhldet-blocks; a YAML file",
+        help="your own YAML file, or a shipped suite: mhldet-table1, 3, 5, 6, 7 or 8; "
+        "scm-yolo-table1 to 4; all (those ten); quick; plus; sample; mhldet-blocks; rotated-ssdd; "
+        "rotated-ucas-aod; rotated-dota",
     )
     add(
         "--data",
         action="append",
         default=[],
         metavar="[DATASET=]PATH",
-        help=f"the data for all rows, or for those of one of {', '.join(DATASETS)}; repeatable",
+        help="the dataset's folder, for all rows. With a name before it, as in simd=PATH, only for "
+        f"that dataset's rows ({', '.join(DATASETS)}). Repeatable",
     )
-    add("--seeds", nargs="+", type=_seeds, default=[[0]], help="such as 0 1 2")
-    add("--epochs", type=int)
-    add("--imgsz", type=int, metavar="PIXELS", help="the side of the square input")
-    add("--batch", type=int)
+    add(
+        "--seeds",
+        nargs="+",
+        type=_seeds,
+        default=[[0]],
+        metavar="SEED",
+        help="train each row once with each seed, such as 0 1 2 (default: 0)",
+    )
+    add("--epochs", type=int, help="train every row for this many epochs (default: its config's)")
+    add(
+        "--imgsz",
+        type=int,
+        metavar="PIXELS",
+        help="the side of the network's square input (default: the config's)",
+    )
+    add("--batch", type=int, help="the batch size of every row (default: its config's)")
     add(
         "--work-dir",
         type=Path,
         metavar="DIR",
-        help="default: work_dirs/benchmark, with any --data, --imgsz, --epochs or --batch appended",
+        help="the folder for runs and tables (default: work_dirs/benchmark, with the values of "
+        "--data, --imgsz, --epochs and --batch added to its name)",
     )
     add(
         "--device",
         nargs="+",
         default=[],
-        help="such as cuda:0 cuda:2 (default: every GPU, else the CPU). Runs that would leave a "
-        "GPU idle share it",
+        help="the devices to train on, such as cuda:0 cuda:2 (default: every GPU, or the CPU if "
+        "there is none). Several small runs may share one GPU",
     )
     add_cfg_options(parser)
     add(
         "--dry-run",
         action="store_true",
-        help="say what would be done, with each run's steps, time and memory",
+        help="only list the runs, with an estimate of the time and memory that each needs",
     )
     parts = parser.add_mutually_exclusive_group()
     parts.add_argument(
@@ -65,16 +81,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="OPTIONS",
-        help="queue the runs as one array job, as in --slurm='--partition=gpu --time=2-0'",
-    )
-    parts.add_argument("--task", type=int, metavar="N", help="do only the Nth run, counted from 0")
-    parts.add_argument(
-        "--collect", action="store_true", help="write the tables from finished runs; train nothing"
+        help="submit the runs to Slurm as one array job, with these options for sbatch, as in "
+        "--slurm='--partition=gpu --time=2-0'",
     )
     parts.add_argument(
-        "--no-train", action="store_true", help="only parameters, FLOPs and speed; needs no data"
+        "--task", type=int, metavar="N", help="train and test only run N, counted from 0"
     )
-    add("--no-speed", action="store_true", help="leave FPS and latency empty, and time no dry run")
+    parts.add_argument(
+        "--collect",
+        action="store_true",
+        help="train nothing, and write the tables from the runs that have finished",
+    )
+    parts.add_argument(
+        "--no-train",
+        action="store_true",
+        help="report only parameters, FLOPs and speed, which need no data",
+    )
+    add(
+        "--no-speed",
+        action="store_true",
+        help="do not measure FPS and latency, or the time that --dry-run estimates",
+    )
     add("--json", action="store_true", help="print the reports as JSON")
 
 
@@ -171,8 +198,8 @@ def _describe(steps: list[dict[str, Any]], work_dir: Path) -> str:
     if timed := [step for step in steps if "hours" in step]:
         total = _duration(sum(step["hours"] for step in timed))
         lines.append(
-            f"About {total} in all on {timed[0]['device']}, from a few steps of each. Validation "
-            "and the image cache come besides."
+            f"About {total} in all on {timed[0]['device']}, from a few steps of each. This "
+            "leaves out validation and filling the image cache."
         )
     problems = dict.fromkeys((s["action"], s["problem"]) for s in steps if s["problem"])
     lead = {"skip": "Skipped because", "fail": "A trial failed"}

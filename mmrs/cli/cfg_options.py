@@ -13,7 +13,7 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="change any setting of the config",
+        help="change settings of the config, as in train_cfg.val_interval=10",
     )
 
 

@@ -1,4 +1,4 @@
-"""Check a dataset, export it, or fit anchors to it."""
+"""Check a dataset, convert its labels to COCO, or fit anchors to it."""
 
 import argparse
 import json
@@ -27,38 +27,56 @@ PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-    check = _add_action(actions, "check", "Show what was read, and what is wrong.", run_check)
-    _add_anchor_options(check, "as `train --data` chooses")
+    purpose = "Summarise a dataset, list its problems, and draw some of its labels."
+    check = _add_action(actions, "check", purpose, run_check)
+    _add_anchor_options(check, "the one that `train --data` would choose")
     check.add_argument(
         "--sheet",
         type=Path,
         metavar="FILE",
-        help="where to save the contact sheet (default: work_dirs/data_check/NAME.jpg)",
+        help="where to save the picture of labels (default: work_dirs/data_check/NAME.jpg)",
     )
     check.add_argument(
         "--quick",
         action="store_true",
-        help="decode images only if a split must be made, so miss leaks and damage inside a file",
+        help="do not read the pixels, unless a split must be made. This can miss damaged images, "
+        "and test images that repeat training ones",
     )
     check.add_argument(
         "--bands",
         type=band_list,
         metavar="A,B,...",
-        help="bands to show, which every image must have: by name, or counted from 1",
+        help="the bands to draw, by name or by number from 1. Every image must have them",
     )
-    export = _add_action(actions, "export", "Write COCO JSON, a file per split.", run_export)
-    export.add_argument("out_dir", type=Path, metavar="OUT_DIR", help="a folder outside the data")
+    export = _add_action(
+        actions, "export", "Write the labels as COCO JSON, one file for each split.", run_export
+    )
+    export.add_argument(
+        "out_dir", type=Path, metavar="OUT_DIR", help="the folder to write to, outside the dataset"
+    )
     for add in (check.add_argument, export.add_argument):
-        add("--overwrite", action="store_true", help="replace files that are not ours")
+        add(
+            "--overwrite",
+            action="store_true",
+            help="replace existing files even if mmrs did not write them",
+        )
     purpose = "Fit K-Means++ anchors to the training split."
-    _add_anchor_options(_add_action(actions, "anchors", purpose, run_anchors), "1024; AI-TOD: 800")
+    _add_anchor_options(
+        _add_action(actions, "anchors", purpose, run_anchors), "1024, or 800 for AI-TOD"
+    )
 
 
 def _add_action(actions: Any, name: str, purpose: str, run: Any) -> argparse.ArgumentParser:
     parser = add_command(actions, name, purpose, run)
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="a dataset's folder, or label file")
-    add("--split", help="AI-TOD: official, paper or v2. UCAS-AOD: 7:2:1 or common")
+    add(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a dataset's folder or label file. Several are joined",
+    )
+    add("--split", help="how to split AI-TOD (official, paper or v2) or UCAS-AOD (7:2:1 or common)")
     add_label_arguments(parser)
     add("--json", action="store_true", help="print the result as JSON")
     return parser
@@ -67,9 +85,21 @@ def _add_action(actions: Any, name: str, purpose: str, run: Any) -> argparse.Arg
 def _add_anchor_options(parser: argparse.ArgumentParser, usual: str) -> None:
     add = parser.add_argument
     add("--imgsz", type=int, help=f"the network's input size (default: {usual})")
-    add("--mode", choices=("auto", "resize", "crop"), default="auto")
-    add("--levels", type=int, choices=range(1, 7), default=3, help="of 3 anchors each (default: 3)")
-    add("--seed", type=int, default=0, help="of the clustering (default: 0)")
+    add(
+        "--mode",
+        choices=("auto", "resize", "crop"),
+        default="auto",
+        help="resize shrinks each image to the input size, and crop cuts tiles from it (default: "
+        "auto, which chooses by the sizes of the images and objects)",
+    )
+    add(
+        "--levels",
+        type=int,
+        choices=range(1, 7),
+        default=3,
+        help="the number of feature levels, each with 3 anchors (default: 3)",
+    )
+    add("--seed", type=int, default=0, help="the random seed for clustering anchors (default: 0)")
 
 
 def _survey(args: argparse.Namespace, depth: "Depth | None" = None) -> "Survey":

@@ -13,9 +13,13 @@ CONFIG = "mhldet_plus_simd"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--work-dir", type=Path, help="a new folder (default: work_dirs/demo)")
-    add("--epochs", type=int, default=8, help="default: 8")
-    add("--images", type=int, default=240, help="to train on (default: 240)")
+    add(
+        "--work-dir",
+        type=Path,
+        help="a new or empty folder for the results (default: work_dirs/demo)",
+    )
+    add("--epochs", type=int, default=8, help="the number of epochs to train for (default: 8)")
+    add("--images", type=int, default=240, help="the number of training images (default: 240)")
 
 
 def run(args: argparse.Namespace) -> None:

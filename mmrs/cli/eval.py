@@ -1,4 +1,8 @@
-"""Score any detector's COCO-format results, on every image of the labels."""
+"""Compute mAP from any detector's results in COCO format.
+
+Every labelled image is scored, so the objects in an image with no result count as missed.
+Example: mmrs eval instances_test.json results.json
+"""
 
 import argparse
 import json
@@ -17,22 +21,31 @@ PROTOCOLS = ("auto", "coco", "aitod", "dota")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("labels", type=Path, help="a COCO JSON file, or a dataset folder")
-    add("predictions", type=Path, help="a COCO results JSON file")
+    add("labels", type=Path, help="the ground truth: a COCO JSON file, or a dataset folder")
+    add("predictions", type=Path, help="the detections, as a JSON file of COCO results")
     add(
         "--protocol",
         choices=PROTOCOLS,
-        help="coco keeps 100 detections per image and class, aitod 1,500, auto is coco with "
-        "a cap that fits the labels, and dota is its devkit's (default: a dataset folder's own "
-        "protocol, else auto)",
+        help="the rules of scoring. coco keeps 100 detections per image and class, aitod 1,500. "
+        "auto is coco, with a higher limit where images have more objects. dota follows the "
+        "DOTA devkit (default: the dataset's protocol if it has one, or else auto)",
     )
     add(
         "--split",
         choices=("train", "val", "test"),
         help="which images of a dataset folder to score (default: test)",
     )
-    add("--plots", type=Path, metavar="DIR", help="draw PR curves and confusions")
-    add("--overwrite", action="store_true", help="replace plots that are not ours")
+    add(
+        "--plots",
+        type=Path,
+        metavar="DIR",
+        help="save precision-recall curves and a confusion matrix in this folder",
+    )
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace existing plots even if mmrs did not write them",
+    )
     add("--json", action="store_true", help="print the scores as JSON")
     add_label_arguments(parser)
 

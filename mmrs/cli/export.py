@@ -1,6 +1,7 @@
-"""Write a checkpoint as a self-contained ONNX model.
+"""Convert a checkpoint to an ONNX model, which runs without PyTorch.
 
-It holds normalisation, decoding and classes, takes any batch, and must agree with PyTorch.
+The file includes the normalisation, the decoding of boxes and the class names, and takes any batch
+size. Its outputs are checked against PyTorch's. Example: mmrs export best.pth model.onnx --int8
 """
 
 import argparse
@@ -18,15 +19,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", type=Path, help="a .pth file from `mmrs train`")
     add("out", type=Path, metavar="OUT.onnx", help="the file to write")
-    add("--int8", action="store_true", help="add the fast forms that score and count as fp32 does")
+    add(
+        "--int8",
+        action="store_true",
+        help="also add the faster INT8 and bfloat16 variants. Each is kept only if its mAP and its "
+        "count on the validation images stay close to those of fp32",
+    )
     add(
         "--data",
         action="append",
         metavar="PATH",
-        help="the dataset on which --int8 is checked (default: the run's own)",
+        help="the dataset on which --int8 is checked (default: the one that it was trained on)",
     )
-    add("--config", help="a trusted config, for a model with your own modules")
-    add("--overwrite", action="store_true", help="replace a file that is not ours")
+    add("--config", help="the config, if the model has modules of your own. Its code is run")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace an existing file even if mmrs did not write it",
+    )
     add("--json", action="store_true", help="print the result as JSON")
     add_label_arguments(parser, with_gsd=False)
     add_imagery_arguments(parser, "the checkpoint")

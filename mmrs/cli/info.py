@@ -1,4 +1,8 @@
-"""Print a trained model's card, or a config's layers, parameters and FLOPs."""
+"""Describe a trained model, or list a config's layers, parameters and FLOPs.
+
+For a trained model it prints the model card: the classes, the imagery that it expects, its
+thresholds and its terms of use. Examples: mmrs info overhead; mmrs info mhldet_simd
+"""
 
 import argparse
 import json
@@ -22,13 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "config",
         nargs="?",
         metavar="MODEL",
-        help="a checkpoint, an ONNX file, a config or a name (default: list the shipped models)",
+        help="a checkpoint, an ONNX file, a config file, or the name of a shipped model or config "
+        "(default: list the shipped models)",
     )
     add(
         "--imgsz",
         type=int,
         default=FLOPS_SIZE,
-        help="the input size to count at (default: %(default)s, as in the papers)",
+        help="the input size at which FLOPs are counted (default: %(default)s, as in the papers)",
     )
     add_cfg_options(parser)
     add("--json", action="store_true", help="print the figures as JSON")

@@ -17,7 +17,8 @@ RENAME: dict[str, Any] = {
     "action": "append",
     "type": _renaming,
     "metavar": "OLD=NEW",
-    "help": "rename or merge a class; OLD= drops it, and * stands for all others. Repeatable",
+    "help": "rename a class, or merge classes by giving them one name. OLD= drops the class, and * "
+    "stands for all other classes. Repeatable",
 }
 CLASSES: dict[str, Any] = {
     "action": "extend",
@@ -31,32 +32,52 @@ def add_label_arguments(parser: argparse.ArgumentParser, with_gsd: bool = True) 
     add = parser.add_argument_group("labels").add_argument
     add(
         "--format",
-        help="such as yolo, coco, voc, dota, labelme, csv or vector (default: recognised)",
+        help="the labels' format, such as yolo, coco, voc, dota, labelme, csv or vector (default: "
+        "recognised from the files)",
     )
-    add("--class-field", metavar="FIELD", help="the class's attribute in vector labels and CSV")
+    add(
+        "--class-field",
+        metavar="FIELD",
+        help="the field that holds the class, in vector labels or CSV",
+    )
     add("--rename", **RENAME)
-    add("--skip-missing", action="store_true", help="go on without images that are missing")
+    add("--skip-missing", action="store_true", help="skip labels whose image is missing")
     add(
         "--lists",
         choices=("only", "ignore"),
-        help="where lists of splits leave out many images: use only the listed ones, or all",
+        help="what to do if lists such as train.txt leave out many labelled images: use only the "
+        "listed images, or ignore the lists",
     )
     add(
         "--layer",
         action="append",
         dest="layers",
         metavar="NAME",
-        help="a vector layer to read as labels. Repeatable (default: all but outlines of areas)",
+        help="a vector layer to read as labels. Repeatable (default: all except outlines of areas)",
     )
-    add("--point-size", type=float, metavar="METRES", help="the size of objects marked by points")
+    add(
+        "--point-size",
+        type=float,
+        metavar="METRES",
+        help="the typical width of objects that are labelled as points",
+    )
     if with_gsd:
-        add("--image-gsd", type=float, metavar="METRES", help="for points on images with no CRS")
-    add("--all-dates", action="store_true", help="vector labels hold for every raster under them")
+        add(
+            "--image-gsd",
+            type=float,
+            metavar="METRES",
+            help="metres per pixel, for point labels on images that are not georeferenced",
+        )
+    add(
+        "--all-dates",
+        action="store_true",
+        help="apply vector labels to every raster under them, whatever its date",
+    )
     add(
         "--reviewed",
         choices=("all", "labels"),
-        help="of a raster whose labels leave most of it untouched: all of it was looked at, or "
-        "only the ground around the labels",
+        help="if labels cover only a small part of a raster, say what you checked: all of it (the "
+        "rest has no objects), or only the ground around the labels",
     )
 
 

@@ -1,6 +1,7 @@
-"""Score a checkpoint on the test split, at the input size that it was trained with.
+"""Measure a trained model's mAP and counting error on the test split.
 
-The results go to the folder test, beside the checkpoint or in --work-dir.
+It uses the input size that the model was trained with. The results go into a folder named test,
+beside the checkpoint or in --work-dir. Example: mmrs test work_dirs/my_data/best.pth --data my_data
 """
 
 import argparse
@@ -19,18 +20,27 @@ from mmrs.cli.run_arguments import add_run_arguments
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("config", nargs="?", help="its config, which only a model with your own modules needs")
-    add("checkpoint", help="a .pth or .onnx file, overhead or overhead-open")
-    add("--out", metavar="PREDICTIONS.json", help="save COCO-format results here")
-    add("--show-dir", metavar="DIR", help="draw hits, misses and false alarms, worst first")
+    add("config", nargs="?", help="the config, needed only if the model has modules of your own")
+    add("checkpoint", help="a .pth or .onnx file, or the shipped model overhead or overhead-open")
+    add("--out", metavar="PREDICTIONS.json", help="save the detections here, in COCO format")
+    add(
+        "--show-dir",
+        metavar="DIR",
+        help="draw each image's true positives, false positives and missed objects in this folder",
+    )
     add("--classes", **CLASSES, help="keep only these classes")
-    add("--batch", type=int, help="images at a time")
+    add("--batch", type=int, help="the batch size, which does not change the scores")
     add(
         "--tta",
         action="store_true",
-        help="merge all 8 flips and quarter turns; these results go to the folder test_tta",
+        help="test-time augmentation: merge the detections from 8 flips and rotations. The results "
+        "go into the folder test_tta",
     )
-    add("--protocol", choices=PROTOCOLS, help="default: the config's, or the data's")
+    add(
+        "--protocol",
+        choices=PROTOCOLS,
+        help="the rules of scoring, as in `mmrs eval` (default: the config's, or the dataset's)",
+    )
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the checkpoint")
 

@@ -1,4 +1,7 @@
-"""Run a script of mmdet's, mmyolo's or your own, so that it reads our configs and models."""
+"""Run a script from mmdet or mmyolo, or your own, with mmrs imported first.
+
+The script can then read mmrs's configs and checkpoints. Example: mmrs tool mmdet/print_config FILE
+"""
 
 import argparse
 import runpy
@@ -11,8 +14,8 @@ from mmrs.errors import UserError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("script", help="a file, or a name such as mmdet/analyze_logs")
-    add("arguments", nargs=argparse.REMAINDER, help="passed on to it")
+    add("script", help="a Python file, or a name such as mmdet/analyze_logs")
+    add("arguments", nargs=argparse.REMAINDER, help="the script's own arguments")
 
 
 def run(args: argparse.Namespace) -> None:

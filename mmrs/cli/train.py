@@ -1,4 +1,8 @@
-"""Train a detector, and write best.pth, last.pth, metrics.json and plots."""
+"""Train a detector on your own data, or from a paper's config.
+
+`mmrs train --data my_data` fine-tunes the shipped model, with settings chosen from the data.
+`mmrs train mhldet_simd` trains a config. Both write best.pth, last.pth, metrics.json and plots.
+"""
 
 import argparse
 import inspect
@@ -20,42 +24,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "config",
         nargs="?",
-        help="a file, or a name such as mhldet_simd (default: fine-tune the starter)",
+        help="a config file, or a name such as mhldet_simd (default: fine-tune the model overhead)",
     )
     add(
         "--quick",
         action="store_true",
-        help="in seconds, fit only a small head on the starter's features, and write quick.onnx",
+        help="train only a small head on the shipped model's frozen features. This takes seconds, "
+        "and writes quick.onnx",
     )
-    add("--epochs", type=int)
-    add("--batch", type=int, help="images a step on each device")
-    add("--seed", type=int)
+    add(
+        "--epochs",
+        type=int,
+        help="the number of epochs (default: the config's, or chosen from the data)",
+    )
+    add("--batch", type=int, help="the batch size on each device")
+    add("--seed", type=int, help="the random seed (default: 0)")
     add(
         "--boxes",
         choices=("upright", "rotated"),
-        help="default: the config's or, with none, the labels'",
+        help="learn horizontal (HBB) or oriented (OBB) boxes (default: the config's kind or, with "
+        "no config, the labels' kind)",
     )
     add(
         "--weights",
         metavar="CHECKPOINT",
-        help="fine-tune from these: a file, overhead, overhead-open, or none",
+        help="the weights to start from: a file, overhead, overhead-open, or none for random ones",
     )
     add(
         "--resume",
         nargs="?",
         const=True,
         metavar="CHECKPOINT",
-        help="continue from a last.pth; without a path, from the work folder's, if there is one",
+        help="continue an interrupted run from its last.pth. With no path, it looks in the work "
+        "folder, and starts a new run if there is none",
     )
     add(
         "--amp",
         action=argparse.BooleanOptionalAction,
-        help="mixed precision (default: on a GPU, and on a CPU with native bfloat16)",
+        help="use mixed precision (default: yes on a GPU, and on a CPU with native bfloat16)",
     )
     add(
         "--export",
         action=argparse.BooleanOptionalAction,
-        help="end by writing model.onnx, as `mmrs export --int8` does (default: with no config)",
+        help="after training, write model.onnx as `mmrs export --int8` does (default: yes if no "
+        "config is given)",
     )
     add_run_arguments(parser)
     add_imagery_arguments(parser, "the starting weights, or else the images")
@@ -103,7 +115,9 @@ def _run_quick(args: argparse.Namespace) -> None:
     for name, value in flags.items():
         if name not in taken and value not in (None, [], as_it_runs.get(name)):
             given = "a config" if name == "config" else f"--{name.replace('_', '-')}"
-            raise UserError(f"--quick fits upright boxes on a CPU by its own plan: drop {given}.")
+            raise UserError(
+                f"--quick fits upright boxes on a CPU with fixed settings: drop {given}."
+            )
     if not args.data:
         raise UserError("give the dataset with --data")
     model = mmrs.train_quick(**{name: flags[name] for name in taken})

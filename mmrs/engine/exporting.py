@@ -40,7 +40,8 @@ class Exported:
             if ap is None:
                 yield f"{precision}: not kept, since this processor cannot check it"
                 continue
-            verdict = "kept" if is_kept else "not kept, since it must be within 0.5 AP and 2%"
+            refusal = "not kept, since it must be within 0.5 AP and 2% of fp32's count"
+            verdict = "kept" if is_kept else refusal
             verdict = "on the images that were checked" if precision == "fp32" else verdict
             yield f"{precision}: AP {100 * ap:.1f} and a count of {count:,}; {verdict}"
         if self.checks:

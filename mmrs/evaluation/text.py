@@ -21,7 +21,11 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     for name, row in scores["per_class"].items():
         rows.append([name, str(row["labels"]), *_figures(row, columns)])
     most = scores["max_dets"]
-    cap = f"at most {most} detections per image and class" if most else "11 points and no cap"
+    cap = (
+        f"at most {most} detections per image and class"
+        if most
+        else "11 recall points and no limit on detections"
+    )
     lines = [
         *_doubts(scores),
         *("".join(f"{cell:>10}" for cell in row) for row in (headline, _figures(scores, headline))),
@@ -52,7 +56,8 @@ def _doubts(scores: Mapping[str, Any]) -> list[str]:
     layer = scores.get("unlabelled_layer")
     return [
         "The labels may be incomplete, and a model that learned from them will count low.",
-        f"Sure detections that have no label: {strays}." + (f" Look at {layer}." if layer else ""),
+        f"Confident detections that have no label: {strays}."
+        + (f" Look at {layer}." if layer else ""),
         "",
     ]
 
@@ -70,7 +75,9 @@ def _counts(scores: Mapping[str, Any]) -> list[str]:
     how = f"Counted as in prediction, on scenes that did not set the thresholds: {scenes:,}."
     if not has_total:
         rows = [[*row[:2], row[-1]] for row in rows]
-        how = "These scenes set the thresholds, so each is counted at ones chosen without it."
+        how = (
+            "These scenes set the thresholds, so each is counted at thresholds chosen on the rest."
+        )
     span = "The errors by scene span 90% of the labels. A class in only one scene gets no error."
     return ["", format_table(rows), how, span]
 

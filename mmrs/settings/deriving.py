@@ -60,7 +60,10 @@ def adopt_repeated_facts(cfg: "Config", own: Mapping[str, Any]) -> None:
         value = stated.get(key, flat[fact])
         if value != flat[fact] and (fact, value) != ("num_classes", _COCO_CLASSES):
             if fact in own or is_standalone(cfg):
-                raise UserError(f"{key} and {fact} are one setting, and differ: keep only {fact}")
+                raise UserError(
+                    f"{key} and {fact} are the same setting, but their values differ: "
+                    f"keep only {fact}"
+                )
             cfg.merge_from_dict({fact: value})
     for name in cfg.detections:
         (cfg.model.get("test_cfg") or {}).pop(name, None)

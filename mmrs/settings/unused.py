@@ -206,7 +206,10 @@ def _advice(name: str) -> str:
         return "classes come from the labels, and data.rename changes them"
     if name in _EQUIVALENTS:
         return f"set {_EQUIVALENTS[name]}"
-    return "give a setting's whole path or, for a variable of your own, a name that starts with _"
+    return (
+        "give the setting's whole path, such as train_cfg.max_epochs. If it is a variable of your "
+        "own, start its name with _"
+    )
 
 
 def check_keywords(

@@ -157,7 +157,8 @@ def _plan_run(
         if changes := _changes(recorded, cfg, identity):
             raise UserError(
                 f"{folder} holds another run ({'; '.join(changes[:3])}). It is neither scored nor "
-                "replaced: move it away, or choose another --work-dir."
+                "replaced. To train again, move or delete that folder, or choose another "
+                "--work-dir."
             )
         result = read_result(folder) if finished else None
         if result and not _changes(result["run"], cfg, identity):

@@ -198,11 +198,11 @@ def _conventions(
             cover += f", except for {', '.join(lone)}, with one seed." if lone else "."
         notes.append(
             f"A gain has its 95% interval from {RESAMPLES} paired resamples of the test images; "
-            f"one that spans 0 may be noise. {cover}"
+            f"if that includes 0, the gain may be noise. {cover}"
         )
     if "gflops" in suite.columns:
-        what = "2 x convolution MACs, as in the paper," if suite.as_papers else "torch's count"
-        notes.append(f"Measured FLOPs are {what} at {suite.size} x {suite.size}.")
+        what = "convolution MACs, as in the paper" if suite.as_papers else "MACs, by torch's count"
+        notes.append(f"Measured FLOPs are 2 x {what}, at {suite.size} x {suite.size}.")
     if {"params", "parameters"} & set(suite.columns):
         which = "the trainable ones, as in the paper" if suite.as_papers else "all, frozen or not"
         notes.append(f"Measured parameters are {which}, with RepVGG's branches merged.")

@@ -63,8 +63,8 @@ def named_records(records: Sequence[Record], names: Collection[str]) -> list[Rec
         if len(matches) != 1:
             examples = ", ".join(record.name for record in (matches or records)[:3])
             raise UserError(
-                f"the figure's {name!r} names {len(matches)} test images, which are such as "
-                f"{examples}"
+                f"the figure's {name!r} names {len(matches)} test images, and must name one. "
+                f"Examples of their names: {examples}"
             )
         picks += matches
     return picks

@@ -43,7 +43,7 @@ def test_every_config_scores_as_its_dataset_does_and_opens_without_being_trusted
 def test_a_derived_setting_is_not_overridden_in_silence(tmp_path):
     in_the_head = {"model.bbox_head.head_module.num_classes": 3}
     assert build_detector(model_settings(load_config("mhldet_simd", in_the_head))).num_classes == 3
-    with pytest.raises(UserError, match="one setting, and differ"):
+    with pytest.raises(UserError, match="the same setting, but their values differ"):
         load_config("mhldet_simd", in_the_head | {"num_classes": 4})
 
 

@@ -58,7 +58,7 @@ class Loaders:
             settings["augmentation"] = {"rotate": 180, **settings["augmentation"]}
         elif settings["augmentation"].get("rotate"):
             raise UserError(
-                "augmentation.rotate needs --boxes rotated: it would swell upright boxes"
+                "augmentation.rotate needs --boxes rotated: it would enlarge upright boxes"
             )
         if "pipeline" in settings["augmentation"]:
             return PerImageLoader(**settings)

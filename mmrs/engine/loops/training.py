@@ -78,7 +78,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         runner.provenance["optimizer"] = summary = wrapper.summary
         line = "Optimiser: {steps:,} steps of {images_per_step} images"
         if "reduced_from" in summary:
-            line += ". The recipe's {reduced_from} would leave this short run too few steps"
+            line += ". With the recipe's {reduced_from} images, this run would have too few steps"
         runner.logger.info(line.format(**summary))
         is_averaged = self.average and self.batch_norm == "averaged"
         self._recomputes_statistics = not (is_averaged and wrapper.accumulation.is_long)
@@ -120,7 +120,9 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
                 scores = self._validate() if self._validation_is_due() else {}
             runner.history.append(row | headline(scores))
             if scores and not self._is_last_epoch() and self._has_stopped_gaining():
-                runner.logger.info("Stopping early, since validation has stopped gaining")
+                runner.logger.info(
+                    "Stopping early, since the validation score has stopped improving"
+                )
                 self.stop_training = True
             runner.call_hook(
                 "after_epoch_scored", weights=weights, averaged=averaged, scores=scores

@@ -72,7 +72,7 @@ def follow_data(
     if card.terms:
         lines.append(describe_terms(card))
     if card.imagery.gsd and (unknown := sizes.count(None)):
-        lines.append(f"{unknown} images of unknown resolution are taken to be like the others")
+        lines.append(f"{unknown} images of unknown resolution are assumed to be like the others")
     return FittedCard(card, zooms, lines)
 
 

@@ -85,7 +85,10 @@ def read_tested(path: str | Path) -> Checkpoint:
 def own_config(run: Mapping[str, Any]) -> str:
     """Return the name of the shipped config that trained a run."""
     if (name := run.get("config")) not in shipped_configs():
-        raise UserError(f"that model was trained with a config of its own, {name}: give it too")
+        raise UserError(
+            f"that model was trained with a config of its own, {name}: give it too, as the "
+            "command's first argument"
+        )
     return str(name)
 
 

@@ -72,7 +72,7 @@ class _ProgressHook(Hook):
             seconds = np.median(np.diff(self.ends[_WARM_STEPS - 1 :]))
             minutes = seconds * (runner.max_iters - runner.iter) / 60
             length = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(minutes, 1):.0f} min"
-            runner.logger.info(f"Expected time: about {length}, and validation besides")
+            runner.logger.info(f"Expected time: about {length}, not counting validation")
         if self.steps == min(_WARM_STEPS + _TIMED_STEPS, runner.max_iters):
             self.bar.start()  # once the log has said its last
         self.bar.update(

@@ -82,7 +82,7 @@ def changes_since(run: Mapping[str, Any], cfg: Config) -> list[str]:
     before, now = run["settings"], training_settings(cfg)
     changes = [f"{key} was {before.get(key)}, not {now.get(key)}" for key in differing(before, now)]
     changes = changes or code_changes(run, user_code(cfg))
-    return changes or ([] if run["config_fingerprint"] else ["its settings changed on the way"])
+    return changes or ([] if run["config_fingerprint"] else ["it was resumed with new settings"])
 
 
 def continued(earlier: dict[str, Any], now: dict[str, Any], path: Path) -> dict[str, Any]:

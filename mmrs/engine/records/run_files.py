@@ -117,7 +117,7 @@ class RunFilesHook(Hook):
         except OSError as error:
             raise UserError(
                 f"cannot write to {folder}: {error.strerror or error}. The checkpoints there are "
-                "whole. Put that right, then run the same command with --resume."
+                "undamaged. Fix the cause, then run the same command with --resume."
             ) from error
 
     def _keep(self, checkpoint: Checkpoint, folder: Path, epoch: int) -> None:

@@ -118,7 +118,7 @@ def test_a_short_run_says_that_it_accumulates_less(finished):
     plan = json.loads((finished / "metrics.json").read_text())["run"]["optimizer"]
     assert plan == {"steps": 9, "images_per_step": 4, "reduced_from": 64}
     log = next(finished.glob("*/*.log")).read_text()
-    assert "9 steps of 4 images. The recipe's 64 would leave this short run too few" in log
+    assert "9 steps of 4 images. With the recipe's 64 images, this run would have too few" in log
 
 
 def test_a_long_run_saves_the_averaged_statistics(train_words, tmp_path, monkeypatch):

@@ -30,12 +30,16 @@ def write_layer(path, count, rng):
     centres += rng.uniform(-300, 300, centres.shape)
     boxes = Boxes(np.hstack([centres - 8, centres + 8]))
     found = Objects.of(boxes, 0, rng.uniform(0.4, 1, len(boxes)))
-    job = Job(["car"], "upright", "generated", "", "", {"car": 0.4}, [""], None, None, FORMAT_VERSION)
+    job = Job(
+        ["car"], "upright", "generated", "", "", {"car": 0.4}, [""], None, None, FORMAT_VERSION
+    )
     info = SceneInfo("city.tif", [SIDE] * 2, list(GRID[:6]), UTM.to_wkt(), "", [16, 16], [])
     record, place = SearchWriter(path, job), Georeference(SIDE, SIDE, GRID, UTM)
     record.add_objects(0, found)
     record.add_scene(0, None, info, {"": shapely.box(0, 0, SIDE, SIDE)})
-    write_parts([Prediction(found, ("car",), "city.tif", place)], [place], path, True, record=record)
+    write_parts(
+        [Prediction(found, ("car",), "city.tif", place)], [place], path, True, record=record
+    )
 
 
 def write_parcels(path, rng):

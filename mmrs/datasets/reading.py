@@ -1,12 +1,10 @@
 """From paths to a validated dataset."""
 
-import gc
 import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +37,7 @@ from mmrs.datasets.splits.leakage import Leakage
 from mmrs.datasets.splits.lone_scene import cut_lone_scene, is_lone_scene
 from mmrs.datasets.splits.plots import cut_plots
 from mmrs.errors import UserError
+from mmrs.memory import collection_paused
 
 Paths = str | Path | Sequence[str | Path]
 Splits = dict[str, list[Record]]
@@ -86,18 +85,6 @@ def cut_windows(
             strip = cut_lone_scene(whole, trained_on)
             return strip if strip.roles.val else cut
     return cut_lone_scene(cut, trained_on) if is_lone_scene(cut) else cut
-
-
-@contextmanager
-def _collection_paused() -> Iterator[None]:
-    """Parsing makes millions of objects and no cycles, and the collector would rescan them all."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def survey(
@@ -174,7 +161,7 @@ def _read_sources(
 ) -> tuple[list[DataSource], Report]:
     """Each path's raw labels, under one list of classes, with checked ground over older labels."""
     settings = options_by_path(paths, options.sources)
-    with _collection_paused():
+    with collection_paused():
         sources = [read_source(path, format, options) for path in paths]
         for path, source, setting in list(zip(paths, sources, settings, strict=True)):
             is_whole = path.is_dir() or path.suffix.lower() == ".zip"

@@ -100,8 +100,9 @@ class Table:
     def __init__(self, file: sqlite3.Connection, name: str) -> None:
         self.file, self.name = file, name
         query = "SELECT column_name, srs_id, geometry_type_name FROM gpkg_geometry_columns"
-        column = file.execute(f"{query} WHERE table_name = ?", [name]).fetchone()
-        self._geometry, self._srs, self._geometry_type = column or ("", 0, "")
+        found = file.execute(f"{query} WHERE table_name = ?", [name]).fetchone()
+        column: tuple[str, int, str] = found or ("", 0, "")
+        self._geometry, self._srs, self._geometry_type = column
         columns = file.execute("SELECT name, type, pk FROM pragma_table_info(?)", [name]).fetchall()
         self.fields = [field for field, *_ in columns]
         # Of the attributes, which are all but the id and the geometry.
@@ -140,7 +141,9 @@ class Table:
             query += f" AND rowid IN (SELECT id FROM {_quoted(index)} WHERE "
             query += "maxx >= ? AND maxy >= ? AND minx <= ? AND miny <= ?)"
         rows = self.file.execute(f"{query} ORDER BY rowid", near).fetchall()
-        shapes = shapely.force_2d(_decoded([row[0] for row in rows]))
+        shapes = _decoded([row[0] for row in rows])
+        has_more = shapely.get_coordinate_dimension(shapes) > 2  # a copy of each is slow
+        shapes[has_more] = shapely.force_2d(shapes[has_more])
         is_drawn = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
         return shapes[is_drawn], [row[1:] for row, kept in zip(rows, is_drawn, strict=True) if kept]
 

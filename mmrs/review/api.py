@@ -1,7 +1,6 @@
 """`mmrs.count`, which the command of that name calls."""
 
 import math
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from mmrs.errors import UserError
 from mmrs.inference.area import AreaOfInterest
 from mmrs.layer.checks import add_outlines, has_outlines
 from mmrs.layer.edits import unchecked_edits
+from mmrs.memory import collection_paused
 from mmrs.overwrite import check_not_an_input, is_ours
 from mmrs.review.area_file import check_area_file, write_area_file
 from mmrs.review.areas import Areas
@@ -54,7 +54,7 @@ def count(
     if aoi_field and aoi is None:
         raise UserError("--aoi-field goes with --aoi.")
     if out:
-        check_not_an_input(Path(out), [layer, aoi if isinstance(aoi, str | os.PathLike) else None])
+        check_not_an_input(Path(out), [layer, aoi if isinstance(aoi, str | Path) else None])
         check_area_file(Path(out), overwrite)
     if report:
         check_report(Path(report), overwrite)
@@ -89,7 +89,7 @@ def _remarks_on_edits(plots: Plots) -> list[str]:
     """Where edits lie outside checked ground, also give the user outlines to tick."""
     if is_ours(plots.path):
         return []
-    with plots.opened() as file:
+    with plots.opened() as file, collection_paused():
         edits = unchecked_edits(plots.layer, file, plots.checks)
         lacks_outlines = not has_outlines(file)
     if edits and lacks_outlines:

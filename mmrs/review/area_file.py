@@ -95,7 +95,7 @@ def _columns(
         columns["photo"] = _column([unit.photo for _, unit in keys], object)
     for field, name, key in fields:
         lacking = {"detected": 0}  # a class that a person added elsewhere
-        figures = (row["classes"].get(name, lacking) if row else {} for row in rows)
+        figures: list[Row] = [row["classes"].get(name, lacking) if row else {} for row in rows]
         columns[field] = _column([each.get(key) for each in figures], int)
     for key, kind in zip(_OF_GROUND, (float, float, int), strict=True):
         columns[key] = _column([row[key] if row else 0 for row in rows], kind)
@@ -106,7 +106,7 @@ def _columns(
 
 
 def _column(values: list[Any], kind: type) -> np.ma.MaskedArray:
-    filled = np.array([0 if value is None else value for value in values], kind)
+    filled: np.ndarray = np.array([0 if value is None else value for value in values], kind)
     return np.ma.MaskedArray(filled, [value is None for value in values])
 
 

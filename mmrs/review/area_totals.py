@@ -38,7 +38,9 @@ class AreaTotals:
         for scene, part in self.parts.items():
             (found, places), labels = part.detections, scene.detections.labels
             np.add.at(self.detected, (part.rows[places], labels[found]), 1)
-            self.in_any += np.bincount(labels[np.unique(found)], minlength=classes)
+            self.in_any += np.bincount(
+                labels[found[np.diff(found, prepend=-1) > 0]], minlength=classes
+            )
             self.pixels[part.rows] += shapely.area(part.grounds)
             self.km2[part.rows] += part.km2
         self.shares = areas.searched_shares(visit)
@@ -63,7 +65,7 @@ class AreaTotals:
         waits = self._plots_to_interval(coverage, plots)
         classes, rows = self.plots.job.classes, {}
         for area in np.flatnonzero(self.pixels).tolist():
-            here, exact = seen.get(area, {}), bool(is_exact[area] and checked[area])
+            here, exact = seen.get(area, Counter[str]()), bool(is_exact[area] and checked[area])
             row = rows[area] = {
                 "area": self.names[area],
                 **self.visit.fields,

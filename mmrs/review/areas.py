@@ -17,6 +17,7 @@ from mmrs.layer.reading import Layer
 from mmrs.layer.scenes import CountingUnit, SearchedScene
 
 MOST_CELLS = 250_000
+_MOST_STRETCH = 0.05  # of a cell's area, on a map made for somewhere else
 _LEAST_AREA = 1e-3  # square px, under which an area only touches the searched ground
 
 
@@ -31,7 +32,7 @@ class SceneAreas:
 
     @cached_property
     def detections(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of a detection's row and the part that holds it."""
+        """Pairs of a detection's row and the part that holds it, by rising row."""
         return self.index.holding(self.scene.detections)
 
     @cached_property
@@ -95,6 +96,13 @@ class Areas(NamedTuple):
         crs = metric_crs(scenes[0])
         side = metres / crs.linear_units_factor[1]
         grounds = repaired([ground_on_map(scene, scene.ground, crs) for scene in scenes])
+        for scene, ground in zip(scenes, grounds, strict=True):
+            on_map = ground.area * crs.linear_units_factor[1] ** 2 / 1e6
+            if abs(on_map / square_kilometres([scene.ground], scene.place)[0] - 1) > _MOST_STRETCH:
+                raise UserError(
+                    f"{scenes[0].info.source} and {scene.info.source} lie too far apart for one "
+                    "grid in metres. Count by --aoi, or predict each region by itself."
+                )
         if (about := shapely.area(shapely.envelope(grounds)).sum() / side**2) > 10 * MOST_CELLS or (
             about := shapely.area(grounds).sum() / side**2
         ) > MOST_CELLS:

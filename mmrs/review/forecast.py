@@ -28,7 +28,6 @@ from mmrs.review.sampling import inclusion_probabilities
 
 _STEPS, _FARTHEST = 120, 1e4  # the last step's key, over the present one
 _BINS_IN_A_DOUBLING = 4  # of the weight
-_ERROR_POWER = 0.9  # of the weight, with which a plot's usual error grows. Chosen by simulation
 
 
 class Future(NamedTuple):
@@ -132,10 +131,10 @@ def _widths(sample: Sample, future: Future) -> np.ndarray:
 def _expected(
     sample: Sample, errors: np.ndarray, bins: _Bins, chances: np.ndarray, drawn: np.ndarray
 ) -> Errors:
-    """The errors of the plots that are still to be drawn, from those of their kind so far."""
+    """The errors of the plots that are still to be drawn, in proportion to their weights."""
     is_screened = np.broadcast_to(sample.screens.checked, errors.shape)
-    relative = errors / sample.covariates[:, WEIGHT] ** _ERROR_POWER
-    scales = bins.weights**_ERROR_POWER * np.sqrt(1 - chances) / chances
+    relative = errors / sample.covariates[:, WEIGHT]
+    scales = bins.weights * np.sqrt(1 - chances) / chances
 
     def sum_of(power: int) -> np.ndarray:
         kinds = (relative[kind] ** power for kind in (is_screened, ~is_screened))

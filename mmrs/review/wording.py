@@ -106,7 +106,7 @@ def title_of(part: Row, counts: Row) -> str:
 def describe_counts(counts: Row) -> str:
     """Every area's figures or, where there are many, a summary of them."""
     areas = [row for row in counts["table"] if row["area"] is not None]
-    is_long, lines = len({row["area"] for row in areas}) > MOST_AREAS_LISTED, []
+    is_long, lines = len({row["area"] for row in areas}) > MOST_AREAS_LISTED, list[str]()
     for part in shown_parts(counts):
         if is_long and part["area"] is not None:
             break

@@ -75,6 +75,13 @@ def test_a_grid_counts_each_object_once_in_true_metres(town):
     assert grid.car.sum() == town.detected
 
 
+def test_a_grid_is_not_stretched_over_a_continent(town):
+    with rasterio.open(far := town.write("far.tif", right=80), "r+") as file:
+        file.crs = 32637
+    with pytest.raises(mmrs.UserError, match="too far apart"):
+        mmrs.count(town.predict(town.write(), far), grid=100)
+
+
 def test_areas_get_estimates_from_the_layers_plots(town):
     town.check_on_page(layer := town.predict(), 45)
     shapes = {"all": shapely.box(-9, -9, 800, 600), "east": shapely.box(330, 0, 720, 560)}

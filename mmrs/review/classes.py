@@ -5,6 +5,7 @@ import sqlite3
 from dataclasses import asdict, replace
 
 from mmrs.errors import UserError
+from mmrs.layer.checks import Row, read_checks
 from mmrs.layer.geopackage import Table
 from mmrs.layer.peeking import check_tables, record_table
 from mmrs.layer.reading import Layer
@@ -21,8 +22,8 @@ def add_class(
     """Read the layer again afterwards.
 
     Args:
-        split_from: A class some of whose objects are of the new one. Its counts will change, so
-            it is no longer checked anywhere either.
+        split_from: A class that has so far included the new one's objects. Ground that holds some
+            of it is then checked for neither, and ground that holds none is checked for both.
     """
     classes, name = layer.job.classes, " ".join(name.split())
     if not (name and name.isprintable() and len(name) <= _LONGEST_NAME):
@@ -31,18 +32,30 @@ def add_class(
         raise UserError(f"There is already a class {same[0]!r}.")
     if split_from is not None and split_from not in classes:
         raise UserError(f"There is no class {split_from!r} to split.")
+    to_sort = _rows_holding(layer, file, split_from) if split_from else set()
     for table in (Table(file, each) for each in check_tables(file)):
         table = table.with_columns({CLASSES: "TEXT"})
         for fid, tick, text in table.rows((CHECKED, CLASSES))[1]:
             named = classes_in(text) or frozenset(classes)
             if not is_ticked(tick):
                 named |= {name} if named >= set(classes) else set()
-            elif split_from:
+            elif (table.name, fid) in to_sort:
                 named -= {split_from, name}
+            elif split_from in named:
+                named |= {name}
             values: dict[str, object] = {CLASSES: classes_text(_in_order(named, [*classes, name]))}
             # An empty field would stand for every class.
             table.update(fid, values if named else {CLASSES: None, CHECKED: False})
     _set_classes(layer, file, [*classes, name])
+
+
+def _rows_holding(layer: Layer, file: sqlite3.Connection, name: str) -> set[Row]:
+    """The ticked polygons in which some object has this class."""
+    return {
+        check.row
+        for check in read_checks(layer, file).ticked
+        if name in layer.features_on(file, check.scene, check.ground).names
+    }
 
 
 def remove_class(layer: Layer, file: sqlite3.Connection, name: str) -> None:

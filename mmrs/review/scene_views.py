@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from mmrs.layer.checks import Check
 from mmrs.layer.reading import Layer
 from mmrs.layer.scenes import SearchedScene
 
-_MOST_READ, _MOST_DOTS = 2_000, 10_000  # objects in view
+_MOST_READ, _MOST_DOTS = 1_000, 5_000  # objects in view
 
 
 def page_scale(scene: SearchedScene) -> np.ndarray:
@@ -82,8 +83,18 @@ def centres_in(
     layer: Layer, file: sqlite3.Connection, scene: SearchedScene, box: np.ndarray
 ) -> list:
     """Of the objects in a box of the page. From afar, they are a sample of the detections."""
-    pixels, centres = box_in_pixels(scene, box), scene.detections.boxes.centres
-    centres = centres[((pixels[:2] <= centres) & (centres < pixels[2:])).all(1)]
-    if len(centres) <= _MOST_READ:
-        centres = layer.features_on(file, scene, shapely.box(*pixels), is_strict=False).centres
-    return on_page(scene, centres[:: 1 + len(centres) // _MOST_DOTS])
+    left, top, right, bottom = pixels = box_in_pixels(scene, box)
+    xs, ys = _centres_downwards(scene)
+    start, end = np.searchsorted(ys, [top, bottom])
+    rows = start + np.flatnonzero((left <= xs[start:end]) & (xs[start:end] < right))
+    if len(rows) <= _MOST_READ:
+        found = layer.features_on(file, scene, shapely.box(*pixels), is_strict=False)
+        return on_page(scene, found.centres[:_MOST_DOTS])
+    rows = rows[:: 1 + len(rows) // _MOST_DOTS]
+    return on_page(scene, np.column_stack([xs[rows], ys[rows]]))
+
+
+@lru_cache(maxsize=1)
+def _centres_downwards(scene: SearchedScene) -> np.ndarray:
+    centres = scene.detections.boxes.centres
+    return centres[np.argsort(centres[:, 1])].T.copy()

@@ -4,6 +4,7 @@ import * as server from "./server.js";
 import { clipped, covers, grown, sizeOf } from "./shapes.js";
 
 const MOST_PICTURES = 8;
+const ENOUGH = 0.85; // of the detail that the screen can show
 const MARGIN = 0.5; // of a plot's side, in which it arrives with its picture and its neighbours' marks
 const TILE_MARGIN = 0.04; // on a screen, so that an object on the edge can be told
 const [PLOT_PICTURE, TILE_PICTURE] = [2000, 320]; // px a side at most
@@ -33,16 +34,16 @@ export class Backdrop {
   #following = new Set();
   #dotsBox = "";
 
-  /** `onNews` is called when there is more to draw, and `onError` when there cannot be. */
-  constructor(scene, camera, { onNews, onError }, first) {
-    Object.assign(this, { scene, camera, onNews, onError, first, isInUse: true });
+  /** `onNews` is called when there is more to draw, `onIdle` when a kind of request has ended. */
+  constructor(scene, camera, { onNews, onIdle, onError }, first) {
+    Object.assign(this, { scene, camera, onNews, onIdle, onError, first, isInUse: true });
   }
 
   get isFollowing() {
     return this.#following.size > 0;
   }
 
-  get #pictureOrder() {
+  get #held() {
     return [...(this.first ? [this.first] : []), ...this.#pictures];
   }
 
@@ -50,9 +51,20 @@ export class Backdrop {
     return clipped(this.camera.box, this.scene.size);
   }
 
+  get #detailNeeded() {
+    return Math.min(1, this.camera.scale * devicePixelRatio);
+  }
+
+  /** The sharpest on top, and none that it hides. Without a GPU, each takes some milliseconds. */
   draw(context) {
-    context.imageSmoothingQuality = "high";
-    for (const { bitmap, box } of this.#pictureOrder.sort((a, b) => detailOf(a) - detailOf(b))) {
+    // Detail beyond the screen's is worth nothing, so the latest of those that have it wins.
+    const worth = (picture) => Math.min(detailOf(picture), ENOUGH * this.#detailNeeded);
+    const sharpest = this.#held.reverse().sort((a, b) => worth(b) - worth(a));
+    const last = sharpest.findIndex(({ box }) => covers(box, this.#inView));
+    for (const picture of sharpest.slice(0, last + 1 || undefined).reverse()) {
+      const { bitmap, box } = picture;
+      const isEnlarged = detailOf(picture) > 0.9 && this.camera.scale * devicePixelRatio > 1.5;
+      context.imageSmoothingQuality = isEnlarged ? "high" : "low";
       context.drawImage(bitmap, ...this.camera.toScreen(box.slice(0, 2)), ...sizeOf(box).map((side) => side * this.camera.scale));
     }
   }
@@ -76,13 +88,15 @@ export class Backdrop {
       if (this.isInUse) this.onError(error);
     }
     this.#following.delete(kind);
-    if (this.isInUse) this.onNews();
+    if (this.isInUse) this.onIdle();
   }
 
   #lacksPicture() {
-    const [box, detail] = [this.#inView, Math.min(1, this.camera.scale * devicePixelRatio)];
-    const serves = (each) => each.ready === 1 && (each.view === `${box}` || (covers(each.box, box) && detailOf(each) > 0.85 * detail));
-    const lacks = Math.min(...sizeOf(box)) > 0 && !this.#pictureOrder.some(serves);
+    const [box, detail] = [this.#inView, this.#detailNeeded];
+    // One with far more detail than is needed would shimmer.
+    const suits = (each) => detailOf(each) > ENOUGH * detail && detailOf(each) < 2.5 * detail;
+    const serves = (each) => each.ready === 1 && (each.view === `${box}` || (covers(each.box, box) && suits(each)));
+    const lacks = Math.min(...sizeOf(box)) > 0 && !this.#held.some(serves);
     if (!lacks) this.shareReady = 1;
     return lacks;
   }

@@ -270,8 +270,8 @@ async function listScenes() {
 async function recover() {
   const draft = saving.unsavedIn(step.layer);
   if (!draft) return;
-  saving.forgetUnsaved(step.layer);
-  await show(server.addressOf(draft));
+  // A new prediction may have left the layer with no such plot.
+  await show(server.addressOf(draft)).finally(() => saving.forgetUnsaved(step.layer));
   const changes = counted(draft.changes, "change");
   if (edits.plot.version !== draft.version) {
     return panel.say(`Not saved: ${changes} from an earlier tab, since this plot has changed meanwhile.`, { isWarning: true });

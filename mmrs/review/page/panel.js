@@ -64,7 +64,8 @@ export function askForClass({ classes }, hasChecks, add) {
   const parent = () => classes[$("class-parent").selectedIndex - 1] ?? null;
   $("class-parent").onchange = () => {
     const splitting = parent() ? `To move a mark from ${parent()} to it, point at the mark and press the new class's key. ` : "";
-    const reopening = hasChecks ? "Each checked plot and screen will open again, with your marks, to be checked for it." : "";
+    const which = parent() ? `that holds a mark of ${parent()}` : "and screen";
+    const reopening = hasChecks ? `Each checked plot ${which} will open again, with your marks.` : "";
     $("class-effect").textContent = splitting + reopening;
   };
   $("class-parent").onchange();

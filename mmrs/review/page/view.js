@@ -18,6 +18,7 @@ export class View {
   #plotPicture = null;
   #mapRequest = null;
   #isWandering = false;
+  #frame = 0;
   #home = null; // the box that the camera shows, until the user moves it
 
   /** `onChange` is called when the camera or what it shows has changed. */
@@ -108,7 +109,7 @@ export class View {
   #setScene(scene) {
     if (this.#backdrop) this.#backdrop.isInUse = false;
     const first = scene?.index === this.edits?.plot.scene.index ? this.#plotPicture : null;
-    const listeners = { onNews: () => this.#draw(), onError: this.onError };
+    const listeners = { onNews: () => this.#drawNews(), onIdle: this.onChange, onError: this.onError };
     this.#backdrop = scene && new Backdrop(scene, this.camera, listeners, first);
     this.map = this.#mapRequest = null;
   }
@@ -121,9 +122,10 @@ export class View {
 
   #resize() {
     if (!this.edits) return;
-    if (this.#home) return this.#goHome(this.#home);
     this.camera.size = [$("stage").clientWidth, $("stage").clientHeight];
-    this.#moved(null);
+    if (this.#home) this.camera.fit(this.#home, this.scene.size);
+    this.#moved(this.#home);
+    this.#drawPicture(); // this frame's callbacks have already run
   }
 
   #moved(home) {
@@ -138,8 +140,19 @@ export class View {
     return this.scene.index === this.edits.plot.scene.index;
   }
 
+  #drawNews() {
+    this.#drawSoon();
+    this.onChange();
+  }
+
+  /** Once in a frame, and before it is painted, so the picture never lags behind the marks. */
+  #drawSoon() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = requestAnimationFrame(() => this.edits && this.#drawPicture());
+  }
+
   #draw() {
-    this.#drawPicture();
+    this.#drawSoon();
     this.#drawGround();
     this.drawMarks();
     this.#drawScale();
@@ -148,9 +161,12 @@ export class View {
 
   #drawPicture() {
     const [canvas, { camera }] = [$("picture"), this];
-    [canvas.width, canvas.height] = camera.size.map((side) => Math.round(side * devicePixelRatio));
-    const context = canvas.getContext("2d");
-    context.scale(devicePixelRatio, devicePixelRatio);
+    const [width, height] = camera.size.map((side) => Math.round(side * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    const context = canvas.getContext("2d", { alpha: false });
+    context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    context.fillStyle = "#101215";
+    context.fillRect(0, 0, ...camera.size);
     this.#backdrop.draw(context);
     if (this.areMarksHidden) return;
     const marked = this.#showsPlot && surroundings(this.edits.plot);
@@ -179,7 +195,9 @@ export class View {
     if (map) {
       draw("shade", everything + this.#path(map.searched));
       const [xs, ys] = map.edges;
-      const lines = [...xs.map((x) => [[x, 0], [x, ys.at(-1)]]), ...ys.map((y) => [[0, y], [xs.at(-1), y]])];
+      const [left, top, right, bottom] = clipped(camera.box, map.size);
+      const columns = xs.filter((x) => left <= x && x <= right).map((x) => [[x, top], [x, bottom]]);
+      const lines = [...columns, ...ys.filter((y) => top <= y && y <= bottom).map((y) => [[left, y], [right, y]])];
       if (xs[1] * camera.scale >= LEAST_CELL) draw("grid", this.#path(lines));
       draw("checked", this.#path(map.checked));
     }

@@ -6,8 +6,12 @@ from contextlib import closing
 import geopandas
 import numpy as np
 import pytest
+import rasterio
 import shapely
 from playwright.sync_api import expect
+
+from mmrs.inference.job.progress import Listener
+from mmrs.inference.job.without_model import write_empty_layer
 
 CAR_COLOUR, BUS_COLOUR = "#f0e442", "#56b4e9"
 
@@ -192,6 +196,37 @@ def test_a_click_adds_a_point_and_a_drag_moves_it(bare, open_tab):
     tab.click((0.25, 0.75))
     tab.drag((0.25, 0.75), (0.5, 0.6))
     assert gis.found().geometry.item().coords[0] == pytest.approx((0.5, 0.6), abs=0.005)
+
+
+def test_two_fingers_zoom_and_draw_nothing(bare, open_tab):
+    tab = open_tab((gis := bare()).layer)
+    device, side = tab.page.context.new_cdp_session(tab.page), tab.point((1, 0)) - tab.point((0, 0))
+    device.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    for kind, xs in [
+        ("Start", [450]), ("Move", [440]), ("Start", [440, 540]), ("Move", [390, 590]), ("End", []),
+    ]:  # fmt: skip
+        fingers = [{"x": x, "y": 380, "id": finger} for finger, x in enumerate(xs)]
+        device.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": fingers})
+    tab.settle()
+    assert tab.point((1, 0)) - tab.point((0, 0)) == pytest.approx(2 * side, abs=2)
+    assert gis.found().empty
+
+
+def test_a_plot_in_degrees_is_square_and_its_marks_are_saved_where_they_lie(town, open_tab):
+    """At 60 degrees north, a pixel is half as wide as it is tall."""
+    with rasterio.open(scene := town.write(), "r+") as file:
+        file.crs, file.transform = "EPSG:4326", rasterio.Affine(1e-5, 0, 24, 0, -1e-5, 60)
+    write_empty_layer([scene], layer := town.folder / "a.gpkg", ["car"], Listener(), 16, "rotated")
+    tab = open_tab(layer)
+    width, height = tab.point((1, 1)) - tab.point((0, 0))
+    assert width / height == pytest.approx(1, abs=0.2)
+    tab.stroke(start := tab.point((0.3, 0.3)), start + 150)
+    tab.click((0.8, 0.2))
+    plot = geopandas.read_file(layer, layer="plots").to_crs(32635).geometry.item()
+    drawn, clicked = geopandas.read_file(layer, layer="detections").to_crs(32635).geometry
+    length = 150 * 2**0.5 * (plot.area / width / height) ** 0.5
+    assert [drawn.area, clicked.area] == pytest.approx([length**2 / 2] * 2, rel=0.02)
+    assert drawn.length == pytest.approx(3 * length, rel=0.02)
 
 
 @pytest.mark.parametrize("seed, card", [(0, {}), (1, {"boxes": "rotated"}), (2, {"point_size": 4})])

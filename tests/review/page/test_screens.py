@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 import mmrs
 from mmrs.review.plots import Plots
+from mmrs.review.session import Session
 
 _LIGHTEST = """(tiles) => tiles.map((tile) => {
   const { data } = tile.getContext("2d").getImageData(0, 0, tile.width, tile.height);
@@ -94,3 +95,11 @@ def test_a_screen_with_a_picture_missing_cannot_be_passed(town, layer, start_ser
     tab.says("#message", "is not where it was")
     tab.page.wait_for_timeout(1300)
     expect(tab.locator("#next")).to_be_disabled()
+
+
+@pytest.mark.parametrize("split_from, screened_plots", [(None, 0), ("car", 22)])
+def test_a_new_class_opens_a_screen_again_unless_it_is_split_off(layer, split_from, screened_plots):
+    session = Session(layer)
+    session.see_screen(1, session.step()["screen"]["version"], [])
+    session.add_class("van", split_from)
+    assert screened(layer).classes.str.contains("van").sum() == screened_plots

@@ -19,9 +19,8 @@ from mmrs.inference.prediction import Prediction
 from mmrs.layer.geopackage import Table
 from mmrs.layer.reading import Feature, Features, Layer
 from mmrs.layer.schema import DETECTIONS
-from mmrs.review.scene_views import on_page, page_scale
+from mmrs.review.scene_views import on_page, page_scale, surroundings
 
-_MARGIN = 0.5  # of a plot's side, in which the neighbours' marks are shown
 _SAME_PLACE = 0.01  # px, which is more than the page's coordinates are rounded by
 _MOST_MARKS = 20_000
 
@@ -82,8 +81,7 @@ class PlotMarks:
 
     def describe(self, proposed: Sequence[Mark] = ()) -> list[dict[str, Any]]:
         """The plot's marks, those that a click would take back, and the neighbours'."""
-        cell = np.reshape(self.scene.boxes_of(self.cell).bounds, (2, 2))
-        around = shapely.box(*(cell + _MARGIN * np.ptp(cell, axis=0) * [[-1], [1]]).ravel())
+        around = shapely.box(*surroundings(self.scene, self.cell))
         near = self.layer.features_on(self.file, self.scene, around, is_strict=False)
         marks = {
             "kept": [*_marks_of(self.features), *proposed],

@@ -1,19 +1,21 @@
 """A layer's scenes as the page draws them. Its units are pixels, made square on the ground."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import shapely
 
+from mmrs.geometry import Boxes
 from mmrs.geometry.ground import OFF_THE_BORDER
 from mmrs.imagery.description import pixel_size
 from mmrs.layer.checks import Check
 from mmrs.layer.reading import Layer
 from mmrs.layer.scenes import SearchedScene
 
+_MARGIN = 0.5  # of a plot's side
 _MOST_READ, _MOST_DOTS = 1_000, 5_000  # objects in view
 
 
@@ -62,9 +64,33 @@ def describe_cell(layer: Layer, cell: int) -> dict[str, Any]:
     return {
         "cell": cell,
         "box": box_on_page(scene, scene.boxes_of(cell).bounds),
+        "surroundings": box_on_page(scene, surroundings(scene, cell)),
         "outline": rings_on_page(scene, scene.ground_of(cell)),
         "scene": describe_scene(layer, scene),
     }
+
+
+def surroundings(scene: SearchedScene, cell: int) -> np.ndarray:
+    """The box in which a plot arrives with its picture and marks. It may leave the scene."""
+    box = np.reshape(scene.boxes_of(cell).bounds, (2, 2))
+    return (box + _MARGIN * np.ptp(box, axis=0) * [[-1], [1]]).ravel()
+
+
+def describe_beside(layer: Layer, cell: int) -> Iterator[dict[str, Any]]:
+    """The parts of adjoining files that show the rest of an object on the scene's edge."""
+    scene = layer.scene_of(cell)
+    around = Boxes(surroundings(scene, cell)).corners
+    for index, other in enumerate(layer.scenes):
+        if other.number not in scene.info.neighbours:
+            continue
+        theirs = Boxes.around(other.place.from_image(around, scene.place)).envelopes[0]
+        theirs = theirs.round().clip(0, np.tile(other.info.size, 2))
+        corners = scene.place.from_image(Boxes(theirs).corners, other.place)
+        ours = Boxes.around(corners)
+        # The page draws a picture upright, so one on a turned grid is left out.
+        if (theirs[2:] > theirs[:2]).all() and np.allclose(corners, ours.corners, 0, 1):
+            boxes = {"own": box_on_page(other, theirs), "box": box_on_page(scene, ours.envelopes)}
+            yield {"index": index, **boxes}
 
 
 def describe_map(layer: Layer, scene: SearchedScene, checks: Iterable[Check]) -> dict[str, Any]:

@@ -131,6 +131,7 @@ class Session:
             "checked": is_checked(self.plots, cell),
             "version": marks.version,
             "marks": marks.describe(self.assistant.proposals(marks) if self.assistant else ()),
+            "beside": list(scene_views.describe_beside(self.plots.layer, cell)),
             "sizes": self._sizes.of(file, marks.scene),
         }
 
@@ -168,7 +169,7 @@ class Session:
                     plots.mark(file, number, checks_it or was_checked)
                 elif checks_it and not was_checked:
                     check_by_choice(plots.layer, file, cell)
-            if not number:  # the known ground may have changed, or what lies on it
+            if checks_it and not (number or was_checked):  # there is more known ground
                 plots.forget()
             if checks_it or was_checked:
                 self._teach()
@@ -203,7 +204,7 @@ class Session:
     def totals(self, precision: float) -> dict[str, Any]:
         with self.lock:
             self._follow_layer()
-            return describe_totals(self.counts.read(precision))
+            return describe_totals(self.counts.read(precision), self.plots.job.has_model)
 
     def scene_map(self, index: int) -> dict[str, Any]:
         with self.opened():

@@ -85,8 +85,8 @@ def write_empty_layer(
     parts = _record_scenes(record, seen, areas, same_ground, sides, listener)
     # All but the first are for telling whether a later command asks for the same labelling.
     origin = {"point_size": point_size, "same_ground": same_ground, "image_gsd": image_gsd}
-    origin["areas"] = areas and areas.digest
-    write_parts(parts, places, out, False, record=record, origin=origin)
+    digest = {"areas": areas.digest if areas else None}
+    write_parts(parts, places, out, False, record=record, origin={**origin, **digest})
     for message in failures.values():
         listener.say(message)
 

@@ -5,15 +5,17 @@ import { clipped, covers, grown, sizeOf } from "./shapes.js";
 
 const MOST_PICTURES = 8;
 const ENOUGH = 0.85; // of the detail that the screen can show
-const MARGIN = 0.5; // of a plot's side, in which it arrives with its picture and its neighbours' marks
 const TILE_MARGIN = 0.04; // on a screen, so that an object on the edge can be told
 const [PLOT_PICTURE, TILE_PICTURE] = [2000, 320]; // px a side at most
 const ASK_AGAIN = 400; // ms, for an overview that the server is still making
 
-export const surroundings = ({ box, scene }) => clipped(grown(box, MARGIN), scene.size);
-
 /** The same request for a plot that is ahead and for one that is shown, so the browser has it. */
-export const pictureOf = (plot) => server.picture(plot.scene.index, surroundings(plot), PLOT_PICTURE);
+export async function pictureOf({ scene, surroundings, beside = [] }) {
+  const own = server.picture(scene.index, clipped(surroundings, scene.size), PLOT_PICTURE);
+  // The plot can be checked without an adjoining file.
+  const others = beside.map(({ index, own, box }) => server.picture(index, own, PLOT_PICTURE).then(({ bitmap }) => ({ bitmap, box }), () => []));
+  return { ...(await own), beside: (await Promise.all(others)).flat() };
+}
 
 export const tileOf = ({ box, scene }) => server.picture(scene.index, clipped(grown(box, TILE_MARGIN), scene.size), TILE_PICTURE);
 
@@ -61,7 +63,7 @@ export class Backdrop {
     const worth = (picture) => Math.min(detailOf(picture), ENOUGH * this.#detailNeeded);
     const sharpest = this.#held.reverse().sort((a, b) => worth(b) - worth(a));
     const last = sharpest.findIndex(({ box }) => covers(box, this.#inView));
-    for (const picture of sharpest.slice(0, last + 1 || undefined).reverse()) {
+    for (const picture of [...(this.first?.beside ?? []), ...sharpest.slice(0, last + 1 || undefined).reverse()]) {
       const { bitmap, box } = picture;
       const isEnlarged = detailOf(picture) > 0.9 && this.camera.scale * devicePixelRatio > 1.5;
       context.imageSmoothingQuality = isEnlarged ? "high" : "low";

@@ -248,11 +248,12 @@ async function addClass(name, parent) {
 }
 
 function removeClass(name) {
-  move(async () => {
+  const remove = async () => {
     await save(edits);
     await server.removeClass(name);
     await show(address);
-  });
+  };
+  panel.say(`No plot will stay checked for ${name}.`, { offer: ["Remove that class", () => move(remove)] });
 }
 
 function explore() {

@@ -1,5 +1,5 @@
 // Draws a plot, or a scene to choose a plot in. It decides nothing about the marks.
-import { Backdrop, surroundings } from "./backdrop.js";
+import { Backdrop } from "./backdrop.js";
 import { Camera } from "./camera.js";
 import { colourOf, keyOf } from "./classes.js";
 import { $, element } from "./dom.js";
@@ -46,9 +46,9 @@ export class View {
 
   /** The plot, with the whole of each object that it holds. */
   get #plotBox() {
-    const { box, marks, scene } = this.edits.plot;
+    const { box, marks } = this.edits.plot;
     const corners = marks.filter(({ state }) => state !== "outside").flatMap((mark) => mark.corners);
-    const held = grown(clipped(boxAround([...cornersOf(box), ...corners]), scene.size), 0.02);
+    const held = grown(boxAround([...cornersOf(box), ...corners]), 0.02);
     return boxAround([...cornersOf(grown(box, 0.1)), ...cornersOf(held)]);
   }
 
@@ -169,7 +169,7 @@ export class View {
     context.fillRect(0, 0, ...camera.size);
     this.#backdrop.draw(context);
     if (this.areMarksHidden) return;
-    const marked = this.#showsPlot && surroundings(this.edits.plot);
+    const marked = this.#showsPlot && this.edits.plot.surroundings;
     const dots = this.#backdrop.dots.filter((dot) => !(marked && covers(marked, [...dot, ...dot]))).map(camera.toScreen);
     const side = dots.length > 2000 ? 1.5 : 4;
     for (const [colour, reach] of [["#000a", side / 2 + 0.75], [colourOf(0), side / 2]].slice(side < 2 ? 1 : 0)) {

@@ -13,9 +13,8 @@ import mmrs
 
 
 def picture(tab):
-    """The view's pixels, without the marks."""
     tab.settle()
-    shot = tab.locator("#view").screenshot(style="#overlay { visibility: hidden }")
+    shot = tab.locator("#view").screenshot()
     return np.array(Image.open(io.BytesIO(shot)).convert("RGB"))
 
 
@@ -145,6 +144,24 @@ def test_another_image_can_be_chosen(town, open_tab):
     tab.says("#source", other)
 
 
+def test_the_picture_goes_on_into_an_adjoining_file(town, open_tab):
+    town.pixels[:] = 40
+    town.pixels[240:320, 320:340] = 110
+    tab = open_tab(
+        town.predict(town.write("west.tif", right=320), town.write("east.tif", left=320))
+    )
+    tab.press("g")
+    tab.page.select_option("#scenes", index=0)
+    tab.settle()
+    west = tab.locator(".grid").bounding_box()
+    tab.stroke(*[(west["x"] + west["width"] * 0.9, west["y"] + west["height"] / 2)] * 2)
+    top = tab.locator("#view").bounding_box()["y"]
+    places = (0.97, 0.5), (1.03, 0.5), (1.22, 0.5), (1.28, 0.5), (1.1, 1.05)
+    x, y = (np.array(list(map(tab.point, places))) - [0, top]).astype(int).T
+    shade = [1, *[0.55] * 4]
+    assert picture(tab)[y, x, 0] / shade == pytest.approx([40, 110, 110, 40, 40], abs=8)
+
+
 def add_class(tab, name, parent=0):
     tab.use("#new-class")
     tab.page.fill("#class-name", name)
@@ -187,9 +204,11 @@ def test_a_class_that_was_added_by_mistake_can_be_removed(town, open_tab):
     assert mmrs.count(layer)["classes"]["car"]["seen"] == before["car"]["seen"]
     tab.click((0.01, 0.01))
     tab.use("[aria-label='Remove the class bote']")
+    tab.use("#message button")
     tab.says("#message", "that class stays")
     tab.press("z")
     tab.use("[aria-label='Remove the class bote']")
+    tab.use("#message button")
     assert tab.locator("#list .checked").count() == 1 and mmrs.count(layer)["classes"] == before
 
 

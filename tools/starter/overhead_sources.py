@@ -14,7 +14,7 @@ sources = dict(
     cats_drone_cars=dict(weight=0.87, scale=(0.3, 1.7), absent=craft + rare),
     depots_open=dict(weight=0.7, scale=(0.3, 2), absent=craft + rare),
     depots_research=dict(weight=1, scale=(0.3, 2), absent=craft + rare),
-    clutter=dict(weight=2, scale=(0.5, 1.7), absent=traffic + craft + rare),
+    clutter=dict(weight=1.5, scale=(0.5, 1.7), absent=["large vehicle", *craft, *rare]),
     hrplanes=dict(weight=0.37, scale=(0.4, 3.2), absent=["boat", *turbines, *pools]),
     aerial_airport=dict(weight=0.47, scale=(0.7, 2.8), absent=turbines),
     ucmerced=dict(weight=1.9, scale=(0.25, 2), absent=["boat", *turbines]),

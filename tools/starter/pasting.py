@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 SIDE = 384
-_CANVAS = 560  # covers the scene at any angle
+CANVAS = 560  # covers the scene at any angle
 Cutout = np.ndarray  # RGBA, with its length upright
 
 
@@ -90,10 +90,10 @@ def waves(height: float, rng: Generator) -> np.ndarray:
 
     def noise(*cells: int) -> np.ndarray:
         values = rng.normal(0, 1, cells)
-        return cv2.resize(values, (_CANVAS, _CANVAS), interpolation=cv2.INTER_CUBIC)
+        return cv2.resize(values, (CANVAS, CANVAS), interpolation=cv2.INTER_CUBIC)
 
     crests = (noise(*rng.integers(80, 400, 2)) - rng.uniform(1.5, 4)).clip(0) * rng.uniform(0, 12)
-    return 4 * noise(6, 6) + height * (noise(*rng.integers(40, _CANVAS, 2)) + crests)
+    return 4 * noise(6, 6) + height * (noise(*rng.integers(40, CANVAS, 2)) + crests)
 
 
 def packed_scene(
@@ -108,7 +108,7 @@ def packed_scene(
 
     At sea there are no piers, and few boats. `zoom` is for objects longer than cars.
     """
-    canvas = cv2.resize(ground, (_CANVAS, _CANVAS), interpolation=cv2.INTER_CUBIC).astype("f")
+    canvas = cv2.resize(ground, (CANVAS, CANVAS), interpolation=cv2.INTER_CUBIC).astype("f")
     shadow = rng.uniform(-3, 3, 2), rng.uniform(0, 0.7)
     paint = rng.uniform(110, 250) * rng.uniform(0.92, 1.08, 3)
     if is_marina and rng.random() < 0.3:
@@ -117,10 +117,10 @@ def packed_scene(
     typical *= rng.uniform(0.7, 2.5) if is_sea else zoom
     taken, cover = (0.12, 0) if is_sea else (rng.uniform(0.55, 1), 1 if is_marina else 0.35)
     outlines, y = [], rng.uniform(0, 2) * typical
-    while y < _CANVAS:
+    while y < CANVAS:
         length = typical * rng.uniform(1 - spread, 1 + spread)
         pier = rng.uniform(0.06, 0.14) * length if is_marina else 1
-        start, end = np.sort(rng.uniform(0, _CANVAS, 2)) if rng.random() < 0.3 else (0, _CANVAS)
+        start, end = np.sort(rng.uniform(0, CANVAS, 2)) if rng.random() < 0.3 else (0, CANVAS)
         _paint(canvas, (start, y - pier, end, y + pier), paint, cover, rng)
         for side in (-1, 1)[: 1 + (rng.random() < 0.85)]:
             x, gap, fingers = (
@@ -128,7 +128,7 @@ def packed_scene(
                 rng.uniform(0.01, 0.16) * length / zoom**0.5,
                 rng.integers(0, 3),
             )
-            for berth in range(_CANVAS):
+            for berth in range(CANVAS):
                 cutout = cutouts[rng.integers(len(cutouts))][:: rng.choice([-1, 1])]
                 own = length * rng.uniform(1 - spread, 1 + spread / 2)
                 width = own * cutout.shape[1] / cutout.shape[0]
@@ -146,8 +146,8 @@ def packed_scene(
         y += length * rng.uniform(2.9, 4.5)
 
     angle = rng.uniform(0, 360) if rng.random() < 0.8 else 0
-    matrix = cv2.getRotationMatrix2D((_CANVAS / 2, _CANVAS / 2), angle, 1)
-    matrix[:, 2] -= (_CANVAS - SIDE) / 2
+    matrix = cv2.getRotationMatrix2D((CANVAS / 2, CANVAS / 2), angle, 1)
+    matrix[:, 2] -= (CANVAS - SIDE) / 2
     scene = cv2.warpAffine(canvas, matrix, (SIDE, SIDE), flags=cv2.INTER_CUBIC)
     scene = cv2.GaussianBlur(scene, (0, 0), rng.uniform(0.3, 0.9))
     turned = [cv2.transform(outline[None], matrix)[0] + 0.5 for outline in outlines]
@@ -160,7 +160,7 @@ def packed_scene(
 def _paint(
     canvas: np.ndarray, box: tuple, colour: np.ndarray, cover: float, rng: Generator
 ) -> None:
-    x1, y1, x2, y2 = np.round(box).clip(0, _CANVAS).astype(int)
+    x1, y1, x2, y2 = np.round(box).clip(0, CANVAS).astype(int)
     part = canvas[y1:y2, x1:x2]
     part += cover * (colour * rng.normal(1, 0.07, (*part.shape[:2], 1)) - part)
 

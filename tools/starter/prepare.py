@@ -290,26 +290,28 @@ def depots(buses: list, count: int) -> Iterator[Sample]:
 
 
 def cluttered() -> Iterator[Sample]:
+    """With a few cars too, since training draws hardly any window that has no object."""
     rng, wild = np.random.default_rng(0), ucmerced_images(*WILD)
+    cars = cut(estonia(), pasting.cars_along_axes, [VEHICLE])
     for index in range(480):
         ground = read_image(rng.choice(wild)) if index % 3 else np.uint8(paving(rng).clip(0, 255))
-        pixels = cv2.resize(ground, (pasting.SIDE,) * 2, interpolation=cv2.INTER_CUBIC)
-        for _ in range(rng.integers(3)):
-            pixels = clutter.with_building(pixels, rng)
-        yield Sample(
-            "generated", clutter.lettered(pixels, rng, rng.integers(7)), NOTHING, index < 2
-        )
+        ground = cv2.resize(ground, (pasting.CANVAS,) * 2, interpolation=cv2.INTER_CUBIC)
+        for _ in range(rng.integers(4)):
+            ground = clutter.with_building(ground, rng)
+        pixels, boxes = pasting.packed_scene(cars, ground, False, True, rng)
+        yield with_lettering(Sample("generated", pixels, Objects.of(boxes), index < 2), rng, 7)
+
+
+def with_lettering(sample: Sample, rng: np.random.Generator, most_lines: int) -> Sample:
+    lettered = clutter.lettered(sample.pixels, rng, rng.integers(most_lines + 1))
+    is_object = sample.mask(sample.objects)[..., None]
+    return sample._replace(pixels=np.where(is_object, sample.pixels, lettered))
 
 
 def with_credits(samples: Iterator[Sample]) -> Iterator[Sample]:
     """Lettering among real objects too, or a model would learn to ignore only lettered ground."""
     rng = np.random.default_rng(0)
-    for each in samples:
-        if not each.is_held_out:
-            lettered = clutter.lettered(each.pixels, rng, rng.integers(3))
-            is_object = each.mask(each.objects)[..., None]
-            each = each._replace(pixels=np.where(is_object, each.pixels, lettered))
-        yield each
+    return (each if each.is_held_out else with_lettering(each, rng, 2) for each in samples)
 
 
 def pasted_open() -> Iterator[Sample]:

@@ -359,7 +359,7 @@ class Detector:
             own, scene = list(islice(views, len(image.tiles))), image.scene
             if self._may_hold_long_objects(image.feed.shape):
                 seen = [(view.box, view.found) for view in own if view.found is not None]
-                parts = self.merge(seen, scene.georeference, image.zoom, image.reopen)
+                parts = self.merge(seen.copy, scene.georeference, image.zoom, image.reopen)
                 found = Objects.concatenate(list(parts)).best_first()
             else:
                 found = image.merged(own)
@@ -376,15 +376,19 @@ class Detector:
 
     def merge(
         self,
-        seen: Iterable[tuple[np.ndarray, Objects]],
+        seen: Callable[[], Iterable[tuple[np.ndarray, Objects]]],
         place: Georeference,
         zoom: Pair | None,
         reopen: Callable[[], Scene] | None,
     ) -> Iterator[Objects]:
-        """Yield each object once, in parts, given each tile and its view in reading order."""
+        """Return each object once, in parts. The network has done its work by then.
+
+        `seen` gives each tile and its view, in reading order.
+        """
         size, scale = (place.width, place.height), self.zoom_on(place, zoom)
+        parts = merge_in_parts(((box, own[~own.ignored]) for box, own in seen()), size, zoom)
         if not (zoom and reopen and self._may_hold_long_objects(np.multiply(size, scale))):
-            return merge_in_parts(((box, own[~own.ignored]) for box, own in seen), size, zoom)
+            return parts
 
         @contextmanager
         def open_look() -> Iterator[Look]:
@@ -396,12 +400,8 @@ class Detector:
         # A result for scoring has the long objects that a count has.
         own = self.card.score_thresholds(self.tta) if self.for_scoring else self.thresholds
         thresholds = self.class_map.least_of(own)
-        return LongObjects(size, zoom, self.card.large_side or 0, thresholds, open_look).merge(seen)
-
-    def release(self) -> None:
-        """Free the network's working memory after a search, unless merging may still need it."""
-        if not self._may_hold_long_objects(self.card.input_shape):
-            self.backend.release()
+        search = LongObjects(size, zoom, self.card.large_side or 0, thresholds, open_look)
+        return search.make_whole(parts, (view for _, view in seen()))
 
     def _may_hold_long_objects(self, sides: Iterable[float]) -> bool:
         """Whether an image or tile with these sides, in input pixels, has room for one."""

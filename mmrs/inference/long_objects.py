@@ -15,7 +15,7 @@ from mmrs.geometry import Boxes, Objects
 from mmrs.geometry.selection import OTHER_CLASS_IOU
 from mmrs.imagery.description import Pair
 from mmrs.inference.looking import Look
-from mmrs.inference.merging import merge_in_parts, same_class_iou
+from mmrs.inference.merging import same_class_iou
 
 _SHRINKINGS = (1 / 3, 1 / 5, 1 / 9)  # each is for what the one before has left open
 _WINDOW = 320  # input pixels
@@ -39,31 +39,29 @@ class LongObjects:
     thresholds: np.ndarray  # for each reported class
     open_look: Callable[[], AbstractContextManager[Look]]  # whose zooms multiply that of the tiles
 
-    def merge(self, seen: Iterable[tuple[np.ndarray, Objects]]) -> Iterator[Objects]:
-        """As `merge_in_parts`, of views that also have low-confidence objects, marked ignored."""
-        hints: list[Objects] = []
+    def make_whole(self, parts: Iterator[Objects], views: Iterable[Objects]) -> Iterator[Objects]:
+        """Return a scene's merged boxes, still in parts, with one for each long object.
 
-        def sure() -> Iterator[tuple[np.ndarray, Objects]]:
-            for tile, found in seen:
-                if (is_hint := self._are_hints(found, 1)).any():
-                    hints.append(found[is_hint])
-                yield tile, found[~found.ignored]
+        `views` are its tiles', with their low-confidence objects. It looks before it returns.
+        """
+        hints = [view[rows] for view in views if (rows := self._are_hints(view, 1)).any()]
+        return self._with_looks(parts, self._looks(Objects.concatenate(hints))) if hints else parts
 
-        # Boxes that may be parts wait for the end. So does the last batch, to be sorted with them.
-        waiting, last = [], None
-        for found in merge_in_parts(sure(), self.size, self.zoom):
-            if last is not None:
-                yield last
-            last = found
-            if hints:
-                may_be_part = self._lengths(found.boxes) >= _LEAST_PART * self.reach
-                waiting.append(found[may_be_part])
-                last = found[~may_be_part]
-        assert last is not None
-        if hints:
-            whole = self._made_whole(Objects.concatenate(waiting), Objects.concatenate(hints))
-            last = Objects.concatenate([last, whole]).best_first()
-        yield last
+    def _with_looks(
+        self, parts: Iterator[Objects], looks: list[tuple[Objects, Objects]]
+    ) -> Iterator[Objects]:
+        # Boxes that may show a long object wait for the end. The last part is sorted with them.
+        waiting, rest = [], Objects.of()
+        for part in parts:
+            if len(rest):
+                yield rest
+            is_large = self._lengths(part.boxes) >= _LEAST_PART * self.reach
+            waiting.append(part[is_large])
+            rest = part[~is_large]
+        large = Objects.concatenate(waiting)
+        for hints, seen in looks:
+            large = self._with_wholes(large, seen, hints)
+        yield Objects.concatenate([rest, large]).best_first()
 
     def _lengths(self, boxes: Boxes) -> np.ndarray:
         """In the tiles' input pixels."""
@@ -78,7 +76,9 @@ class LongObjects:
         is_above = found.scores > share * self.thresholds[found.labels]
         return is_above & ~found.ignored if share == 1 else is_above
 
-    def _made_whole(self, found: Objects, hints: Objects) -> Objects:
+    def _looks(self, hints: Objects) -> list[tuple[Objects, Objects]]:
+        """For each shrinking that is needed, its hints and the uncut boxes that it shows."""
+        looks = []
         with self.open_look() as look:
             for shrinking in _SHRINKINGS:
                 windows = self._windows_around(hints, shrinking)
@@ -90,13 +90,13 @@ class LongObjects:
                         for view, window in zip(views, windows, strict=True)
                     ]
                 )
-                found = self._with_wholes(found, seen[~is_cut], hints)
+                looks.append((hints, seen[~is_cut]))
                 is_cut &= (self._lengths(seen.boxes) > self.reach) & self._pass(seen, _DOUBTFUL)
                 still_long = seen[self._are_hints(seen, shrinking) | is_cut]
                 hints = Objects.concatenate([still_long, self._unexplained(hints, seen)])
                 if not len(hints):
                     break
-        return found
+        return looks
 
     def _unexplained(self, hints: Objects, seen: Objects) -> Objects:
         """Return the sure hints, beyond the reach, that lie in no sure box of a look."""

@@ -29,6 +29,7 @@ from mmrs.text import first_few
 
 _MOST_DRAWN = 100_000
 _HOLES_NAMED = 5
+_LARGE_JOB = 2**25  # pixels
 
 
 class _FileCounts(NamedTuple):
@@ -84,6 +85,9 @@ class JobResults:
         self.outlines: list[Outline] = []
         self.pictures: list[np.ndarray] = []
         self._suffixes: dict[str | None, str] = {}
+        places = [file.footprint.place for file in files]
+        is_large = sum(place.width * place.height for place in places) > _LARGE_JOB
+        self._last_to_merge = max(plans, default=None) if is_large else None
         self._view = cache(self._make_view)
         self._sheets = cache(self._make_sheets)
         # Files come scene by scene, so these are worked out once for a whole mosaic.
@@ -247,11 +251,17 @@ class JobResults:
 
     def _merged(self, number: int) -> Iterator[Objects]:
         scene, boxes = self.scenes[number], self.plans[number].tiles
-        tiles = self.journal.tiles(scene.key)
-        seen = ((boxes[t.number], t.found) for t in tiles if t.found is not None)
+
+        def seen() -> Iterator[tuple[np.ndarray, Objects]]:
+            tiles = self.journal.tiles(scene.key)
+            return ((boxes[tile.number], tile.found) for tile in tiles if tile.found is not None)
+
         reading = scene.footprint.source, self.detector.bands, self.detector.stretch
         reopen = partial(open_scene, *reading, holes={})  # the journal has named any damage
-        return self.detector.merge(seen, scene.footprint.place, self.plans[number].zoom, reopen)
+        parts = self.detector.merge(seen, scene.footprint.place, self.plans[number].zoom, reopen)
+        if number == self._last_to_merge:
+            self.detector.backend.release()  # or writing a large layer would add to the peak
+        return parts
 
     def _neighbouring_files(self, index: int) -> list[int]:
         """Those that were searched, if this one was."""

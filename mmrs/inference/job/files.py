@@ -158,8 +158,6 @@ def predict_files(
         if rank:
             return None
         listener.searched()
-        if sum(each.footprint.place.width * each.footprint.place.height for each in files) > 2**25:
-            detector.release()  # or writing a large layer would add to the peak
         journals.fold()
         with journals.folded() as journal:
             journals.is_needed = was_needed or journal.has_tiles()

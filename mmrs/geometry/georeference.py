@@ -1,7 +1,7 @@
 """Between an image's pixels and map coordinates, longitudes and metres, all in float64."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class Georeference:
     def is_on_earth(self) -> bool:
         """False with no CRS, or with a site's own grid."""
         return self.crs is not None and (self.crs.is_projected or self.crs.is_geographic)
+
+    @property
+    def wkt(self) -> str | None:
+        """Its CRS, with nothing lost."""
+        return _wkt(self.crs) if self.crs else None
 
     def to_map(self, pixels: np.ndarray, crs: Any = None) -> np.ndarray:
         """(..., 2) points."""
@@ -125,7 +130,7 @@ class Georeference:
 
 def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
     """(..., 2 or 3) coordinates, easting or longitude first. An unknown CRS equals any other."""
-    if source is None or target is None or source == target or not points.size:
+    if source is None or target is None or not points.size or source is target or source == target:
         return points
     from rasterio import Env, warp
     from rasterio._err import CPLE_BaseError
@@ -140,6 +145,11 @@ def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
     except (CPLE_BaseError, RasterioError, ValueError) as error:
         raise CoordinateError(f"coordinates do not fit their CRS, {source}: {error}") from error
     return moved.T.reshape(points.shape)
+
+
+@lru_cache(maxsize=64)
+def _wkt(crs: Any) -> str:
+    return crs.to_wkt(version="WKT2_2019")
 
 
 def _matrix(transform: Any) -> np.ndarray:

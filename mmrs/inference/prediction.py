@@ -170,7 +170,7 @@ class Prediction:
         return geopandas.GeoDataFrame(
             self.columns() | self.survey_columns(),
             geometry=self.shapes(place.to_layer),
-            crs=place.crs.to_wkt(version="WKT2_2019") if place.crs else None,
+            crs=place.wkt,
         )
 
     def plot(

@@ -70,7 +70,7 @@ def layer_suffixes(places: Iterable[Georeference]) -> dict[str | None, str]:
 
 
 def crs_text(place: Georeference) -> str | None:
-    return _exact_text(place.crs.to_wkt(version="WKT2_2019")) if place.crs else None
+    return _exact_text(wkt) if (wkt := place.wkt) else None
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ class SearchWriter:
         paths = [] if file is None else [os.path.abspath(file)]
         if paths and Path(paths[0]).drive == self._folder.drive:
             paths.insert(0, Path(os.path.relpath(paths[0], self._folder)).as_posix())
-        row = scene, json.dumps(asdict(replace(info, paths=paths)))
+        row = scene, json.dumps(vars(info) | {"paths": paths})
         self._spool.execute(f"INSERT INTO {SCENES_TABLE} VALUES (?, ?)", row)
         rows = ((scene, area, ground.wkb) for area, ground in grounds.items() if ground.area)
         self._spool.executemany(f"INSERT INTO {GROUNDS_TABLE} VALUES (?, ?, ?)", rows)

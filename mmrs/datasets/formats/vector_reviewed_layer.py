@@ -18,6 +18,7 @@ from mmrs.datasets.formats.vector_placing import Placed
 from mmrs.datasets.options import Options
 from mmrs.datasets.parsing.raw_labels import (
     COLUMNS,
+    IGNORED,
     LABEL,
     MISSING_IMAGE,
     PLACE,
@@ -27,6 +28,8 @@ from mmrs.datasets.parsing.raw_labels import (
 )
 from mmrs.datasets.problems import Report, printable, quoted
 from mmrs.datasets.records import content_digest
+from mmrs.geometry import Boxes
+from mmrs.geometry.ground import holds
 from mmrs.layer.checks import Check, by_scene, read_checks, without_glances
 from mmrs.layer.edits import unchecked_edits
 from mmrs.layer.geopackage import snapshot
@@ -74,7 +77,11 @@ def read_reviewed_layer(
             if scene.info.source in edits.images:
                 edited.add(image)
             features = _near_checks(layer, file, scene, on_scene)
-            found[image].append(_placed(layer, file, features, options.class_field, met, report))
+            placed = _placed(layer, file, features, options.class_field, met, report)
+            # An object on the border of two files is learned in the one that has its centre.
+            frame = shapely.box(0, 0, *scene.info.size)
+            placed.table[~holds(frame, Boxes(placed.table[:, :4]).centres), IGNORED] = 1
+            found[image].append(placed)
             ticks[image] += [
                 Tick(check.ground, check.classes if is_by_class else None, _is_plot(check))
                 for check in on_scene

@@ -71,7 +71,7 @@ def describe_scene(
         source=image.name,
         size=[place.width, place.height],
         transform=place.transform and list(place.transform[:6]),
-        crs=place.crs.to_wkt(version="WKT2_2019") if place.crs else None,
+        crs=place.wkt,
         date=str(image.footprint.acquired_at or ""),
         object=list(object_sides),
         trained=trained_windows(digest, trained_on, place.width, place.height) if file else [],

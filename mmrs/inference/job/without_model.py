@@ -139,6 +139,7 @@ def _record_scenes(
         file, info = describe_scene(image, object_sides[index])
         visit, suffix = visits.numbers[index], suffixes[crs_text(place)]
         info = replace(info, visit=visit, neighbours=neighbours, suffix=suffix)
+        info = replace(info, overlaps=visits.has_no_total(index))
         record.add_scene(index, file, info, owned_ground(seen[image], place, earlier, area))
         kinds = job.geometry == "rotated", job.geometry == "points"
         empty = Prediction(Objects.of(), tuple(job.classes), image.name, place, *kinds)

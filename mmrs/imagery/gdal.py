@@ -6,7 +6,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import takewhile
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
@@ -58,8 +58,6 @@ def environment(url: str | None = None) -> Iterator[list[str]]:
     settings = {
         "CPL_VSIL_CURL_ALLOWED_FILENAME": gdal_name(url) if url else "none",
         "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if url else "FALSE",
-        # In a longer folder, asking for each side file by name is quicker than listing them all.
-        "GDAL_READDIR_LIMIT_ON_OPEN": "64",
         # A window of an uncompressed file, without its whole strips.
         "GTIFF_DIRECT_IO": "NO" if url else "YES",
         "GDAL_VRT_ENABLE_PYTHON": "NO",
@@ -110,16 +108,24 @@ def _even_if_unplaced() -> Iterator[None]:
         yield
 
 
-def open_local(path: Path, depth: int = 0) -> DatasetReader:
-    """Open a raster. Each source of a VRT must itself be a local raster."""
+def open_local(path: Path, depth: int = 0, with_place: bool = True) -> DatasetReader:
+    """Open a raster. Each source of a VRT must itself be a local raster.
+
+    Without `with_place`, a TIFF's CRS is not looked up, which is half the time of opening it.
+    """
     try:
         with path.open("rb") as file:
-            is_vrt = b"<VRTDataset" in file.read(1024)
+            start = file.read(1024)
+        is_vrt, is_tiff = b"<VRTDataset" in start, start.startswith((b"II", b"MM"))
+        # GDAL's side file may also hold the nodata value, so it is still read.
+        options = {"GEOREF_SOURCES": "PAM"} if is_tiff and not with_place else {}
         if is_vrt:
             _check_sources(path, depth)
-        with environment(), _even_if_unplaced():
+        # Such a side file has the file's own name, so the folder need not be listed.
+        unlisted = rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE") if options else nullcontext()
+        with environment(), unlisted, _even_if_unplaced():
             # Absolute, so that no name is taken for a URL or a driver's connection string.
-            return DatasetReader(path.absolute(), driver=["VRT"] if is_vrt else _DRIVERS)
+            return DatasetReader(path.absolute(), driver=["VRT"] if is_vrt else _DRIVERS, **options)
     except (OSError, RasterioError, UnicodeError) as error:
         raise UserError(f"{path}: not an image that can be read ({error})") from error
 

@@ -2,11 +2,11 @@
 
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import BmpImagePlugin, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
@@ -17,6 +17,14 @@ from mmrs.imagery.camera import DAMAGED_TAGS, Camera, read_camera
 
 _ORIENTATION = 274
 _GEOTIFF_TAGS = (33550, 33922, 34264, 34735)
+_TIE_POINT = 33922
+_OWN_TAGS = {
+    _TIE_POINT,
+    tiff.STRIPOFFSETS,
+    tiff.STRIPBYTECOUNTS,
+    tiff.TILEOFFSETS,
+    tiff.TILEBYTECOUNTS,
+}
 _CAMERA_TAGS = (271, 700, 34665, 34853)  # its make, XMP, EXIF and GPS
 _PNG_BIT_DEPTH_OFFSET = 24
 
@@ -27,6 +35,11 @@ _FORMATS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"BM": BmpImagePlugin.BmpImageFile,
     b"RIFF": WebPImagePlugin.WebPImageFile,
 }
+
+
+class TiffTags(NamedTuple):
+    corner: tuple[float, float]  # the map coordinates of its one tie point
+    others: str  # all that are not about where its bytes are
 
 
 @dataclass(frozen=True)
@@ -40,10 +53,20 @@ class Header:
     is_grey: bool = False
     is_plain_jpeg: bool = False  # and not CMYK
     camera: Camera | None = None
+    directory: Mapping[int, Any] | None = field(
+        default=None, compare=False
+    )  # of a TIFF with one page
 
     @property
     def upright_size(self) -> tuple[int, int]:
         return self.size[::-1] if self.orientation in (5, 6, 7, 8) else self.size
+
+    @property
+    def tags(self) -> TiffTags | None:
+        if not self.directory or len(tie := np.ravel(self.directory.get(_TIE_POINT, ()))) != 6:
+            return None
+        others = [(tag, self.directory[tag]) for tag in sorted(set(self.directory) - _OWN_TAGS)]
+        return TiffTags((float(tie[3]), float(tie[4])), repr([tie[:3].tolist(), others]))
 
     @property
     def is_turned(self) -> bool:
@@ -123,6 +146,7 @@ def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header:
         has_alpha=tiff.EXTRASAMPLES in tags,
         is_grey=tags.get(tiff.PHOTOMETRIC_INTERPRETATION, 1) in (0, 1),
         camera=camera,
+        directory=None if tags.next else tags,
     )
 
 

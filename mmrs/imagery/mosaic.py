@@ -11,7 +11,7 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import Georeference
-from mmrs.imagery.scene import BandLayout, Scene, Window
+from mmrs.imagery.scene import BandLayout, Scene, Window, gdal_settings
 
 Values = tuple[np.ndarray, np.ndarray | None]
 Holes = dict[Window, str]
@@ -164,7 +164,7 @@ class MosaicScene(Scene):
     def _hold(self, sheet: int, whole: Window, bands: list[int], holes: Holes | None) -> _HeldSheet:
         while sum(held.bytes for held in self._held.values()) > _HELD_BYTES:
             self._held.pop(next(iter(self._held))).resources.close()
-        with ExitStack() as resources:
+        with gdal_settings(), ExitStack() as resources:
             scene = resources.enter_context(self._open_sheet(self.mosaic.sources[sheet], holes))
             if (scene.width, scene.height) != whole[2:]:
                 raise UserError(f"{scene.name} was changed while it was being read.")

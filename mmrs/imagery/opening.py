@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def open_scene(
     """
     scene: Scene
     if isinstance(source, Mosaic):
-        scene = MosaicScene(source, _open_file, holes)
+        scene = MosaicScene(source, partial(_open_file, with_place=False), holes)
     elif isinstance(source, np.ndarray):
         scene = ArrayScene(source)
     elif is_dataset(source):
@@ -58,7 +58,9 @@ def is_dataset(source: object) -> bool:
     return hasattr(source, "read_masks")
 
 
-def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:
+def _open_file(
+    source: str | Path, holes: dict[Window, str] | None, with_place: bool = True
+) -> Scene:
     path = Path(source)
     header = None if is_url(source) or product_at(path) else read_header(path)
     if header and not _suits_gdal(header):
@@ -66,7 +68,7 @@ def _open_file(source: str | Path, holes: dict[Window, str] | None) -> Scene:
     if find_spec("rasterio"):
         from mmrs.imagery.raster import Raster
 
-        scene = Raster(source, holes)
+        scene = Raster(source, holes, with_place)
         if header and header.camera:
             scene.camera = header.camera
             if scene.georeference.transform is None:

@@ -48,7 +48,10 @@ _MOST_LOST_IN_A_ROW = 4  # blocks of a remote file, after which it is the link t
 class Raster(Scene):
     """A GeoTIFF, VRT or other file that GDAL reads. Use it from one thread at a time."""
 
-    def __init__(self, source: str | Path, holes: dict[Window, str] | None = None) -> None:
+    def __init__(
+        self, source: str | Path, holes: dict[Window, str] | None = None, with_place: bool = True
+    ) -> None:
+        self._with_place = with_place
         self.url = str(source) if is_url(source) else None
         self.path = Path(source)
         with nullcontext() if self.url else environment():  # once, for all that follows
@@ -83,7 +86,7 @@ class Raster(Scene):
         if self.url:
             self.dataset, self.pages = self._retrying(partial(open_remote, self.url)), []
         else:
-            self.dataset = open_local(raster_file(self.path))
+            self.dataset = open_local(raster_file(self.path), with_place=self._with_place)
             self.pages = open_pages(self.dataset)
 
     @property

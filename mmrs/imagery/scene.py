@@ -1,5 +1,6 @@
 """An opened image of any size, read window by window."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -216,6 +217,15 @@ class Scene:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def gdal_settings() -> AbstractContextManager[Any]:
+    """Apply them once for many small steps, each of which would. Plain photos never load GDAL."""
+    if "mmrs.imagery.gdal" not in sys.modules:
+        return nullcontext()
+    from mmrs.imagery.gdal import environment
+
+    return environment()
 
 
 def is_mask(values: np.ndarray) -> bool:

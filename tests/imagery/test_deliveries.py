@@ -403,12 +403,17 @@ def test_what_is_not_read_is_named(tmp_path):
     for name, entry in (("scenes.zip", "b.tif"), ("results.zip", "Task1_car.txt")):
         with zipfile.ZipFile(tmp_path / name, "w") as archive:
             archive.writestr(entry, "")
-    for name, text in (("c.ecw", ""), ("d.tar.gz", ""), ("e.TIL", 'filename = "gone.TIF";')):
+    for name, text in (
+        ("c.ecw", ""),
+        ("d.tar.gz", ""),
+        ("DIM_A.XML", ""),
+        ("e.TIL", 'filename = "gone.TIF";'),
+    ):
         (tmp_path / name).write_text(text)
     said = []
     assert find_images([tmp_path], said.append) == [image]
     named = {path.name for path in tmp_path.iterdir() if str(path) in " ".join(said)}
-    assert named == {"runs", "scenes.zip", "c.ecw", "d.tar.gz", "e.TIL"}
+    assert named == {"runs", "scenes.zip", "c.ecw", "d.tar.gz", "DIM_A.XML", "e.TIL"}
 
 
 def test_finding_products_looks_at_each_file_a_few_times(tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 from mmrs.imagery.deliveries.listing import Listing, listed_files, number_of, text_of, value_of
 from mmrs.imagery.deliveries.product import Form, Part, Product
 
+NOT_IMAGERY = r"(?:PREVIEW|ICON)_(?:PHR|PNEO|SPOT).*"
 _METADATA = re.compile(r"DIM_.*\.XML", re.I)
 _INDEX = re.compile(r"(VOL_\w+|[A-Z]+_(VOL|PROD|LIST))\.XML", re.I)
 _PREVIEW = re.compile(r"(PREVIEW|ICON)_.*", re.I)

@@ -35,6 +35,7 @@ PREVIEW_SUFFIX = ".preview.jpg"
 _MAKERS = (sentinel_2, landsat, planet.planet, maxar.maxar_order, maxar.maxar_ard, dimap)
 # Planet's products and Maxar's ARD go by the name of one of their images.
 _MAY_NAME_A_PRODUCT = re.compile(f"{planet.MAY_NAME_A_PRODUCT}|{maxar.MAY_NAME_A_PRODUCT}", re.I)
+_LISTS_IMAGES = re.compile(r"DIM_.*\.XML|.*\.TIL", re.I)
 _FEW = 3  # names in a note on what is surely no loss
 
 
@@ -79,6 +80,8 @@ def find_scenes(files: Sequence[Path], with_every_form: bool = False) -> Deliver
     losses = note(
         "Not read, since none of the images that they list is there", (p.path for p in empty)
     )
+    indexes = {file for _, file in listing.named(_LISTS_IMAGES)} - {each.path for each in found}
+    losses += note("Not read, since they list no image; any beside them is read by itself", indexes)
     losses += [text for each in products for text in each.losses]
     scenes = sorted(images - taken - aside - unlisted | {each.path for each in products})
     delivery = Delivery(scenes, taken | aside | unlisted, notes, losses, products)

@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mmrs.imagery.deliveries import landsat, maxar, planet
+from mmrs.imagery.deliveries import airbus, landsat, maxar, planet
 from mmrs.imagery.deliveries.listing import IMAGE_SUFFIXES, Listing, is_image, text_of
 from mmrs.imagery.deliveries.product import VENDOR_FOLDER, Product, raster_place
 from mmrs.text import first_few
 
 # Files that are never a scene or labels, whether or not their product is there.
 NOT_IMAGERY = re.compile(
-    "|".join([planet.NOT_IMAGERY, landsat.NOT_IMAGERY, maxar.NOT_IMAGERY, r"MSK_[A-Z]{6}_.*"]), re.I
+    "|".join([*(m.NOT_IMAGERY for m in (airbus, landsat, maxar, planet)), r"MSK_[A-Z]{6}_.*"]), re.I
 )
 _ARCHIVE = re.compile(r".*\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz|7z|rar)", re.I)
 _UNREAD_RASTER = re.compile(

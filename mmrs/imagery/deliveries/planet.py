@@ -44,11 +44,15 @@ def planet(listing: Listing) -> Iterator[Product]:
             yield Product(
                 image,
                 [_part(image, asset, text, xml)],
-                value_of("acquired", text) or value_of("acquisitionDateTime", xml),
+                _acquired(text) or value_of("acquisitionDateTime", xml),
                 extras=[*pictures, *(file for file in files if file.suffix.lower() == ".json")],
                 folders=[item.parent] if text or xml else [],
                 form=Form(str(item), asset, _rank(asset), is_same_ground=True),
             )
+
+
+def _acquired(item: str) -> str:
+    return found[1] if (found := re.search(r'"acquired"\s*:\s*"([^"]*)', item)) else ""
 
 
 def _rank(asset: str) -> int:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from mmrs.errors import UserError
 from mmrs.imagery.deliveries.finding import PREVIEW_SUFFIX
+from mmrs.imagery.sheet_reading import FootprintReader
 from mmrs.imagery.visits import APART, EACH, ONCE, Unclear, Visits, sort_visits
 from mmrs.inference.detector import Detector
 from mmrs.inference.inputs import FoundImages, distinct_names, find_images
@@ -193,10 +194,10 @@ def read_inputs(
     images: FoundImages, out: Path, listener: Listener, settings: str = ""
 ) -> tuple[list[Input], dict[str, str]]:
     """The images that open, and why the others do not."""
-    readable, failures = [], {}
+    readable, failures, read = [], {}, FootprintReader()
     for source, name in zip(images, distinct_names(images), strict=True):
         try:
-            image = Input.read(source, name, settings, images.folders[source])
+            image = Input.of(*read(source), name, settings, images.folders[source])
             check_placeable(out, image.name, image.footprint.place.is_on_earth)
             readable.append(image)
         except IMAGE_ERRORS as error:

@@ -16,7 +16,7 @@ import numpy as np
 
 from mmrs.errors import UserError
 from mmrs.geometry import CoordinateError
-from mmrs.imagery import Scene, Window, open_scene
+from mmrs.imagery import Scene, Window
 from mmrs.imagery.mosaic import Mosaic, MosaicScene
 from mmrs.imagery.visits import Footprint
 from mmrs.inference.detector import Detector, PreparedImage
@@ -44,11 +44,11 @@ class Input:
     is_shown: bool = False  # in the preview
 
     @classmethod
-    def read(cls, source: str | Path, name: str, settings: str, folder: Path | None) -> "Input":
-        with open_scene(source) as scene:
-            footprint = Footprint.of(source, scene)
-            state = repr((settings, scene.state, footprint.place, footprint.acquired_at))
-        return cls(footprint, name, hashlib.sha256(state.encode()).hexdigest(), folder)
+    def of(
+        cls, footprint: Footprint, state: object, name: str, settings: str, folder: Path | None
+    ) -> "Input":
+        key = repr((settings, state, footprint.place, footprint.acquired_at))
+        return cls(footprint, name, hashlib.sha256(key.encode()).hexdigest(), folder)
 
     @property
     def mosaic(self) -> Mosaic | None:

@@ -12,6 +12,7 @@ from rasterio.transform import Affine
 
 from mmrs.geometry import Boxes
 from mmrs.imagery import mosaic, open_scene
+from mmrs.imagery.sheet_reading import FootprintReader
 from mmrs.inference import merging, predict_files
 from mmrs.layer.geopackage import transaction
 from mmrs.layer.reading import Layer
@@ -204,6 +205,32 @@ def test_what_is_scored_or_of_two_dates_is_no_mosaic(detector, cut, tmp_path):
     assert len(json.loads(out.read_text())["annotations"]) == (~is_cut).sum()
     dated = [cut(image, [h], tags={"DATE": f"202{n}-06-01"})[0] for n, h in enumerate(halves)]
     assert predict_files(detector, dated, tmp_path / "o.csv").detections == (~is_cut).sum()
+
+
+def test_like_chips_are_placed_as_gdal_places_each(cut, tmp_path):
+    image, frames = painted()[0], [(x, 0, x + 33, 40) for x in range(0, 132, 33)]
+    files = cut(image, frames, (0.3, 0.1)) + cut(
+        image, frames, folder="dated", tags={"DATE": "2020-06-01"}
+    )
+    files += cut(image, frames, folder="points", tags={"AREA_OR_POINT": "Point"})
+    files += cut(image, frames, folder="zone", crs="EPSG:32632")
+    moved = "<PAMDataset><GeoTransform>7, 1, 0, 9, 0, -1</GeoTransform></PAMDataset>"
+    files[2].with_name(f"{files[2].name}.aux.xml").write_text(moved)
+    read = FootprintReader()
+    assert [read(file) for file in files] == [FootprintReader()(file) for file in files]
+    assert read(files[2])[0].place.transform.c == 7
+    assert read(files[0])[0].place.crs is read(files[3])[0].place.crs  # so it was not opened
+
+
+def test_a_sheets_side_file_still_gives_its_nodata(detector, cut, tmp_path):
+    image = painted()[0]
+    image[:36, 198:] = 201
+    sheets = cut(image, QUARTERS)
+    band = '<PAMRasterBand band="{}"><NoDataValue>201</NoDataValue></PAMRasterBand>'
+    bands = "".join(map(band.format, (1, 2, 3)))
+    sheets[1].with_name(f"{sheets[1].name}.aux.xml").write_text(f"<PAMDataset>{bands}</PAMDataset>")
+    tallies = predict_files(detector, sheets, tmp_path / "o.csv", counts=tmp_path / "n.csv").tallies
+    assert tallies[1].searched_km2 / tallies[0].searched_km2 == pytest.approx(126 / 162, 0.02)
 
 
 def test_a_mosaic_reads_as_its_scene_with_a_mask_for_gaps(cut):

@@ -124,6 +124,7 @@ def _samples(paths: Sequence[Path], bands: Bands | None, encoding: Encoding) -> 
     parts = []
     for path in paths:
         with open_scene(path, bands) as scene:
+            scene.check_offset()
             values = recoded(scene.sample(), scene.encoding, encoding)
         every = 1 + len(values) * len(paths) // SAMPLES
         parts.append(values[np.arange(len(values)) // _RUN % every == 0])

@@ -15,7 +15,6 @@ from mmrs.layer.reading import Layer
 from mmrs.layer.scenes import SearchedScene
 from mmrs.review.pictures import open_searched, read_window
 from mmrs.review.stored_overviews import stored_overviews
-from mmrs.review.surroundings import read_with_neighbours
 
 _STEP = 4  # by which each level of an overview is smaller than the last
 _LEVELS = 3
@@ -24,7 +23,7 @@ _MOST_READ = 2**22  # pixels of the scene for one picture, beyond which an overv
 _MOST_AWAITED = 2**25  # pixels of a scene whose overview is made too soon to be shown in parts
 _MOST_BLURRED = 2  # pixels of a picture to one of the level that it is made from
 _MOST_OVERVIEWS = 4
-_MOST_OPEN = 12
+_MOST_OPEN = 8
 
 
 class Overview:
@@ -90,7 +89,6 @@ class ScenePictures:
 
     def __init__(self, layer: Layer) -> None:
         self._scenes = layer.scenes
-        self._by_number = {scene.number: scene for scene in layer.scenes}
         self._open = partial(open_searched, job=layer.job, layer=layer.path)
         self._opened = lru_cache(_MOST_OPEN)(self._open)
         self._stored = lru_cache(_MOST_OPEN)(lambda scene: stored_overviews(self._opened(scene)))
@@ -104,13 +102,11 @@ class ScenePictures:
         scene = self._scenes[index]
         with self._lock:
             if not _is_far(box, most):
-                near = [self._by_number[n] for n in scene.info.neighbours if n in self._by_number]
-                pixels = read_with_neighbours(scene, near, box, most, self._opened)
+                pixels = read_window(self._opened(scene), box, most)
                 if self._prepares and _is_large(scene) and not self._stored(scene):
                     with suppress(UserError):  # which is said when it is needed
                         self._overview(scene)
                 return pixels, box, 1.0
-            box = box.clip(0, np.tile(scene.info.size, 2))  # from afar, only the file itself
             if stored := self._from_stored(scene, box, most):
                 return *stored, 1.0
             overview = self._overview(scene)

@@ -14,7 +14,6 @@ from mmrs.imagery.description import pixel_size
 from mmrs.layer.checks import Check
 from mmrs.layer.reading import Layer
 from mmrs.layer.scenes import SearchedScene
-from mmrs.review.surroundings import reach_of
 
 _MARGIN = 0.5  # of a plot's side
 _MOST_READ, _MOST_DOTS = 1_000, 5_000  # objects in view
@@ -38,9 +37,8 @@ def box_on_page(scene: SearchedScene, box: Any) -> list[float]:
 def box_in_pixels(scene: SearchedScene, box: np.ndarray) -> np.ndarray:
     """The scene's whole pixels under a box of the page, and at least one."""
     low, high = box.reshape(2, 2) / page_scale(scene)
-    start, end = reach_of(scene).reshape(2, 2)
-    low = np.floor(low).clip(start, end - 1)
-    return np.concatenate([low, np.ceil(high).clip(low + 1, end)]).astype(int)
+    low = np.floor(low).clip(0, np.subtract(scene.info.size, 1))
+    return np.concatenate([low, np.ceil(high).clip(low + 1, scene.info.size)]).astype(int)
 
 
 def rings_on_page(scene: SearchedScene, ground: Any) -> list:
@@ -55,7 +53,6 @@ def describe_scene(layer: Layer, scene: SearchedScene) -> dict[str, Any]:
         "index": layer.scenes.index(scene),
         "source": scene.info.source,
         "size": on_page(scene, scene.info.size),
-        "reach": box_on_page(scene, reach_of(scene)),
         "object": scene.info.object[0],
         "metres": metres and metres[0],
     }

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import mmrs
-from mmrs.review.session import Session
 
 
 @pytest.fixture
@@ -24,13 +23,3 @@ def test_every_car_is_counted_and_learned_once(town, sheets):
     assert (cars["detected"], cars["low"], cars["high"]) == (town.detected, *[len(town.cars)] * 2)
     data = mmrs.read_dataset(layer)
     assert sum(len(record.boxes) for record in data.all_records) == len(town.cars)
-
-
-def test_a_plots_picture_goes_on_into_the_next_file(town, sheets):
-    session = Session(sheets[0])
-    pixels, shown, _ = session.picture(1, np.array([-40.0, -10, 60, 90]), 2000)
-    assert shown == [-40, -10, 60, 90] and not pixels[:10].any()
-    assert np.array_equal(pixels[10:], town.pixels[:90, 309:409])
-    (town.folder / "sheets/a.tif").unlink()
-    pixels = Session(sheets[0]).picture(1, np.array([-40.0, 0, 60, 90]), 2000)[0]
-    assert not pixels[:, :40].any() and np.array_equal(pixels[:, 40:], town.pixels[:90, 349:409])

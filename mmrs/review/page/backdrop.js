@@ -11,13 +11,13 @@ const ASK_AGAIN = 400; // ms, for an overview that the server is still making
 
 /** The same request for a plot that is ahead and for one that is shown, so the browser has it. */
 export async function pictureOf({ scene, surroundings, beside = [] }) {
-  const own = server.picture(scene.index, clipped(surroundings, scene.reach), PLOT_PICTURE);
+  const own = server.picture(scene.index, clipped(surroundings, scene.size), PLOT_PICTURE);
   // The plot can be checked without an adjoining file.
   const others = beside.map(({ index, own, box }) => server.picture(index, own, PLOT_PICTURE).then(({ bitmap }) => ({ bitmap, box }), () => []));
   return { ...(await own), beside: (await Promise.all(others)).flat() };
 }
 
-export const tileOf = ({ box, scene }) => server.picture(scene.index, clipped(grown(box, TILE_MARGIN), scene.reach), TILE_PICTURE);
+export const tileOf = ({ box, scene }) => server.picture(scene.index, clipped(grown(box, TILE_MARGIN), scene.size), TILE_PICTURE);
 
 let aheadTurns = 0;
 
@@ -50,7 +50,7 @@ export class Backdrop {
   }
 
   get #inView() {
-    return clipped(this.camera.box, this.scene.reach);
+    return clipped(this.camera.box, this.scene.size);
   }
 
   get #detailNeeded() {

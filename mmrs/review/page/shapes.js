@@ -51,7 +51,7 @@ export function boxAround(points) {
 
 export const cornersOf = ([left, top, right, bottom]) => [[left, top], [right, top], [right, bottom], [left, bottom]];
 export const sizeOf = ([left, top, right, bottom]) => [right - left, bottom - top];
-export const clipped = (box, outer) => box.map((value, index) => Math.max(outer[index % 2], Math.min(value, outer[2 + (index % 2)])));
+export const clipped = (box, size) => box.map((value, index) => Math.max(0, Math.min(value, size[index % 2])));
 export const covers = (outer, inner) => outer.every((value, index) => (index < 2 ? value <= inner[index] : value >= inner[index]));
 
 /** With a margin of this share of its size on every side. */

@@ -1,9 +1,12 @@
 """The checkpoint format: tensors and plain data, which open without running any code.
 
-format_version   4. Formats 2 and 3 have a shorter `run`, and format 1 a shorter card too
+format_version   4. Format 3 lacks `run.user_code`; 2 also the terms, `run.recipe_version` and
+                 `run.optimizer`; and 1 also the card's imagery and thresholds
 card             a ModelCard
 state_dict       the weights to predict with: the moving average, if the run keeps one
 run              how the weights were made, as in metrics.json
+trained_on       digests of the images that it and its ancestors were trained on
+validated_on     digests of the images that set its thresholds
 training         in last.pth only: all that a run needs in order to continue
 """
 

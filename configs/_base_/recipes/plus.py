@@ -1,4 +1,7 @@
-# The recipe of MHLDet+ and SCM-YOLO+. docs/plus.md has what each choice gave.
+# The recipe of MHLDet+ and SCM-YOLO+, which docs/plus.md describes. In 30-epoch trials at half
+# width, on held-out training images, the head, Muon, its learning rate and the narrow range of
+# scales each clearly gained. Stride 4 and `aim` gained no more than the seeds differ. The flips
+# stay because test-time augmentation needs them, and this EMA because it suits any length of run.
 _base_ = "yolo_sgd.py"
 
 train_cfg = dict(ema=dict(_delete_=True, window=0.05))

@@ -88,7 +88,9 @@ class AnchorFreeHead(DenseHead):
         box_coder: What a box is. By default it is upright.
         loss_bbox: For upright boxes. By default CIoU.
         level_sides: For each level, the least and greatest root of the area of the boxes that it
-            learns. Without them levels compete, and the finest takes nearly every box.
+            learns. Without them levels compete, and the finest takes nearly every box, since it has
+            the most points. The others cannot recover: a point learns in proportion to its box's
+            IoU, and theirs drifts to zero.
     """
 
     def __init__(

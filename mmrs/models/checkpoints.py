@@ -222,7 +222,8 @@ def _refuse_types(names: Iterable[str], source: str | Path) -> None:
     if unknown := sorted(set(names)):
         raise UserError(
             f"{source} uses {', '.join(unknown)}, which mmrs does not build on a checkpoint's "
-            "word. If these modules are yours, pass the model's config with --config."
+            "word. If these modules are yours, pass the model's config with --config (in `mmrs "
+            "train` and `mmrs test`, as the first argument)."
         )
 
 

@@ -23,6 +23,7 @@ from mmrs.settings.upstream_models import ONE_STAGE_ONLY
 from . import assigners, backbones, layers, necks  # noqa: F401  (registers them)
 from .heads import DenseHead, upstream
 from .partial_labels import spare_unlabelled
+from .plugins import naming_bad_plugins
 from .precision import full_precision, widen
 from .preprocessor import target_rows
 from .stems import widen_stem
@@ -43,7 +44,8 @@ class OneStageDetector(SingleStageDetector):
         if parts["backbone"].get("type") == "TimmBackbone":
             parts = MODELS.build(parts["backbone"]).filled(parts)
         # Upstream's constructors write into the settings that they are given.
-        super().__init__(**ConfigDict(copy.deepcopy(parts)))
+        with naming_bad_plugins():
+            super().__init__(**ConfigDict(copy.deepcopy(parts)))
         self.size_divisor, self.input_channels = size_divisor, input_channels
         if input_channels != 3:
             widen_stem(self.backbone, input_channels)

@@ -16,6 +16,7 @@ from mmyolo.models.layers import RepVGGBlock
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from mmrs.engine.stopping import naming_bad_settings
 from mmrs.errors import UserError
 from mmrs.models.detector import build_detector
 
@@ -55,7 +56,8 @@ def count(model_cfg: Mapping[str, Any], size: int, as_papers: bool = False) -> C
 
     The two papers count only trainable parameters and convolutions, in every head that is trained.
     """
-    model = build_detector(model_cfg)
+    with naming_bad_settings():
+        model = build_detector(model_cfg)
     if size < 1 or size % model.size_divisor:
         raise UserError(f"this model's input size must be a multiple of {model.size_divisor}")
 

@@ -70,6 +70,8 @@ def _shrinking(card: ModelCard, tiles: np.ndarray, look: Look) -> float:
         return _weigh(card, look(tiles[chosen], zoom)).weight
 
     zoom = max(2.0 ** math.ceil(math.log2((card.object_side or 0) / glance.side)), _LEAST_ZOOM)
+    if len(tiles) == 1 and zoom > GLANCE:
+        return 1.0  # too small a gain for a second look at every such chip
     while zoom < 1 and weight_at(zoom) < _KEPT * max(glance.weight, weight_at(1.0)):
         zoom *= 2
     return min(zoom, 1.0)

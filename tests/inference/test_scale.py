@@ -123,7 +123,7 @@ def test_a_chip_a_stated_scale_and_a_model_of_one_scale_get_no_look(size, card, 
 
 def test_an_image_of_one_tile_costs_a_glance_unless_its_cars_are_large():
     card = replace(CARD, img_scale=1024)
-    for cars, boats in [(squares(768, 768, 16, 64), ()), ((), squares(768, 768, 144, 256))]:
+    for cars, boats in [(squares(768, 768, 40, 96), ()), ((), squares(768, 768, 144, 256))]:
         backend = ShortSighted(card)
         assert Detector(backend).prepare(painted(768, 768, cars, boats)).zoom == (1, 1)
         assert 0 < backend.pixels_seen < 768**2 / 10

@@ -18,7 +18,7 @@ def requirements(name):
 
 
 def build(name, description, required, extras):
-    (version,) = re.findall(r'__version__ = "(.*)"', (ROOT / "mmrs/__init__.py").read_text())
+    (version,) = re.findall(r'__version__ = "(.*)"', (ROOT / "mmrs/version.py").read_text())
     configs = {".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("configs/**/*.py")}
     setup(
         name=name,

@@ -9,8 +9,6 @@ One with a faster checked form is timed in that too. The models take turns, so t
 import sys
 import time
 
-import numpy as np
-
 from mmrs.inference.backends import open_backend
 from mmrs.inference.backends.onnx_file import is_onnx
 from mmrs.inference.backends.openvino_runtime import OpenVinoBackend

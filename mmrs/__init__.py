@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mmrs import compat
 from mmrs.errors import UserError, naming_the_full_package
+from mmrs.version import __version__
 
 if TYPE_CHECKING:
     from mmrs.datasets import read_dataset
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from mmrs.quick.api import train_quick
     from mmrs.review.api import count
 
-__version__ = "0.4.0"
 __all__ = [
     "Detector", "Prediction", "UserError", "count", "export", "predict_files", "read_dataset",
     "test", "train", "train_quick",

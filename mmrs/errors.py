@@ -25,7 +25,7 @@ _FLAG = re.compile(
 # A Path has made one slash of a URL's two. A password may hold a slash, but a port has only digits.
 _URL = re.compile(r"\b[a-z][a-z0-9]+:/\S+", re.I)
 _LOGIN = re.compile(r"^(\w+:/+)(?:[^/?#]*|[^/?#:]*:(?!\d+[/?#]).*?)@")
-_OF_THE_FULL_PACKAGE = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmyolo")
+_OF_THE_FULL_PACKAGE = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmyolo", "sklearn")
 _is_in_shell = False
 
 
@@ -79,6 +79,6 @@ def naming_the_full_package() -> Iterator[None]:
         if error.name not in _OF_THE_FULL_PACKAGE:
             raise
         raise UserError(
-            "This needs PyTorch and OpenMMLab, which mmrs-lite leaves out. For the full package, "
+            "This needs the training libraries, which mmrs-lite leaves out. For the full package, "
             "mmrs, run `pip uninstall mmrs-lite`, and then `pip install .` in the clone."
         ) from None

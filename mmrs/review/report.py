@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from mmrs import __version__
 from mmrs.errors import UserError
 from mmrs.layer.checks import by_scene, checked_features, is_on_screen
 from mmrs.layer.scenes import SearchedScene
@@ -22,6 +21,7 @@ from mmrs.review.maps import Map, MapMaker
 from mmrs.review.pictures import as_jpeg, open_searched, read_window
 from mmrs.review.plots import Plots
 from mmrs.text import counted
+from mmrs.version import __version__
 
 KINDS = ("right", "false", "missed")
 _SAMPLES, _SAMPLE_SIDE = 8, 160

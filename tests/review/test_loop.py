@@ -58,8 +58,8 @@ def test_a_layer_finds_its_scenes_wherever_they_lie(town, tmp_path_factory):
     town.check_on_page(layer, 5)
     data = mmrs.read_dataset(layer)
     assert [len(data.records(role)) for role in ("train", "val")] == [4, 1]
-    # The objects set the scale, 8 px becoming 12, and the plots' size does not.
-    assert plan_run(None, run_options(data=layer, device="cpu")).card.zoom == pytest.approx(1.5)
+    # The objects set the scale, 8 px becoming 16, and the plots' size does not.
+    assert plan_run(None, run_options(data=layer, device="cpu")).card.zoom == pytest.approx(2)
 
 
 @pytest.mark.parametrize("point_size", [None, 4])

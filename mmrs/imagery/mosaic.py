@@ -118,6 +118,10 @@ class MosaicScene(Scene):
         return rows
 
     def read_bands(self, window: Window, bands: list[int]) -> Values:
+        with gdal_settings():
+            return self._pieced_together(window, bands)
+
+    def _pieced_together(self, window: Window, bands: list[int]) -> Values:
         x, y, width, height = window
         self._release_other_rows(y, y + height)
         values = np.zeros((height, width, len(bands)), self.mosaic.layout.dtype)
@@ -164,7 +168,7 @@ class MosaicScene(Scene):
     def _hold(self, sheet: int, whole: Window, bands: list[int], holes: Holes | None) -> _HeldSheet:
         while sum(held.bytes for held in self._held.values()) > _HELD_BYTES:
             self._held.pop(next(iter(self._held))).resources.close()
-        with gdal_settings(), ExitStack() as resources:
+        with ExitStack() as resources:
             scene = resources.enter_context(self._open_sheet(self.mosaic.sources[sheet], holes))
             if (scene.width, scene.height) != whole[2:]:
                 raise UserError(f"{scene.name} was changed while it was being read.")

@@ -69,9 +69,8 @@ def find_scenes(files: Sequence[Path], with_every_form: bool = False) -> Deliver
     described = [each for each in found if each not in empty]
     unlisted = set(strays(described, images - taken - aside, listing))
 
-    notes += [
-        f"{p.path.name}: one scene of {len(p.files):,} files" for p in products if p.files[1:]
-    ][:_FEW]
+    joined = [each for each in products if len(each.files) > 1][:_FEW]
+    notes += [f"{p.path.absolute().name}: one scene of {len(p.files):,} files" for p in joined]
     notes += [text for each in products for text in each.notes]
     why = "Set aside, as masks, browse pictures, footprints or other forms of a scene"
     notes += note(why, (Path(file.name) for file in aside - taken), _FEW)

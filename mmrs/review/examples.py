@@ -15,7 +15,7 @@ from mmrs.geometry.ground import holds, polygons_in
 from mmrs.imagery import Imagery, Scene
 from mmrs.imagery.bands import Bands
 from mmrs.imagery.description import Pair, pixel_size
-from mmrs.layer.checks import is_on_screen
+from mmrs.layer.checks import without_glances
 from mmrs.layer.reading import Layer
 from mmrs.layer.scenes import SearchedScene
 from mmrs.quick.examples import Example, fit_zoom, with_context
@@ -52,7 +52,7 @@ def read_checked(plots: Plots, file: sqlite3.Connection) -> list[Checked]:
     """Call it inside `plots.opened`. Ground that was only glanced at on a screen is left out."""
     layer, classes, read = plots.layer, plots.job.classes, []
     point_size = layer.point_size(file)
-    for check in plots.checks:
+    for check in without_glances(layer, file, plots.checks):
         scene, ground = check.scene, check.ground
         features = (
             plots.objects_in(file, check.number)
@@ -62,19 +62,18 @@ def read_checked(plots: Plots, file: sqlite3.Connection) -> list[Checked]:
         features = features[
             np.array([name in classes and check.covers(name) for name in features.names], bool)
         ]
-        if len(features) or not is_on_screen(check.row):
-            boxes = Boxes.around(features.corners)
-            if layer.job.geometry == "points":
-                metres = pixel_size(scene.place)
-                halves = (
-                    np.divide(point_size, metres) / 2
-                    if point_size and metres
-                    else np.divide(scene.info.object, 2)
-                )
-                boxes = Boxes(np.hstack([features.centres - halves, features.centres + halves]))
-            objects = Objects.of(boxes, list(map(classes.index, features.names)))
-            unlabelled = tuple(n for n, name in enumerate(classes) if not check.covers(name))
-            read.append(Checked(scene, ground, objects[boxes.has_area], unlabelled))
+        boxes = Boxes.around(features.corners)
+        if layer.job.geometry == "points":
+            metres = pixel_size(scene.place)
+            halves = (
+                np.divide(point_size, metres) / 2
+                if point_size and metres
+                else np.divide(scene.info.object, 2)
+            )
+            boxes = Boxes(np.hstack([features.centres - halves, features.centres + halves]))
+        objects = Objects.of(boxes, list(map(classes.index, features.names)))
+        unlabelled = tuple(n for n, name in enumerate(classes) if not check.covers(name))
+        read.append(Checked(scene, ground, objects[boxes.has_area], unlabelled))
     return read
 
 

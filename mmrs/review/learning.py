@@ -67,8 +67,8 @@ class Taught(NamedTuple):
             checked = self.lesson.examples[example]
             seen = Boxes.from_xywh(checked.scene.info.trained)
             if not Boxes(checked.ground.bounds).overlap(seen).any():
-                mapped = checked.scene.detections
-                mapped = mapped[holds(checked.ground, mapped.boxes.centres)].mapped(example.matrix)
+                mapped = checked.scene.detections.mapped(example.matrix)
+                mapped = mapped.inside(*example.is_checked.shape[::-1])
                 rivals = mapped, self.learned.passing(found)
                 errors.append(
                     [

@@ -38,7 +38,8 @@ OPEN = (
 )
 SOURCES = {
     "overhead": f"{OPEN}; a sample of SIMD, HRPlanes, and other sets of aircraft, ships, cars, "
-    "tanks, pools, palms and buildings from drones and satellites. docs/starter.md credits each.",
+    "tanks, pools, palms and buildings from drones and satellites. docs/starter.md and "
+    "tools/starter/README.md credit each.",
     "overhead-open": f"{OPEN}.",
 }
 LIMITS = (

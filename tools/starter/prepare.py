@@ -3,8 +3,9 @@
 
 Usage: prepare.py SOURCES OUT [NAME ...]
 
-SOURCES has a folder for each source in docs/starter.md, and outlining.py's hulls.json. For the
-model-labelled datasets it also has the starters of format 3: overhead.onnx and overhead-open.onnx.
+SOURCES has a folder for each source in docs/starter.md and in the README beside this script, and
+outlining.py's hulls.json. For the model-labelled datasets it also has the starters of format 3:
+overhead.onnx and overhead-open.onnx.
 """
 
 import csv

@@ -13,25 +13,31 @@ from mmrs.cli import keywords_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("layer", type=Path, help="a GeoPackage from `mmrs predict`")
-    add("--draw", type=int, metavar="N", help="put N unchecked plots in its layer 'plots'")
-    add("--seed", type=int, help="of the plots' order, at the first draw (default: 0)")
+    add(
+        "--draw",
+        type=int,
+        metavar="N",
+        help="add random plots to check in a GIS, until the layer 'plots' has N unchecked ones",
+    )
+    add("--seed", type=int, help="the seed of the plots' random order, set once (default: 0)")
     add(
         "--precision",
         type=share,
         default=0.1,
-        help="say how many more plots would give this half-width (default: 10%%)",
+        help="the margin of error that you want, such as 5%%. It tells you how many more plots "
+        "that needs (default: 10%%)",
     )
     add("--aoi", type=Path, metavar="FILE", help="count in each polygon of this vector file")
     add("--aoi-field", metavar="NAME", help="the field that names those polygons")
-    add("--grid", type=float, metavar="METRES", help="count in squares of this side")
+    add("--grid", type=float, metavar="METRES", help="count in square cells of this size")
     add(
         "--out",
         type=Path,
         metavar="FILE",
         help="write the areas with their counts, as .gpkg (styled for QGIS) or .geojson",
     )
-    add("--report", type=Path, metavar="FILE.html", help="also write a report, as one file")
-    add("--overwrite", action="store_true", help="replace an output that is not ours")
+    add("--report", type=Path, metavar="FILE.html", help="also write a report with a map")
+    add("--overwrite", action="store_true", help="replace outputs even if they were edited")
     add("--json", action="store_true", help="print the figures as JSON")
 
 
@@ -54,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
                 "Then look through 'plots_screened', where the model saw nothing, and tick those."
             )
     elif not counts["plots"]["checked"]:
-        print("Check plots with `mmrs review`, or draw them for a GIS with --draw.")
+        print("Check plots with `mmrs review`. To check them in a GIS, add --draw 30.")
     elif (counts["empty_ground"] or {}).get("seen", 1) < 1 and not counts["plots"]["screened"]:
         print("To see more ground where the model saw nothing, run `mmrs review`, or --draw.")
     for path in filter(None, (args.out, args.report)):

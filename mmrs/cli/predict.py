@@ -23,38 +23,77 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         type=Path,
         required=True,
-        help="a .gpkg, .geojson, .shp, .kml, .fgb, .parquet, .csv, COCO .json or DOTA .zip file",
+        help="the file to write: .gpkg (which can be reviewed and counted), .geojson, .shp, .kml, "
+        ".fgb, .parquet, .csv, .json (COCO) or .zip (DOTA)",
     )
-    add("--counts", type=Path, metavar="FILE.csv", help="also count by area, scene and class")
+    add(
+        "--counts",
+        type=Path,
+        metavar="FILE.csv",
+        help="also write a table of counts by area, scene and class",
+    )
     add("--overwrite", action="store_true", help="replace outputs even if they were edited")
     add(
         "--same-ground",
         choices=("once", "apart"),
-        help="files that overlap are one view, or repeat visits, each folder being one"
-        " (default: as their dates say)",
+        help="how to count files that overlap. once: an object in two files is one object. apart: "
+        "each folder is a separate visit with its own count (default: decided by the files' dates)",
     )
-    add("--score-thr", type=float, help="keep scores above this (default: the model's own)")
-    add("--classes", **CLASSES, help="keep only these classes")
+    add(
+        "--score-thr",
+        type=float,
+        help="keep detections that score above this, from 0 to 1 (default: the model's threshold)",
+    )
+    add("--classes", **CLASSES, help="keep only these classes, named as before or after --rename")
     add("--rename", **RENAME)
-    add("--tta", action="store_true", help="merge all 8 flips and quarter turns: 8x the work")
-    add("--no-preview", action="store_true", help="draw no OUT.preview.jpg")
-    add("--config", help="a trusted config, for a model with your own modules")
+    add(
+        "--tta",
+        action="store_true",
+        help="test-time augmentation: average all 8 flips and quarter turns, for 8 times the work",
+    )
+    add("--no-preview", action="store_true", help="do not write the picture OUT.preview.jpg")
+    add("--config", help="the config, if the model has modules of your own. Its code is run")
     add("--json", action="store_true", help="print the summary as JSON")
 
     add = add_imagery_arguments(parser, "the model")
-    add("--aoi", type=Path, metavar="FILE", help="search only in this vector file's polygons")
+    add(
+        "--aoi",
+        type=Path,
+        metavar="FILE",
+        help="the area of interest: search only inside the polygons of this vector file",
+    )
     add("--aoi-field", metavar="FIELD", help="the field that names those polygons")
     add(
-        "--mode", choices=("resize", "crop"), help="fit images whole, or tile (default: as trained)"
+        "--mode",
+        choices=("resize", "crop"),
+        help="resize: fit each whole image to the model's input. crop: read it in tiles",
     )
-    add("--overlap", type=int, metavar="PX", help="tiles' overlap (default: a large object)")
+    add(
+        "--overlap",
+        type=int,
+        metavar="PX",
+        help="how far tiles overlap, in input pixels. Make it larger than your largest object",
+    )
 
     add = parser.add_argument_group("speed").add_argument
-    add("--batch", type=int, dest="batch_size", help="tiles per batch (default: suits the device)")
+    add(
+        "--batch",
+        type=int,
+        dest="batch_size",
+        help="the number of tiles in a batch (default: chosen for the device)",
+    )
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    add("--exact", action="store_true", help="compute in fp32 (default: the fastest checked form)")
-    add("--half", action="store_true", help="half precision")
-    add("--cuda-graphs", action="store_true", help="replay CUDA graphs")
+    add(
+        "--exact",
+        action="store_true",
+        help="compute in fp32 (default: INT8 or bfloat16, if the model has such a variant)",
+    )
+    add("--half", action="store_true", help="run a checkpoint in float16, for speed on a GPU")
+    add(
+        "--cuda-graphs",
+        action="store_true",
+        help="run a checkpoint as a CUDA graph, for speed on a GPU",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -119,6 +158,6 @@ def _describe(report: "Summary", args: argparse.Namespace) -> str:
     written = filter(None, (report.out, args.counts, report.preview))
     lines.append(f"Wrote {' and '.join(map(str, written))}")
     if report.failures:
-        lines.append("Left out in whole or in part, and tried again by the same command:")
+        lines.append("These were left out in whole or in part. The same command retries them:")
         lines += [f"  {name}" for name in report.failures]
     return "\n".join(lines)

@@ -1,7 +1,8 @@
 """Check random plots of a layer, or label scenes, in the browser.
 
-The plots serve `mmrs count` and training. With --classes and --out, it begins a new layer,
-learns those classes as you mark them, and then maps all the ground.
+A plot is a small square of ground in which you check every object. `mmrs count` estimates the
+total from these plots, and `mmrs train` can learn from them. With --classes and --out, it starts
+a new layer, learns those classes as you mark them, and can then map all the ground.
 """
 
 import argparse
@@ -21,33 +22,63 @@ _OF_LABELLING = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="input", help="a GeoPackage from `mmrs predict`, or scenes")
-    add("--seed", type=int, help="of the plots' order, at the first draw (default: 0)")
-    add("--port", type=int, default=0, help="on 127.0.0.1 (default: any that is free)")
-    add("--no-browser", action="store_true", help="only print the page's address")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="input",
+        help="a GeoPackage from `mmrs predict`, or images and folders to label",
+    )
+    add("--seed", type=int, help="the seed of the plots' random order, set once (default: 0)")
+    add("--port", type=int, default=0, help="the page's port on 127.0.0.1 (default: any free one)")
+    add("--no-browser", action="store_true", help="print the page's address, and do not open it")
     add(
         "--weights",
         metavar="STARTER",
-        help="to learn from as you check: overhead, overhead-open, or none (default: the layer's)",
+        help="the pretrained model that learns from your clicks: overhead, overhead-open, or none "
+        "for no learning (default: the layer's starter, or overhead for a new layer)",
     )
-    add = parser.add_argument_group("a first labelling").add_argument
+    add = parser.add_argument_group("labelling new images").add_argument
     add("--classes", **CLASSES, help="the classes to label")
-    add("--out", type=Path, metavar="LAYER.gpkg", help="the layer to make, or to go on with")
+    add("--out", type=Path, metavar="LAYER.gpkg", help="the layer to create or continue")
     add(
         "--object-size",
         type=float,
         metavar="PIXELS",
-        help="a plot is ten across (default: a point's size, or 32)",
+        help="the width of a typical object. A plot is ten objects across (default: as "
+        "--point-size, or 32)",
     )
     shapes = parser.add_mutually_exclusive_group().add_argument
-    shapes("--boxes", choices=("upright", "rotated"), help="default: upright")
-    shapes("--point-size", type=float, metavar="METRES", help="mark points, of objects this size")
-    add("--aoi", type=Path, metavar="FILE", help="draw plots only in this vector file's polygons")
+    shapes(
+        "--boxes",
+        choices=("upright", "rotated"),
+        help="mark upright (horizontal) or rotated (oriented) boxes (default: upright)",
+    )
+    shapes(
+        "--point-size",
+        type=float,
+        metavar="METRES",
+        help="mark points instead of boxes, for objects of about this width",
+    )
+    add("--aoi", type=Path, metavar="FILE", help="put plots only in this vector file's polygons")
     add("--aoi-field", metavar="FIELD", help="the field that names those polygons")
-    add("--image-gsd", type=float, metavar="METRES", help="for points on images with no CRS")
-    add("--same-ground", choices=("once", "apart"), help="as for `mmrs predict`")
-    add("--bands", type=band_list, metavar="A,B,C", help="the bands to show")
-    add("--range", type=value_range, metavar="LOW,HIGH", help="the values that become 0 and 255")
+    add(
+        "--image-gsd",
+        type=float,
+        metavar="METRES",
+        help="metres per pixel, for points on images that are not georeferenced",
+    )
+    add(
+        "--same-ground",
+        choices=("once", "apart"),
+        help="how to count files that overlap, as in `mmrs predict`",
+    )
+    add("--bands", type=band_list, metavar="A,B,C", help="the bands to show, by name or number")
+    add(
+        "--range",
+        type=value_range,
+        metavar="LOW,HIGH",
+        help="the pixel values that are shown as black and white",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,7 +99,7 @@ def run(args: argparse.Namespace) -> None:
         webbrowser.open(address)
     with closing(session), suppress(KeyboardInterrupt):
         server.serve_forever()
-    print("\nFor the totals, run `mmrs count`; to train on the plots, `mmrs train --data`.")
+    print(f"\nFor the totals, run `mmrs count {layer}`.")
 
 
 def _layer(args: argparse.Namespace) -> Path:
@@ -81,8 +112,8 @@ def _layer(args: argparse.Namespace) -> Path:
         is_layer = len(args.inputs) == 1 and args.inputs[0].lower().endswith(".gpkg")
         if options or args.classes or args.out or not is_layer:
             raise UserError(
-                "Give one GeoPackage from `mmrs predict` or, for a first labelling, scenes with "
-                "--classes a,b and --out LAYER.gpkg."
+                "Give one GeoPackage from `mmrs predict`. To label new images instead, give them "
+                "with --classes a,b and --out LAYER.gpkg."
             )
         return Path(args.inputs[0])
     if args.aoi_field and not args.aoi:

@@ -104,6 +104,11 @@ def recoded(values: np.ndarray, source: Encoding, target: Encoding) -> np.ndarra
 
 
 def _fit_band(values: np.ndarray) -> tuple[float, float]:
+    """The values that become 0 and 255: two percentiles, or a wider range over bare ground.
+
+    Open sea or desert would stretch to its own noise. It is told by two of three signs: low
+    contrast, a range that is mostly noise, and far outliers. Its range then holds those outliers.
+    """
     low, high, darkest, brightest, ground = np.percentile(
         values, [*PERCENTILES, *_RAREST_OBJECTS, 50]
     )

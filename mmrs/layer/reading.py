@@ -96,8 +96,9 @@ class Layer:
         self.path = path
         if not Table(file, record_table(file, JOB_TABLE)).fields:
             raise UserError(
-                f"{path} does not say which ground was searched, as a copy saved by a GIS or a "
-                "layer from an earlier mmrs does not. Write it again with `mmrs predict`."
+                f"{path} does not say which ground was searched. It may be a copy that a GIS "
+                "saved, or come from an earlier mmrs. Use the original, or run `mmrs predict` "
+                "again."
             )
         try:
             self._version = _version_of(file)

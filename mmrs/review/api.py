@@ -46,7 +46,9 @@ def count(
     if not 0 < precision < 1:
         raise UserError(f"--precision is a share of the total, such as 0.1, not {precision:g}.")
     if (draw is not None and draw < 1) or (seed is not None and not draw):
-        raise UserError("--draw takes a number of plots from 1, and --seed goes with it.")
+        raise UserError(
+            "--draw takes a number of plots, at least 1. --seed works only with --draw."
+        )
     if aoi is not None and grid is not None:
         raise UserError("Count by --aoi or by --grid, not by both at once.")
     if grid is not None and not 0 < grid < math.inf:

@@ -41,7 +41,7 @@ class Assistant:
         if not self.learning:
             return self.why_not
         card = replace(self.learning.network.file.card, about={})  # so that it names the starter
-        return f"It learns as you mark, into {self.learning.model}. {describe_terms(card)}"
+        return f"A model learns as you mark: {self.learning.model}. {describe_terms(card)}"
 
     def close(self) -> None:
         self.stop_map()

@@ -75,12 +75,13 @@ class Counts:
             )
         if strays := plots.layer.strays:
             remarks.append(
-                f"Centred off the searched ground, and so in no total: "
-                f"{counted(strays, 'detection')}."
+                f"The totals leave out {counted(strays, 'detection')} centred outside the "
+                "searched ground."
             )
         return {
             **{key: total.get(key) for key in ("classes", "searched_km2", "empty_ground")},
             "table": rows if len(rows) > 1 else [],
+            "has_model": plots.job.has_model,
             "images": len(self.scenes),
             "plots": self._plot_counts(random),
             "precision": precision,

@@ -41,8 +41,9 @@ def go_on_labelling(
         differences.append(f"its classes are {','.join(layer.job.classes)}; to add one, name all")
     if differences:
         raise UserError(
-            f"{path} was begun otherwise: {'; '.join(differences)}. To go on with it as it is, run "
-            f"`mmrs review {path}`. Otherwise choose another --out: layers train together."
+            f"{path} was started with other options: {'; '.join(differences)}. To continue it as "
+            f"it is, run `mmrs review {path}`. Otherwise choose another --out. You can train on "
+            "several layers together."
         )
     if added:
         with transaction(path, writes=True) as file:

@@ -18,15 +18,13 @@ from mmrs.text import counted
 Row = dict[str, Any]
 
 
-def describe_totals(counts: Row, has_model: bool) -> Row:
+def describe_totals(counts: Row) -> Row:
     """`counts` are as `Counts.read` gives them. A line has a `look` by which the page styles it."""
     parts = list(shown_parts(counts))
     wholes = [part for part in parts if part["area"] is None]
     areas = [part for part in parts if part["area"] is not None and part["visit"] is not None]
     lines = [line for part in wholes for line in _of_whole(part, counts, len(wholes) > 1)]
     lines += _of_areas(areas, wholes, counts)
-    if not has_model:
-        lines = [line | {"text": _without_detections(line["text"])} for line in lines]
     # The list of plots shows which are drawn and not checked.
     plots = counts["plots"] | {"drawn": counts["plots"]["checked"]}
     progress, *earlier = describe_plots(counts | {"plots": plots})
@@ -36,10 +34,6 @@ def describe_totals(counts: Row, has_model: bool) -> Row:
 
 def _line(text: str, look: str = "", title: str = "") -> Row:
     return {"title": title, "text": text, "look": look}
-
-
-def _without_detections(text: str) -> str:
-    return text.replace("0 detected; ", "").replace("0 detected", "none seen yet")
 
 
 def _of_whole(part: Row, counts: Row, has_others: bool) -> Iterator[Row]:
@@ -88,5 +82,5 @@ def _of_area(part: Row, counts: Row) -> str:
     if more == 0 or any(map(_has_interval, classes.values())):
         return " ".join(f"{name}, {describe_total(row, counts)}." for name, row in classes.items())
     if more is None:
-        return f"{counted(part['plots'], 'plot')} so far, and no interval in sight."
+        return f"{counted(part['plots'], 'plot')} so far, and an interval is not expected soon."
     return f"{counted(part['plots'], 'plot')} so far; an interval in about {more:,} more."

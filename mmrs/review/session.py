@@ -204,7 +204,7 @@ class Session:
     def totals(self, precision: float) -> dict[str, Any]:
         with self.lock:
             self._follow_layer()
-            return describe_totals(self.counts.read(precision), self.plots.job.has_model)
+            return describe_totals(self.counts.read(precision))
 
     def scene_map(self, index: int) -> dict[str, Any]:
         with self.opened():

@@ -42,15 +42,24 @@ def describe_total(row: Row, counts: Row) -> str:
     """One class's figures, which are a row of `counts`."""
     if row["detected"] is None:
         return "not searched"
-    text, plots = f"{row['detected']:,} detected", counts["plots"]["random"]
+    checked = _describe_checked(row, counts)
+    if not counts["has_model"]:  # "0 detected" would read as a finding
+        return checked or "none seen yet"
+    return "; ".join(filter(None, [f"{row['detected']:,} detected", checked]))
+
+
+def _describe_checked(row: Row, counts: Row) -> str:
+    """What the checked plots say of a class, which may be nothing yet."""
     if is_exact(row):
         ground = "the searched ground" if any(counts["left_out"].values()) else "the ground"
-        return f"{text}; {row['estimate']:,} counted, with all {ground} checked"
+        return f"{row['estimate']:,} counted, with all {ground} checked"
     if row["low"] is not None:
-        return f"{text}; {row['estimate']:,} estimated (95%: {row['low']:,} to {row['high']:,})"
-    if plots < FEWEST_PLOTS or not row["seen"]:
-        return f"{text}; {row['seen']:,} seen in the plots" if row["seen"] else text
-    return f"{text}; {row['seen']:,} seen, in too few plots for an interval"
+        return f"{row['estimate']:,} estimated (95%: {row['low']:,} to {row['high']:,})"
+    if not row["seen"]:
+        return ""
+    if counts["plots"]["random"] < FEWEST_PLOTS:
+        return f"{row['seen']:,} seen in the plots"
+    return f"{row['seen']:,} seen, in too few plots for an interval"
 
 
 def describe_empty_ground(part: Row) -> str:

@@ -128,6 +128,16 @@ def test_labelling_again_names_what_differs(town, label):
     assert (town.folder / "first.gpkg").read_bytes() == before
 
 
+def test_a_layer_that_no_model_searched_is_not_said_to_have_no_detections(town, label, capsys):
+    label(town.write(), "--classes", "car")
+    assert main(["count", layer := str(town.folder / "first.gpkg")]) == 0
+    assert capsys.readouterr().out.startswith("car: none seen yet\n")
+    town.check_on_page(town.folder / "first.gpkg", 99)
+    assert main(["count", layer]) == 0
+    printed = capsys.readouterr().out
+    assert " counted, with all the ground checked" in printed and "detected" not in printed
+
+
 def test_labelling_again_adds_a_class_for_which_no_plot_is_checked(town, label):
     options = "--point-size", 4, "--image-gsd", 0.5, "--range", "0,250", "--bands", "1,2,3"
     label(scene := town.write("town.png"), "--classes", "car", *options)

@@ -149,7 +149,9 @@ def _read(
         return csv_tables.read(folder, report, files, options.class_field)
     if kind == "vector":
         if not has_gis_libraries():
-            raise UserError("Vector labels need the GIS libraries: pip install 'mmrs[geo]'")
+            raise UserError(
+                "Vector labels need the GIS libraries: pip install rasterio pyogrio shapely"
+            )
         from mmrs.datasets.formats import vector
 
         return vector.read(folder, report, files, options)

@@ -217,9 +217,9 @@ def sorted_into_visits(
     except Unclear as pair:
         a, b = (inputs[index].name for index in pair.args)
         raise UserError(
-            f"{a} and {b} overlap, and neither their dates nor their pixels show that they are one "
-            f"view. Give --same-ground {APART} if they are repeat visits, or --same-ground {ONCE} "
-            "if an object in both is one object."
+            f"{a} and {b} overlap, and mmrs cannot tell if they were taken at the same time. "
+            f"Give --same-ground {APART} to count them separately, as repeat visits. Give "
+            f"--same-ground {ONCE} to count an object in both only once."
         ) from None
     if visits.neighbours:
         listener.say(f"{len(visits.neighbours):,} files adjoin: an object in two is reported once")

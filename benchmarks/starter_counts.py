@@ -2,6 +2,7 @@
 
 Usage: starter_counts.py MODEL UCAS_AOD AIRBUS DOTA [PICTURES]
 
+MODEL may be an ONNX file of a model that learned DOTA's classes.
 Only a class that an image's source labels is counted in it, and a hit overlaps a label by 0.3.
 The last column is the most that a source's count changes when its images are padded by a third or
 two thirds of a tile, which moves the grid of tiles.
@@ -23,7 +24,9 @@ sys.path.append(str(Path(__file__).parents[1] / "tools" / "starter"))
 from reporting import Hits
 
 FAMILIES = {"plane": "aircraft", "aircraft": "aircraft", "airplane": "aircraft", "ship": "boat"}
-FAMILIES |= dict.fromkeys(("car", "small-vehicle", "large-vehicle"), "vehicle")
+FAMILIES |= dict.fromkeys(
+    ("car", "small-vehicle", "large-vehicle", "small vehicle", "large vehicle"), "vehicle"
+)
 SHIFTS = (0, 341, 683)
 
 
@@ -42,7 +45,10 @@ def count(title, data, detector, pictures=None):
             found = detector(pixels)
             if pictures and not shift:
                 detector(record.path).plot(Path(pictures, f"{title}_{record.path.stem}.png"))
-            own = found.objects[found.names == family].moved(-shift, -shift)
+            own = found.objects[
+                np.isin(found.names, [family, *(n for n, f in FAMILIES.items() if f == family)])
+            ]
+            own = Objects.of(own.boxes.envelopes, 0, own.scores).moved(-shift, -shift)
             pairs[family, shift].append((own, labelled[names == family]))
     for family in sorted({family for family, _ in pairs}):
         hits, *shifted = (Hits.of(pairs[family, shift]) for shift in SHIFTS)

@@ -39,9 +39,8 @@ def test_each_command_that_is_shown_parses(page):
     for line in re.findall(
         r"^ *mmrs (.*)", page.read_text(encoding="utf-8").replace("\\\n", " "), re.M
     ):
-        words = shlex.split(line.partition(" && ")[0], comments=True)
-        if words[0] in parser._subparsers._group_actions[0].choices:
-            parser.parse_args(words)
+        if line.split()[0] in parser._subparsers._group_actions[0].choices:
+            parser.parse_args(shlex.split(line.partition(" && ")[0], comments=True))
 
 
 @each_page

@@ -54,7 +54,9 @@ names = dict.fromkeys(name for own in map(HELD_OUT["overhead"].get, FAMILIES) fo
 held_out = [record for name in names for record in labelled(PREPARED / name, "val")]
 with TemporaryDirectory() as folder:
     seen = [corner(record, folder) for record in sheets]
-    file, checks = with_fast_forms(to_onnx(model, card, NAME)[0], seen, held_out, classes=FAMILIES)
+    file, checks = with_fast_forms(
+        to_onnx(model, card, NAME)[0], seen, held_out, classes=FAMILIES, mode="crop"
+    )
 print(*checks, sep="\n")
 unfolded = onnx.load_from_string(to_onnx(model, card, NAME, folded=False)[0].content)
 halve(unfolded.graph)

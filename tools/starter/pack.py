@@ -43,10 +43,10 @@ SOURCES = {
     "overhead-open": f"{OPEN}.",
 }
 LIMITS = (
-    "It finds objects of about 8 to 250 px, seen from above. A longer ship may be missed or "
-    "counted twice, and packed cars taken for boats. The resolutions are for cars, airliners and "
+    "It finds objects of about 8 to 2,000 px, seen from above. Packed cars may be taken for "
+    "boats. The resolutions are for cars, airliners and "
 )
-BOATS = {"overhead": "large boats.", "overhead-open": "motor boats: it has seen no ships."}
+BOATS = {"overhead": "large boats.", "overhead-open": "motor boats."}
 
 trained = read_checkpoint(sys.argv[2])
 IMAGERY = Imagery(gsd=0.2, coarsest_gsd=0.5)

@@ -58,7 +58,7 @@ class StandIn(Backend):
         self.rng = np.random.default_rng(0)
         self.batches, self.network_seconds = 0, 0.0
 
-    def __call__(self, images: np.ndarray, score_thr: float) -> list:
+    def __call__(self, images: np.ndarray, score_thr: float, thresholds: object = None) -> list:
         self.batches += 1
         if self.network and self.batches <= 2:
             start = time.process_time()

@@ -1,4 +1,4 @@
-# `overhead-open`, from that of format 3. An epoch has about 12,000 samples.
+# `overhead-open`, from that of format 3.
 _base_ = "recipe.py"
 
 # Classes that a source does not label because it shows none, or very few.
@@ -18,6 +18,8 @@ sources = dict(
     neon_crowns=dict(weight=3, scale=(0.3, 1.4), absent=["aircraft", "boat", *traffic, *rare]),
     naip_turbines=dict(weight=0.84, scale=(0.5, 2), absent=["aircraft", "boat", *traffic]),
 )
+# A run can resume only from the end of an epoch, so each is a fifth of these weights.
+sources = {name: own | dict(weight=own["weight"] / 5) for name, own in sources.items()}
 data = dict(root=list(sources), sources=sources)
 del sources, rare, traffic
-train_cfg = dict(max_epochs=14)
+train_cfg = dict(max_epochs=44)

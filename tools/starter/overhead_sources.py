@@ -1,4 +1,4 @@
-# `overhead`, from that of format 3. An epoch has about 25,000 samples.
+# `overhead`, from that of format 3. An epoch has about 5,400 samples, and takes a core ten minutes.
 _base_ = "recipe.py"
 
 # Classes that a source does not label because it shows none, or very few.
@@ -38,7 +38,9 @@ sources = dict(
     zebra_crossings=dict(weight=0.55, scale=(0.7, 2), absent=craft + turbines + tanks),
     drone_solar=dict(weight=1.2, scale=(0.5, 1.4), absent=craft + turbines + tanks),
 )
+# A run can resume only from the end of an epoch, so each is a fifth of these weights.
+sources = {name: own | dict(weight=own["weight"] / 5) for name, own in sources.items()}
 data = dict(root=list(sources), sources=sources)
 del sources, turbines, tanks, pools, rare, craft, traffic
 model = dict(kinds_weight=0.15)
-train_cfg = dict(max_epochs=18)
+train_cfg = dict(max_epochs=52)

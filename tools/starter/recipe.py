@@ -18,6 +18,6 @@ img_scale = 384
 augmentation = dict(mosaic=0.6, mosaic9=0.0, aim=0.3, scale=(0.84, 1.25))
 train_dataloader = dict(batch_size=16)
 optim_wrapper = dict(optimizer=dict(lr=0.006))
-default_hooks = dict(param_scheduler=dict(every_step=True, warmup_epochs=0.3))
+default_hooks = dict(param_scheduler=dict(every_step=True, warmup_epochs=1.5))
 # pack.py scores the held-out sites, with the kinds made one class.
 val_cfg = val_dataloader = val_evaluator = None

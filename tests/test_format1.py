@@ -39,6 +39,7 @@ def test_a_finished_run_is_not_extended(stored, generated, fixtures):
     assert read_json(stored / "metrics.json")["history"] == before["history"]
 
 
+@pytest.mark.slow
 def test_a_run_resumes(stored, generated, fixtures):
     before = read_json(stored / "metrics.json")
     words = ["train", fixtures / "tiny_plus.py", "--data", generated, "--work-dir", stored]

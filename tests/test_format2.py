@@ -90,6 +90,7 @@ def test_a_layer_reads_as_labels(stored, tmp_path):
     assert len(labels) == count == 13
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_recipe_through_every_resume_and_a_table_says_so(
     stored, generated, fixtures, tmp_path, capsys
 ):

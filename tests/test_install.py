@@ -9,9 +9,12 @@ import zipfile
 from pathlib import Path
 
 import pyogrio
+import pytest
 
 from mmrs.cli import main
 from mmrs.settings import shipped_configs
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[1]
 

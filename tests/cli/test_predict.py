@@ -15,6 +15,8 @@ from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint, plain
 from mmrs.settings import load_config, model_settings
 
+pytestmark = pytest.mark.slow
+
 CLASSES = ("[bold]car", "bus")
 
 

@@ -14,6 +14,8 @@ import mmrs
 from mmrs.cli import main
 from mmrs.datasets import read_dataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(fixtures, scenes, tmp_path_factory):

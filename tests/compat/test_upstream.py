@@ -55,6 +55,7 @@ def test_a_config_inherits_from_a_package(base, detector, monkeypatch):
     assert Config.fromstring(f"_base_ = {base!r}", ".py").model.type == detector
 
 
+@pytest.mark.slow
 def test_importing_mmrs_is_light_yet_registers_its_models(tmp_path):
     program = """
 import sys, mmrs.cli

@@ -154,6 +154,7 @@ def write_target(target, sample, root):
         *WRITERS,
     ],
 )
+@pytest.mark.slow
 def test_damage_gives_sound_records_or_a_message(sample, tmp_path, target):
     file = write_target(target, sample, tmp_path / "set")
     sound = file.read_bytes()

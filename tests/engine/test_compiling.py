@@ -11,6 +11,8 @@ from mmrs.engine.compiling import compiled
 from mmrs.models import build_detector
 from mmrs.settings import load_config, model_settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def counter(monkeypatch):

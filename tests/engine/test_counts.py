@@ -11,7 +11,7 @@ import mmrs
 from mmrs.datasets.generated import generate_scenes
 from mmrs.evaluation import format_scores
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 
 
 @pytest.fixture(scope="module")

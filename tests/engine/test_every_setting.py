@@ -12,7 +12,7 @@ from mmrs.engine.stopping import naming_bad_settings
 from mmrs.errors import UserError
 from mmrs.settings import flatten, load_config, run_options
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 BASE = "tiny_plus.py"
 # Few enough steps to be quick, with every kind of sample among them.
 QUICK = {"img_scale": 64, "augmentation.mixup": 0.5, "augmentation.mosaic9": 0.5}

@@ -18,7 +18,7 @@ from mmrs.imagery import resize
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config, run_options
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 
 
 def run(*words, status=0):

@@ -24,7 +24,7 @@ from mmrs.models import build_detector
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.settings import load_config, model_settings
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 
 
 @pytest.fixture

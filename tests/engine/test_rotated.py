@@ -11,7 +11,7 @@ from mmrs.datasets import read_dataset
 from mmrs.datasets.rotation import rotated
 from mmrs.models.checkpoints import read_checkpoint
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 
 
 def test_every_command_follows_rotated_labels(harbours, tmp_path, monkeypatch, capsys):

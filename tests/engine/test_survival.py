@@ -14,7 +14,7 @@ from mmrs.engine.records.work_folder import locked
 from mmrs.models import OneStageDetector
 from mmrs.models.checkpoints import read_checkpoint
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 AT_STEP = """
     from mmrs.engine.loops.training import DetectionTrainLoop as Loop
     step = Loop.run_iter

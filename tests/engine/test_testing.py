@@ -64,6 +64,7 @@ def test_a_rank_may_have_no_image_to_score(words, spawn, tmp_path):
 
 @pytest.mark.parametrize("tta", [[], ["--tta"]])
 @pytest.mark.parametrize("mode", ["resize", "crop"])
+@pytest.mark.slow
 def test_a_test_equals_prediction_and_evaluation(mode, tta, fixtures, tmp_path, capsys):
     def printed(*words):
         assert main([str(word) for word in (*words, "--json")]) == 0

@@ -17,6 +17,8 @@ from mmrs.engine import Runner
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.settings import load_config, run_options
 
+pytestmark = pytest.mark.slow
+
 
 def read_metrics(folder):
     return json.loads((folder / "metrics.json").read_text())

@@ -50,6 +50,7 @@ def grid(count, size=10):
 @pytest.mark.parametrize(
     ("seed", "images", "most"), [*((seed, 6, 25) for seed in range(8)), (1, 2, 400)]
 )
+@pytest.mark.slow
 def test_equals_pycocotools(scene, protocol, seed, images, most):
     labels, results = scene(seed, images, most)
     scores = score(labels, results, protocol)

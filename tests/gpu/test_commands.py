@@ -14,6 +14,8 @@ from mmrs.cli import main
 from mmrs.datasets.generated import generate_scenes
 from mmrs.models.checkpoints import read_checkpoint
 
+pytestmark = pytest.mark.slow
+
 TOOLS = Path(__file__).resolve().parents[2] / "tools"
 EXACT = {(torch.float32, False)}
 

@@ -11,6 +11,8 @@ import torch
 from mmrs.datasets.generated import generate_scenes
 from mmrs.models.checkpoints import read_checkpoint
 
+pytestmark = pytest.mark.slow
+
 EAGER = "speed.graph=False"
 # As in a full run, which sums batches for each optimiser step.
 ACCUMULATING = ("optim_wrapper.least_steps=0", "optim_wrapper.ramp=None")

@@ -160,6 +160,7 @@ def test_a_tile_list_cannot_lead_out_of_its_folder(tmp_path):
 
 
 @pytest.mark.parametrize("deliver", [maxar, pleiades, planet, landsat])
+@pytest.mark.slow
 def test_damaged_metadata_gives_a_scene_or_a_message(tmp_path_factory, deliver):
     deliver(root := tmp_path_factory.mktemp("fuzzed"))
     files = sorted(file for file in root.rglob("*") if file.is_file())

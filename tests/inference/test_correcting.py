@@ -111,6 +111,7 @@ def test_a_site_is_learned_once_it_is_ticked(
         ({"draw": [DRAWN]}, [FIRST, DRAWN, SECOND, OLD]),
     ],
 )
+@pytest.mark.slow
 def test_corrections_win_on_their_own_ground(
     make_detector, write_scene, write_areas, tmp_path, older, edit, expected
 ):
@@ -238,6 +239,7 @@ def test_a_plain_images_layer_of_format_1_reads_the_same(make_detector, pixels, 
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_pycocotools_counts_false_alarms_only_on_reviewed_ground(seed, tmp_path):
     rng = np.random.default_rng(seed)
     discs = shapely.buffer(shapely.points(rng.uniform(0, 900, (3, 2))), rng.uniform(60, 250, 3))
@@ -275,6 +277,7 @@ def test_crops_of_unreviewed_ground_are_not_drawn_as_background(write_scene, tmp
 
 @pytest.mark.parametrize("labelled", [1, 0])
 @pytest.mark.parametrize("names", ["abcd", "dabc", "cdab", "bcda"])
+@pytest.mark.slow
 def test_corrections_are_trained_on_if_other_images_can_validate(
     make_detector, write_scene, tmp_path, names, labelled
 ):

@@ -144,6 +144,7 @@ def test_a_local_file_asks_for_nothing_even_after_a_url(make_detector, server, t
 
 @pytest.mark.parametrize("url", ["http://{}/bucket/a.tif", "s3://bucket/a.tif"])
 @pytest.mark.parametrize(("then", "now"), [(0, 0), (0, 1), (-1, -1)])
+@pytest.mark.slow
 def test_work_is_reused_only_if_the_server_vouches_for_the_content(
     make_detector, server, tmp_path, url, then, now
 ):
@@ -162,6 +163,7 @@ def test_a_server_that_refuses_head_and_a_space_in_the_name(make_detector, serve
 
 
 @pytest.mark.parametrize("query", ["key=hush1/eu/hush2&sig=hush3", "sig=a/hush", "s=hu%2Fhush"])
+@pytest.mark.slow
 def test_a_damaged_files_signature_is_in_no_message_or_log(
     make_detector, server, tmp_path, capfd, caplog, query
 ):

@@ -74,6 +74,7 @@ def make_detector(make_detector):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.slow
 def test_every_moored_ship_returns_once_from_the_tiles(seed):
     rng = np.random.default_rng(seed)
     berths = [ship(x, y, 0, 40, 10) for x in range(-200, 600, 11) for y in range(-200, 600, 42)]
@@ -175,6 +176,7 @@ def test_neighbouring_files_give_one_layer_that_reads_back_as_labels(
 
 @pytest.mark.parametrize("aspect", [1, 2, 0.5])
 @pytest.mark.parametrize("sheets", [1, 2])
+@pytest.mark.slow
 def test_ships_keep_their_shape_in_pixels_that_are_not_square(
     write_scene, tmp_path, aspect, sheets
 ):

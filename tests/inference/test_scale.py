@@ -180,6 +180,7 @@ def test_a_stopped_job_keeps_the_zoom_that_it_began_with(photos, tmp_path):
 
 @pytest.mark.parametrize("piece_score", [0.6, 0.2])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_long_object_has_one_box_wherever_it_lies(write_scene, tmp_path, seed, piece_score):
     rng, boats = np.random.default_rng(seed), []
     for lane, length in enumerate(rng.permutation([40, 90, 170, 280, 480])):

@@ -112,6 +112,7 @@ FORMS = {
 @pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
 @pytest.mark.parametrize("task", ["detect", "obb"])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_every_form_of_export_gives_the_same_boxes(tmp_path, form, task, runtime):
     model = write_model(tmp_path / "model", task, **FORMS[form])
     if runtime == "onnxruntime":

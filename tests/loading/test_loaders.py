@@ -72,6 +72,7 @@ def test_a_batch_depends_only_on_seed_and_epoch(data, augmentation):
         )
 
 
+@pytest.mark.slow
 def test_the_recipe_gives_the_labels_and_pixels_of_mmyolos_transforms_on_average(data):
     def statistics(recipe):
         augmentation = Config.fromfile(CONFIG_ROOT / "_base_/recipes" / recipe).augmentation

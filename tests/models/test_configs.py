@@ -9,6 +9,8 @@ from mmyolo.models import RepVGGBlock
 from mmrs.models import build_detector
 from mmrs.settings import load_config, model_settings, shipped_configs
 
+pytestmark = pytest.mark.slow
+
 # Trainable parameters. The ResNet rows leave out their frozen layers, as the paper does.
 PARAMETERS = {
     "mhldet_simd": 5_283_848,

@@ -51,6 +51,7 @@ def rounded(outputs, dtype):
 
 
 @pytest.mark.parametrize("name", YOLO_HEADS + MMDET_HEADS)
+@pytest.mark.slow
 def test_batches_without_objects_still_reach_every_parameter(fresh, name):
     """DistributedDataParallel waits for a gradient of each."""
     model, x = fresh(name), torch.rand(2, 3, 64, 64)
@@ -113,6 +114,7 @@ def test_an_images_output_does_not_depend_on_its_batch(fresh, name):
     ],
 )
 @torch.no_grad()
+@pytest.mark.slow
 def test_baselines_take_mmyolos_weights_and_give_its_results(build, name, stock_config):
     settings = Config.fromfile(Path(mmyolo.__file__).parent / ".mim/configs" / stock_config).model
     settings.test_cfg.update(yolox_style=False, max_per_img=20, nms_pre=2000)
@@ -251,6 +253,7 @@ def test_boxes_too_small_to_match_are_counted(fresh, name, misses):
 
 @pytest.mark.parametrize("name", [*YOLO_HEADS, *MMDET_HEADS, "mhldet_plus"])
 @pytest.mark.parametrize(("factor", "epoch"), [(torch.nan, 0), (torch.inf, 299), (-1e30, 299)])
+@pytest.mark.slow
 def test_a_diverged_network_gives_a_loss_and_no_crash(fresh, name, factor, epoch):
     model, x = fresh(name), torch.rand(2, 3, 64, 64)
     model.set_epoch(epoch, 300)

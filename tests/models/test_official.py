@@ -107,6 +107,7 @@ class Touching:
         return open, (str(self.path), "w")
 
 
+@pytest.mark.slow
 def test_training_starts_from_one_and_runs_none_of_its_code(scenes, tmp_path):
     ours = random_weights("yolov5_n_simd")
     state = in_official_layout(ours, *TABLES["yolov5_n_simd"])

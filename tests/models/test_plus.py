@@ -10,7 +10,7 @@ from mmrs.models.necks import MHLDetPlusNeck, TopDownNeck
 from mmrs.settings import load_config, model_settings, run_options
 from mmrs.suites.complexity import count
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 NARROW = {
     "model.backbone.widen_factor": 0.25,
     "model.neck.widen_factor": 0.25,

@@ -8,7 +8,7 @@ from mmrs.models import OneStageDetector
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.settings import load_config, run_options
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 SMALL_YOLO = {
     f"model.{part}.widen_factor": 0.125 for part in ("backbone", "neck", "bbox_head.head_module")
 }

@@ -13,6 +13,8 @@ import mmrs
 from mmrs.cli import main
 from mmrs.quick.scoring import Hits
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(orchard, tmp_path_factory):

@@ -14,6 +14,8 @@ from mmrs.datasets import read_dataset
 from mmrs.geometry import Boxes
 from mmrs.layer.geopackage import transaction
 
+pytestmark = pytest.mark.slow
+
 WHOLE = shapely.box(0, 0, 720, 560)
 
 

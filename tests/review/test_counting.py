@@ -15,6 +15,8 @@ import mmrs
 from mmrs.cli import main
 from mmrs.datasets.records import content_digest
 
+pytestmark = pytest.mark.slow
+
 
 def cars(layer, **options):
     return mmrs.count(layer, **options)["classes"]["car"]

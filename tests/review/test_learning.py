@@ -20,6 +20,8 @@ from mmrs.quick.scoring import Hits
 from mmrs.review.editing import Unchecked
 from mmrs.review.session import Session
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def begin(tmp_path, orchard, monkeypatch):

@@ -20,6 +20,8 @@ from mmrs.inference.job.without_model import write_empty_layer
 from mmrs.review.plots import Plots
 from mmrs.settings import run_options
 
+pytestmark = pytest.mark.slow
+
 
 def assert_labels_are_the_plots_cars(town, layer, plots):
     data = mmrs.read_dataset(town.folder)

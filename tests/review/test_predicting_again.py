@@ -11,6 +11,8 @@ from mmrs.datasets import read_dataset
 from mmrs.datasets.records import content_digest
 from mmrs.layer.geopackage import transaction
 
+pytestmark = pytest.mark.slow
+
 
 def checked_ground(layer):
     """Read through GDAL: the ticked area, and the centres, classes and notes of what it holds."""

@@ -14,6 +14,8 @@ import shapely
 
 import mmrs
 
+pytestmark = pytest.mark.slow
+
 PYTHON = "/usr/bin/python3"
 EXTENT = [500_000, 5_699_720, 500_360, 5_700_000]  # the town, at 3 px a metre in a picture
 ENVIRONMENT = {"PATH": os.environ["PATH"], "QT_QPA_PLATFORM": "offscreen"}

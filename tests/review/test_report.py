@@ -12,6 +12,8 @@ import mmrs
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.without_model import write_empty_layer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def browser():

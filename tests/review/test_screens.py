@@ -146,6 +146,7 @@ def test_a_gis_user_who_leaves_the_screens_alone_is_never_stuck(country):
 
 
 @pytest.mark.parametrize("has_learned", [False, True])
+@pytest.mark.slow
 def test_screens_outlive_a_new_prediction(country, has_learned):
     review(country, layer := country.predict(), 5)
     before = mmrs.count(layer)

@@ -5,6 +5,8 @@ import pytest
 
 import mmrs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sheets(town):

@@ -32,6 +32,7 @@ def test_mmengines_own_loader_gives_a_model_that_builds():
 
 
 @pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.slow
 def test_every_config_scores_as_its_dataset_does_and_opens_without_being_trusted(name):
     cfg = load_config(name)
     test_cfg = model_settings(cfg).test_cfg

@@ -10,7 +10,7 @@ import pytest
 
 from mmrs.cli import main
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 SUITE = """
 columns: [AP50]
 rows:

@@ -17,7 +17,7 @@ from mmrs.datasets import coco_labels, read_dataset
 from mmrs.plots.canvas import draw_mean
 from mmrs.suites.paper import to_paper
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 SUITE = """
 title: "5% of a_b & {c}"
 columns: [AP50, params, latency]

@@ -11,6 +11,8 @@ import pytest
 from mmrs.cli import main
 from mmrs.datasets.generated import generate_scenes
 
+pytestmark = pytest.mark.slow
+
 HOOK = """
 from pathlib import Path
 from mmengine.hooks import Hook

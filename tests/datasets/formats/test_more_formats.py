@@ -90,6 +90,7 @@ def test_corners_are_shapelys(tmp_path, format, seed):
 
 
 @pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.slow
 def test_damage_gives_labels_or_a_problem(tmp_path, format):
     name, sound = WRITERS[format](100, 50, 40, 10, -30)
 

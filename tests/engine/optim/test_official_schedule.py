@@ -136,6 +136,7 @@ def test_a_long_run_saves_the_averaged_statistics(train_words, tmp_path, monkeyp
     torch.testing.assert_close(read_checkpoint(tmp_path / "last.pth").state_dict[name], expected)
 
 
+@pytest.mark.slow
 def test_a_long_run_that_recomputes_them_ends_on_many_batches(train_words, tmp_path, monkeypatch):
     monkeypatch.setattr(accumulation, "LONG_RUN_STEPS", 9)
     monkeypatch.setattr(precise_bn, "_FINAL_SHARE_OF_RUN", 0.8)

@@ -84,6 +84,7 @@ def run(fixtures, scenes, brief_ending, tmp_path):
     return data, tmp_path / "run"
 
 
+@pytest.mark.slow
 def test_later_commands_read_the_manifest_and_check_the_files(run, fixtures, tmp_path, monkeypatch):
     (data, folder), config = run, fixtures / "tiny.py"
     began = json.loads((folder / "manifest.json").read_text())["fingerprint"]

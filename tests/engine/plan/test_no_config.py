@@ -24,6 +24,8 @@ from mmrs.models.card_text import describe_thresholds
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import run_options
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "terms"), [("overhead", "research use"), ("overhead-open", "Estonian Land Board")]

@@ -13,7 +13,7 @@ from mmrs.engine.plan.run import plan_run
 from mmrs.models import checkpoints
 from mmrs.settings import loading, run_options
 
-pytestmark = pytest.mark.usefixtures("brief_ending")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_ending")]
 NARROW = {
     "model.backbone.widen_factor": 0.125,
     "model.neck.widen_factor": 0.125,

@@ -19,6 +19,8 @@ from mmrs.inference.export import fast_forms
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.models.zoo import SHIPPED
 
+pytestmark = pytest.mark.slow
+
 needs_vnni = pytest.mark.skipif(not runs_well("int8"), reason="needs a processor with VNNI")
 IMAGE = np.hstack([draw_scene(192, np.random.default_rng(n))[0] for n in range(3)])
 

@@ -18,6 +18,8 @@ from mmrs.inference.backends.onnx_runtime import OnnxBackend
 from mmrs.inference.backends.pytorch import PixelsToBoxes, TorchBackend
 from mmrs.inference.export import onnx_export
 
+pytestmark = pytest.mark.slow
+
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 64, 64, 3), dtype=np.uint8)
 # One config for each kind of block and head.
 EXPORTABLE = [

@@ -61,6 +61,7 @@ INFRARED = Bands((1, 2, 3), ("nir", "red", "green"), 4)
         (Imagery(INFRARED, gsd=1.0), True, "MS"),
     ],
 )
+@pytest.mark.slow
 def test_a_bundle_is_one_scene(detector_of, bundle, tmp_path, maker, imagery, is_placed, kind):
     paths, out = bundle(maker, is_placed), tmp_path / "out/o.csv"
     for inputs in (tmp_path, [tmp_path / "MS", tmp_path / "P"], list(paths.values())):

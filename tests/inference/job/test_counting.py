@@ -55,6 +55,7 @@ def read_csv(path):
 
 @pytest.mark.parametrize("overlap", [0, 3, 12, 40, 90])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_four_sheets_give_what_one_file_does(
     make_detector, cut, tmp_path, monkeypatch, seed, overlap
 ):

@@ -90,6 +90,7 @@ def as_set(boxes):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_random_sheets_give_the_whole_scenes_boxes(detector, cut, tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     if seed % 2:  # as for large sheets in a wide mosaic, with many objects

@@ -92,6 +92,7 @@ def test_a_plot_replaces_only_a_plot(make_detector, pixels, tmp_path):
         ("export {model} {out}/a.onnx", "a.onnx"),
     ],
 )
+@pytest.mark.slow
 def test_no_command_replaces_a_users_file(scenes, fixtures, tmp_path, capsys, command, name):
     (out := tmp_path / "out").mkdir()
     (out / name).write_text("mine")

@@ -39,6 +39,7 @@ def edit(path):
         ("o.csv", "o.preview.jpg"),
     ],
 )
+@pytest.mark.slow
 def test_only_our_unedited_output_is_replaced(make_detector, write_scene, tmp_path, out, edited):
     scene, detector = write_scene(), make_detector()
 
@@ -98,6 +99,7 @@ def killed_after(images, detector, *arguments):
 
 @pytest.mark.skipif(os.name != "posix", reason="forks")
 @pytest.mark.parametrize("stops", [[4], [12], [2, 6, 8]])
+@pytest.mark.slow
 def test_a_killed_job_continues_to_the_same_result(make_detector, write_scene, tmp_path, stops):
     scenes = [write_scene(), write_scene("b.tif", "EPSG:32632")]
     predict_files(make_detector(batch_size=2), scenes, tmp_path / "whole.csv")

@@ -14,6 +14,8 @@ from mmrs.inference.backends.folding import fold
 from mmrs.models.checkpoints import read_checkpoint
 from mmrs.settings import load_config
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def offline(monkeypatch):

@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 
 import mmrs
 
+pytestmark = pytest.mark.slow
+
 
 def picture(tab):
     tab.settle()

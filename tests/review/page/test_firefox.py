@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+pytestmark = pytest.mark.slow
+
 FIREFOX = shutil.which("firefox-esr")
 ENTER = "\ue007"
 # With no names to look up, it reaches only the page.

@@ -13,6 +13,8 @@ from playwright.sync_api import expect
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.without_model import write_empty_layer
 
+pytestmark = pytest.mark.slow
+
 CAR_COLOUR, BUS_COLOUR = "#f0e442", "#56b4e9"
 
 

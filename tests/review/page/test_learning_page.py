@@ -2,6 +2,7 @@
 
 import geopandas
 import numpy as np
+import pytest
 import shapely
 
 import mmrs
@@ -9,6 +10,8 @@ from mmrs.geometry import Boxes, Objects
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.without_model import write_empty_layer
 from mmrs.quick.scoring import pair_by_centres
+
+pytestmark = pytest.mark.slow
 
 
 def correct(tab, truth):

@@ -9,6 +9,8 @@ import mmrs
 from mmrs.review.plots import Plots
 from mmrs.review.session import Session
 
+pytestmark = pytest.mark.slow
+
 _LIGHTEST = """(tiles) => tiles.map((tile) => {
   const { data } = tile.getContext("2d").getImageData(0, 0, tile.width, tile.height);
   return data.reduce((most, value, index) => (index % 4 ? most : Math.max(most, value)), 0);

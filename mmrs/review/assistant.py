@@ -43,6 +43,10 @@ class Assistant:
         card = replace(self.learning.network.file.card, about={})  # so that it names the starter
         return f"A model learns as you mark: {self.learning.model}. {describe_terms(card)}"
 
+    @property
+    def has_head(self) -> bool:
+        return bool(self.learning and self.learning.taught)
+
     def close(self) -> None:
         self.stop_map()
         if self.learning:
@@ -141,6 +145,7 @@ class Assistant:
             "warning": " ".join(filter(None, warnings)),
             "button": ("Map again" if has_model else "Map all the ground") if can_map else None,
             "share": share,
+            "has_head": self.has_head,
             "is_ready": bool(mapping and mapping.is_ready),
             "is_busy": share is not None or bool(learning and learning.is_busy),
         }

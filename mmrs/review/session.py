@@ -126,7 +126,11 @@ class Session:
         The page saves every mark that is kept, so a new one enters the layer at the first save.
         """
         number, marks = random_number(self.plots, cell), self._marks(file, cell)
+        awaits_head = bool(
+            self.assistant and not (self.assistant.has_head or self.plots.job.has_model)
+        )
         return scene_views.describe_cell(self.plots.layer, cell) | {
+            "awaits_head": awaits_head,
             "number": number,
             "checked": is_checked(self.plots, cell),
             "version": marks.version,

@@ -130,7 +130,7 @@ async function show(wanted) {
     refresh();
   }, GLANCE[plot ? "plot" : "screen"]);
   task(showEstimate());
-  task(showLearning(openMapIfIdle));
+  task(showLearning(takeNewsIfIdle));
   fetchAhead(ahead);
 }
 
@@ -204,10 +204,11 @@ async function openMap() {
   else panel.say("The map is saved. From here on, random plots give the total.");
 }
 
-/** A plot that the user has begun on is finished first. */
-function openMapIfIdle() {
-  const isBegun = edits?.changes || screen?.picked.size || view.isExploring || $("class-dialog").open;
-  if (!isBegun && !isMapRefused) move(openMap);
+/** Show the new map, or the first proposals. A plot that the user has begun on is left as it is. */
+function takeNewsIfIdle() {
+  if (edits?.changes || screen?.picked.size || view.isExploring || $("class-dialog").open) return;
+  if (learner.isMapReady && !isMapRefused) move(openMap);
+  else if (learner.hasHead && edits?.plot.awaits_head) move(() => show(address));
 }
 
 /** Open the plot that holds a place in the scene that is shown. */
@@ -301,7 +302,7 @@ const clicks = {
       await save(edits);
       isMapRefused = false;
       await server.map("begin");
-      await showLearning(openMapIfIdle);
+      await showLearning(takeNewsIfIdle);
     }),
   "zoom-in": () => edits && view.zoom(1.5),
   "zoom-out": () => edits && view.zoom(1 / 1.5),

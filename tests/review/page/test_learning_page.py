@@ -37,7 +37,10 @@ def test_from_no_model_to_an_estimate(orchard, tmp_path, start_server, open_tab)
     (server := start_server(layer)).session.begin_learning()
     tab = open_tab(server)
     tab.says("#learning", "Mark the objects in a plot or two")
-    for _ in range(3):
+    correct(tab, scene.objects)
+    tab.page.wait_for_selector(".kept")  # the second plot gets its marks as soon as there is a head
+    for _ in range(2):
+        tab.settle()
         correct(tab, scene.objects)
         server.session.assistant.learning.wait()
     tab.says("#learning", "Learned")

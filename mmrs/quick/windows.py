@@ -48,7 +48,10 @@ def read_examples(
                 window = with_context(box.envelopes[0], scene, zooms[image])
                 example = Example.read(scene, window, zooms[image], record.objects, box.corners)
                 examples.append(replace(example, unlabelled=unlabelled))
-    return [examples[index] for index in rng.permutation(len(examples))]
+    # The learner scores only the last ones, so each class's fullest goes among them.
+    counts = np.array([np.bincount(e.objects.labels, minlength=len(classes)) for e in examples])
+    is_fullest = np.isin(np.arange(len(examples)), counts.argmax(0))
+    return [examples[index] for index in np.lexsort((rng.random(len(examples)), is_fullest))]
 
 
 def choose_parts(parts: Sequence[Part], rng: np.random.Generator) -> list[Part]:

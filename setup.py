@@ -1,6 +1,6 @@
 """The metadata of both packages: `mmrs`, and `mmrs-lite`, which lite/setup.py builds from here.
 
-They hold the same files, and differ only in what they require.
+They hold the same code. `mmrs-lite` requires less, and lacks the weights that only PyTorch reads.
 """
 
 import os
@@ -17,7 +17,7 @@ def requirements(name):
         yield from requirements(line[3:]) if line.startswith("-r ") else [line]
 
 
-def build(name, description, required, extras):
+def build(name, description, required, extras, models):
     (version,) = re.findall(r'__version__ = "(.*)"', (ROOT / "mmrs/version.py").read_text())
     configs = {".".join(p.parent.relative_to(ROOT).parts) for p in ROOT.glob("configs/**/*.py")}
     setup(
@@ -37,7 +37,7 @@ def build(name, description, required, extras):
         },
         package_data={
             "mmrs": ["py.typed"],
-            "mmrs.models": ["overhead*.pth", "overhead*.onnx"],
+            "mmrs.models": models,
             "mmrs.review": ["*.html", "page/*"],
             "mmrs.suites": ["shipped/*.yaml"],
         },
@@ -52,4 +52,5 @@ if __name__ == "__main__":
         "Lightweight object detection in satellite and aerial images, on MMDetection and MMYOLO",
         list(requirements("runtime.txt")),
         ("onnx", "parquet", "tensorboard", "tests"),
+        ["overhead*.pth", "overhead*.onnx"],
     )

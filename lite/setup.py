@@ -10,4 +10,5 @@ packaging["build"](
     # mmengine requires OpenCV's desktop build, which needs libGL. Without it, the headless serves.
     [*packaging["requirements"]("lite.txt"), "opencv-python-headless>=4.11"],
     ("onnx", "parquet"),
+    ["overhead*.onnx"],
 )

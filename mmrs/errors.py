@@ -25,7 +25,9 @@ _FLAG = re.compile(
 # A Path has made one slash of a URL's two. A password may hold a slash, but a port has only digits.
 _URL = re.compile(r"\b[a-z][a-z0-9]+:/\S+", re.I)
 _LOGIN = re.compile(r"^(\w+:/+)(?:[^/?#]*|[^/?#:]*:(?!\d+[/?#]).*?)@")
-_OF_THE_FULL_PACKAGE = ("torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmyolo", "sklearn")
+_OF_THE_FULL_PACKAGE = (
+    "torch", "torchvision", "mmengine", "mmcv", "mmdet", "mmyolo", "sklearn", "matplotlib"
+)  # fmt: skip
 _is_in_shell = False
 
 

@@ -43,9 +43,8 @@ def site(tmp_path_factory):
     for each in map(Requirement, about.get_all("Requires-Dist")):
         if not each.marker:
             link_with_dependencies(each.name, site, linked)
-    assert (
-        "opencv-python-headless" in linked and not {"torch", "mmengine", "opencv-python"} & linked
-    )
+    assert "opencv-python-headless" in linked and not list(site.rglob("mmrs/**/*.pth"))
+    assert not {"torch", "mmengine", "opencv-python", "matplotlib"} & linked
     return site
 
 

@@ -46,7 +46,7 @@ from mmrs.inference.tta import detect_in_symmetries
 from mmrs.inference.zooming import find_zoom, finds_its_zoom
 from mmrs.models.card import MODES
 from mmrs.models.card_text import describe_terms
-from mmrs.models.zoo import located
+from mmrs.models.zoo import shipped
 
 
 class RasterDataset(Protocol):
@@ -154,8 +154,10 @@ class Detector:
         if not isinstance(model, Backend):
             self.identity = repr((file_state(model), config and file_state(config), half))
             self.model_name = source_name(Path(model).name)
-            if located(model).is_file():
-                self.model_name += f" {content_digest(located(model))}"
+            # mmrs-lite has only this form of a starter.
+            file = weights.exported if (weights := shipped(model)) else Path(model)
+            if file.is_file():
+                self.model_name += f" {content_digest(file)}"
             model = open_backend(model, config, device, half, cuda_graphs, exact)
         self.card, self.class_map = model.card, ClassMap(model.card, classes, rename)
         self.backend = model.muting(self.class_map.muted)

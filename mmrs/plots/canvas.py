@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps, get_data_path, rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -17,9 +17,10 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 from numpy.typing import ArrayLike
 
 from mmrs.files import replacing
-from mmrs.plots.fonts import USUAL, legible
+from mmrs.plots.fonts import legible
 
 DPI = 150
+USUAL_FONT = str(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
 _CHARACTERS_PER_INCH = 12
 _STYLE: dict[Any, Any] = {
     # Names come from users' files, and a dollar sign in one is not a formula.
@@ -52,13 +53,13 @@ def chart(path: str | Path, width: float, height: float) -> Iterator[Figure]:
 def _make_legible(figure: Figure) -> None:
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         labels = axis.get_majorticklabels()
-        shown = [legible(label.get_text())[1] for label in labels]
+        shown = [legible(label.get_text(), USUAL_FONT)[1] for label in labels]
         if shown != [label.get_text() for label in labels]:  # drawing sets their text anew
             axis.set_ticks(axis.get_majorticklocs(), shown)
     for text in figure.findobj(Text):
-        path, words = legible(text.get_text())
+        path, words = legible(text.get_text(), USUAL_FONT)
         text.set_text(words)
-        if path != USUAL:
+        if path != USUAL_FONT:
             text.get_fontproperties().set_file(path)
 
 

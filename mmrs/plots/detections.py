@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from mmrs.files import replacing
 from mmrs.geometry import Objects
 from mmrs.plots.colours import class_colour
-from mmrs.plots.fonts import legible
+from mmrs.plots.fonts import legible, load_font
 
 MAX_CAPTIONS = 300
 SHEET_CELL = 1024
@@ -121,12 +121,7 @@ def _caption(words: str, scale: int, colour: tuple[int, ...]) -> Image.Image:
 def _lettering(text: str, scale: float) -> tuple[ImageFont.FreeTypeFont, str]:
     path, text = legible(text)
     least = 9 if text.isascii() else 12  # px, for characters of many strokes
-    return _font(path, max(least, round(scale / 80))), text
-
-
-@cache
-def _font(path: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, size)
+    return load_font(path, max(least, round(scale / 80))), text
 
 
 def _caption_places(

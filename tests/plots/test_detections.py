@@ -2,10 +2,12 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from matplotlib.ft2font import FT2Font
 from PIL import Image
 
 from mmrs.geometry import Objects
 from mmrs.plots import fonts
+from mmrs.plots.canvas import USUAL_FONT
 from mmrs.plots.colours import class_colour
 from mmrs.plots.detections import draw_boxes, save_sheet
 from mmrs.plots.scores import plot_confusion
@@ -55,8 +57,16 @@ def test_names_that_no_font_has_are_told_apart(monkeypatch, tmp_path):
 
 
 def test_a_font_of_the_system_fills_the_gap(monkeypatch):
-    other, text = str(Path(fonts.USUAL).with_name("STIXGeneral.ttf")), "の"
+    other, text = str(Path(USUAL_FONT).with_name("STIXGeneral.ttf")), "の"
     monkeypatch.setattr(fonts, "_system_fonts", lambda: [other])
     fonts._best_font.cache_clear()
-    assert fonts.legible(text) == (other, text) and fonts.legible("é") == (fonts.USUAL, "é")
+    assert fonts.legible(text) == (other, text)
+    assert fonts.legible("é", USUAL_FONT) == (USUAL_FONT, "é")
     fonts._best_font.cache_clear()
+
+
+def test_a_font_is_found_to_lack_what_its_character_map_lacks():
+    letters = frozenset("éŁдλשبの飞ก…")
+    font = FT2Font((best := fonts._best_font(letters, None))[0])
+    assert best[1] == {c for c in letters if not font.get_char_index(ord(c))}
+    assert not best[1] & set("éŁдλ")

@@ -26,7 +26,7 @@ _LEAST_HEIGHT, _MOST_TILT = 3.0, 20.0  # metres above the take-off point; degree
 _USUAL_HEIGHT, _USUAL_LENS = 120.0, 24.0
 _OBLIQUE_REACH = 3  # times as far as a photo that looks down
 _LONGEST_PAUSE = timedelta(hours=1)  # within one flight, as for a change of battery
-_EARTH_RADIUS = 6_371_000
+EARTH_RADIUS = 6_371_000
 _TOUCHING = 0.01  # IoU
 _PHOTOS_AT_ONCE = 256
 
@@ -158,7 +158,7 @@ def overlapping(cameras: Sequence[Camera], sizes: Sequence[tuple[int, int]]) -> 
     longitude, latitude = np.radians([camera.lonlat or (0, 0) for camera in cameras]).T
     ring = np.cos(latitude)
     places = (
-        _EARTH_RADIUS * np.c_[ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]
+        EARTH_RADIUS * np.c_[ring * np.cos(longitude), ring * np.sin(longitude), np.sin(latitude)]
     )
     halves = np.array(sizes) * [[(camera.gsd or camera.widest_gsd) / 2] for camera in cameras]
     # With no heading, the long side may lie either way.
@@ -173,7 +173,7 @@ def overlapping(cameras: Sequence[Camera], sizes: Sequence[tuple[int, int]]) -> 
     def compare(a: np.ndarray, b: np.ndarray) -> None:
         a, b = a[a != b], b[a != b]
         east = np.sin(longitude[b] - longitude[a]) * ring[a]
-        moved = corners[b] + _EARTH_RADIUS * np.c_[east, latitude[b] - latitude[a]][:, None]
+        moved = corners[b] + EARTH_RADIUS * np.c_[east, latitude[b] - latitude[a]][:, None]
         iou = RotatedBoxes.of_corners(corners[a]).paired_overlap(RotatedBoxes.of_corners(moved))
         overlaps[a[iou > _TOUCHING]] = overlaps[b[iou > _TOUCHING]] = True
 

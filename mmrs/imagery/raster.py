@@ -19,6 +19,7 @@ from mmrs.errors import UserError
 from mmrs.files import file_state
 from mmrs.geometry import Georeference
 from mmrs.imagery.bands import ALPHA, RGB, Names
+from mmrs.imagery.camera import Camera
 from mmrs.imagery.dates import AcquisitionTime, date_in
 from mmrs.imagery.deliveries.finding import raster_file
 from mmrs.imagery.deliveries.product import OFFSET_TAG
@@ -35,6 +36,7 @@ from mmrs.imagery.header import damaged
 from mmrs.imagery.jpeg import refusing_damaged_jpeg
 from mmrs.imagery.remote import RETRY_SECONDS, is_url, public_name, without_secrets
 from mmrs.imagery.scene import Scene, Window, is_mask
+from mmrs.imagery.sensor_model import rough_view
 from mmrs.imagery.stretch import UNTAGGED
 
 Result = TypeVar("Result")
@@ -93,6 +95,14 @@ class Raster(Scene):
     def acquired_at(self) -> AcquisitionTime | None:
         with environment(self.url):  # a vendor's side file is read too
             return date_in({**self.dataset.tags(), **self.dataset.tags(ns="IMAGERY")})
+
+    @property
+    def rough_view(self) -> Camera | None:
+        """None if it is on a map, or nothing says where it lies."""
+        if self.georeference.transform:
+            return None
+        with environment(self.url):  # RPCs may be in a side file
+            return rough_view(self.dataset)
 
     @property
     def state(self) -> object:

@@ -42,7 +42,7 @@ class Footprint:
 
     @classmethod
     def of(cls, source: str | Path, scene: Scene) -> "Footprint":
-        camera, place = scene.camera, scene.georeference
+        camera, place = scene.camera or getattr(scene, "rough_view", None), scene.georeference
         acquired_at = getattr(scene, "acquired_at", None)
         if camera and camera.taken_at and not (acquired_at and acquired_at.is_sure):
             acquired_at = camera.taken_at

@@ -67,7 +67,7 @@ class Counts:
         )
         remarks = [] if is_exact else list(self._remarks(coverage, random))
         if any("photo" in row for row in whole):
-            remarks.append("By their positions, photos may overlap, so they are not added up.")
+            remarks.append("By their positions, images may overlap, so they are not added up.")
         if len({row["visit"] for row in mapped}) > 1:
             remarks.append(
                 "Some ground is shown more than once, so the visits are not added up. A difference "

@@ -118,6 +118,10 @@ class Product:
                 SubElement(root, "SRS").text = crs
                 grid = finest @ Affine.translation(*origin.tolist())
                 SubElement(root, "GeoTransform").text = ", ".join(map(repr, grid.to_gdal()))
+            elif rpcs := firsts[0].tags(ns="RPC"):  # which vendors give for the whole image
+                model = SubElement(root, "Metadata", domain="RPC")
+                for key, value in rpcs.items():
+                    SubElement(model, "MDI", key=key).text = value
             for part, first, pieces, own in zip(self.parts, firsts, parts, frames, strict=True):
                 placed = list(zip(pieces, np.array(own) - [*origin, 0, 0], strict=True))
                 # Of web tiles the best come first, and GDAL paints each over the earlier ones.

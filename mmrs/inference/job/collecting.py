@@ -140,8 +140,9 @@ class JobResults:
         days = sorted({str(taken)[:10] for taken in searched if taken and taken.is_sure})
         if photos := len(self.visits.overlapping):
             yield (
-                f"By their positions, {photos:,} photos may overlap, so they are not added up. "
-                "For a total, make an orthomosaic of them, for example with OpenDroneMap."
+                f"By their positions, {photos:,} images may overlap, so they are not added up. "
+                "For a total, make an orthomosaic of them: with OpenDroneMap for drone photos, or "
+                "with gdalwarp for satellite scenes."
             )
         if self.has_repeats:
             yield "Some ground is shown more than once, so the visits are not added up."

@@ -4,6 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import rasterio
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 from rasterio.transform import Affine
 
 from mmrs import UserError, predict_files
@@ -108,3 +111,55 @@ def test_a_series_within_a_named_folder_is_still_not_added_up(make_detector, wri
     folders = [tmp_path / "north", tmp_path / "south"]
     report = predict_files(make_detector(), folders, tmp_path / "o.csv", same_ground="apart")
     assert [(each.visit, each.counts[0]) for each in report.tallies] == [(1, 3), (2, 3), (3, 3)]
+
+
+def sensor_model(kind, east, height, width):
+    """Of a scene on the equator, 0.002 degrees by 0.01, whose top is to the north-east."""
+    across, down = np.array([[1, -1], [-5, -5]]) * 0.001 / 2**0.5
+    if kind == "control points":
+        points = [
+            GroundControlPoint(
+                (y + 1) * height / 2, (x + 1) * width / 2, *(x * across + y * down + [30 + east, 0])
+            )
+            for x in (-1, 1)
+            for y in (-1, 1)
+        ]
+        return {"gcps": points, "crs": "EPSG:4326"}
+    sample, line = ([0, *(own / (own @ own)), *[0] * 17] for own in (across, down))
+    one, halves = [1] + [0] * 19, (height / 2, width / 2)
+    return {
+        "rpcs": RPC(
+            0,
+            100,
+            0,
+            1,
+            one,
+            line,
+            halves[0],
+            halves[0],
+            30 + east,
+            1,
+            one,
+            sample,
+            *[halves[1]] * 2,
+        )
+    }
+
+
+@pytest.mark.parametrize("kind", ["control points", "RPCs", "a product"])
+@pytest.mark.parametrize(("east", "has_total"), [(0, False), (0.002, False), (0.0035, True)])
+def test_a_stereo_pair_that_is_on_no_map_is_not_added_up(
+    make_detector, tmp_path, kind, east, has_total
+):
+    for view in range(2):
+        (folder := tmp_path / "in" / str(view)).mkdir(parents=True)
+        model = sensor_model(kind, view * east, 500, 100)
+        with rasterio.open(
+            folder / "IMG.TIF", "w", "GTiff", 100, 500, 3, dtype="uint8", **model
+        ) as f:
+            f.write(np.full((3, 500, 100), 9, np.uint8))
+        if kind == "a product":
+            text = f'<DATA_FILE_PATH href="IMG.TIF"/><SOURCE_ID>DS_PHR1A_{view}</SOURCE_ID>'
+            (folder / "DIM_PHR1A.XML").write_text(text)
+    report = predict_files(make_detector(), tmp_path / "in", tmp_path / "o.csv", preview=False)
+    assert len(report.images) == 2 and (report.counts is not None) == has_total

@@ -40,6 +40,10 @@ def write_area_file(areas: Areas, counts: Row, path: Path, overwrite: bool) -> N
     units = sorted({unit_of(row) for row in rows if row["visit"] is not None})
     visits = sorted({unit.visit for unit in units})
     fields, shapes = list(_class_fields(rows)), shapely.orient_polygons(areas.shapes())
+    if not counts["has_model"]:  # a map of zeros would say that nothing is there
+        fields = [field for field in fields if field[2] in _OF_ESTIMATES]
+    if not fields:
+        raise UserError("No model has searched this layer, so check some plots before --out.")
     is_multi = (shapely.get_type_id(shapes) == shapely.GeometryType.MULTIPOLYGON).any()
     crs = areas.crs.to_wkt(version="WKT2_2019") if areas.crs else None
 

@@ -13,6 +13,8 @@ import shapely
 
 import mmrs
 from mmrs.cli import main
+from mmrs.inference.job.progress import Listener
+from mmrs.inference.job.without_model import write_empty_layer
 from mmrs.layer.geopackage import transaction
 
 pytestmark = pytest.mark.filterwarnings("ignore:More than one layer")
@@ -212,3 +214,14 @@ def test_an_object_on_the_edge_of_nodata_is_in_the_total_that_predict_gave(town)
     layer = town.predict()
     detected = mmrs.count(layer)["classes"]["car"]["detected"]
     assert detected == pyogrio.read_info(layer, "detections")["features"]
+
+
+def test_ground_that_no_model_searched_is_not_mapped_as_empty(town):
+    write_empty_layer([town.write()], layer := town.folder / "a.gpkg", ["car"], Listener(), 8)
+    areas, out = town.write_areas(all=shapely.box(0, 0, 720, 560)), town.folder / "out.gpkg"
+    with pytest.raises(mmrs.UserError, match="check some plots"):
+        mmrs.count(layer, aoi=areas, out=out)
+    town.check_on_page(layer, 30)
+    mmrs.count(layer, aoi=areas, out=out)
+    written = geopandas.read_file(out)
+    assert "car" not in written and written.car_low[0] <= len(town.cars) <= written.car_high[0]

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from pasting import is_hull
 from transformers import Sam2Model
 
-from mmrs.engine.speed import keeping_freed_memory
+from mmrs.engine.speed import cpu_has_bfloat16, keeping_freed_memory
 from mmrs.imagery import read_image
 
 SIDE, ZOOM, CELLS = 256, 4, 64  # of an image, its enlargement, and its embeddings
@@ -77,5 +77,6 @@ def main(folder: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    with torch.no_grad(), torch.autocast("cpu"), keeping_freed_memory(torch.device("cpu")):
+    casting = torch.autocast("cpu", enabled=cpu_has_bfloat16())
+    with torch.no_grad(), casting, keeping_freed_memory(torch.device("cpu")):
         main(*sys.argv[1:])

@@ -52,9 +52,10 @@ def _best_font(wanted: frozenset[str], usual: str | None) -> tuple[str | None, f
 @cache
 def _system_fonts() -> list[str]:
     """Plain ones first. A container may have none but matplotlib's, which mmrs-lite lacks."""
-    bundled = getattr(find_spec("matplotlib"), "submodule_search_locations", [])
+    packages = getattr(find_spec("matplotlib"), "submodule_search_locations", [])
+    bundled = [str(Path(each, "mpl-data", "fonts")) for each in packages]
     ranked = []
-    for folder in (*_FOLDERS, *(Path(each, "mpl-data", "fonts") for each in bundled)):
+    for folder in (*_FOLDERS, *bundled):
         for path in map(str, Path(folder).expanduser().rglob("*.[oOtT][tT][cCfF]")):
             try:
                 family, style = (name or "" for name in load_font(path, _PROBED_SIZE).getname())

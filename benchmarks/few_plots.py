@@ -1,11 +1,14 @@
 """Learning a new object from about 50 examples: F1 and CPU time, beside a pretrained YOLO26n.
 
-Usage: few_plots.py WORK_DIR DATASET... [--peer yolo26n-obb.pt] [--methods quick,train] [--seeds 1]
+Usage: few_plots.py WORK_DIR DATASET... [--peer yolo26n-obb.pt] [--methods quick,train,review]
 
 Each dataset has one class. Plots of eight objects across are drawn from its training images until
 they hold 50 objects. Every method learns the same plots, by its own command and on one thread, and
 is scored on windows of other images: F1 by centres, at its own threshold. The peer needs
 Ultralytics on the path, and the DOTA weights that Ultralytics publishes.
+
+`review` is the whole loop on the page's server, on at most --images of each dataset: its clicks,
+its waits and its intervals. learning_loop.py describes it.
 """
 
 import argparse
@@ -17,6 +20,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import learning_loop
 import numpy as np
 from PIL import Image
 
@@ -100,15 +104,7 @@ def learn(method, folder, windows, peer):
     return [each.objects for each in detector([pixels for pixels, _ in windows])], seconds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("datasets", nargs="+", type=Path)
-    parser.add_argument("--peer", type=os.path.abspath)
-    parser.add_argument("--methods", default="quick,train")
-    parser.add_argument("--seeds", type=int, default=1)
-    args = parser.parse_args()
-    methods = [*filter(None, args.methods.split(",")), *["peer"] * bool(args.peer)]
+def compare(methods, args):
     rows = {method: [] for method in methods}
     for dataset in args.datasets:
         splits = mmrs.read_dataset(dataset, skip_missing=True).splits
@@ -133,6 +129,26 @@ def main():
         (score, seconds), worst = np.mean(own, 0), np.min(own, 0)[0]
         ratio = f", {seconds / np.mean(rows['peer'], 0)[1]:.2f} of the peer's" if args.peer else ""
         print(f"{method}: mean F1 {score:.3f}, worst {worst:.2f}, in {seconds:.1f} s{ratio}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("datasets", nargs="+", type=Path)
+    parser.add_argument("--peer", type=os.path.abspath)
+    parser.add_argument("--methods", default="quick,train,review")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--images", type=int, default=150)
+    parser.add_argument("--audits", type=int, default=200)
+    args = parser.parse_args()
+    asked = args.methods.split(",")
+    if methods := [m for m in ("quick", "train") if m in asked] + ["peer"] * bool(args.peer):
+        compare(methods, args)
+    if "review" in asked:
+        print(learning_loop.COLUMNS)
+        for dataset in args.datasets:
+            folder = args.work / f"{dataset.name}_review"
+            print(learning_loop.simulate(dataset, folder, args.images, args.audits), flush=True)
 
 
 if __name__ == "__main__":

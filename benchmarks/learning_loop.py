@@ -1,17 +1,15 @@
-"""From no model to a total within 10%, in a simulated review of real labels.
+"""For few_plots.py: from no model to a total within 10%, in a simulated review of real labels.
 
-Usage: learning_loop.py WORK_DIR DATASET... [--images 60] [--audits 300]
+A dataset's images are the scenes. The reviewer drives the page's own session: finds two plots with
+objects, goes on until 50 objects are learned, maps, and checks plots and screens until the interval
+is within 10%. A click adds or rejects one mark, or opens a plot from a screen. The unaided reviewer
+marks twenty plots with no proposals before the map, as one would for a whole fine-tuning.
 
-Each dataset has one class, and its images are the scenes. The reviewer drives the page's own
-session: finds two plots with objects, goes on until 50 objects are learned, maps, and checks plots
-and screens until the interval is within 10%. A click adds or rejects one mark. "Unaided" is the
-marks that twenty plots take with no proposals, as before a whole fine-tuning.
-
-Further reviews of that map are then drawn in memory, to see how often the interval holds. One
+Further reviews of the first map are then drawn in memory, to see how often the interval holds. One
 reviewer makes no mistake. The other is led by the marks, and overlooks a fifth of what they lack.
 """
 
-import argparse
+import os
 import shutil
 import time
 from itertools import islice
@@ -31,12 +29,17 @@ from mmrs.review.estimate import FEWEST_PLOTS, estimate
 from mmrs.review.session import Session
 
 PRECISION, MOST_PLOTS, OVERLOOKED = 0.1, 300, 0.2
+COLUMNS = (
+    "| Set | Labelled | Estimate | Clicks to the map + after it | Unaided | Plots "
+    "| ms from Enter to proposals: median; most | Held at 40 plots; on stopping | If led by marks |"
+)
 
 
 class Reviewer:
-    def __init__(self, session, truth):
-        self.session, self.truth = session, truth
-        self.clicks, self.plots, self.seconds = 0, 0, []
+    def __init__(self, session, truth, is_aided):
+        self.session, self.truth, self.is_aided = session, truth, is_aided
+        self.clicks = self.plots = self.marked = 0
+        self.seconds, self.entered = [], 0.0
 
     def objects_in(self, cell):
         scene = self.session.plots.layer.scene_of(cell)
@@ -45,29 +48,33 @@ class Reviewer:
 
     def check(self, cell=None):
         """The next plot or screen. Returns False if there is none."""
-        started = time.process_time()
-        step = self.session.step(cell)
+        learning = self.session.assistant.learning
+        had_head, step = bool(learning.taught), self.session.step(cell)
+        if self.is_aided and not step["layer"]["has_model"]:
+            # By the clock, since the fit that Enter began is running on the same core.
+            self.seconds += [time.perf_counter() - self.entered] * had_head
+            learning.wait()  # a person takes longer over a plot than a fit
+            step = step if had_head else self.session.step(cell)  # as the page does
         if screen := step["screen"]:
             opened = [p["number"] for p in screen["plots"] if len(self.objects_in(p["cell"]))]
             self.session.see_screen(screen["number"], screen["version"], opened)
             self.clicks += len(opened)
         if not (plot := step["plot"]):
             return bool(screen)
-        if self.session.assistant.learning.taught and not step["layer"]["has_model"]:
-            self.seconds.append(time.process_time() - started)
-        marks, truth = (
-            [m for m in plot["marks"] if m["state"] == "kept"],
+        sees_marks, truth = (
+            self.is_aided or step["layer"]["has_model"],
             self.objects_in(plot["cell"]),
         )
+        marks = [mark for mark in plot["marks"] if mark["state"] == "kept" and sees_marks]
         corners = np.reshape([mark["corners"] for mark in marks], (-1, 4, 2))
         pairs = pair_by_centres(Objects.of(Boxes.around(corners)), truth)
         missed = np.delete(truth.boxes.corners, pairs[pairs >= 0], 0).tolist()
         marks = [mark for mark, pair in zip(marks, pairs, strict=True) if pair >= 0]
         marks += [{"id": None, "name": "object", "corners": each, "score": None} for each in missed]
+        self.entered = time.perf_counter()
         self.session.save(plot["cell"], plot["version"], marks, True)
         self.clicks, self.plots = self.clicks + len(missed) + int((pairs < 0).sum()), self.plots + 1
-        if not step["layer"]["has_model"]:
-            self.session.assistant.learning.wait()  # a person takes longer over a plot than a fit
+        self.marked += len(truth)
         return True
 
 
@@ -102,63 +109,60 @@ def coverage(population, lacked, overlooked, audits):
         early = first_to_reach(islice(review(seen, 0, rng), FEWEST_PLOTS - 1, None), PRECISION)
         results = map(estimate, (fixed, early))
         held.append([np.nan if r.low is None else r.low <= total <= r.high for r in results])
-    return "{:.0%} and {:.0%}".format(*np.nanmean(held, 0))
+    return "{:.0%}; {:.0%}".format(*np.nanmean(held, 0))
 
 
-def simulate(dataset, folder, images, audits):
-    records = [r for r in mmrs.read_dataset(dataset, skip_missing=True).all_records if len(r.boxes)]
-    records = records[:: -(-len(records) // images)]
-    truth = {record.path.name: record.counted for record in records}
+def to_the_map(records, folder, is_aided):
+    """Return a reviewer who has marked enough, and whose session has mapped all the ground."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     write_empty_layer([r.path for r in records], folder / "layer.gpkg", ["object"], Listener())
     session = Session(folder / "layer.gpkg")
     session.begin_learning()
-    reviewer, assistant = Reviewer(session, truth), session.assistant
+    reviewer = Reviewer(session, {r.path.name: r.counted for r in records}, is_aided)
     cells = session.plots.layer.order.cells.tolist()
-    unaided = sum(len(reviewer.objects_in(cell)) for cell in cells[:FEWEST_PLOTS])
     found = (cell for cell in cells[::-1] if len(reviewer.objects_in(cell)) > 1)
-    while reviewer.plots < 3 or assistant.learning.taught.objects.sum() < ENOUGH_TO_MAP:
-        # Where random plots are mostly empty, a person goes and looks.
-        is_chosen = reviewer.plots < 2 or unaided < 2 * FEWEST_PLOTS
-        reviewer.check(next(found) if is_chosen else None)
-    before = reviewer.clicks, reviewer.plots
+    # Where random plots are mostly empty, a person goes and looks.
+    are_rare = np.mean([len(reviewer.objects_in(cell)) for cell in cells[:FEWEST_PLOTS]]) < 2
+    while reviewer.plots < (3 if is_aided else FEWEST_PLOTS) or reviewer.marked < ENOUGH_TO_MAP:
+        reviewer.check(next(found) if reviewer.plots < 2 or are_rare else None)
 
+    assistant = session.assistant
     assistant.begin_map()
     while assistant.mapping.is_running and not assistant.mapping.is_ready:
         time.sleep(0.1)
     assistant.finish_map()
     assistant.learning.close()  # this review keeps its first map
-    population, lacked = population_of(session, truth)
+    return reviewer
+
+
+def to_the_total(reviewer):
+    """Return the count, and the clicks before and after the map."""
+    before = reviewer.clicks
     while reviewer.check() and reviewer.plots < MOST_PLOTS:
-        row = session.counts.read()["classes"]["object"]
+        row = reviewer.session.counts.read()["classes"]["object"]
         if row["low"] is not None and row["high"] - row["low"] <= 2 * PRECISION * row["estimate"]:
             break
-    session.close()
-    print(
-        f"| {dataset.name} | {sum(map(len, truth.values())):,} | {row['estimate']:,} "
-        f"({row['low']:,} to {row['high']:,}) | {before[0]} in {before[1]} | {unaided} "
-        f"| {reviewer.clicks - before[0]} in {reviewer.plots - before[1]} "
-        f"| {1000 * np.median(reviewer.seconds):.0f} | {coverage(population, lacked, 0, audits)} "
-        f"| {coverage(population, lacked, OVERLOOKED, audits)} |",
-        flush=True,
+    reviewer.session.close()
+    return row, f"{before} + {reviewer.clicks - before}"
+
+
+def simulate(dataset, folder, images, audits):
+    """Return a row of COLUMNS."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    records = [r for r in mmrs.read_dataset(dataset, skip_missing=True).all_records if len(r.boxes)]
+    records = records[:: -(-len(records) // images)]
+    reviewer = to_the_map(records, folder / "aided", is_aided=True)
+    population, lacked = population_of(reviewer.session, reviewer.truth)
+    row, clicks = to_the_total(reviewer)
+    cells = (
+        dataset.name,
+        f"{sum(len(record.counted) for record in records):,}",
+        f"{row['estimate']:,} ({row['low']:,} to {row['high']:,})",
+        clicks,
+        to_the_total(to_the_map(records, folder / "unaided", is_aided=False))[1],
+        reviewer.plots,
+        f"{1000 * np.median(reviewer.seconds):.0f}; {1000 * max(reviewer.seconds):.0f}",
+        *(coverage(population, lacked, overlooked, audits) for overlooked in (0, OVERLOOKED)),
     )
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("datasets", nargs="+", type=Path)
-    parser.add_argument("--images", type=int, default=60)
-    parser.add_argument("--audits", type=int, default=300)
-    args = parser.parse_args()
-    print(
-        "| Set | Labelled | Estimate | Clicks in plots, to the map | Unaided | After the map "
-        "| ms to proposals | Held at 40 plots, and on stopping | Led by the marks |"
-    )
-    for dataset in args.datasets:
-        simulate(dataset, args.work / dataset.name, args.images, args.audits)
-
-
-if __name__ == "__main__":
-    main()
+    return f"| {' | '.join(map(str, cells))} |"

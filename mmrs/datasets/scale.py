@@ -67,10 +67,13 @@ class Scale(NamedTuple):
         return list(map(imagery.zoom_of, sizes)) if self.mode == "crop" else None
 
 
+def training_objects(data: LabelledData) -> int:
+    return sum(len(record.counted) for record in data.records("train"))
+
+
 def share_of_budget(data: LabelledData) -> float:
     """Return the share of a budget's samples that a dataset's training objects repay."""
-    objects = sum(len(record.counted) for record in data.records("train"))
-    return float(np.clip(objects / FULL_JOB, _LEAST_SHARE, 1))
+    return float(np.clip(training_objects(data) / FULL_JOB, _LEAST_SHARE, 1))
 
 
 def choose_mode(data: LabelledData, img_scale: int) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from mmengine.structures import InstanceData
 from mmyolo.registry import MODELS
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmrs.devices import upload
 from mmrs.errors import UserError
@@ -40,6 +41,8 @@ class OneStageDetector(SingleStageDetector):
         input_channels: The bands that it reads. The first layer is rebuilt for any number but 3.
     """
 
+    keeps_statistics = False  # those of BatchNorm, in training too
+
     def __init__(self, size_divisor: int = 32, input_channels: int = 3, **parts: Any) -> None:
         if parts["backbone"].get("type") == "TimmBackbone":
             parts = MODELS.build(parts["backbone"]).filled(parts)
@@ -50,6 +53,13 @@ class OneStageDetector(SingleStageDetector):
         if input_channels != 3:
             widen_stem(self.backbone, input_channels)
             self.data_preprocessor.widen(input_channels)
+
+    def train(self, mode: bool = True) -> "OneStageDetector":
+        super().train(mode)
+        for layer in self.modules() if self.keeps_statistics else ():
+            if isinstance(layer, _BatchNorm):
+                layer.eval()
+        return self
 
     @property
     def num_classes(self) -> int:

@@ -12,17 +12,12 @@ from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects, scaling, translation
 from mmrs.imagery import Imagery, Scene, Window, resize
 from mmrs.imagery.description import Pair, zoom_to
-from mmrs.quick.features import STRIDE, Maps, features_at
+from mmrs.models.heatmap import OBJECT_SIDE, STRIDE, Heatmap
+from mmrs.quick.features import Maps, features_at
 
-OBJECT_SIDE = 32  # input pixels across a typical object, which the starters' features suit best
 SYMMETRIES = 8
 _MOST_ENLARGED = 2  # more adds no detail, at the square of the cost
 _SIZE_JITTER, _COLOUR_JITTER = 0.3, 0.3  # as logarithms
-# A target falls from an object's centre as a Gaussian this share of the object wide. Its top is cut
-# off, so that the cell nearest to a centre has a full target wherever the centre lies in it.
-_SPREAD, _LEAST_SPREAD, _OVERSHOOT = 0.18, 2.5, 1.6
-_CORE, _NEAR = 2, 5  # squared distances from a centre, in spreads
-_BACKGROUND_SHARE = 0.1  # of the other cells, which are much alike
 # Input pixels. An object on the edge of checked ground is often unlabelled, or is another plot's.
 _BORDER = 8
 _CONTEXT = 24  # input pixels around checked ground, so that the objects on its edge are seen whole
@@ -147,33 +142,17 @@ class Rows(NamedTuple):
 def sample_rows(view: Example, maps: Maps, classes: int, rng: np.random.Generator) -> Rows:
     """Return the cells near each object, and a sample of the checked ground between them."""
     height, width = (side // STRIDE for side in view.is_checked.shape)
-    distances = np.full((height, width), np.inf)
-    nearest = np.zeros((height, width), int)
-    # One more, for the cells that are near no object.
-    centres = np.vstack([view.objects.boxes.centres, [0, 0]])
-    sides = np.vstack([view.objects.boxes.sides, [1, 1]])
-    spreads = np.maximum(_SPREAD * sides, _LEAST_SPREAD)
-    xs, ys = ((np.arange(count) + 0.5) * STRIDE for count in (width, height))
-    for index, ((x, y), (across, down)) in enumerate(zip(centres[:-1], spreads, strict=False)):
-        rows = slice(*np.searchsorted(ys, [y - 4 * down, y + 4 * down]))
-        columns = slice(*np.searchsorted(xs, [x - 4 * across, x + 4 * across]))
-        own = ((ys[rows, None] - y) / down) ** 2 + ((xs[columns] - x) / across) ** 2
-        nearest[rows, columns][own < distances[rows, columns]] = index
-        distances[rows, columns] = np.minimum(own, distances[rows, columns])
-
-    # A large object has more cells than a typical one, and should not count for more.
-    shares = np.minimum((_SPREAD * OBJECT_SIDE) ** 2 / spreads.prod(1), 1)[nearest]
-    shares *= np.where(distances < _CORE, 1, 0.4)
+    cells = Heatmap.of(boxes := view.objects.boxes, height, width)
     is_checked = view.is_checked[STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE][:height, :width]
-    shares = np.where(distances < _NEAR, shares, _BACKGROUND_SHARE * is_checked)
+    shares = cells.weights * (cells.is_near | is_checked)
     row, column = np.nonzero(rng.random(shares.shape) < shares)
 
-    objects, distance = nearest[row, column], distances[row, column]
+    targets, objects, is_near, _ = (each[row, column] for each in cells)
     scores = np.zeros((len(row), classes), np.float32)
-    scores[np.ix_(np.flatnonzero(distance >= _NEAR), np.array(view.unlabelled, int))] = np.nan
-    near = np.flatnonzero(np.isfinite(distance))
-    scores[near, view.objects.labels[objects[near]]] = np.minimum(
-        _OVERSHOOT * np.exp(-distance[near] / 2), 1
-    )
-    boxes = np.hstack([centres[objects] - np.column_stack([xs[column], ys[row]]), sides[objects]])
-    return Rows(features_at(maps, row, column), scores, boxes.astype(np.float32))
+    scores[np.ix_(np.flatnonzero(~is_near), np.array(view.unlabelled, int))] = np.nan
+    near = np.flatnonzero(objects >= 0)
+    scores[near, view.objects.labels[objects[near]]] = targets[near]
+    # One more, for the cells that are near no object.
+    wanted = np.vstack([np.hstack([boxes.centres, boxes.sides]), [0, 0, 1, 1]])[objects]
+    wanted[:, :2] -= (np.column_stack([column, row]) + 0.5) * STRIDE
+    return Rows(features_at(maps, row, column), scores, wanted.astype(np.float32))

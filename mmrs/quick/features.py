@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import openvino as ov
@@ -15,10 +16,9 @@ from mmrs.inference.backends.openvino_runtime import compile_for_cpu, read_model
 from mmrs.models.zoo import shipped
 
 DEFAULT_STARTER = "overhead"
-STRIDE = 4  # input pixels across a cell of the finest level
 # For strides 4, 8 and 16, the blocks of the backbone and the neck whose outputs are joined.
 LEVELS = (
-    ("/backbone/stage1/", "/neck/fine_out/"),
+    ("/backbone/stage1/",),
     ("/backbone/stage2/", "/neck/top_down_layers.1/"),
     ("/backbone/stage3/", "/neck/top_down_layers.0/"),
 )
@@ -26,6 +26,10 @@ LEVELS = (
 _SHAPE_STEP = 64
 
 Maps = Sequence[np.ndarray]  # for each level, (rows, columns, channels)
+
+
+class Network(Protocol):
+    def maps(self, pixels: np.ndarray) -> Maps: ...
 
 
 class FrozenNetwork:
@@ -65,10 +69,13 @@ class FrozenNetwork:
         return cls(OnnxFile.read(path))
 
     def maps(self, pixels: np.ndarray) -> Maps:
-        rows, columns = (-side % _SHAPE_STEP for side in pixels.shape[:2])
-        padded = np.pad(pixels, ((0, rows), (0, columns), (0, 0)), constant_values=PAD_VALUE)
         with self._running:
-            return [level[0] for level in self._request.infer([padded[None]]).to_tuple()]
+            return [level[0] for level in self._request.infer([padded(pixels)[None]]).to_tuple()]
+
+
+def padded(pixels: np.ndarray) -> np.ndarray:
+    rows, columns = (-side % _SHAPE_STEP for side in pixels.shape[:2])
+    return np.pad(pixels, ((0, rows), (0, columns), (0, 0)), constant_values=PAD_VALUE)
 
 
 def features_at(maps: Maps, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

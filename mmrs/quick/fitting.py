@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
+from mmrs.models.heatmap import LEAST_TARGET_FOR_BOX
 from mmrs.quick.examples import Rows
 from mmrs.quick.head import Head, encode_boxes
 
@@ -10,7 +11,7 @@ FOLDS, UNITS = 3, 32
 _BATCH, _ROWS_A_STEP, _STEPS = 384, 100, (150, 900)
 _RATE, _WARM_UP, _DECAY, _DROPOUT = 3e-3, 10, 3.0, 0.3
 _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
-_NEAR, _BOXED = 0.1, 0.3  # the least target of a cell that is near an object, and that learns a box
+_NEAR = 0.1  # the least target of a cell that is near an object
 _BOX_WEIGHT, _BOX_ERROR_CAP = 0.5, 0.5
 _STARTING_LOGIT = -2.0
 
@@ -29,6 +30,7 @@ def fit_heads(rows: Rows, folds: np.ndarray, rng: np.random.Generator) -> list[H
     scores, boxes = np.nan_to_num(rows.scores), encode_boxes(rows.boxes)
     strength, learns = scores.max(1), (folds != np.arange(FOLDS)[:, None])[..., None]
     near, far = np.flatnonzero(strength > _NEAR), np.flatnonzero(strength <= _NEAR)
+    box_weights = (_BOX_WEIGHT * strength * (strength > LEAST_TARGET_FOR_BOX))[:, None]
     far = far if len(far) else near
     # A rare class is drawn more often than its share, though less than a common one.
     labels = scores[near].argmax(1)
@@ -73,7 +75,7 @@ def fit_heads(rows: Rows, folds: np.ndarray, rng: np.random.Generator) -> list[H
         outputs = hidden @ weights.output_weights + weights.output_biases
         # The gradients of a Huber loss on boxes, and of cross-entropy on scores.
         box_errors = (outputs[..., :4] - boxes[batch]).clip(-_BOX_ERROR_CAP, _BOX_ERROR_CAP)
-        box_errors *= (_BOX_WEIGHT * strength[batch] * (strength[batch] > _BOXED))[:, None]
+        box_errors *= box_weights[batch]
         score_errors = (expit(outputs[..., 4:]) - scores[batch]) * is_known[batch]
         errors = np.concatenate([box_errors, score_errors], 2) * learns[:, batch] / _BATCH
         hidden_errors = errors @ weights.output_weights.swapaxes(1, 2) * (hidden > 0)

@@ -11,8 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 from mmrs.imagery import Imagery
 from mmrs.inference.backends.onnx_file import FP32, OnnxFile
 from mmrs.models.card import QUICK_HEAD, ModelCard
-from mmrs.quick.examples import OBJECT_SIDE, Example
-from mmrs.quick.features import STRIDE, FrozenNetwork
+from mmrs.models.heatmap import OBJECT_SIDE, STRIDE
+from mmrs.quick.examples import Example
+from mmrs.quick.features import FrozenNetwork
 from mmrs.quick.head import LOG_SIDE_UNIT, MOST_LOG_SIDE, OFFSET_UNIT, Head
 from mmrs.quick.learner import Learned
 

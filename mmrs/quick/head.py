@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 from mmrs.geometry import Boxes
-from mmrs.quick.examples import OBJECT_SIDE
-from mmrs.quick.features import STRIDE, Maps
+from mmrs.models.heatmap import OBJECT_SIDE, STRIDE
+from mmrs.quick.features import Maps
 
 # A box is four outputs: its centre from the cell's, and the logarithms of its sides. These units
 # give all four a spread of about one.

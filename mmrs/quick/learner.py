@@ -8,11 +8,12 @@ import numpy as np
 
 from mmrs.geometry import Objects
 from mmrs.geometry.selection import select
+from mmrs.models.heatmap import USUAL_THRESHOLD
 from mmrs.quick.examples import SYMMETRIES, Example, Rows, sample_rows
-from mmrs.quick.features import FrozenNetwork, Maps
+from mmrs.quick.features import Maps, Network
 from mmrs.quick.fitting import FOLDS, fit_heads
 from mmrs.quick.head import Head
-from mmrs.quick.scoring import USUAL_THRESHOLD, Hits, pair_by_centres
+from mmrs.quick.scoring import Hits, pair_by_centres
 
 _LEAST_SCORE, _MOST_IN_A_TILE = 0.05, 3000
 # What bounds time and memory, in input pixels: examples are seen in fewer symmetries as they grow
@@ -54,7 +55,7 @@ def checked_hits(example: Example, found: Objects, label: int) -> Hits:
 class Learner:
     """It keeps each example's features, so learning again costs only the new ones and the fit."""
 
-    def __init__(self, network: FrozenNetwork, classes: int, seed: int = 0) -> None:
+    def __init__(self, network: Network, classes: int, seed: int = 0) -> None:
         self.network, self.classes, self.rng = network, classes, np.random.default_rng(seed)
         self._rows: dict[Example, Rows] = {}
         self._maps: dict[Example, Maps] = {}

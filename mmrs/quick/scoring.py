@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import softmax
 
 from mmrs.geometry import Objects
+from mmrs.models.heatmap import USUAL_THRESHOLD
 
-# A head's targets put the usual best threshold here. A few plots should move it only so far.
-USUAL_THRESHOLD, _LABELS_TO_TRUST = 0.55, 50
-_THRESHOLDS, _SMOOTHING = np.arange(0.1, 0.905, 0.01), 8  # steps
+_THRESHOLDS, _SMOOTHING = np.arange(0.1, 0.905, 0.01), 4  # steps
+_USUAL_SPREAD = 0.12  # of the best threshold, among kinds of object
 _LEAST_REACH = 3.0  # pixels
 
 
@@ -40,13 +41,14 @@ class Hits(NamedTuple):
         return 1 - self.errors(threshold) / max(self.objects + (self.scores > threshold).sum(), 1)
 
     def best_threshold(self) -> float:
-        """Return where F1 peaks, once smoothed, drawn towards the usual one if labels are few."""
-        curve = gaussian_filter1d(
-            [self.f1(each) for each in _THRESHOLDS], _SMOOTHING, mode="nearest"
-        )
-        hits = int(self.is_hit.sum())
-        trust = hits / (hits + _LABELS_TO_TRUST)
-        return round(float(trust * _THRESHOLDS[curve.argmax()] + (1 - trust) * USUAL_THRESHOLD), 3)
+        """Return the mean of the thresholds, each weighed by its F1 and by how usual it is.
+
+        The peak of F1 on a few plots is mostly chance, and on a plateau may lie at its very edge.
+        """
+        curve = gaussian_filter1d(list(map(self.f1, _THRESHOLDS)), _SMOOTHING, mode="nearest")
+        strangeness = ((_THRESHOLDS - USUAL_THRESHOLD) / _USUAL_SPREAD) ** 2 / 2
+        weights = softmax(self.objects**0.5 * curve - strangeness)
+        return round(float(weights @ _THRESHOLDS), 3)
 
 
 def pair_by_centres(found: Objects, truth: Objects) -> np.ndarray:

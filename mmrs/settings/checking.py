@@ -34,7 +34,7 @@ _CHOICES = {
     "speed.amp": ("auto", True, False, "float16", "bfloat16"),
     "speed.graph": ("auto", True, False),
     "speed.renderer": ("auto", "opencv", "torch"),
-    "train_cfg.batch_norm": ("recomputed", "averaged", None),
+    "train_cfg.batch_norm": ("recomputed", "averaged", "frozen", None),
 }
 
 

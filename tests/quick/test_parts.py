@@ -9,13 +9,14 @@ import torch.nn.functional as F
 
 from mmrs.geometry import Boxes, Objects
 from mmrs.imagery import Imagery, open_scene
+from mmrs.models.heatmap import USUAL_THRESHOLD
 from mmrs.quick import fitting, learner
 from mmrs.quick.examples import Example, Rows, fit_zoom, sample_rows
 from mmrs.quick.features import features_at
 from mmrs.quick.graph import _with_head
 from mmrs.quick.head import Head
 from mmrs.quick.learner import Learner
-from mmrs.quick.scoring import USUAL_THRESHOLD, Hits, pair_by_centres
+from mmrs.quick.scoring import Hits, pair_by_centres
 
 
 def example_of(scene):
@@ -149,12 +150,5 @@ def test_the_threshold_leaves_the_usual_one_as_far_as_the_labels_bear_out():
         scores = np.r_[np.linspace(0.26, 0.5, count), np.linspace(0.05, 0.24, count)]
         return Hits(scores, np.arange(2 * count) < count, count).best_threshold()
 
-    assert (
-        0.2
-        < threshold(5000)
-        < 0.27
-        < threshold(50)
-        < threshold(5)
-        < threshold(0)
-        == USUAL_THRESHOLD
-    )
+    assert 0.2 < threshold(5000) < 0.27 < threshold(50) < threshold(5) < threshold(0)
+    assert threshold(0) == pytest.approx(USUAL_THRESHOLD, abs=0.002)

@@ -16,6 +16,8 @@ from mmrs.inference.backends import Backend
 from mmrs.inference.backends.pytorch import TorchBackend
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint
+from mmrs.models.heads import HeatmapHead
+from mmrs.models.heatmap import USUAL_THRESHOLD
 
 if TYPE_CHECKING:
     from mmrs.engine.runner import Runner
@@ -34,6 +36,19 @@ def with_thresholds(card: ModelCard, matcher: Matcher) -> ModelCard:
     return replace(card, thresholds=[chosen[name] for name in card.classes] if chosen else None)
 
 
+def after_validation(runner: "Runner", matcher: Matcher) -> ModelCard:
+    """Return the run's card, with the thresholds of the weights that were just scored."""
+    card = runner.card
+    if _knows_its_threshold(runner) and not _are_enough(runner.data.records("val")):
+        return replace(card, thresholds=[USUAL_THRESHOLD] * len(card.classes))
+    return with_thresholds(card, matcher)
+
+
+def _knows_its_threshold(runner: "Runner") -> bool:
+    """A heatmap's scores mean the same in every run. Its training images would mislead."""
+    return isinstance(runner.detector.bbox_head, HeatmapHead)
+
+
 def calibrated(checkpoint: Checkpoint, runner: "Runner") -> Checkpoint:
     """Add the final thresholds and the TTA factor, which are measured when the run ends."""
     if checkpoint.card.thresholds is None:
@@ -44,7 +59,7 @@ def calibrated(checkpoint: Checkpoint, runner: "Runner") -> Checkpoint:
     image_gsd = runner.cfg.data.get("image_gsd") if card.imagery.gsd else None
     images_seen = runner.iter * runner.cfg.train_dataloader.batch_size * runner.world_size
     records = runner.data.records("val")
-    if not _are_enough(records):
+    if not (_are_enough(records) or _knows_its_threshold(runner)):
         detector = Detector(
             backend, image_gsd=image_gsd, score_thr=card.test_cfg["score_thr"], for_scoring=True
         )

@@ -39,7 +39,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
     Args:
         ema: The settings of `ModelEma`, or None to keep none.
         batch_norm: Saved weights get BatchNorm statistics that are "recomputed" for them, or in a
-            long run "averaged" along with them.
+            long run "averaged" along with them. "frozen" ones stay those of the starting weights.
         patience: Stop once this share of the run has passed with no better validation.
     """
 
@@ -67,6 +67,7 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
     def start_at(self, epoch: int) -> None:
         """Call once the model has its starting weights."""
         self._epoch, self._iter = epoch, epoch * len(self.dataloader)
+        self.runner.detector.keeps_statistics = self.batch_norm == "frozen"
         self.average = ModelEma(self.runner.detector, **self.ema) if self.ema else None
         self._plan_steps()
 
@@ -217,6 +218,6 @@ class DetectionTrainLoop(EpochBasedTrainLoop):
         runner.val_loop.run()
         metric = runner.val_loop.metric
         if metric.matcher:  # on the first rank, which saves the card
-            card = calibration.with_thresholds(runner.card, metric.matcher)
+            card = calibration.after_validation(runner, metric.matcher)
             runner.card = replace(card, undercounted=list(metric.scores["unlabelled"]))
         return metric.scores

@@ -11,6 +11,7 @@ from mmrs.datasets.anchors import fit_anchors
 from mmrs.datasets.scale import input_sides
 from mmrs.engine.loops.linear_probe import fit_class_rows
 from mmrs.engine.plan.card import large_side
+from mmrs.engine.plan.stored import SMALL_JOB
 from mmrs.engine.records.provenance import continued
 from mmrs.engine.records.work_folder import BEST, LAST
 from mmrs.errors import UserError
@@ -26,6 +27,7 @@ from mmrs.models.checkpoints import (
 )
 from mmrs.models.detector import build_detector
 from mmrs.models.heads import AnchorFreeHead
+from mmrs.models.necks import QuickNeck
 from mmrs.models.transfer import for_bands, for_boxes, for_classes, load_matching
 from mmrs.settings import model_settings
 
@@ -58,11 +60,23 @@ def fine_tune(runner: "Runner", starting: Weights, path: str | Path) -> None:
         shared = [name for name in card.classes if name in start.classes]
         runner.logger.info(f"Classes that the starting weights know: {', '.join(shared) or 'none'}")
     layers = dict.fromkeys(name.rpartition(".")[0] for name in load_matching(model, weights, path))
-    runner.logger.info(f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}")
-    known = start.classes if start else card.classes
+    # A small job's class rows read a layer that the whole network lacks.
+    keeps_rows = "bbox_head.head_module.class_preds.0" not in layers or not _is_small(starting)
+    known = (start.classes if start else card.classes) if keeps_rows else ()
     new = [label for label, name in enumerate(card.classes) if name not in known]
+    is_quick = isinstance(model.neck, QuickNeck) and card.imagery.channels == 3
+    if is_quick and card.boxes == "upright" and (layers or len(new) == len(card.classes)):
+        from mmrs.engine.loops.quick_start import fit_quick_head  # which imports OpenVINO
+
+        runner.logger.info(f"Starting from {path}, with the head that --quick would fit")
+        return fit_quick_head(runner)
+    runner.logger.info(f"Starting from {path}. Skipped layers: {', '.join(layers) or 'none'}")
     if new and isinstance(model.bbox_head, AnchorFreeHead):
         fit_class_rows(model, runner.train_dataloader, new)
+
+
+def _is_small(weights: Weights) -> bool:
+    return weights.run.get("config") == SMALL_JOB
 
 
 def fit_to_labels(runner: "Runner") -> None:

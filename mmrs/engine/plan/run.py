@@ -25,7 +25,7 @@ from mmrs.engine.plan.card import follow_data, follow_labels
 from mmrs.engine.plan.data import absolute
 from mmrs.engine.plan.recipe import options_to_continue, recipe_options
 from mmrs.engine.plan.resolving import resolve_data
-from mmrs.engine.plan.stored import OWN_DATA, Stored
+from mmrs.engine.plan.stored import OWN_DATA, SMALL_JOB, Stored
 from mmrs.engine.records.logs import require_log_packages
 from mmrs.engine.records.provenance import describe_run
 from mmrs.engine.records.work_folder import TEST, TEST_TTA, checkpoint_to_resume
@@ -48,6 +48,8 @@ from mmrs.settings.unused import refuse_unused_settings
 Source: TypeAlias = str | Path | Config | None
 # Points' boxes are small and all alike, so at the usual IoU one tree would be counted twice.
 _POINTS_IOU = 0.2
+# Below this, a start from the quick head counts better. The whole network draws tighter boxes.
+_FEW_OBJECTS = 125
 _NO_DATA = "give the dataset with --data, or a config"
 
 
@@ -203,6 +205,8 @@ def _fit_training(
     view_zooms = (cfg.get("augmentation") or {}).get("zooms", (1,))
     if zooms and tuple(view_zooms) != (1,):
         raise UserError("augmentation.zooms is for resized images, and these are cropped")
+    if follows_data and _is_small_job(data, card, options, stored):
+        cfg = with_options(written := read_config(SMALL_JOB), options)
     views = TrainingViews(data, cfg.img_scale, zooms, view_zooms)
     if follows_data:
         if device.type == "cuda":
@@ -217,6 +221,21 @@ def _fit_training(
     else:
         check_class_count(cfg, len(data.classes))
     return _Fitted(cfg, options, card, labelled, data, zooms, views, notes)
+
+
+def _is_small_job(
+    data: LabelledData, card: ModelCard, options: Mapping[str, Any], stored: Stored
+) -> bool:
+    """Whether to begin as the quick learner does. A user's own model or optimiser is left alone."""
+    if not (stored.start and stored.start.card and scale.training_objects(data) < _FEW_OBJECTS):
+        return False
+    start, run = stored.start.card, stored.start.run
+    if card.boxes == "rotated" or card.imagery.channels != 3:
+        return False
+    if run.get("config") == SMALL_JOB:
+        return True
+    is_new = storage.is_for_a_starter(run) and set(card.classes).isdisjoint(start.classes)
+    return is_new and not any(key.startswith(("model.", "optim_wrapper.")) for key in options)
 
 
 def _checked_model(
@@ -259,8 +278,10 @@ def _for_training(
             # A shipped config's input size is that of its own dataset.
             handed_on["img_scale"] = stored.inherited.img_scale
         if config is None and not storage.is_for_a_starter(stored.start.run):
-            written = read(storage.own_config(stored.start.run))
+            written = read(own := storage.own_config(stored.start.run))
             handed_on |= storage.options_to_fine_tune(stored, written, flags["data.root"])
+            if own == SMALL_JOB:  # whether this job is small too is decided once its data is read
+                written = read(OWN_DATA)
     return written, handed_on | flags, stored, device
 
 

@@ -29,7 +29,7 @@ from mmrs.models.zoo import SHIPPED
 from mmrs.settings import flatten, shipped_configs, starting_weights, training_settings
 from mmrs.settings.recording import is_numeric
 
-OWN_DATA = "own_data"
+OWN_DATA, SMALL_JOB = "own_data", "own_data_small"
 # What the flags could set in a run of format 1, which recorded its settings and not its options.
 _FLAGGED = ("train_cfg.max_epochs", "train_dataloader.batch_size", "img_scale", "randomness.seed")
 # Settings of a model that follow from a run's data, or only start it.

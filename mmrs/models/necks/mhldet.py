@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from mmyolo.models import YOLOv7PAFPN
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
@@ -51,6 +52,14 @@ class MHLDetNeck(YOLOv7PAFPN):
             return super().build_downsample_layer(idx)
         widths = self.out_channels[idx], self.out_channels[idx + 1]
         return CACL(*widths, norm_cfg=self.norm_cfg, act_cfg=self.act_cfg)
+
+    def top_down(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """For necks that use only this half: its maps at strides 8 and 16."""
+        *laterals, x = (layer(x) for layer, x in zip(self.reduce_layers, inputs, strict=True))
+        outputs = []
+        for upsample, block in zip(self.upsample_layers, self.top_down_layers, strict=True):
+            outputs.append(x := block(torch.cat([laterals.pop(), upsample(x)], 1)))
+        return outputs[::-1]
 
 
 @MODELS.register_module()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from mmyolo.registry import MODELS
 from torch import Tensor, nn
 
@@ -33,8 +32,5 @@ class TopDownNeck(MHLDetNeck):
         self.fine_out = conv_block(summed, out, 3, **style)
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor]:
-        fine, *coarser = inputs
-        *laterals, x = (layer(x) for layer, x in zip(self.reduce_layers, coarser, strict=True))
-        for upsample, block in zip(self.upsample_layers, self.top_down_layers, strict=True):
-            x = block(torch.cat([laterals.pop(), upsample(x)], 1))
-        return (self.fine_out(self.fine_lateral(fine) + self.fine_upsample(self.fine_reduce(x))),)
+        coarse = self.fine_reduce(self.top_down(inputs[1:])[0])
+        return (self.fine_out(self.fine_lateral(inputs[0]) + self.fine_upsample(coarse)),)

@@ -73,7 +73,8 @@ def future_of(
     rises = np.append(0, np.geomspace(1e-3, _FARTHEST, _STEPS))
     keys = next_key * (1 + rises)
     drawn = -np.expm1(-np.outer(keys - next_key, bins.weights)) * bins.sizes
-    if not (next_screen_key and bins.is_screened.any()):
+    # After the last screen, plots that are known ground may still be left on it.
+    if not (0 < next_screen_key < np.inf and bins.is_screened.any()):
         return Future(drawn.sum(1), keys, np.full_like(keys, next_screen_key))
     pace = 1 / max(sampling.PLOTS_PER_SCREEN / sampling.SCREEN_SIZE, opened)
     plots = drawn[:, ~bins.is_screened].sum(1)

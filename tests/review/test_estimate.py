@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mmrs.layer.scenes import plot_edges
 from mmrs.review import sampling
-from mmrs.review.estimate import FEWEST_PLOTS, Sample, estimate
+from mmrs.review.estimate import FEWEST_PLOTS, Sample, Screens, estimate
 from mmrs.review.forecast import more_plots
 
 
@@ -126,6 +126,17 @@ def test_the_forecast_is_near_the_need(simulation):
     reviews = (simulation.review(survey, 0, rng) for _ in range(60))
     ratios = np.array([simulation.forecast_over_need(each, 25, 0.05) for each in reviews])
     assert np.mean((ratios >= 0.5) & (ratios <= 2)) >= 0.8
+
+
+def test_known_ground_that_is_left_after_the_last_screen_hardly_moves_the_forecast():
+    sample = drawn(*population(0.7), 30, np.random.default_rng(0))
+    is_known = np.zeros(len(sample.rest), bool)
+    is_known[np.flatnonzero(sample.rest[:, 0] == 0)[:6]] = True
+    forecasts = [
+        more_plots(sample._replace(screens=Screens(np.inf, np.zeros(30, bool), rest)), 0.1)
+        for rest in (is_known, np.zeros_like(is_known))
+    ]
+    assert forecasts[0] == pytest.approx(forecasts[1], rel=0.05) and forecasts[0] > 20
 
 
 def test_one_edit_moves_the_forecast_little():

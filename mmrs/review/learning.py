@@ -28,6 +28,8 @@ from mmrs.review.pictures import open_searched
 # So that it is never taken for a model that the user trained, and named after the layer.
 MODEL_SUFFIX = ".quick.onnx"
 _MOST_PROPOSED_PIXELS = 2**22  # at the network's scale: a plot that is larger would make one wait
+# The Enter that begins a fit also asks for the next plot, which should not share a core with it.
+_SECONDS_FOR_PROPOSALS = 0.25
 # A new map must promise this share fewer corrections, by a margin that chance seldom gives.
 _LEAST_GAIN, _STANDARD_ERRORS, _FEWEST_PLOTS = 0.2, 2, 3
 
@@ -140,6 +142,8 @@ class Learning:
                 self._is_fitting = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._is_due or self._is_closed)
+                if self.taught:
+                    self._changed.wait_for(lambda: self._is_closed, _SECONDS_FOR_PROPOSALS)
                 if self._is_closed:
                     return
                 self._is_fitting, self._is_due = True, False

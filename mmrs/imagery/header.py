@@ -53,20 +53,11 @@ class Header:
     is_grey: bool = False
     is_plain_jpeg: bool = False  # and not CMYK
     camera: Camera | None = None
-    directory: Mapping[int, Any] | None = field(
-        default=None, compare=False
-    )  # of a TIFF with one page
+    tags: TiffTags | None = field(default=None, compare=False)  # of a GeoTIFF with one page
 
     @property
     def upright_size(self) -> tuple[int, int]:
         return self.size[::-1] if self.orientation in (5, 6, 7, 8) else self.size
-
-    @property
-    def tags(self) -> TiffTags | None:
-        if not self.directory or len(tie := np.ravel(self.directory.get(_TIE_POINT, ()))) != 6:
-            return None
-        others = [(tag, self.directory[tag]) for tag in sorted(set(self.directory) - _OWN_TAGS)]
-        return TiffTags((float(tie[3]), float(tie[4])), repr([tie[:3].tolist(), others]))
 
     @property
     def is_turned(self) -> bool:
@@ -146,8 +137,16 @@ def _tiff_header(path: Path, file: BinaryIO, start: bytes) -> Header:
         has_alpha=tiff.EXTRASAMPLES in tags,
         is_grey=tags.get(tiff.PHOTOMETRIC_INTERPRETATION, 1) in (0, 1),
         camera=camera,
-        directory=None if tags.next else tags,
+        tags=None if tags.next else _placing_tags(tags),
     )
+
+
+def _placing_tags(directory: Mapping[int, Any]) -> TiffTags | None:
+    """Call it while the file is open, since Pillow reads a tag only when it is asked for."""
+    if len(tie := np.ravel(directory.get(_TIE_POINT, ()))) != 6:
+        return None
+    others = [(tag, directory[tag]) for tag in sorted(set(directory) - _OWN_TAGS)]
+    return TiffTags((float(tie[3]), float(tie[4])), repr([tie[:3].tolist(), others]))
 
 
 def _has_sidecar(path: Path) -> bool:

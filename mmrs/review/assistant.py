@@ -1,6 +1,7 @@
 """What the quick learner does for a review: proposed marks, a map, and its words on the page."""
 
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from mmrs.layer.edits import unchecked_edits
 from mmrs.models.card_text import describe_terms
 from mmrs.review.editing import Mark, PlotMarks, Unchecked
 from mmrs.review.examples import read_checked
-from mmrs.review.learning import Learning, Snapshot, starter_for, why_not_learned
+from mmrs.review.learning import COMING_PLOTS, Learning, Snapshot, starter_for, why_not_learned
 from mmrs.review.mapping import Mapping
 from mmrs.text import counted
 
@@ -63,7 +64,9 @@ class Assistant:
     def _snapshot(self) -> Snapshot:
         with self.session.opened() as file:
             plots = self.session.plots
-            return plots.layer, read_checked(plots, file), plots.layer.point_size(file)
+            layer, waiting = plots.layer, () if plots.job.has_model else plots.waiting()
+            coming = [plots.cell_of(number) for number in islice(waiting, COMING_PLOTS)]
+            return Snapshot(layer, read_checked(plots, file), layer.point_size(file), coming)
 
     def proposals(self, plot: PlotMarks) -> list[Mark]:
         """Marks for the classes that nobody has looked for in a plot, and no model either."""

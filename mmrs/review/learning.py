@@ -4,6 +4,8 @@ import hashlib
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,13 +14,14 @@ import numpy as np
 from mmrs.errors import UserError
 from mmrs.geometry import Boxes, Objects
 from mmrs.geometry.ground import holds
+from mmrs.imagery import Imagery
 from mmrs.imagery.description import pixel_size
 from mmrs.inference.backends.onnx_file import OnnxFile, is_onnx
 from mmrs.layer.reading import Layer
 from mmrs.models.zoo import SHIPPED
 from mmrs.overwrite import is_ours, replacing_ours
 from mmrs.quick.examples import read_zoomed, with_context
-from mmrs.quick.features import DEFAULT_STARTER, FrozenNetwork
+from mmrs.quick.features import DEFAULT_STARTER, FrozenNetwork, Maps
 from mmrs.quick.graph import as_model
 from mmrs.quick.learner import Learned, Learner, checked_hits
 from mmrs.quick.scoring import Hits
@@ -28,6 +31,7 @@ from mmrs.review.pictures import open_searched
 # So that it is never taken for a model that the user trained, and named after the layer.
 MODEL_SUFFIX = ".quick.onnx"
 _MOST_PROPOSED_PIXELS = 2**22  # at the network's scale: a plot that is larger would make one wait
+COMING_PLOTS = 2  # the one that is open, and the next
 # The Enter that begins a fit also asks for the next plot, which should not share a core with it.
 _SECONDS_FOR_PROPOSALS = 0.25
 # A new map must promise this share fewer corrections, by a margin that chance seldom gives.
@@ -88,7 +92,11 @@ class Taught(NamedTuple):
         return (old, new) if is_clear and new <= (1 - _LEAST_GAIN) * old else None
 
 
-Snapshot = tuple[Layer, list[Checked], float | None]  # and the layer's point size
+class Snapshot(NamedTuple):
+    layer: Layer
+    checked: list[Checked]
+    point_size: float | None
+    coming: list[int]  # the cells that will be shown next
 
 
 class Learning:
@@ -108,6 +116,7 @@ class Learning:
         self.keeps_model = False  # while a map is being made with the file
         self._snapshot, self._reader = snapshot, ExampleReader()
         self._learner: Learner | None = None
+        self._features_of = lru_cache(COMING_PLOTS + 1)(self._read_features)
         self._changed, self._saving = threading.Condition(), threading.Lock()
         self._is_due, self._is_fitting, self._is_closed = True, False, False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -156,7 +165,7 @@ class Learning:
                 self.error = str(error)
 
     def _learn(self) -> None:
-        layer, checked, point_size = self._snapshot()
+        layer, checked, point_size, coming = self._snapshot()
         lesson, classes = self._reader.read(layer, checked), len(layer.job.classes)
         if not self._learner or self._learner.classes != classes:
             self._learner = Learner(self.network, classes)
@@ -167,6 +176,10 @@ class Learning:
         self.gain = taught.gain() if layer.job.has_model else None
         if not (layer.job.has_model or self.keeps_model or self._is_due):
             self.save()
+        # While the user corrects this plot, so that Enter waits only for the head.
+        for cell in (cell for cell in coming if not self._is_due):
+            with suppress(UserError, OSError):  # the plot's picture will say why
+                self._features_of(layer, cell, lesson.imagery)
 
     def save(self) -> None:
         """Write the latest head as a model, unless the file has learned the very same.
@@ -202,16 +215,24 @@ class Learning:
         taught, scene = self.taught, layer.scene_of(cell)
         if not taught or taught.layer.job.classes != layer.job.classes:
             return Objects.of()
-        ground = scene.ground_of(cell)
+        if not (features := self._features_of(layer, cell, taught.lesson.imagery)):
+            return Objects.of()
+        maps, to_scene = features
+        found = taught.learned.detect(maps).mapped(to_scene).inside(*scene.info.size)
+        return found[holds(scene.ground_of(cell), found.boxes.centres)]
+
+    def _read_features(
+        self, layer: Layer, cell: int, imagery: Imagery
+    ) -> tuple[Maps, np.ndarray] | None:
+        """Return a cell's maps and the matrix from them to its scene, unless it is too large."""
+        scene = layer.scene_of(cell)
         with open_searched(scene, layer.job, layer.path) as opened:
-            zoom = taught.lesson.imagery.zoom_of(pixel_size(opened.georeference))
-            window = with_context(ground.bounds, opened, zoom)
+            zoom = imagery.zoom_of(pixel_size(opened.georeference))
+            window = with_context(scene.ground_of(cell).bounds, opened, zoom)
             if np.prod([*window[2:], *zoom]) > _MOST_PROPOSED_PIXELS:
-                return Objects.of()
+                return None
             pixels, matrix = read_zoomed(opened, window, zoom)
-        found = taught.learned.detect(self.network.maps(pixels)).mapped(np.linalg.inv(matrix))
-        found = found.inside(*scene.info.size)
-        return found[holds(ground, found.boxes.centres)]
+        return self.network.maps(pixels), np.linalg.inv(matrix)
 
 
 def model_beside(layer: Path) -> Path:

@@ -183,6 +183,17 @@ def test_another_models_layer_is_not_put_under_a_starters_terms(town, begin):
     assert begin(town.predict()).assistant.learning is None
 
 
+def test_the_next_plots_features_are_ready_before_enter(begin, monkeypatch):
+    session, truth = begin(), begin.truth
+    check(session, truth, 2)
+    learning = session.assistant.learning
+    learning.close()
+    monkeypatch.setattr(learning.network, "maps", None)
+    check(session, truth)
+    plot = session.step()["plot"]
+    assert Hits.of(shown_in(plot), truth_in(plot, truth)).f1() > 0.7
+
+
 def test_rotated_boxes_get_no_proposals_and_the_way_on(begin):
     assistant = begin(boxes="rotated").assistant
     assert assistant.learning is None and "mmrs train --data a.gpkg" in assistant.describe()["text"]

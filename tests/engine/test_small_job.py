@@ -128,9 +128,7 @@ def turned(labels):
     return labels.set_geometry(labels.scale(1, 0.4).rotate(30))
 
 
-@pytest.mark.parametrize(
-    "other", [{"side": 560}, {"change": as_vehicles}, {"change": turned}], ids=str
-)
+@pytest.mark.parametrize("other", [{"side": 560}, {"change": as_vehicles}, {"change": turned}])
 def test_many_objects_known_classes_and_rotated_boxes_get_the_whole_network(
     other, orchard, tmp_path
 ):

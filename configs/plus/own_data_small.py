@@ -1,5 +1,6 @@
 # What `mmrs train --data DIR` runs on a few objects of a new kind. It begins as the quick learner's
 # model, and changes it gently: so few examples would soon spoil the starter's features.
+# The IoU of its NMS follows from how much the labels overlap.
 _base_ = "own_data.py"
 
 model = dict(
@@ -9,7 +10,6 @@ model = dict(
         box_weight=4.0,
         head_module=dict(type="HeatmapHeadModule", in_channels=[64], featmap_strides=[4]),
     ),
-    test_cfg=dict(nms=dict(iou_threshold=0.35)),
 )
 train_cfg = dict(batch_norm="frozen")
 optim_wrapper = dict(

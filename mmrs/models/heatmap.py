@@ -1,5 +1,6 @@
 """What a head that marks objects' centres should say at each cell. It needs no torch."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ LEAST_TARGET_FOR_BOX = 0.3  # of a cell that learns its object's box
 _SPREAD, _LEAST_SPREAD, _OVERSHOOT = 0.18, 2.5, 1.6
 _CORE, _NEAR = 2, 5  # squared distances from a centre, in spreads
 _BACKGROUND_WEIGHT = 0.1  # of the other cells, which are much alike
+_NMS_IOU, _NMS_MARGIN = (0.25, 0.6), 0.1
 
 
 class Heatmap(NamedTuple):
@@ -41,3 +43,9 @@ class Heatmap(NamedTuple):
         weights = weights[nearest] * np.where(distances < _CORE, 1, 0.4)
         targets, is_near = np.minimum(_OVERSHOOT * np.exp(-distances / 2), 1), distances < _NEAR
         return cls(targets, nearest, is_near, np.where(is_near, weights, _BACKGROUND_WEIGHT))
+
+
+def nms_iou(labels: Iterable[Boxes]) -> float:
+    """Return a little more than an image's labels overlap, as cars parked aslant do."""
+    nearest = np.concatenate([np.triu(each.overlap(each), 1).max(1, initial=0) for each in labels])
+    return round(float(np.clip(np.percentile(nearest, 95) + _NMS_MARGIN, *_NMS_IOU)), 2)

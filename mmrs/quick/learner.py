@@ -8,7 +8,7 @@ import numpy as np
 
 from mmrs.geometry import Objects
 from mmrs.geometry.selection import select
-from mmrs.models.heatmap import USUAL_THRESHOLD
+from mmrs.models.heatmap import USUAL_THRESHOLD, nms_iou
 from mmrs.quick.examples import SYMMETRIES, Example, Rows, sample_rows
 from mmrs.quick.features import Maps, Network
 from mmrs.quick.fitting import FOLDS, fit_heads
@@ -20,7 +20,6 @@ _LEAST_SCORE, _MOST_IN_A_TILE = 0.05, 3000
 # past the first, and only the second's worth are scored.
 _VARIED_PIXELS, _SCORED_PIXELS = 10e6, 4e6
 _MOST_ROWS = 90_000  # of 2.8 kB
-_NMS_IOU, _NMS_MARGIN = (0.25, 0.6), 0.1
 _EVERY_HEAD = -1  # the fold of an example that none leaves out
 
 
@@ -69,10 +68,11 @@ class Learner:
         rows = Rows(*map(np.concatenate, zip(*self._rows.values(), strict=True)))
         lengths = [len(each.scores) for each in self._rows.values()]
         heads = fit_heads(rows, np.repeat([folds[each] for each in self._rows], lengths), self.rng)
+        iou = nms_iou(example.objects.boxes for example in examples)
         test_cfg = {
             "multi_label": False,
             "nms_pre": 10 * _MOST_IN_A_TILE,
-            "nms": {"type": "nms", "iou_threshold": _nms_iou(examples), "class_agnostic": True},
+            "nms": {"type": "nms", "iou_threshold": iou, "class_agnostic": True},
             "score_thr": _LEAST_SCORE,
             "max_per_img": _MOST_IN_A_TILE,
         }
@@ -131,10 +131,3 @@ def _assign_folds(examples: Sequence[Example], classes: int) -> np.ndarray:
         if folds[index] != _EVERY_HEAD:
             held[folds[index]] += shares[index]
     return folds
-
-
-def _nms_iou(examples: Sequence[Example]) -> float:
-    """Return a little more than the labels overlap one another, as cars parked aslant do."""
-    overlaps = (each.objects.boxes.overlap(each.objects.boxes) for each in examples)
-    nearest = np.concatenate([np.triu(each, 1).max(1, initial=0) for each in overlaps])
-    return round(float(np.clip(np.percentile(nearest, 95) + _NMS_MARGIN, *_NMS_IOU)), 2)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import shapely.affinity
 import torch
 
 import mmrs
@@ -133,6 +134,17 @@ def test_many_objects_known_classes_and_rotated_boxes_get_the_whole_network(
     other, orchard, tmp_path
 ):
     assert head_of(write(orchard, tmp_path / "data", **other), tmp_path) == "AnchorFreeHead"
+
+
+def test_neighbours_whose_boxes_overlap_are_not_suppressed(orchard, tmp_path):
+    def in_pairs(labels):  # of IoU 0.46
+        shifted = [shapely.affinity.translate(box, 0.37 * box.area**0.5) for box in labels.geometry]
+        return pd.concat([labels, labels.set_geometry(shifted, crs=labels.crs)])
+
+    data = write(orchard, tmp_path / "data", change=in_pairs)
+    card = plan_run(None, run_options(data, work_dir=tmp_path / "run")).card
+    assert card.model["bbox_head"]["type"] == "HeatmapHead"
+    assert 0.5 < card.test_cfg["nms"]["iou_threshold"] < 0.6
 
 
 def test_a_users_own_optimiser_or_no_weights_gets_the_whole_network(data, tmp_path):

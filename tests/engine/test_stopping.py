@@ -19,7 +19,7 @@ from mmrs.engine.stopping import naming_bad_settings
         ({"model.bbox_head.head_module.in_channels": [8, 8, 16, 16]}, "parts may not fit"),
         ({"img_scale": 32, "train_dataloader.batch_size": 1}, "too small for BatchNorm"),
         ({"speed.renderer": "gl"}, "speed.renderer must be auto, opencv or torch, not 'gl'"),
-        ({"train_cfg.batch_norm": "frozen"}, "must be recomputed, averaged or None"),
+        ({"train_cfg.batch_norm": "fixed"}, "must be recomputed, averaged, frozen or None"),
     ],
 )
 def test_a_mistake_is_named(fixtures, scenes, tmp_path, options, cause):

@@ -72,7 +72,7 @@ def test_a_first_labelling_trains_as_it_is(town, point_size):
     data = assert_labels_are_the_plots_cars(town, layer, 20)
     assert data.classes == ("car",) and data.records("val")[0].point_size == point_size
     nms = plan_run(None, run_options(data=layer, device="cpu")).card.test_cfg["nms"]
-    assert nms["iou_threshold"] == (0.2 if point_size else 0.65)
+    assert nms["iou_threshold"] == (0.2 if point_size else 0.25)
     row = mmrs.count(layer)["classes"]["car"]
     assert row["detected"] == 0 and row["low"] < len(town.cars) < row["high"]
 

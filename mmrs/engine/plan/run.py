@@ -37,8 +37,9 @@ from mmrs.loading.sources import TrainingViews
 from mmrs.models.card import ModelCard
 from mmrs.models.checkpoints import Checkpoint, build_described, describe_model, plain
 from mmrs.models.dry_run import dry_run
+from mmrs.models.heatmap import nms_iou
 from mmrs.models.zoo import SHIPPED, located
-from mmrs.settings import flatten, model_settings, shipped_configs
+from mmrs.settings import config_name, flatten, model_settings, shipped_configs
 from mmrs.settings.checking import can_rotate
 from mmrs.settings.deriving import check_class_count
 from mmrs.settings.lineage import mark_derived
@@ -122,7 +123,7 @@ def plan_run(
     cfg.num_classes = len(card.classes)
     if not stored.resumed:
         refuse_unused_settings(cfg, card.boxes)
-    cfg.model = _checked_model(cfg, card, fitted.options, device)
+    cfg.model = _checked_model(fitted, device)
     return RunPlan(
         cfg=cfg,
         stored=stored,
@@ -238,14 +239,16 @@ def _is_small_job(
     return is_new and not any(key.startswith(("model.", "optim_wrapper.")) for key in options)
 
 
-def _checked_model(
-    cfg: Config, card: ModelCard, options: Mapping[str, Any], device: torch.device
-) -> Any:
+def _checked_model(fitted: _Fitted, device: torch.device) -> Any:
     """The model's settings, once a dry run has shown that its parts fit."""
+    cfg, card = fitted.cfg, fitted.card
     model = model_settings(cfg, channels=card.imagery.channels)
     nms = model["test_cfg"].get("nms")
-    if card.point_size and nms and "model.test_cfg.nms.iou_threshold" not in options:
-        nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
+    if nms and "model.test_cfg.nms.iou_threshold" not in fitted.options:
+        if card.point_size:
+            nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
+        elif fitted.views is not None and config_name(cfg) == SMALL_JOB:
+            nms["iou_threshold"] = nms_iou(r.counted.boxes for r in fitted.data.records("train"))
     if describe_model(model) != card.model:  # as it is in a stored run
         with naming_bad_settings(), naming_memory_settings():
             dry_run(model, device)

@@ -83,5 +83,5 @@ def describe_thresholds(card: ModelCard, tta: bool = False, classes: Collection[
         if name in (classes or card.default_classes):
             by_value.setdefault(f"{value:.3g}", []).append(name)
     text = "; ".join(f"{value} for {', '.join(names)}" for value, names in by_value.items())
-    origin = "chosen in training" if card.thresholds else "since the model has none of its own"
-    return printable(f"{next(iter(by_value)) if len(by_value) == 1 else text}, {origin}")
+    reason = "" if card.thresholds else ", since the model has none of its own"
+    return printable(f"{next(iter(by_value)) if len(by_value) == 1 else text}{reason}")

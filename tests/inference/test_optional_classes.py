@@ -114,7 +114,7 @@ def test_the_card_names_them_and_predict_only_those_asked_for(model, scene, tmp_
     assert "vehicle, boat\nOn request  large vehicle (otherwise a vehicle), tree" in said
     assert "0.2 for tree" in said
     assert main(["predict", str(model), str(scene), "--out", str(tmp_path / "a.csv")]) == 0
-    assert "Keeping scores above 0.45, chosen" in capsys.readouterr().err
+    assert "Keeping scores above 0.45\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

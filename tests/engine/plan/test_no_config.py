@@ -68,7 +68,7 @@ def test_train_resume_and_test_with_no_config(scenes, tmp_path, monkeypatch, cap
     assert main(["train", "--data", str(scenes), "--resume", "--no-export"]) == 0
     assert "descend from the starter" in capsys.readouterr().out
     assert main(["train", "--data", str(scenes), "--resume"]) == 0
-    (threshold,) = re.findall("threshold (?:is|of) (.*), chosen", capsys.readouterr().out)
+    (threshold,) = re.findall(r"threshold (?:is|of) (.*)\.\n", capsys.readouterr().out)
     assert threshold in describe_thresholds(mmrs.Detector(trained.exported.path).card)
     assert main(["test", str(trained.last), "--data", str(scenes), "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)

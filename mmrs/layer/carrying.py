@@ -40,6 +40,7 @@ from mmrs.layer.schema import (
     ORDER_TABLE,
     OUTLINE_COLUMNS,
     OUTLINES,
+    REJECTED_TABLE,
     SCENES_TABLE,
     SCREEN,
     SCREENED_COLUMNS,
@@ -160,6 +161,7 @@ class ReviewedLayer:
                 table.drop()
             for name in [record_table(file, name) for name in (*SEARCH_TABLES, ORDER_TABLE)]:
                 file.execute(f"DROP TABLE IF EXISTS {name}")
+            file.execute(f"DROP TABLE IF EXISTS {REJECTED_TABLE}")
             for table in (Table(file, name) for name in check_tables(file)):
                 for fid, *_ in table.rows(())[1]:
                     values = table.values(fid)

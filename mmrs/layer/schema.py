@@ -12,6 +12,7 @@ from mmrs.geometry import Objects
 
 FORMAT_VERSION = 4
 OBJECTS_ACROSS_A_PLOT = 10
+SAME_SCORE = 1e-5  # more than a score is rounded by in `detections`
 
 # Layers of features, which a GIS lists. With scenes in several CRSs, each name gets a suffix.
 DETECTIONS = "detections"
@@ -44,6 +45,7 @@ UNLISTED = "gpkg_"
 JOB_TABLE, SCENES_TABLE = "gpkg_mmrs_job", "gpkg_mmrs_scenes"
 GROUNDS_TABLE, AREAS_TABLE = "gpkg_mmrs_grounds", "gpkg_mmrs_areas"
 FOUND_TABLE, ORDER_TABLE = "gpkg_mmrs_found", "gpkg_mmrs_design"
+REJECTED_TABLE = "gpkg_mmrs_rejected"
 SEARCH_TABLES = {
     JOB_TABLE: "about TEXT",
     SCENES_TABLE: "scene INTEGER PRIMARY KEY, about TEXT",

@@ -18,7 +18,8 @@ from mmrs.geometry.ground import holds
 from mmrs.inference.prediction import Prediction
 from mmrs.layer.geopackage import Table
 from mmrs.layer.reading import Feature, Features, Layer
-from mmrs.layer.schema import DETECTIONS
+from mmrs.layer.rejected import RejectedRows
+from mmrs.layer.schema import DETECTIONS, SAME_SCORE
 from mmrs.review.scene_views import on_page, page_scale, surroundings
 
 _SAME_PLACE = 0.01  # px, which is more than the page's coordinates are rounded by
@@ -71,6 +72,7 @@ class PlotMarks:
         self.scene = layer.scene_of(cell)
         self.ground = self.scene.ground_of(cell)
         self.features = layer.features_on(file, self.scene, self.ground)
+        self._rejected_rows = RejectedRows(file, self.scene.number)
 
     @property
     def version(self) -> str:
@@ -102,7 +104,7 @@ class PlotMarks:
         present = np.array([_score_of(row) for row in now.rows], float)
         gaps = np.abs(centres[:, None] - now.centres).max(2)
         # A detection that was moved keeps its score. The nearest pairs are matched first.
-        pairs = np.argwhere(np.abs(scores[:, None] - present) < 1e-5)
+        pairs = np.argwhere(np.abs(scores[:, None] - present) < SAME_SCORE)
         is_gone, is_free = np.ones(len(written), bool), np.ones(len(now), bool)
         for old, new in pairs[np.argsort(gaps[tuple(pairs.T)], kind="stable")].tolist():
             if is_gone[old] and is_free[new]:
@@ -130,7 +132,7 @@ class PlotMarks:
             index = unclaimed.pop(mark.id or "", None)
             ids.append(self._insert(mark) if index is None else self._update(index, mark))
         for index in unclaimed.values():
-            self._remember(index).delete(self.features.rows[index].fid)
+            self._delete(index)
         self.features = self.layer.features_on(self.file, self.scene, self.ground)
         if sorted(ids) != sorted(map(_id_of, self.features.rows)):
             raise Conflict("A mark's centre lay outside this plot, so the plot is shown afresh.")
@@ -148,12 +150,23 @@ class PlotMarks:
 
     def _insert(self, mark: Mark) -> str:
         table = Table(self.file, DETECTIONS + self.scene.info.suffix)
-        values, fid = {"score": mark.score}, None
+        fid, values = None, dict[str, Any]()
+        if mark.score is not None:
+            centre = mark.corners.mean(0)
+            fid, values = self._rejected_rows.take(mark.score, centre, self.ground.bounds)
+        values["score"] = mark.score
         if earlier := self.earlier.get(mark.id or ""):
             table, values = Table(self.file, earlier.row.table), earlier.values
             fid = earlier.row.fid
         fid = table.insert(self._shape(mark, table), values | self._columns(mark), fid)
         return f"{table.name}:{fid}"
+
+    def _delete(self, index: int) -> None:
+        row, table = self.features.rows[index], self._remember(index)
+        if (score := _score_of(row)) is not None:  # one that the user added is not offered again
+            centre = self.features.centres[index]
+            self._rejected_rows.keep(score, centre, row.fid, table.values(row.fid))
+        table.delete(row.fid)
 
     def _remember(self, index: int) -> Table:
         row = self.features.rows[index]

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import mmrs
+from mmrs.layer.geopackage import transaction
 from mmrs.review.server import serve
 from mmrs.review.session import Session
 
@@ -96,6 +97,30 @@ def test_untouched_objects_keep_the_fields_that_a_user_added(town, layer):
     # GDAL searches the spatial index, which must know of the new row.
     near = geopandas.read_file(layer, layer="detections", bbox=found.geometry.iloc[-1].bounds)
     assert name in list(near["class"]) and name in mmrs.count(layer)["classes"]
+
+
+@pytest.mark.parametrize("scores_tie", [False, True])
+def test_a_rejected_detection_comes_back_whole_after_a_restart(town, layer, scores_tie):
+    def rows():
+        found = geopandas.read_file(layer, layer="detections", fid_as_index=True)
+        return found[["score", "note", "height"]].sort_index()
+
+    found = geopandas.read_file(layer, layer="detections")
+    notes = [f"car {n}" if n % 3 else None for n in range(len(found))]
+    found.assign(note=notes, height=found.index / 7).to_file(layer, layer="detections")
+    if scores_tie:  # as an INT8 model's often do
+        with transaction(layer, writes=True) as file:
+            file.execute("UPDATE detections SET score = 0.75")
+    page, before = town.check_on_page(layer, 0), rows()
+    plot = first_plot(page)
+    assert len(plot["marks"]) > 2 and saved(page, plot, []).status_code == 200
+    assert len(rows()) == len(before) - len(plot["marks"])
+
+    page = town.check_on_page(layer, 0)
+    emptied = page.get(f"/token/plots/{plot['cell']}").json["plot"]
+    taken_back = [mark | {"id": None} for mark in reversed(plot["marks"])]
+    assert saved(page, emptied, taken_back).status_code == 200
+    assert rows().equals(before)
 
 
 def test_marks_lie_on_their_objects_after_the_folder_has_moved(town, layer, tmp_path_factory):

@@ -120,7 +120,7 @@ def test_an_exported_model_takes_the_gpu_or_says_why_not(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads GNU OpenMP's own report")
-@pytest.mark.parametrize(("chosen", "spins"), [({}, 10_000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 1_000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
 @pytest.mark.slow
 def test_idle_threads_spin_briefly_unless_the_user_chose_otherwise(chosen, spins):
     env = {k: v for k, v in os.environ.items() if "OMP_" not in k} | {"OMP_DISPLAY_ENV": "verbose"}

@@ -2,8 +2,9 @@
 
 import os
 
-# Long enough to bridge the gap between two operations, so an idle machine loses nothing.
-_GNU_SPINS = 10_000
+# Long enough to bridge most gaps between two operations, so an idle machine loses little. Where two
+# threads share a core, every operation waits out the whole spin: ten times this triples a step.
+_GNU_SPINS = 1_000
 
 
 def spin_briefly() -> None:

@@ -155,6 +155,7 @@ class PlotMarks:
             centre = mark.corners.mean(0)
             fid, values = self._rejected_rows.take(mark.score, centre, self.ground.bounds)
         values["score"] = mark.score
+        # Until a restart there is more to go on: the row's own table, and marks with no score.
         if earlier := self.earlier.get(mark.id or ""):
             table, values = Table(self.file, earlier.row.table), earlier.values
             fid = earlier.row.fid
@@ -164,8 +165,8 @@ class PlotMarks:
     def _delete(self, index: int) -> None:
         row, table = self.features.rows[index], self._remember(index)
         if (score := _score_of(row)) is not None:  # one that the user added is not offered again
-            centre = self.features.centres[index]
-            self._rejected_rows.keep(score, centre, row.fid, table.values(row.fid))
+            values = self.earlier[_id_of(row)].values
+            self._rejected_rows.keep(score, self.features.centres[index], row.fid, values)
         table.delete(row.fid)
 
     def _remember(self, index: int) -> Table:

@@ -34,7 +34,7 @@ from mmrs.engine.optim.ema import ModelEma
 from mmrs.engine.optim.wrapper import check_paramwise
 from mmrs.engine.plan.recipe import began_in_fp32
 from mmrs.engine.plan.run import RunPlan, plan_run
-from mmrs.engine.plan.stored import OWN_DATA, SMALL_JOB
+from mmrs.engine.plan.stored import SMALL_JOBS
 from mmrs.engine.records.progress import quieten, showing_progress
 from mmrs.engine.records.work_folder import LAST, checkpoint_to_resume, locked
 from mmrs.engine.stopping import naming_bad_settings, stopping_cleanly
@@ -61,7 +61,7 @@ class Runner(mmengine.runner.Runner):
         self.loaders = Loaders(plan, self.rank, self.world_size)
         console = self.logger.handlers[0]
         console.setLevel(self.cfg.get("log_level", "INFO") if self.rank == 0 else "ERROR")
-        if sys.stdout.isatty() or config_name(self.cfg) in (OWN_DATA, SMALL_JOB):
+        if sys.stdout.isatty() or config_name(self.cfg) in (*SMALL_JOBS, *SMALL_JOBS.values()):
             quieten(console)
         self.logger.info(f"{config_name(self.cfg)} on {self.provenance['hardware']['device']}")
         for note in plan.notes:

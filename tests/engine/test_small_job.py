@@ -1,5 +1,7 @@
 """`mmrs train --data` on a few objects of a new kind, which begins as the quick learner."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,13 +14,13 @@ from mmrs.engine.plan.run import plan_run
 from mmrs.engine.runner import Runner
 from mmrs.geometry import Boxes
 from mmrs.models import zoo
-from mmrs.models.checkpoints import read_checkpoint
+from mmrs.models.checkpoints import describe_model, read_checkpoint
 from mmrs.models.detector import build_detector
 from mmrs.models.transfer import load_matching
 from mmrs.quick.features import FrozenNetwork
 from mmrs.quick.head import Head
 from mmrs.quick.scoring import Hits
-from mmrs.settings import model_settings, run_options
+from mmrs.settings import load_config, model_settings, run_options
 from mmrs.settings.loading import read_config
 
 pytestmark = pytest.mark.slow
@@ -169,3 +171,52 @@ def test_its_weights_start_a_run_of_any_kind(run, other, head, orchard, tmp_path
     card = read_checkpoint(again.last).card
     assert (card.model["bbox_head"]["type"], card.started_from) == (head, "overhead")
     assert "change" in other or again.scores["AP50"] > 0.7
+
+
+@pytest.fixture(scope="module")
+def top_down_starter(tmp_path_factory):
+    """With the network that tools/starter trains. What the shipped starter lacks is random."""
+    shipped, folder = read_checkpoint("overhead"), tmp_path_factory.mktemp("top_down")
+    parts = "models/mhldet_top_down", "datasets/simd", "recipes/plus"
+    (folder / "a.py").write_text(f"_base_ = {[f'mmrs::_base_/{part}.py' for part in parts]}")
+    settings = model_settings(load_config(folder / "a.py"), len(shipped.card.classes))
+    torch.manual_seed(0)
+    load_matching(model := build_detector(settings).eval(), shipped.state_dict, "overhead")
+    boxes = model.bbox_head.head_module.box_preds[0]
+    boxes.weight.data *= 0.05
+    boxes.bias.data = torch.tensor(
+        [0, 0, 2.0, 2.0]
+    )  # on their cells, and of about an object's size
+    card = replace(shipped.card, model=describe_model(settings))
+    replace(shipped, card=card, state_dict=model.state_dict()).save(folder / "starter.pth")
+    return model, folder / "starter.pth"
+
+
+@pytest.mark.parametrize("side, neck", [(256, "QuickTopDownNeck"), (560, "TopDownNeck")])
+def test_a_top_down_starter_is_tuned_in_its_own_network(
+    top_down_starter, side, neck, orchard, tmp_path
+):
+    (starter, path), data = top_down_starter, write(orchard, tmp_path / "data", side)
+    plan = plan_run(None, run_options(data, weights=path, work_dir=tmp_path / "run"))
+    assert plan.cfg.model.neck.type == neck
+    model = build_detector(model_settings(plan.cfg, starter.num_classes)).eval()
+    load_matching(model, starter.state_dict(), "starter")
+    inputs = torch.rand(1, 3, 96, 128, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        torch.testing.assert_close(*(m(inputs, mode="tensor")[0] for m in (model, starter)))
+
+
+def test_a_small_job_from_a_top_down_starter_learns_and_hands_its_network_on(
+    top_down_starter, data, orchard, tmp_path
+):
+    run = mmrs.train(
+        data=data, weights=top_down_starter[1], epochs=1, imgsz=256, work_dir=tmp_path / "run"
+    )
+    scene = orchard(20, 700)
+    scene.write(tmp_path / "new.tif")
+    found = mmrs.Detector(run.exported.path)(tmp_path / "new.tif").objects
+    assert Hits.of(found, scene.objects).f1() > 0.9
+    for side, neck in ((256, "QuickTopDownNeck"), (560, "TopDownNeck")):
+        more = write(orchard, tmp_path / f"more{side}", side)
+        plan = plan_run(None, run_options(more, weights=run.best, work_dir=tmp_path / "next"))
+        assert plan.cfg.model.neck.type == neck

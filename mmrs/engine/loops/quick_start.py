@@ -30,7 +30,7 @@ class _Features:
 
 
 def fit_quick_head(runner: "Runner") -> None:
-    """Fit the hidden layer of a `QuickNeck`, and the head after it, to the training images."""
+    """Fit the hidden layer of the neck, and the head after it, to the training images."""
     card, records = runner.card, runner.data.records("train")
     resized = (card.img_scale / max(record.width, record.height) for record in records)
     zooms = runner.plan.zooms or [(zoom, zoom) for zoom in resized]

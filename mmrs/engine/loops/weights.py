@@ -11,7 +11,7 @@ from mmrs.datasets.anchors import fit_anchors
 from mmrs.datasets.scale import input_sides
 from mmrs.engine.loops.linear_probe import fit_class_rows
 from mmrs.engine.plan.card import large_side
-from mmrs.engine.plan.stored import SMALL_JOB
+from mmrs.engine.plan.stored import SMALL_JOBS
 from mmrs.engine.records.provenance import continued
 from mmrs.engine.records.work_folder import BEST, LAST
 from mmrs.errors import UserError
@@ -27,7 +27,7 @@ from mmrs.models.checkpoints import (
 )
 from mmrs.models.detector import build_detector
 from mmrs.models.heads import AnchorFreeHead
-from mmrs.models.necks import QuickNeck
+from mmrs.models.necks.quick import WithHiddenLayer
 from mmrs.models.transfer import for_bands, for_boxes, for_classes, load_matching
 from mmrs.settings import model_settings
 
@@ -64,7 +64,7 @@ def fine_tune(runner: "Runner", starting: Weights, path: str | Path) -> None:
     keeps_rows = "bbox_head.head_module.class_preds.0" not in layers or not _is_small(starting)
     known = (start.classes if start else card.classes) if keeps_rows else ()
     new = [label for label, name in enumerate(card.classes) if name not in known]
-    is_quick = isinstance(model.neck, QuickNeck) and card.imagery.channels == 3
+    is_quick = isinstance(model.neck, WithHiddenLayer) and card.imagery.channels == 3
     if is_quick and card.boxes == "upright" and (layers or len(new) == len(card.classes)):
         from mmrs.engine.loops.quick_start import fit_quick_head  # which imports OpenVINO
 
@@ -76,7 +76,7 @@ def fine_tune(runner: "Runner", starting: Weights, path: str | Path) -> None:
 
 
 def _is_small(weights: Weights) -> bool:
-    return weights.run.get("config") == SMALL_JOB
+    return weights.run.get("config") in SMALL_JOBS.values()
 
 
 def fit_to_labels(runner: "Runner") -> None:

@@ -25,7 +25,7 @@ from mmrs.engine.plan.card import follow_data, follow_labels
 from mmrs.engine.plan.data import absolute
 from mmrs.engine.plan.recipe import options_to_continue, recipe_options
 from mmrs.engine.plan.resolving import resolve_data
-from mmrs.engine.plan.stored import OWN_DATA, SMALL_JOB, Stored
+from mmrs.engine.plan.stored import OWN_DATA, SMALL_JOBS, Stored
 from mmrs.engine.records.logs import require_log_packages
 from mmrs.engine.records.provenance import describe_run
 from mmrs.engine.records.work_folder import TEST, TEST_TTA, checkpoint_to_resume
@@ -207,7 +207,7 @@ def _fit_training(
     if zooms and tuple(view_zooms) != (1,):
         raise UserError("augmentation.zooms is for resized images, and these are cropped")
     if follows_data and _is_small_job(data, card, options, stored):
-        cfg = with_options(written := read_config(SMALL_JOB), options)
+        cfg = with_options(written := read_config(SMALL_JOBS[config_name(written)]), options)
     views = TrainingViews(data, cfg.img_scale, zooms, view_zooms)
     if follows_data:
         if device.type == "cuda":
@@ -233,7 +233,7 @@ def _is_small_job(
     start, run = stored.start.card, stored.start.run
     if card.boxes == "rotated" or card.imagery.channels != 3:
         return False
-    if run.get("config") == SMALL_JOB:
+    if run.get("config") in SMALL_JOBS.values():
         return True
     is_new = storage.is_for_a_starter(run) and set(card.classes).isdisjoint(start.classes)
     return is_new and not any(key.startswith(("model.", "optim_wrapper.")) for key in options)
@@ -247,7 +247,7 @@ def _checked_model(fitted: _Fitted, device: torch.device) -> Any:
     if nms and "model.test_cfg.nms.iou_threshold" not in fitted.options:
         if card.point_size:
             nms["iou_threshold"] = min(nms["iou_threshold"], _POINTS_IOU)
-        elif fitted.views is not None and config_name(cfg) == SMALL_JOB:
+        elif fitted.views is not None and config_name(cfg) in SMALL_JOBS.values():
             nms["iou_threshold"] = nms_iou(r.counted.boxes for r in fitted.data.records("train"))
     if describe_model(model) != card.model:  # as it is in a stored run
         with naming_bad_settings(), naming_memory_settings():
@@ -281,10 +281,10 @@ def _for_training(
             # A shipped config's input size is that of its own dataset.
             handed_on["img_scale"] = stored.inherited.img_scale
         if config is None and not storage.is_for_a_starter(stored.start.run):
-            written = read(own := storage.own_config(stored.start.run))
-            handed_on |= storage.options_to_fine_tune(stored, written, flags["data.root"])
-            if own == SMALL_JOB:  # whether this job is small too is decided once its data is read
-                written = read(OWN_DATA)
+            own = read(storage.own_config(stored.start.run))
+            handed_on |= storage.options_to_fine_tune(stored, own, flags["data.root"])
+    if config is None and stored.start and stored.start.card:
+        written = read(storage.config_to_fine_tune(stored.start.card, stored.start.run))
     return written, handed_on | flags, stored, device
 
 

@@ -29,7 +29,9 @@ from mmrs.models.zoo import SHIPPED
 from mmrs.settings import flatten, shipped_configs, starting_weights, training_settings
 from mmrs.settings.recording import is_numeric
 
-OWN_DATA, SMALL_JOB = "own_data", "own_data_small"
+OWN_DATA, OWN_DATA_TOP_DOWN = "own_data", "own_data_top_down"
+# The configs of a run that was given none, and what replaces each in a small job.
+SMALL_JOBS = {OWN_DATA: "own_data_small", OWN_DATA_TOP_DOWN: "own_data_top_down_small"}
 # What the flags could set in a run of format 1, which recorded its settings and not its options.
 _FLAGGED = ("train_cfg.max_epochs", "train_dataloader.batch_size", "img_scale", "randomness.seed")
 # Settings of a model that follow from a run's data, or only start it.
@@ -94,6 +96,18 @@ def own_config(run: Mapping[str, Any]) -> str:
 
 def is_for_a_starter(run: Mapping[str, Any]) -> bool:
     return any(run.get("config") in weights.configs for weights in SHIPPED.values())
+
+
+def config_to_fine_tune(card: ModelCard, run: Mapping[str, Any]) -> str:
+    """Return the shipped config that builds a model's network, before the data is read.
+
+    Only the data shows whether this job is small, so it is never a small job's config.
+    """
+    if is_for_a_starter(run):
+        is_top_down = flatten(card.model).get("neck.type") == "TopDownNeck"
+        return OWN_DATA_TOP_DOWN if is_top_down else OWN_DATA
+    own = own_config(run)
+    return next((usual for usual, small in SMALL_JOBS.items() if small == own), own)
 
 
 def options_to_resume(resumed: Checkpoint, path: str | Path) -> dict[str, Any]:

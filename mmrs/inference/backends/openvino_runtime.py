@@ -134,6 +134,9 @@ def compile_for_cpu(model: Any, precision: str, workers: int) -> Any:
         "INFERENCE_NUM_THREADS": workers,
         "ENABLE_CPU_PINNING": False,
     }
+    if precision == INT8 and not runs_well(INT8):
+        # Emulation: values are rounded to INT8's levels, but summed as floats, which is no faster.
+        settings["LP_TRANSFORMS_MODE"] = "NO"
     return _core().compile_model(model, "CPU", settings)
 
 

@@ -25,7 +25,7 @@ _OFF_PEAK = 10
 
 @MODELS.register_module()
 class HeatmapHeadModule(AnchorFreeHeadModule):
-    """Boxes from the first output of a `QuickNeck`, and class logits from its `units` others."""
+    """Boxes from the first output of a small job's neck, and logits from its `units` others."""
 
     def __init__(self, units: int = 96, **kwargs: Any) -> None:
         super().__init__(**kwargs)

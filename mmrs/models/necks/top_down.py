@@ -31,6 +31,10 @@ class TopDownNeck(MHLDetNeck):
         self.fine_upsample = nn.Upsample(scale_factor=2, mode="nearest")
         self.fine_out = conv_block(summed, out, 3, **style)
 
-    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor]:
-        coarse = self.fine_reduce(self.top_down(inputs[1:])[0])
-        return (self.fine_out(self.fine_lateral(inputs[0]) + self.fine_upsample(coarse)),)
+    def fine_level(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        """Join the backbone's map at stride 4 and the top-down map at stride 8."""
+        coarse = self.fine_reduce(coarse)
+        return self.fine_out(self.fine_lateral(fine) + self.fine_upsample(coarse))
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return (self.fine_level(inputs[0], self.top_down(inputs[1:])[0]),)

@@ -19,7 +19,6 @@ from mmrs.errors import UserError, for_caller
 from mmrs.files import file_state
 from mmrs.geometry import Georeference, Objects
 from mmrs.geometry.selection import one_class_each
-from mmrs.geometry.tiles import DEFAULT_OVERLAP, largest_tile, plan_tiles, rounded_up, zoomed_size
 from mmrs.imagery import Scene, Stretch, Window, open_scene, resize
 from mmrs.imagery.bands import Choice, input_channels
 from mmrs.imagery.description import Pair, pixel_size
@@ -28,12 +27,14 @@ from mmrs.imagery.opening import is_dataset
 from mmrs.inference.backends import Backend, open_backend
 from mmrs.inference.backends.base import LEAST_LOW_CONFIDENCE
 from mmrs.inference.classes import ClassMap
+from mmrs.inference.feeding import TILES_TO_SPECIALISE, Feeding
 from mmrs.inference.framing import choose_framing, too_coarse
 from mmrs.inference.inputs import source_name
 from mmrs.inference.long_objects import LongObjects
 from mmrs.inference.looking import Look, Looking
 from mmrs.inference.merging import merge_in_parts
 from mmrs.inference.prediction import Origin, Prediction
+from mmrs.inference.scene_checks import check_looks_down, check_values
 from mmrs.inference.tiling import (
     Feed,
     PreparedImage,
@@ -64,15 +65,7 @@ class GeoTable(Protocol):
 
 Image = str | Path | np.ndarray | RasterDataset
 
-# Small tiles are batched on a CPU too, which repacks each layer's weights at every call.
-_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**23
-# A network that is compiled for one shape is 40% faster, which repays that in so many tiles. The
-# rule asks only about the image itself, so that its result is the same in any job.
-_TILES_TO_SPECIALISE, _USUAL_CHIPS = 16, [(side, side) for side in (128, 256, 512, 640, 1024)]
-_SEAM_MARGINS = 0.02  # of a tile: a box that ends this near a seam is taken to be cut by it
 _ROOM_FOR_LONG = 1.25  # times the longest object learned, so that a small chip needs no more work
-# The share of a scene that its stretch may clip, and the 8-bit range that must be left if it does.
-_MOST_CLIPPED, _LEAST_CONTRAST = 0.5, 64
 
 
 class Detector:
@@ -222,7 +215,8 @@ class Detector:
         with ExitStack() as on_error:
             scene = on_error.enter_context(open_scene(image, self.bands, self.stretch, holes))
             scene.check_readable()
-            self._check_looks_down(scene)
+            if not self.for_scoring:
+                check_looks_down(scene, self.card, self.image_gsd)
             prepared = self._plan(scene, found_zoom)
             prepared.reopen = partial(open_scene, image, self.bands, self.stretch)
             if not prepared.zoom and len(prepared.tiles):
@@ -230,25 +224,15 @@ class Detector:
                     prepared.whole = resized()
                 else:
                     pixels, valid = scene.read_masked()
-                    prepared.whole = resize(pixels, *self._fitted_size(scene))
+                    prepared.whole = resize(pixels, *self._feeding.fitted_size(scene))
                     prepared.blank = blank_cells(prepared.whole, valid)
             on_error.pop_all()
         return prepared
 
-    def _check_looks_down(self, scene: Scene) -> None:
-        """A starter knows only the view from above, and miscounts badly in any other."""
-        camera, is_starter = scene.camera, bool(self.card.about)
-        has_scale = pixel_size(scene.georeference, self.image_gsd) is not None
-        if is_starter and camera and camera.is_oblique and not (has_scale or self.for_scoring):
-            raise UserError(
-                f"{scene.name} is oblique: by its tags, the camera looked {camera.tilt:.0f} "
-                "degrees from straight down. To search it anyway, give its scale with --image-gsd."
-            )
-
     def _plan(self, scene: Scene, found_zoom: float | None) -> PreparedImage:
         asked = self._card_as_asked, self.mode, self.gsd, self.image_gsd
         framing = choose_framing(scene, *asked, lambda: found_zoom or self._find_zoom(scene))
-        tiles, feed = self._tiles_and_feed(scene, framing.zoom)
+        tiles, feed = self._feeding.tiles_and_feed(scene, framing.zoom)
         prepared = PreparedImage(scene, tiles, framing.zoom, feed)
         prepared.notes += [for_caller(framing.note)] if framing.note else []
         own = pixel_size(scene.georeference, self.image_gsd)
@@ -259,27 +243,14 @@ class Detector:
         if not len(prepared.tiles):
             prepared.notes = ["outside the area of interest"]
         elif scene.stretch:
-            prepared.notes += [
-                f"values {scene.stretch}",
-                *map(for_caller, self._check_values(scene)),
-            ]
+            prepared.notes.append(f"values {scene.stretch}")
+            if self.stretch:
+                prepared.notes += map(for_caller, check_values(scene, self.for_scoring))
         return prepared
 
-    def _tiles_and_feed(self, scene: Scene, zoom: Pair | None) -> tuple[np.ndarray, Feed]:
-        size, shape = (scene.width, scene.height), self.card.input_shape
-        multiple = self.card.size_divisor if self.backend.takes_any_size else None
-        tiles = np.array([[0, 0, *size]])
-        if zoom:
-            tiles = plan_tiles(size, shape[::-1], self._overlap_at(scene, zoom), zoom, multiple)
-        if zoom and multiple:
-            side = largest_tile(self.card.img_scale, multiple)
-            columns, rows = zoomed_size(tiles[0, 2], tiles[0, 3], zoom, side)
-            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
-        elif multiple and self.card.exported_by:  # which pads no more than it must
-            columns, rows = self._fitted_size(scene)
-            shape = rounded_up(rows, multiple), rounded_up(columns, multiple)
-        recurs = len(tiles) >= _TILES_TO_SPECIALISE or shape in _USUAL_CHIPS
-        return tiles, Feed(shape, self._batch_size_for(shape), recurs)
+    @property
+    def _feeding(self) -> Feeding:
+        return Feeding(self.backend, self.image_gsd, self.overlap, self.batch_size)
 
     def _find_zoom(self, scene: Scene) -> float:
         """By the model's own classes and thresholds, so that no option moves it."""
@@ -301,47 +272,6 @@ class Detector:
     def _backend_for(self, feed: Feed) -> Backend:
         backend = self.backend.unrecorded() if feed.is_look else self.backend
         return backend.specialised() if feed.recurs else backend
-
-    def _fitted_size(self, scene: Scene) -> tuple[int, int]:
-        """Return the width and height in input pixels of an image that is resized whole."""
-        zoom = self.card.zoom_to_fit(scene.width, scene.height)
-        return zoomed_size(scene.width, scene.height, (zoom, zoom), self.card.img_scale)
-
-    def _overlap_at(self, scene: Scene, zoom: Pair) -> int:
-        """Return enough for a large object, which is smaller where an input pixel is coarser."""
-        card, own = self.card, pixel_size(scene.georeference, self.image_gsd)
-        large = card.large_side or math.inf
-        if own and card.imagery.gsd:
-            large *= card.imagery.gsd * zoom[0] / own[0]
-        side = min(card.input_shape)
-        fitting = min(large + _SEAM_MARGINS * side, DEFAULT_OVERLAP * side)
-        return self.overlap or round(fitting)
-
-    def _batch_size_for(self, shape: tuple[int, int]) -> int:
-        pixels = _GPU_BATCH_PIXELS if self.backend.is_gpu else _CPU_BATCH_PIXELS
-        if self.backend.workers:
-            return self.backend.worker_batch
-        return self.batch_size or max(1, pixels // math.prod(shape))
-
-    def _check_values(self, scene: Scene) -> Iterator[str]:
-        """Refuse a scene that the stretch would leave nothing to see in, and yield any doubts."""
-        if not (self.stretch and (stretch := scene.stretch)):
-            return
-        if stretch.encoding and not self.for_scoring:
-            scene.check_offset()
-        samples = scene.sample()
-        share, contrast = stretch.clipping(samples)
-        # A score shows such a loss by itself, and a dark scene must not end a training run.
-        is_lost = share > _MOST_CLIPPED and contrast < _LEAST_CONTRAST and not self.for_scoring
-        if not stretch.stated and (is_lost or not stretch.suits(samples)):
-            raise UserError(
-                f"{scene.name} seems to be in other units than the model's training images, "
-                f"whose values {stretch}. Give this file's with --range LOW,HIGH."
-            )
-        if share > _MOST_CLIPPED:
-            yield "over half of it becomes black or white, which hides objects: check --range"
-        if not (stretch.stated or stretch.encoding) and any(offset for _, offset in scene.encoding):
-            yield "its offset tag is ignored, as it was when this model was trained"
 
     def run(self, images: Iterable[PreparedImage]) -> list[Prediction]:
         """Return each image's result. Their tiles share batches."""
@@ -395,8 +325,8 @@ class Detector:
         @contextmanager
         def open_look() -> Iterator[Look]:
             with reopen() as scene:
-                tiles, feed = self._tiles_and_feed(scene, zoom)
-                compiled_for = feed if len(tiles) >= _TILES_TO_SPECIALISE else None
+                tiles, feed = self._feeding.tiles_and_feed(scene, zoom)
+                compiled_for = feed if len(tiles) >= TILES_TO_SPECIALISE else None
                 yield Looking(scene, scale, self.backend, self._detect, compiled_for)
 
         # A result for scoring has the long objects that a count has.

@@ -86,11 +86,14 @@ def train(
 def _exported(runner: Runner, config: str | Path | None) -> "Exported | None":
     """Export the best weights. The run is done, and a failure here must not hide that."""
     from mmrs.engine.exporting import write_export  # OpenVINO, which a named config never needs
+    from mmrs.inference.backends.onnx_file import INT8
+    from mmrs.inference.backends.openvino_runtime import runs_well
 
     folder, cfg = Path(runner.work_dir), runner.cfg
     image_gsd = cfg.data.get("image_gsd") if runner.card.imagery.gsd else None
     # A small job trains in less time than INT8 takes to make, and has too few labels to check it.
-    int8 = config is not None or share_of_budget(runner.data) == 1
+    # Nor is the time spent where INT8 could only be emulated.
+    int8 = (config is not None or share_of_budget(runner.data) == 1) and runs_well(INT8)
     runner.logger.info(f"Writing {EXPORTED}, and checking it in {'INT8' if int8 else 'bfloat16'}")
     try:
         return write_export(

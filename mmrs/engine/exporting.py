@@ -12,6 +12,7 @@ from mmrs.datasets.reading import Paths
 from mmrs.engine.plan.recipe import RECIPE_VERSION
 from mmrs.engine.plan.run import plan_run
 from mmrs.errors import UserError
+from mmrs.inference.backends.openvino_runtime import runs_well
 from mmrs.inference.export.fast_forms import Check, with_fast_forms
 from mmrs.inference.export.onnx_export import Agreement, to_onnx
 from mmrs.models.card import ModelCard
@@ -45,7 +46,9 @@ class Exported:
             verdict = "on the images that were checked" if precision == "fp32" else verdict
             yield f"{precision}: AP {100 * ap:.1f} and a count of {count:,}; {verdict}"
         if self.checks:
-            yield f"On a processor like this one, it predicts in {self.precision}."
+            kept = (check.precision for check in self.checks if check.is_kept)
+            here = next(filter(runs_well, kept), "fp32")
+            yield f"On a processor like this one, it predicts in {here}."
 
 
 def export(

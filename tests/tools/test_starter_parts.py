@@ -1,16 +1,23 @@
 """What the starters' last stages add to data and training."""
 
 import importlib
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
+import openvino as ov
 import pytest
 import timm
 import torch
 from mmyolo.registry import MODELS
 
+from mmrs.datasets import read_dataset
+from mmrs.datasets.generated import generate_scenes
 from mmrs.geometry import Objects
+from mmrs.inference.backends.onnx_file import OnnxFile
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, read_model
 from mmrs.models import build_detector
 from mmrs.models.zoo import SHIPPED
 from mmrs.settings import load_config, model_settings
@@ -146,3 +153,34 @@ def test_the_open_starter_names_only_open_sources(part):
         *("ucmerced", "streets", "marinas", "pasted_open"),
         *("depots_open", "clutter", "sen2ships", "neon_crowns"),
     }
+
+
+def test_emulated_bfloat16_rounds_a_convolution_as_torch_does(part):
+    torch.manual_seed(0)
+    inputs, kernel, bias = torch.randn(1, 8, 9, 9), torch.randn(4, 8, 3, 3), torch.randn(4)
+    constants = map(onnx.numpy_helper.from_array, (kernel.numpy(), bias.numpy()), "kb")
+    x, y = (onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, "nchw") for n in "xy")
+    graph = onnx.helper.make_graph([onnx.helper.make_node("Conv", "xkb", "y")], "g", [x], [y])
+    graph.initializer.extend(constants)
+    content = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 17)])
+    file = OnnxFile("conv", content.SerializeToString(), None)
+    model = read_model(part("forms").emulating_bfloat16(file))
+    model.reshape(list(inputs.shape))
+    found = ov.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs.numpy())[0]
+    sums = torch.conv2d(inputs.bfloat16().float(), kernel.bfloat16().float(), bias)
+    assert (found == sums.bfloat16().float().numpy()).mean() > 0.98  # sums' last bits may differ
+
+
+@pytest.mark.slow
+def test_a_form_fails_if_one_source_does_however_few_its_objects(part, tmp_path):
+    file = OnnxFile.read(SHIPPED["overhead"].exported)
+    records = read_dataset(generate_scenes(tmp_path, 3, 1, 1, size=128)).records("train")
+
+    def backend(vehicles, boats):
+        card = replace(file.card, thresholds=[vehicles, 0.5, boats])
+        return OpenVinoBackend(replace(file, card=card), "fp32")
+
+    sources = {("boat", "few"): records[:1], ("vehicle", "many"): records}
+    counts = part("forms").SourceCounts(backend(0.002, 0.01), sources)
+    assert counts.agree_with(backend(0.002, 0.01))
+    assert not counts.agree_with(backend(0.002, 0.9))

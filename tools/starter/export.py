@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Write the form of a packed starter that a CPU predicts with. It needs VNNI and bfloat16.
+"""Write the form of a packed starter that a CPU predicts with.
+
+A fast form is kept only if it also counts as fp32 does on each held-out source. What the processor
+lacks is emulated.
 
 Usage: export.py overhead|overhead-open PREPARED
 """
@@ -11,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
+from forms import SourceCounts, emulating_bfloat16
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from reporting import HELD_OUT, labelled
@@ -18,6 +22,8 @@ from starter_training import FAMILIES
 
 from mmrs.engine.exporting import training_record
 from mmrs.imagery import read_image
+from mmrs.inference.backends.onnx_file import BFLOAT16, FP32
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, runs_well
 from mmrs.inference.export.fast_forms import with_fast_forms
 from mmrs.inference.export.onnx_export import to_onnx
 from mmrs.models.checkpoints import load_model, read_checkpoint
@@ -52,12 +58,25 @@ sheets = [own[index] for index in range(4) for own in sheets if index < len(own)
 # The open sites alone have too few aircraft and boats for their AP to be steady.
 names = dict.fromkeys(name for own in map(HELD_OUT["overhead"].get, FAMILIES) for name in own)
 held_out = [record for name in names for record in labelled(PREPARED / name, "val")]
+file = to_onnx(model, card, NAME)[0]
+counts = SourceCounts(
+    OpenVinoBackend(file, FP32),
+    {
+        (family, name): labelled(PREPARED / name, "val", [family])
+        for family in card.classes
+        for name in HELD_OUT[NAME][family]
+    },
+)
 with TemporaryDirectory() as folder:
     seen = [corner(record, folder) for record in sheets]
     file, checks = with_fast_forms(
-        to_onnx(model, card, NAME)[0], seen, held_out, classes=FAMILIES, mode="crop"
+        file, seen, held_out, passes_too=counts.agree_with, classes=FAMILIES, mode="crop"
     )
 print(*checks, sep="\n")
+if not runs_well(BFLOAT16):
+    print("bfloat16, emulated in fp32:")
+    if counts.agree_with(OpenVinoBackend(emulating_bfloat16(file), FP32)):
+        file = replace(file, checked=(*file.checked, BFLOAT16))
 unfolded = onnx.load_from_string(to_onnx(model, card, NAME, folded=False)[0].content)
 halve(unfolded.graph)
 file = replace(

@@ -21,7 +21,7 @@ from mmrs.models.checkpoints import Checkpoint, read_checkpoint
 from mmrs.models.zoo import SHIPPED
 
 NAME, PREPARED = sys.argv[1], Path(sys.argv[3])
-THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+THRESHOLDS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
 LEAST_F1_TO_REPORT = 0.7  # of a class other than the families
 # Datasets of known resolution, which are coarsened until a class's F1 is under LEAST_F1.
 RESOLUTIONS = {

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -41,12 +41,14 @@ def with_fast_forms(
     training: Sequence[Record],
     validation: Sequence[Record],
     int8: bool = True,
+    passes_too: Callable[[OpenVinoBackend], bool] | None = None,
     **reading: Any,
 ) -> tuple[OnnxFile, list[Check]]:
     """Return the file with the forms that passed, and the check of each, with fp32's first.
 
     `reading` is as for `Detector`, and says how to read these images. Without `int8`, which
-    takes half a minute to make, it tries only bfloat16.
+    takes half a minute to make, it tries only bfloat16. A processor without VNNI checks INT8 by
+    emulation. `passes_too` is a further check, of each form that passes this one.
     """
     if sum(len(record.counted) for record in validation) < ENOUGH_TO_COMPARE:
         # Two forms of one model may be compared on any images.
@@ -57,12 +59,14 @@ def with_fast_forms(
     ap, count = _measured(exact, validation, reading)
 
     def check(own: OnnxFile, precision: str) -> Check:
-        if not runs_well(precision):
+        if precision == BFLOAT16 and not runs_well(precision):
             return Check(precision, None, 0, False)
-        own_ap, own_count = _measured(OpenVinoBackend(own, precision), validation, reading)
+        backend = OpenVinoBackend(own, precision)
+        own_ap, own_count = _measured(backend, validation, reading)
         # Where fp32 finds nothing, agreeing with it proves nothing.
         is_kept = bool(ap and count and abs(own_ap - ap) <= AP_TOLERANCE)
         is_kept &= abs(own_count - count) <= COUNT_TOLERANCE * count
+        is_kept = is_kept and (passes_too is None or passes_too(backend))
         return Check(precision, own_ap, own_count, is_kept)
 
     checks = [Check(FP32, ap, count, True)]
@@ -71,7 +75,7 @@ def with_fast_forms(
             _busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON))
         )
         for ranges in _RANGES:
-            file = replace(file, int8=quantised(file, inputs, ranges)) if runs_well(INT8) else file
+            file = replace(file, int8=quantised(file, inputs, ranges))
             if (in_int8 := check(file, INT8)).is_kept:
                 break
         checks.append(in_int8)
@@ -92,13 +96,15 @@ def quantised(file: OnnxFile, inputs: Sequence[np.ndarray], ranges: str = _RANGE
         overflow_fix=nncf.OverflowFix.DISABLE,  # no sum saturates with VNNI, which alone runs it
         activations_range_estimator_params=getattr(RangeEstimatorParametersSet, ranges),
     )
+    # NNCF 3.5 warns of the earlier name, which is all that Python 3.10's NNCF has.
+    scope = getattr(nncf, "Scope", None) or nncf.IgnoredScope
     with redirect_stdout(io.StringIO()), TemporaryDirectory() as folder:  # its progress bars
         model = nncf.quantize(
             model,
             nncf.Dataset([each[None] for each in inputs]),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(inputs),
-            ignored_scope=nncf.IgnoredScope(names=_left_in_floats(model), validate=False),
+            ignored_scope=scope(names=_left_in_floats(model), validate=False),
             advanced_parameters=settings,
         )
         ov.save_model(model, graph := Path(folder, "model.xml"), compress_to_fp16=False)

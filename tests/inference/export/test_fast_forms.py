@@ -21,7 +21,6 @@ from mmrs.models.zoo import SHIPPED
 
 pytestmark = pytest.mark.slow
 
-needs_vnni = pytest.mark.skipif(not runs_well("int8"), reason="needs a processor with VNNI")
 IMAGE = np.hstack([draw_scene(192, np.random.default_rng(n))[0] for n in range(3)])
 
 
@@ -37,6 +36,17 @@ def tolerant(monkeypatch):
     monkeypatch.setattr(fast_forms, "COUNT_TOLERANCE", 0.15)
 
 
+@pytest.fixture
+def takes_int8(monkeypatch):
+    """Without VNNI too, where it is emulated."""
+    start = OpenVinoBackend.__init__
+
+    def in_int8(backend, file, precision=None):
+        start(backend, file, precision or ("int8" if file.int8 else None))
+
+    monkeypatch.setattr(OpenVinoBackend, "__init__", in_int8)
+
+
 def assert_same_objects(found, expected, iou):
     for one, other in ((found, expected), (expected, found)):
         sure = one.objects[one.scores > np.median(expected.scores)]
@@ -46,7 +56,7 @@ def assert_same_objects(found, expected, iou):
 @pytest.mark.parametrize("name", SHIPPED)
 @pytest.mark.parametrize("precision", ["fp32", "bfloat16", "int8"])
 def test_each_form_of_a_shipped_model_gives_its_checkpoints_boxes(name, precision):
-    if precision != "fp32" and not runs_well(precision):
+    if precision == "bfloat16" and not runs_well(precision):
         pytest.skip(f"this processor lacks {precision}")
     file, checkpoint = OnnxFile.read(SHIPPED[name].exported), SHIPPED[name].file
     assert file.checked == ["int8", "bfloat16"]
@@ -56,10 +66,9 @@ def test_each_form_of_a_shipped_model_gives_its_checkpoints_boxes(name, precisio
     assert_same_objects(found, expected, 0.999 if precision == "fp32" else 0.75)
 
 
-@needs_vnni
 @pytest.mark.parametrize("run", ["format1/plus", "format2/rotated"])
 def test_an_int8_export_is_one_file_that_predicts_and_is_tested(
-    fixtures, data, harbours, tolerant, tmp_path, run
+    fixtures, data, harbours, tolerant, takes_int8, tmp_path, run
 ):
     checkpoint, data = fixtures / run / "last.pth", harbours if "rotated" in run else data
     done = mmrs.export(checkpoint, tmp_path / "a.onnx", int8=True, data=data)
@@ -78,7 +87,6 @@ def test_an_int8_export_is_one_file_that_predicts_and_is_tested(
     assert str(fixtures.parent).encode() not in done.path.read_bytes()
 
 
-@needs_vnni
 def test_a_form_that_gives_wrong_boxes_is_not_kept(fixtures, data, tolerant, tmp_path, monkeypatch):
     def flat(detector, records):
         return [np.zeros((detector.card.img_scale,) * 2 + (3,), np.uint8)]
@@ -91,6 +99,7 @@ def test_a_form_that_gives_wrong_boxes_is_not_kept(fixtures, data, tolerant, tmp
     assert mmrs.Detector(done.path).backend.precision == done.precision
 
 
+@pytest.mark.filterwarnings("error::FutureWarning:nncf")
 def test_other_ranges_are_tried_before_int8_is_given_up(
     fixtures, data, tolerant, tmp_path, monkeypatch
 ):
@@ -101,17 +110,19 @@ def test_other_ranges_are_tried_before_int8_is_given_up(
     monkeypatch.setattr(fast_forms, "quantised", spoiled_at_first)
     checkpoint = fixtures / "format1/plus/last.pth"
     done = mmrs.export(checkpoint, tmp_path / "a.onnx", int8=True, data=data)
-    assert (done.precision == "int8") == fast_forms.runs_well("int8")
+    assert done.precision == "int8"
+    assert ("predicts in int8" in [*done.describe()][-1]) == runs_well("int8")
 
 
-def test_a_processor_that_cannot_check_a_form_does_not_keep_it(
-    fixtures, data, tmp_path, monkeypatch
+def test_a_processor_that_cannot_check_bfloat16_does_not_keep_it(
+    fixtures, data, tolerant, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(fast_forms, "runs_well", lambda _: False)
     done = mmrs.export(
         fixtures / "format1/plus/last.pth", tmp_path / "a.onnx", int8=True, data=data
     )
-    assert done.precision == "fp32" and "cannot check" in "".join(done.describe())
+    assert OnnxFile.read(done.path).checked == ["int8"]
+    assert "bfloat16: not kept, since this processor cannot check it" in done.describe()
 
 
 def run_python(program, **settings):
@@ -127,6 +138,22 @@ def test_int8_is_taken_only_with_vnni():
     assert runs_well("int8") == ("avx512_vnni" in flags or "avx_vnni" in flags)
     program = "import mmrs; print(mmrs.Detector('overhead', device='cpu').backend.precision)"
     assert run_python(program, ONEDNN_MAX_CPU_ISA="AVX2") == ["fp32"]
+
+
+def test_emulated_int8_rounds_as_int8_does_and_its_sums_do_not_saturate():
+    program = """
+import numpy as np, openvino as ov
+from mmrs.inference.backends.openvino_runtime import compile_for_cpu
+ops = ov.opset13
+pixels = ops.parameter([1, 64, 4, 4], np.float32)
+as_bytes = ops.fake_quantize(pixels, *np.array([0, 255, 0, 255], np.float32), 256)
+weights = ops.convert(ops.constant(np.full((16, 64, 1, 1), 127, np.int8)), np.float32)
+weights = ops.multiply(weights, np.full((16, 1, 1, 1), 0.5, np.float32))
+model = ov.Model([ops.convolution(as_bytes, weights, [1, 1], [0, 0], [0, 0], [1, 1])], [pixels])
+print(compile_for_cpu(model, "int8", 1)(np.full([1, 64, 4, 4], 249.7, np.float32))[0].max())
+"""
+    (total,) = run_python(program, ONEDNN_MAX_CPU_ISA="AVX2")
+    assert float(total) == pytest.approx(64 * 250 * 127 * 0.5, rel=1e-5)
 
 
 def test_a_shipped_model_predicts_with_no_torch_and_nothing_reports_home(tmp_path):
@@ -164,7 +191,6 @@ def test_an_image_whose_deepest_map_is_one_cell_gets_the_checkpoints_scores(name
     assert exported.scores.max() == pytest.approx(stored.scores.max(), rel=1e-2)
 
 
-@needs_vnni
 def test_no_part_of_simam_is_quantised_whatever_its_name():
     file = OnnxFile.read(SHIPPED["overhead"].exported)
     nodes = fast_forms.read_model(file, "int8").get_ops()

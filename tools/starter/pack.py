@@ -21,7 +21,10 @@ from mmrs.models.checkpoints import Checkpoint, read_checkpoint
 from mmrs.models.zoo import SHIPPED
 
 NAME, PREPARED = sys.argv[1], Path(sys.argv[3])
-THRESHOLDS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+# A crown has no sharp box, so its score is low. The held-out sites have too little empty ground to
+# show that such thresholds are safe for the classes that every user gets.
+LOWER_IF_OPTIONAL = (0.1, 0.15)
 LEAST_F1_TO_REPORT = 0.7  # of a class other than the families
 # Datasets of known resolution, which are coarsened until a class's F1 is under LEAST_F1.
 RESOLUTIONS = {
@@ -77,9 +80,10 @@ def is_found(family: str, gsd: float) -> bool:
 
 thresholds, figures = {}, []
 for family, names in HELD_OUT[NAME].items():
-    each = [hits(family, held_out(name, family), score_thr=min(THRESHOLDS)) for name in names]
-    means = np.array([np.mean([own.f1(threshold) for own in each]) for threshold in THRESHOLDS])
-    threshold = THRESHOLDS[means.argmax()]
+    tried = THRESHOLDS if family in FAMILIES else LOWER_IF_OPTIONAL + THRESHOLDS
+    each = [hits(family, held_out(name, family), score_thr=min(tried)) for name in names]
+    means = np.array([np.mean([own.f1(threshold) for own in each]) for threshold in tried])
+    threshold = tried[means.argmax()]
     scores = ", ".join(f"{own.f1(threshold):.2f} on {own.labels:,}" for own in each)
     print(family, names, scores, flush=True)
     if family in FAMILIES or means.max() >= LEAST_F1_TO_REPORT:

@@ -30,7 +30,7 @@ HELD_OUT = {
         "vehicle": ["estonia", "cats_drone_cars", "junkyard_cars"],
         "aircraft": ["hrplanes", "aerial_airport", "ucmerced"],
         "boat": ["ge_ships", "ships_aerial", "planet_ships"],
-        LARGE_VEHICLE: ["estonia", "simd"],
+        LARGE_VEHICLE: ["simd"],  # Estonia's held-out sites have three
         "tree": ["naip_urban_trees", "neon_crowns", "false_colour_palms"],
         "storage tank": ["airbus_tanks"],
         "swimming pool": ["cannes_pools"],
@@ -40,7 +40,7 @@ HELD_OUT = {
         "vehicle": ["estonia"],
         "aircraft": ["ucmerced"],
         "boat": ["aerial_maritime"],
-        LARGE_VEHICLE: ["estonia"],
+        LARGE_VEHICLE: ["simd"],
         "tree": ["naip_urban_trees", "neon_crowns"],
         "wind turbine": ["naip_turbines"],
     },

@@ -151,7 +151,7 @@ def test_the_open_starter_names_only_open_sources(part):
     assert roots == {
         *("estonia", "naip_urban_trees", "naip_turbines", "aerial_maritime"),
         *("ucmerced", "streets", "marinas", "pasted_open"),
-        *("depots_open", "clutter", "sen2ships", "neon_crowns"),
+        *("depots_open", "clutter", "factories", "sen2ships", "neon_crowns"),
     }
 
 
@@ -184,3 +184,11 @@ def test_a_form_fails_if_one_source_does_however_few_its_objects(part, tmp_path)
     counts = part("forms").SourceCounts(backend(0.002, 0.01), sources)
     assert counts.agree_with(backend(0.002, 0.01))
     assert not counts.agree_with(backend(0.002, 0.9))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_generated_roof_has_no_black_rim_where_it_was_turned(part, seed):
+    rng = np.random.default_rng(seed)
+    pixels, is_roof = part("clutter").factory_roof(rng.uniform(0, 255, (32, 32, 3)), 192, rng)
+    assert is_roof.mean() > 0.05 and (pixels[is_roof].max(1) == 0).mean() < 0.02
+    assert pixels[is_roof].mean(1).std() > 8  # it has skylights

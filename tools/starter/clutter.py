@@ -1,9 +1,10 @@
-"""Generated things that a model takes for small cars: lettering, windows and roof fittings."""
+"""Generated things that a model takes for vehicles: lettering, windows and roof fittings."""
 
 from functools import cache
 from pathlib import Path
 from string import ascii_letters, digits
 
+import cv2
 import matplotlib
 import numpy as np
 from numpy.random import Generator
@@ -66,3 +67,52 @@ def with_building(pixels: np.ndarray, rng: Generator) -> np.ndarray:
     image.paste(wall, rng.integers(-60, len(pixels) - 120, 2).tolist(), wall)
     grain = rng.normal(0, rng.uniform(1, 5), (*pixels.shape[:2], 1))
     return np.uint8((np.asarray(image) + grain).clip(0, 255))
+
+
+def factory_roof(texture: np.ndarray, side: int, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of skylights and solar panels of a bus's shape, and a mask of the roof, at any angle.
+
+    A model that learns from depots alone takes every row of long, bright boxes for buses.
+    `texture` is any real picture, whose unevenness keeps the roof from looking drawn.
+    """
+    fine = 3 * side  # twice the scene's resolution, and wide enough to be turned
+    length = 2 * rng.uniform(22, 130)
+    width = max(length / rng.uniform(3, 9), 7)
+    tiles = np.array([165, 100, 85]) * rng.uniform(0.7, 1.3)
+    base = tiles if rng.random() < 0.25 else _colour(rng, 50, 220)
+    roof = np.full((fine, fine, 3), base, np.float32)
+    roof[:, :: rng.integers(4, 20)] *= rng.uniform(0.75, 1)  # the ribs of its sheets
+    skylight, panel = _colour(rng, 190), np.add(_colour(rng, 35, 110), (0, 5, 18))
+    frame, shade = _colour(rng, 140), rng.uniform(0.15, 0.9)
+    across, along = width * rng.uniform(1.2, 2.8), length * rng.uniform(1.05, 1.8)
+    bright, every = rng.choice([1, rng.uniform(0.1, 0.7)]), rng.integers(1, 5)
+    ribs, shadow = width * rng.uniform(0.4, 1.2), round(width * rng.uniform(0.1, 0.5))
+    has_panels, has_ribs, kept = rng.random() < 0.7, rng.random() < 0.4, rng.uniform(0.8, 1.3)
+    for y in np.arange(0, fine, along).astype(int):
+        for place, x in enumerate(np.arange(0, fine, across).astype(int)):
+            is_bright = place % every == 0 or rng.random() < bright / every
+            if rng.random() > kept or not (is_bright or has_panels):
+                continue
+            right, bottom = x + round(width), y + round(length)
+            roof[y:bottom, x : right + shadow] *= shade
+            roof[y:bottom, x:right] = np.multiply(
+                skylight if is_bright else panel, rng.normal(1, 0.03)
+            )
+            if is_bright:  # the side that faces away from the sun
+                roof[y:bottom, x : x + round(width / 3)] *= 0.7 + 0.3 * shade
+            if has_ribs or not is_bright:
+                rows = np.arange(y, min(bottom, fine), ribs).astype(int)
+                roof[rows, x:right] = 0.6 * roof[rows, x:right] + 0.4 * np.array(frame)
+                cv2.rectangle(roof, (x, y), (right, bottom), frame)
+    stains = cv2.resize(texture.mean(2), (fine, fine), interpolation=cv2.INTER_CUBIC)
+    roof += ((stains - stains.mean()) / stains.std() * rng.uniform(3, 12))[..., None]
+    mask = np.zeros((fine, fine, 1), np.float32)
+    left, top = (rng.uniform(0, 0.45, 2) * fine).astype(int)
+    mask[top : top + int(rng.uniform(0.35, 0.8) * fine), left : left + int(0.6 * fine)] = 1
+    matrix = cv2.getRotationMatrix2D((fine / 2, fine / 2), rng.uniform(0, 360), 1)
+    matrix[:, 2] -= side / 2
+    turned = cv2.warpAffine(np.dstack([roof, mask]), matrix, (2 * side, 2 * side))
+    turned = cv2.resize(turned, (side, side), interpolation=cv2.INTER_AREA)
+    pixels = cv2.GaussianBlur(turned[..., :3], (0, 0), rng.uniform(0.3, 0.9))
+    pixels += rng.normal(0, rng.uniform(1, 6), (side, side, 1))
+    return np.uint8(pixels.clip(0, 255)), turned[..., 3] > 0.999

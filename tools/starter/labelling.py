@@ -32,15 +32,15 @@ class Teacher:
         found = found[np.isin(found.labels, classes)].mapped(scaling(1 / zoom, 1 / zoom))
         found = found[found.boxes.sides.max(1) >= LEAST_LENGTH]
         found = found[found.boxes.suppress(SAME_OBJECT)]
-        found = found[_cover(sample, sample.objects, found) < 0.4]
+        found = found[cover(sample.mask(sample.objects), found) < 0.4]
         objects = Objects.concatenate([sample.objects, found[found.scores >= self.sure]])
-        doubtful = found[(found.scores < self.sure) & (_cover(sample, objects, found) < 0.4)]
+        doubtful = found[(found.scores < self.sure) & (cover(sample.mask(objects), found) < 0.4)]
         is_hidden = sample.mask(doubtful) > sample.mask(objects)
         pixels = np.where(is_hidden[..., None], np.uint8(PAD_VALUE), sample.pixels)
         return sample._replace(pixels=pixels, objects=objects)
 
 
-def _cover(sample: Sample, known: Objects, found: Objects) -> np.ndarray:
-    """The share of each found box that lies in known ones."""
-    mask, corners = sample.mask(known), found.boxes.envelopes.astype(int).clip(0)
+def cover(mask: np.ndarray, found: Objects) -> np.ndarray:
+    """The share of each box that lies in the mask."""
+    corners = found.boxes.envelopes.astype(int).clip(0)
     return np.array([mask[y1 : y2 + 1, x1 : x2 + 1].mean() for x1, y1, x2, y2 in corners])

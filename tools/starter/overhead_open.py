@@ -12,6 +12,7 @@ sources = dict(
     pasted_open=dict(weight=0.83, scale=(0.4, 3), absent=["aircraft", "large vehicle", *rare]),
     depots_open=dict(weight=1.5, scale=(0.3, 2), absent=["aircraft", "boat", *rare]),
     clutter=dict(weight=1, scale=(0.5, 1.7), absent=["aircraft", "boat", "large vehicle", *rare]),
+    factories=dict(weight=0.8, scale=(0.35, 2), absent=["aircraft", "boat", *rare]),
     aerial_maritime=dict(weight=2.5, scale=(0.3, 1.7), absent=["aircraft", *rare]),
     sen2ships=dict(weight=1.5, scale=(1, 3), absent=["aircraft", *traffic]),
     naip_urban_trees=dict(weight=0.6, scale=(1.2, 3), absent=["aircraft", "boat", *rare]),

@@ -24,7 +24,7 @@ import cv2
 import numpy as np
 import pasting
 import rasterio
-from labelling import Teacher
+from labelling import Teacher, cover
 from sheets import Sample, one_in, write_source
 from starter_training import AIRCRAFT, BOAT, CLASSES, LARGE, LARGE_KINDS, LARGE_VEHICLE, VEHICLE
 
@@ -303,6 +303,20 @@ def cluttered() -> Iterator[Sample]:
         yield with_lettering(Sample("generated", pixels, Objects.of(boxes), index < 2), rng, 7)
 
 
+def factories() -> Iterator[Sample]:
+    """Beside parked buses or cars, so that only the roof itself tells them apart."""
+    rng = np.random.default_rng(0)
+    cars = cut(estonia(), pasting.cars_along_axes, [VEHICLE])
+    buses = cut(estonia(), partial(pasting.buses_aslant, width=BUS_WIDTH), [LARGE])
+    for index in range(320):
+        cutouts, zoom = (buses, rng.uniform(1.4, 3)) if index % 2 else (cars, 1)
+        pixels, boxes = pasting.packed_scene(cutouts, paving(rng), False, False, rng, zoom)
+        roof, is_roof = clutter.factory_roof(paving(rng), len(pixels), rng)
+        objects = Objects.of(boxes, index % 2)
+        objects = objects[cover(is_roof, objects) < 0.7]
+        yield Sample("generated", np.where(is_roof[..., None], roof, pixels), objects, index < 2)
+
+
 def with_lettering(sample: Sample, rng: np.random.Generator, most_lines: int) -> Sample:
     lettered = clutter.lettered(sample.pixels, rng, rng.integers(most_lines + 1))
     is_object = sample.mask(sample.objects)[..., None]
@@ -366,6 +380,7 @@ SOURCES = {
         lambda: depots(cut(simd(), pasting.buses_along_axes, LARGE_KINDS), 320),
     ),
     "clutter": (["vehicle"], cluttered),
+    "factories": (["vehicle", LARGE_VEHICLE], factories),
     "neon_crowns": (["tree"], crowns),
     "false_colour_palms": (["tree"], plain("false_colour_palms", r"^tile_\d+")),
     "airbus_tanks": (["storage tank"], tanks),

@@ -183,10 +183,9 @@ def top_down_starter(tmp_path_factory):
     torch.manual_seed(0)
     load_matching(model := build_detector(settings).eval(), shipped.state_dict, "overhead")
     boxes = model.bbox_head.head_module.box_preds[0]
+    # Its boxes lie on their cells, and have about an object's size, so that NMS merges them.
     boxes.weight.data *= 0.05
-    boxes.bias.data = torch.tensor(
-        [0, 0, 2.0, 2.0]
-    )  # on their cells, and of about an object's size
+    boxes.bias.data = torch.tensor([0, 0, 2.0, 2.0])
     card = replace(shipped.card, model=describe_model(settings))
     replace(shipped, card=card, state_dict=model.state_dict()).save(folder / "starter.pth")
     return model, folder / "starter.pth"

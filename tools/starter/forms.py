@@ -16,7 +16,8 @@ from mmrs.inference.backends import Backend
 from mmrs.inference.backends.onnx_file import OnnxFile
 from mmrs.inference.export.fast_forms import COUNT_TOLERANCE
 
-# Rounding tips a few doubtful objects either way. With so many, they cancel to under 1%.
+# Rounding tips a few doubtful objects either way, and those cancel only in a large count. A small
+# source has fewer than this even in all its views.
 ENOUGH_OBJECTS = 1500
 
 

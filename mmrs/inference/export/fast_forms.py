@@ -22,9 +22,9 @@ from mmrs.inference.detector import Detector
 
 AP_TOLERANCE, COUNT_TOLERANCE = 0.005, 0.02
 _CALIBRATED_ON, _MOST_CHECKED = 32, 300  # images
-# The images' extremes, of which one wild image can waste the levels, and then the mean of those
-# extremes, which can clip the surest objects. Neither suits every model.
-_RANGES = ("MINMAX", "MEAN_MINMAX")
+# The share of a layer's values, at each end, that may lie outside its 256 levels. A few wild values
+# waste the levels, but clipping them can lower the surest objects. Neither suits every model.
+_CLIPPED = (1e-4, 0)
 
 
 class Check(NamedTuple):
@@ -74,8 +74,8 @@ def with_fast_forms(
         inputs = list(
             _busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON))
         )
-        for ranges in _RANGES:
-            file = replace(file, int8=quantised(file, inputs, ranges))
+        for clipped in _CLIPPED:
+            file = replace(file, int8=quantised(file, inputs, clipped))
             if (in_int8 := check(file, INT8)).is_kept:
                 break
         checks.append(in_int8)
@@ -84,17 +84,17 @@ def with_fast_forms(
     return replace(file, checked=kept, int8=file.int8 if INT8 in kept else None), checks
 
 
-def quantised(file: OnnxFile, inputs: Sequence[np.ndarray], ranges: str = _RANGES[0]) -> Quantised:
+def quantised(file: OnnxFile, inputs: Sequence[np.ndarray], clipped: float) -> Quantised:
     """Return the network with its convolutions in INT8, over the ranges that these inputs give."""
     import nncf
-    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
     nncf.set_log_level(logging.ERROR)
     model = read_model(file)
     model.reshape([1, *model.input().partial_shape[1:]])
+    _round_first_filters(model)
     settings = nncf.AdvancedQuantizationParameters(
         overflow_fix=nncf.OverflowFix.DISABLE,  # no sum saturates with VNNI, which alone runs it
-        activations_range_estimator_params=getattr(RangeEstimatorParametersSet, ranges),
+        activations_range_estimator_params=_ranges(clipped),
     )
     # NNCF 3.5 warns of the earlier name, which is all that Python 3.10's NNCF has.
     scope = getattr(nncf, "Scope", None) or nncf.IgnoredScope
@@ -109,6 +109,36 @@ def quantised(file: OnnxFile, inputs: Sequence[np.ndarray], ranges: str = _RANGE
         )
         ov.save_model(model, graph := Path(folder, "model.xml"), compress_to_fp16=False)
         return Quantised(graph.read_bytes(), graph.with_suffix(".bin").read_bytes())
+
+
+def _ranges(clipped: float) -> Any:
+    """NNCF's settings for the widest range of any input, less this share of its values."""
+    from nncf.quantization import range_estimator as estimator
+
+    if not clipped:
+        return estimator.RangeEstimatorParametersSet.MINMAX
+    ends = (
+        estimator.StatisticsCollectorParameters(
+            estimator.StatisticsType.QUANTILE, widest, quantile_outlier_prob=clipped
+        )
+        for widest in (estimator.AggregatorType.MIN, estimator.AggregatorType.MAX)
+    )
+    return estimator.RangeEstimatorParameters(*ends)
+
+
+def _round_first_filters(model: Any) -> None:
+    """Put the first convolution's weights on INT8's levels, in a way that keeps each filter's sum.
+
+    An edge filter sums to nearly nothing. With each weight rounded to its nearest level, it would
+    answer to brightness too, and a model would count more on some ground than on other.
+    """
+    first = next(node for node in model.get_ordered_ops() if node.get_type_name() == "Convolution")
+    weights = first.input_value(1).get_node().data
+    filters = weights.reshape(len(weights), -1).astype(np.float64)
+    steps = np.abs(filters).max(1, keepdims=True).clip(min=1e-30) / 127
+    levels = np.diff((filters / steps).cumsum(1).round(), prepend=0)
+    rounded = (levels * steps).reshape(weights.shape).astype(weights.dtype)
+    first.input(1).replace_source_output(ov.opset13.constant(rounded).output(0))
 
 
 def _left_in_floats(model: Any) -> list[str]:

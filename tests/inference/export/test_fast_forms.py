@@ -4,24 +4,28 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import onnxruntime
+import openvino as ov
 import pytest
 
 import mmrs
 from mmrs.datasets.generated import draw_scene, generate_scenes
 from mmrs.inference.backends.onnx_file import OnnxFile
-from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, runs_well
+from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, read_model, runs_well
 from mmrs.inference.export import fast_forms
-from mmrs.models.checkpoints import read_checkpoint
+from mmrs.inference.export.onnx_export import to_onnx
+from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.models.zoo import SHIPPED
 
 pytestmark = pytest.mark.slow
 
 IMAGE = np.hstack([draw_scene(192, np.random.default_rng(n))[0] for n in range(3)])
+IN_FP32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +107,8 @@ def test_a_form_that_gives_wrong_boxes_is_not_kept(fixtures, data, tolerant, tmp
 def test_other_ranges_are_tried_before_int8_is_given_up(
     fixtures, data, tolerant, tmp_path, monkeypatch
 ):
-    def spoiled_at_first(file, inputs, ranges):
-        return quantised(file, [0 * inputs[0]] if ranges == "MINMAX" else inputs, "MINMAX")
+    def spoiled_at_first(file, inputs, clipped):
+        return quantised(file, [0 * inputs[0]] if clipped else inputs, clipped)
 
     quantised = fast_forms.quantised
     monkeypatch.setattr(fast_forms, "quantised", spoiled_at_first)
@@ -112,6 +116,43 @@ def test_other_ranges_are_tried_before_int8_is_given_up(
     done = mmrs.export(checkpoint, tmp_path / "a.onnx", int8=True, data=data)
     assert done.precision == "int8"
     assert ("predicts in int8" in [*done.describe()][-1]) == runs_well("int8")
+
+
+@pytest.fixture(scope="module")
+def plus(fixtures):
+    return to_onnx(*load_model(fixtures / "format1/plus/last.pth"), "plus")[0]
+
+
+def in_int8(file, inputs, clipped):
+    """The input's levels, and the first filters, as the stored network has them."""
+    stored = replace(file, int8=fast_forms.quantised(file, inputs, clipped))
+    return first_layer(read_model(stored, "int8"))
+
+
+def first_layer(model):
+    first = next(node for node in model.get_ordered_ops() if node.get_type_name() == "Convolution")
+    filters = ov.Core().compile_model(ov.Model([first.input_value(1)], []), "CPU", IN_FP32)({})[0]
+    return first.input_value(0).get_node(), filters.reshape(len(filters), -1)
+
+
+def test_the_first_filters_answer_to_flat_ground_in_int8_as_they_did(plus):
+    exact, rounded = first_layer(read_model(plus))[1], in_int8(plus, [IMAGE[:96, :96]], 0)[1]
+    steps = np.abs(exact).max(1, keepdims=True) / 127
+    exact, rounded = exact / steps, rounded / steps
+    assert np.abs(rounded - rounded.round()).max() < 0.01 and np.abs(rounded - exact).max() < 1.01
+    assert np.abs((rounded - exact).sum(1)).max() < 0.51
+    assert np.abs((exact.round() - exact).sum(1)).max() > 2  # as the nearest levels would be
+
+
+def test_one_glint_does_not_waste_the_levels(plus):
+    dark = IMAGE[:96, :96] // 8
+    glinting = dark.copy()
+    glinting[50, 50, 0] = 255
+    highest = [
+        in_int8(plus, [pixels], clipped)[0].input_value(2).get_node().data.max()
+        for pixels, clipped in ((dark, 0), (glinting, 1e-4), (glinting, 0))
+    ]
+    assert highest[1] == pytest.approx(highest[0], rel=0.1) and highest[2] > 7 * highest[0]
 
 
 def test_a_processor_that_cannot_check_bfloat16_does_not_keep_it(
@@ -193,7 +234,7 @@ def test_an_image_whose_deepest_map_is_one_cell_gets_the_checkpoints_scores(name
 
 def test_no_part_of_simam_is_quantised_whatever_its_name():
     file = OnnxFile.read(SHIPPED["overhead"].exported)
-    nodes = fast_forms.read_model(file, "int8").get_ops()
+    nodes = read_model(file, "int8").get_ops()
     names = [node.get_friendly_name() for node in nodes if node.get_type_name() == "FakeQuantize"]
     # Only its last product, which the next convolution reads.
     plugin = [name for name in names if "/stage2.0.1/" in name]

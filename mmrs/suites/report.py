@@ -140,7 +140,9 @@ def _describe_model(
         cells["problems"] = [problem for problem in problems if problem]
     if entry.cfg is not None and entry.recipe is not None:
         data = entry.data if results else None
-        classes = len(data.classes) if data else entry.cfg.num_classes
+        # A row whose runs are unfinished or refused is still the network for the table's data.
+        built_for = entry.data if suite.needs_training and entry.runs else None
+        classes = len(built_for.classes) if built_for else entry.cfg.num_classes
         try:
             model = model_settings(entry.cfg, classes)
             measured = costs.cells(suite, row, model, entry.cfg.img_scale)

@@ -138,6 +138,17 @@ def test_figures_are_drawn_and_a_stale_run_is_neither_scored_nor_replaced(story,
     assert not list(work.glob("tables/suite/*.png"))
 
 
+def test_a_row_with_no_result_has_the_costs_of_the_network_for_its_data(story, tmp_path):
+    work = shutil.copytree(story.root / "work", tmp_path / "work")
+    trained, stale = (
+        benchmark(story.root, "--work-dir", work, *flags)[1][0]["rows"]
+        for flags in ([], ["--epochs", 3])
+    )
+    for before, after in zip(trained[:2], stale[:2], strict=True):
+        assert before["runs"] and not after["runs"]
+        assert after["measured"]["params"] == before["measured"]["params"]
+
+
 def test_a_result_goes_with_its_weights(story, tmp_path):
     work = shutil.copytree(story.root / "work", tmp_path / "work")
     (work / "fragile/seed0/last.pth").unlink()

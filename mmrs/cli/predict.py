@@ -108,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
     detector = Detector(**keywords_of(args, "inputs", "out", "no_preview", *of_job))
     with ProgressBar() as bar:
         if terms := describe_terms(detector.card):
-            bar.say(terms)
+            bar.say(f"About this model: {terms}")
         if args.score_thr is None:
             kept = describe_thresholds(detector.card, args.tta, detector.class_map.new_of)
             bar.say(f"Keeping scores above {kept}")

@@ -13,7 +13,7 @@ from mmrs.geometry import Objects
 from mmrs.plots.colours import class_colour
 from mmrs.plots.fonts import legible, load_font
 
-MAX_CAPTIONS = 300
+MAX_CAPTIONS = 20  # more would cover the ground, and so the objects that were missed
 SHEET_CELL = 1024
 GAP = 4
 _LARGEST_SCALE = 1400  # px; a larger picture is looked at in parts, so its lines grow no further

@@ -160,9 +160,9 @@ class Assistant:
         if job.has_model:
             if self._can_map() and (gain := learning.gain):
                 return (
-                    f"It has learned from your corrections. In plots that it left out, it makes "
-                    f"{counted(gain[1], 'error')} where this map has {gain[0]:,}. A new map needs "
-                    "new random plots; those that you checked count as known ground."
+                    f"It has learned from your corrections. In plots that it did not learn from, "
+                    f"it makes {counted(gain[1], 'error')} where this map has {gain[0]:,}. A new "
+                    "map needs new random plots; those that you checked count as known ground."
                 )
             is_ours = job.model.startswith(f"{learning.model.name} ")
             return (
@@ -177,7 +177,7 @@ class Assistant:
             )
         objects, f1 = int(taught.objects.sum()), taught.f1
         text = f"Learned {counted(objects, 'object')}. New plots arrive marked: correct them."
-        text += "" if f1 is None else f" F1 is {f1:.2f} in plots that it left out."
+        text += "" if f1 is None else f" F1 is {f1:.2f} in plots that it did not learn from."
         return text + (
             f" About {ENOUGH_TO_MAP} make a useful map." if objects < ENOUGH_TO_MAP else ""
         )

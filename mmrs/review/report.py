@@ -104,9 +104,8 @@ def _described(part: Row, counts: Row, label: str) -> Row:
     if part["area"] is None and part["plots"]:
         empty = wording.describe_empty_ground(part)
     elif part["area"] and part["empty_ground"]:
-        about += (
-            f"; {wording.percent(part['empty_ground']['seen'])} of the empty-looking ground seen"
-        )
+        seen = wording.percent(part["empty_ground"]["seen"])
+        about += f"; {seen} of the empty-looking ground looked at"
     share = part.get("searched_share")
     is_partial = share is not None and share < wording.ALL_SEARCHED
     title = wording.title_of(part, counts)

@@ -59,6 +59,8 @@ def _describe_checked(row: Row, counts: Row) -> str:
         return ""
     if counts["plots"]["random"] < FEWEST_PLOTS:
         return f"{row['seen']:,} seen in the plots"
+    if row["estimate"] is not None:
+        return f"{row['estimate']:,} estimated, from too few plots for an interval"
     return f"{row['seen']:,} seen, in too few plots for an interval"
 
 
@@ -66,10 +68,10 @@ def describe_empty_ground(part: Row) -> str:
     """How much was seen of the ground where the model saw nothing, for a total or an area's row."""
     if not (empty := part.get("empty_ground")) or all(map(is_exact, part["classes"].values())):
         return ""
-    text = f"The model saw nothing on {percent(empty['share'])} of the ground, and "
+    text = f"The model detected nothing on {percent(empty['share'])} of the ground, and "
     if empty["seen"] == 1:
-        return text + "all of that was seen."
-    return text + f"{percent(empty['seen']) if empty['seen'] else 'none'} of that was seen."
+        return text + "all of that was looked at."
+    return text + f"{percent(empty['seen']) if empty['seen'] else 'none'} of that was looked at."
 
 
 def describe_ground(part: Row) -> str:
@@ -137,7 +139,9 @@ def _describe_part(part: Row, counts: Row) -> Iterator[str]:
             more = counted(row["more_plots"], "more plot")
             text += f". About {more} would give ±{100 * counts['precision']:g}%"
         if row.get("threshold"):
-            text += f". A threshold of {row['threshold']:g} fits these plots"
+            text += (
+                f". At a threshold of {row['threshold']:g}, the model would match the plots' count"
+            )
         yield text
     if counts["plots"]["checked"] and (text := describe_empty_ground(part)):
         yield text

@@ -11,6 +11,7 @@ from playwright.sync_api import sync_playwright
 import mmrs
 from mmrs.inference.job.progress import Listener
 from mmrs.inference.job.without_model import write_empty_layer
+from mmrs.review.wording import describe_counts
 
 pytestmark = pytest.mark.slow
 
@@ -86,7 +87,9 @@ def test_its_figures_are_those_of_json_and_say_what_they_are_of(reported, wards)
             f"{car['low']} to {car['high']}" if car["low"] else "None: too few plots"
         )
         assert f"; {row['plots']} plots" in part.inner_text()
-    assert counts["table"][1]["classes"]["car"]["low"] is None
+    without_interval = counts["table"][1]["classes"]["car"]
+    assert without_interval["low"] is None
+    assert f"{without_interval['estimate']} estimated, from too few" in describe_counts(counts)
 
 
 def test_it_reads_on_a_phone_and_prints_on_two_pages(reported, wards):

@@ -83,7 +83,7 @@ def test_the_share_that_was_seen_is_that_of_the_ticked_polygons(country):
     counts = mmrs.count(layer)
     expected = {"share": len(empty) / 252, "seen": len(empty & ticked) / len(empty)}
     assert counts["empty_ground"] == pytest.approx(expected, abs=1e-5)
-    assert f"{expected['seen']:.0%} of that was seen" in describe_counts(counts)
+    assert f"{expected['seen']:.0%} of that was looked at" in describe_counts(counts)
 
 
 def test_a_screen_counts_only_once_its_opened_plots_are_checked(country):

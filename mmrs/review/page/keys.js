@@ -16,7 +16,7 @@ function isForControl({ target }, key) {
   return target.matches("input") && key.startsWith("arrow");
 }
 
-/** `page` gives chooseClass(index), brighten() and escape(). */
+/** `page` gives chooseClass(index), brighten(), escape() and explainWait(). */
 export function listenToKeys(gestures, page) {
   document.onkeydown = (event) => {
     const [key, isCommand] = [event.key.toLowerCase(), event.ctrlKey || event.metaKey];
@@ -26,6 +26,7 @@ export function listenToKeys(gestures, page) {
     else if (key === " ") gestures.hold({ isSpaceDown: true });
     else if (key === "escape") gestures.isPressed ? gestures.cancel() : page.escape();
     else if (gestures.isPressed) return;
+    else if (button === "next" && $(button).disabled) page.explainWait();
     else if (button) (!event.repeat || REPEATING.includes(button)) && $(button).click();
     else if (key === "b") page.brighten();
     else if (key === "q" || key === "e") gestures.turn(key === "e" ? 1 : -1);

@@ -195,6 +195,11 @@ function open(wanted) {
   });
 }
 
+/** A screen's wait is long enough that an Enter which does nothing looks like a fault. */
+function explainWait() {
+  if (screen && !hasBeenSeen && !isMoving) panel.say("That was too quick. Look at each picture, then press Enter again.");
+}
+
 /** Put the new map in the layer's place, and go on with its first plot. */
 async function openMap() {
   const refusal = await server.map("finish").then(() => null, (error) => error);
@@ -314,7 +319,7 @@ const clicks = {
 for (const [id, act] of Object.entries(clicks)) $(id).onclick = act;
 $("precision").onchange = () => step && task(showEstimate());
 $("scenes").onchange = () => task(server.sceneMap($("scenes").selectedIndex).then((scene) => view.showWhole(scene), warn));
-listenToKeys(gestures, { chooseClass, brighten: panel.brighten, escape: clicks.fit });
+listenToKeys(gestures, { chooseClass, brighten: panel.brighten, escape: clicks.fit, explainWait });
 
 window.onbeforeunload = (event) => {
   if (edits?.unsaved && !(isCutOff && saving.isPutBy(edits))) event.preventDefault();

@@ -57,7 +57,7 @@ def test_only_the_picked_plots_are_opened_and_the_rest_are_empty(town, layer, op
     counts = mmrs.count(layer)
     assert counts["plots"]["screened"] == 22 and counts["plots"]["random"] == 2
     assert counts["classes"]["car"]["seen"] == len(geopandas.read_file(layer, layer="detections"))
-    tab.says("#estimate", f"and {24 / 63:.0%} of that was seen")
+    tab.says("#estimate", f"and {24 / 63:.0%} of that was looked at")
 
 
 def test_a_double_enter_passes_no_screen_and_a_passed_plot_can_still_be_opened(layer, open_tab):
@@ -70,6 +70,7 @@ def test_a_double_enter_passes_no_screen_and_a_passed_plot_can_still_be_opened(l
     tab.page.clock.run_for(700)
     tab.press("Enter")
     expect(tab.locator("#title")).to_have_text("Screen 1")
+    tab.says("#message", "That was too quick")
     tab.page.clock.run_for(700)
     tab.press("Enter", "ArrowLeft")
     assert screened(layer).checked.all()

@@ -24,7 +24,7 @@ from mmrs.engine.exporting import training_record
 from mmrs.imagery import read_image
 from mmrs.inference.backends.onnx_file import BFLOAT16, FP32
 from mmrs.inference.backends.openvino_runtime import OpenVinoBackend, runs_well
-from mmrs.inference.export.fast_forms import with_fast_forms
+from mmrs.inference.export.fast_forms import CLIPPED, with_fast_forms
 from mmrs.inference.export.onnx_export import to_onnx
 from mmrs.models.checkpoints import load_model, read_checkpoint
 from mmrs.models.zoo import SHIPPED
@@ -70,7 +70,13 @@ counts = SourceCounts(
 with TemporaryDirectory() as folder:
     seen = [corner(record, folder) for record in sheets]
     file, checks = with_fast_forms(
-        file, seen, held_out, passes_too=counts.agree_with, classes=FAMILIES, mode="crop"
+        file,
+        seen,
+        held_out,
+        passes_too=counts.agree_with,
+        clippings=CLIPPED[::-1],  # a starter's sources differ widely, and so do their extremes
+        classes=FAMILIES,
+        mode="crop",
     )
 print(*checks, sep="\n")
 if not runs_well(BFLOAT16):

@@ -23,8 +23,8 @@ from mmrs.inference.detector import Detector
 AP_TOLERANCE, COUNT_TOLERANCE = 0.005, 0.02
 _CALIBRATED_ON, _MOST_CHECKED = 32, 300  # images
 # The share of a layer's values, at each end, that may lie outside its 256 levels. A few wild values
-# waste the levels, but clipping them can lower the surest objects. Neither suits every model.
-_CLIPPED = (1e-4, 0)
+# can waste the levels, but finding them takes three times as long, so that is the second try.
+CLIPPED = (0, 1e-4)
 
 
 class Check(NamedTuple):
@@ -42,6 +42,7 @@ def with_fast_forms(
     validation: Sequence[Record],
     int8: bool = True,
     passes_too: Callable[[OpenVinoBackend], bool] | None = None,
+    clippings: Sequence[float] = CLIPPED,
     **reading: Any,
 ) -> tuple[OnnxFile, list[Check]]:
     """Return the file with the forms that passed, and the check of each, with fp32's first.
@@ -74,7 +75,7 @@ def with_fast_forms(
         inputs = list(
             _busiest_inputs(Detector(exact, **reading), _spread(training, _CALIBRATED_ON))
         )
-        for clipped in _CLIPPED:
+        for clipped in clippings:
             file = replace(file, int8=quantised(file, inputs, clipped))
             if (in_int8 := check(file, INT8)).is_kept:
                 break

@@ -108,7 +108,7 @@ def test_other_ranges_are_tried_before_int8_is_given_up(
     fixtures, data, tolerant, tmp_path, monkeypatch
 ):
     def spoiled_at_first(file, inputs, clipped):
-        return quantised(file, [0 * inputs[0]] if clipped else inputs, clipped)
+        return quantised(file, inputs if clipped else [0 * inputs[0]], clipped)
 
     quantised = fast_forms.quantised
     monkeypatch.setattr(fast_forms, "quantised", spoiled_at_first)

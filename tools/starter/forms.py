@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import onnx
@@ -22,10 +22,10 @@ ENOUGH_OBJECTS = 1500
 
 
 def views(records: Sequence[Record]) -> Iterator[np.ndarray]:
-    """The images, and then their flips and turns, each of which is rounded anew."""
-    for turn in range(8):
+    """The images, and then their flips, turns and shifts, each of which is rounded anew."""
+    for shift, turn in product(range(4), range(8)):  # a shift of 4 is the network's finest stride
         for record in records:
-            pixels = np.rot90(read_image(record.path), turn)
+            pixels = np.rot90(read_image(record.path)[shift:, shift:], turn)
             yield np.ascontiguousarray(pixels[::-1] if turn >= 4 else pixels)
 
 

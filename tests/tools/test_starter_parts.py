@@ -151,7 +151,7 @@ def test_the_open_starter_names_only_open_sources(part):
     assert roots == {
         *("estonia", "naip_urban_trees", "naip_turbines", "aerial_maritime"),
         *("ucmerced", "streets", "marinas", "pasted_open"),
-        *("depots_open", "clutter", "factories", "sen2ships", "neon_crowns"),
+        *("depots_open", "decoys_open", "clutter", "factories", "sen2ships", "neon_crowns"),
     }
 
 
@@ -192,3 +192,15 @@ def test_a_generated_roof_has_no_black_rim_where_it_was_turned(part, seed):
     pixels, is_roof = part("clutter").factory_roof(rng.uniform(0, 255, (32, 32, 3)), 192, rng)
     assert is_roof.mean() > 0.05 and (pixels[is_roof].max(1) == 0).mean() < 0.02
     assert pixels[is_roof].mean(1).std() > 8  # it has skylights
+
+
+def test_a_decoy_is_cut_from_a_long_thing_and_never_from_a_labelled_one(part):
+    rng = np.random.default_rng(0)
+    image = rng.integers(90, 110, (600, 600, 3), dtype=np.uint8)
+    is_free = np.ones((600, 600), bool)
+    for x in range(10, 580, 28):
+        image[:, x : x + 12] = (0, 250, 0) if x < 280 else (250, 250, 0)  # skylights, and buses
+    is_free[:, 285:] = False
+    strips = list(part("pasting").strips(image, is_free, rng))
+    assert strips and all(each[..., 0].max() < 150 < 200 < each[..., 1].max() for each in strips)
+    assert not list(part("pasting").strips(image[..., [2, 2, 2]] // 8, is_free, rng))

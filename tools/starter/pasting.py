@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 SIDE = 384
 CANVAS = 560  # covers the scene at any angle
+CLEAR_EDGE = 160  # in Sobel's units: a step of 40 grey levels
 Cutout = np.ndarray  # RGBA, with its length upright
 
 
@@ -83,6 +84,35 @@ def buses_aslant(image: np.ndarray, boxes: np.ndarray, width: float) -> Iterator
                 (cut_out(image, each) for each in outlines),
                 key=lambda c: c[3:-3, 3:-3, :3].std(0).mean(),
             )
+
+
+def strips(image: np.ndarray, is_free: np.ndarray, rng: Generator) -> Iterator[Cutout]:
+    """What has a bus's shape and a clear edge along both sides, as skylights and sheds have.
+
+    They lie wholly where `is_free`.
+    """
+    layers, side = np.dstack([image, np.uint8(is_free)]), 256
+    for _ in range(is_free.size // 50**2):
+        width = round(12 * 2.2 ** rng.random())
+        length = round(width * rng.uniform(2.7, 7))
+        centre = rng.uniform(0, image.shape[1::-1])
+        matrix = cv2.getRotationMatrix2D(centre, rng.uniform(0, 180), 1)
+        matrix[:, 2] += side / 2 - centre
+        part = cv2.warpAffine(layers, matrix, (side, side), flags=cv2.INTER_CUBIC)
+        fits = cv2.erode(part[..., 3], np.ones((length + 8, width + 8)), borderValue=0)
+        slopes = cv2.Sobel(np.float32(part[..., 1]), -1, 1, 0)
+        edges = np.abs(cv2.blur(slopes, (1, length)))
+        left, right = (np.roll(edges, way * (width // 2 - 1), 1) for way in (1, -1))
+        _, clearness, _, (x, y) = cv2.minMaxLoc(np.minimum(left, right) * fits)
+        if clearness > CLEAR_EDGE:
+            box = np.array([[x, y, x, y]]) + np.array([-width, -length, width, length]) // 2
+            yield from filter(_is_even, cars_along_axes(part[..., :3], box, (2, 8)))
+
+
+def _is_even(cutout: Cutout) -> bool:
+    """Its thirds have much the same cross-section."""
+    sections = np.array([third.mean(0) for third in np.array_split(cutout[..., :3], 3)])
+    return sections.std(0).mean() < 0.4 * sections.mean(0).std(0).mean()
 
 
 def waves(height: float, rng: Generator) -> np.ndarray:

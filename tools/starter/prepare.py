@@ -13,7 +13,7 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -251,6 +251,14 @@ def cut(samples: Iterator[Sample], cutter: Callable, labels: list[int]) -> list[
     ]
 
 
+def estonian_buses() -> list[pasting.Cutout]:
+    return cut(estonia(), partial(pasting.buses_aslant, width=BUS_WIDTH), [LARGE])
+
+
+def simd_buses() -> list[pasting.Cutout]:
+    return cut(simd(), pasting.buses_along_axes, LARGE_KINDS)
+
+
 def pasted(cars: list, boats: list, count: int) -> Iterator[Sample]:
     rng = np.random.default_rng(0)
     harbours, wild = ucmerced_images("harbor"), ucmerced_images(*WILD)
@@ -307,7 +315,7 @@ def factories() -> Iterator[Sample]:
     """Beside parked buses or cars, so that only the roof itself tells them apart."""
     rng = np.random.default_rng(0)
     cars = cut(estonia(), pasting.cars_along_axes, [VEHICLE])
-    buses = cut(estonia(), partial(pasting.buses_aslant, width=BUS_WIDTH), [LARGE])
+    buses = estonian_buses()
     for index in range(320):
         cutouts, zoom = (buses, rng.uniform(1.4, 3)) if index % 2 else (cars, 1)
         pixels, boxes = pasting.packed_scene(cutouts, paving(rng), False, False, rng, zoom)
@@ -315,6 +323,39 @@ def factories() -> Iterator[Sample]:
         objects = Objects.of(boxes, index % 2)
         objects = objects[cover(is_roof, objects) < 0.7]
         yield Sample("generated", np.where(is_roof[..., None], roof, pixels), objects, index < 2)
+
+
+def decoys(real: Iterable[Sample], buses: list, count: int) -> Iterator[Sample]:
+    """Depots with rows of real things that are not buses, cut out and pasted as the buses are.
+
+    A model tells drawn roofs by their being drawn, and still takes real skylights for buses.
+    """
+    rng = np.random.default_rng(0)
+    strips = [
+        strip
+        for each in real
+        if not each.is_held_out
+        for strip in pasting.strips(each.pixels, ~each.mask(each.objects), rng)
+    ]
+    print(f"Pasting {len(strips)} decoys")
+
+    def some(cutouts: list) -> list:
+        """A roof repeats a few kinds of fitting. So does a fleet, or sameness would tell."""
+        return [cutouts[i] for i in rng.integers(len(cutouts), size=rng.choice([1, 2, 3, 30]))]
+
+    for index in range(count):
+        ground, zoom = paving(rng), 1.2 * 2.5 ** rng.random()
+        pixels, boxes = pasting.packed_scene(some(buses), ground, False, False, rng, zoom)
+        roof = ground * rng.uniform(0.7, 1.3, 3) if index % 2 else ground
+        rows, _ = pasting.packed_scene(some(strips), roof, False, False, rng, zoom)
+        is_decoy = np.rot90(np.tri(len(pixels), k=rng.integers(150), dtype=bool), index // 2)
+        objects = Objects.of(boxes, 1)
+        objects = objects[cover(is_decoy, objects) < 0.7]
+        pixels = np.where(is_decoy[..., None], rows, pixels)
+        # Google Earth's images are sharpened, and pasting has blurred these.
+        amount, blurred = rng.uniform(0, 2), cv2.GaussianBlur(pixels, (0, 0), 1)
+        pixels = cv2.addWeighted(pixels, 1 + amount, blurred, -amount, 0)
+        yield Sample("generated", pixels, objects, index < 2)
 
 
 def with_lettering(sample: Sample, rng: np.random.Generator, most_lines: int) -> Sample:
@@ -369,15 +410,15 @@ SOURCES = {
     "cafo": (["barn"], plain("cafo", r"_\d+", every=2, zoom=0.5)),
     "zebra_crossings": (["crossing"], plain("zebra_crossings", r"_\d+", every=2, zoom=0.6)),
     "drone_solar": (["solar panel"], plain("drone_solar")),
-    "depots_open": (
+    "depots_open": (["vehicle", LARGE_VEHICLE], lambda: depots(estonian_buses(), 160)),
+    "depots_research": (["vehicle", LARGE_VEHICLE], lambda: depots(simd_buses(), 320)),
+    "decoys_open": (
         ["vehicle", LARGE_VEHICLE],
-        lambda: depots(
-            cut(estonia(), partial(pasting.buses_aslant, width=BUS_WIDTH), [LARGE]), 160
-        ),
+        lambda: decoys([*estonia(), *SOURCES["streets"][1]()], estonian_buses(), 320),
     ),
-    "depots_research": (
+    "decoys_research": (
         ["vehicle", LARGE_VEHICLE],
-        lambda: depots(cut(simd(), pasting.buses_along_axes, LARGE_KINDS), 320),
+        lambda: decoys([*estonia(), *simd_completed()], estonian_buses() + simd_buses(), 640),
     ),
     "clutter": (["vehicle"], cluttered),
     "factories": (["vehicle", LARGE_VEHICLE], factories),

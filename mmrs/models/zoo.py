@@ -21,7 +21,7 @@ SHIPPED = {
         "It learned from imagery with no stated licence, such as the Google Earth images of SIMD "
         "(Haroon, Shahzad and Fraz, 2020), so it and the models made from it are for research use. "
         "The starter overhead-open is for any use.",
-        ("overhead", "overhead_distilled", "overhead_sources", "overhead_finishing"),
+        ("overhead", "overhead_distilled", "overhead_sources"),
     ),
     "overhead-open": ShippedWeights(
         Path(__file__).with_name("overhead-open.pth"),
@@ -29,7 +29,7 @@ SHIPPED = {
         "of the Estonian Land Board (2020 or earlier), labelled by Abdurahmanov (MIT); tree labels "
         "of Ventura et al. (CC BY 4.0); turbine labels of Borkowski (MIT); Roboflow's Aerial "
         "Maritime Drone Dataset (MIT); USDA and USGS imagery, some chosen by Yang and Newsam.",
-        ("overhead_teacher", "overhead_open", "overhead_open_finishing"),
+        ("overhead_teacher", "overhead_open"),
     ),
 }
 

@@ -11,8 +11,9 @@ sources = dict(
     ucmerced=dict(weight=3.2, scale=(0.25, 2), absent=["boat", *rare]),
     pasted_open=dict(weight=0.83, scale=(0.4, 3), absent=["aircraft", "large vehicle", *rare]),
     depots_open=dict(weight=1.5, scale=(0.3, 2), absent=["aircraft", "boat", *rare]),
+    decoys_open=dict(weight=1.6, scale=(0.5, 1.7), absent=["aircraft", "boat", *rare]),
     clutter=dict(weight=1, scale=(0.5, 1.7), absent=["aircraft", "boat", "large vehicle", *rare]),
-    factories=dict(weight=0.8, scale=(0.35, 2), absent=["aircraft", "boat", *rare]),
+    factories=dict(weight=0.6, scale=(0.35, 2), absent=["aircraft", "boat", *rare]),
     aerial_maritime=dict(weight=2.5, scale=(0.3, 1.7), absent=["aircraft", *rare]),
     sen2ships=dict(weight=1.5, scale=(1, 3), absent=["aircraft", *traffic]),
     naip_urban_trees=dict(weight=0.6, scale=(1.2, 3), absent=["aircraft", "boat", *rare]),
@@ -23,4 +24,4 @@ sources = dict(
 sources = {name: own | dict(weight=own["weight"] / 5) for name, own in sources.items()}
 data = dict(root=list(sources), sources=sources)
 del sources, rare, traffic
-train_cfg = dict(max_epochs=44)
+train_cfg = dict(max_epochs=60)

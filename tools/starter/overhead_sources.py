@@ -1,5 +1,5 @@
-# `overhead`, from that of format 3. An epoch has about 5,500 samples. With AVX2 alone, it takes a
-# core 24 minutes.
+# `overhead`, from that of format 3. An epoch has about 5,700 samples. It takes a core 7 minutes
+# in bfloat16, and 24 with AVX2 alone.
 _base_ = "recipe.py"
 
 # Classes that a source does not label because it shows none, or very few.
@@ -15,8 +15,9 @@ sources = dict(
     cats_drone_cars=dict(weight=0.87, scale=(0.3, 1.7), absent=craft + rare),
     depots_open=dict(weight=0.7, scale=(0.3, 2), absent=craft + rare),
     depots_research=dict(weight=1, scale=(0.3, 2), absent=craft + rare),
+    decoys_research=dict(weight=1.6, scale=(0.5, 1.7), absent=craft + rare),
     clutter=dict(weight=1.5, scale=(0.5, 1.7), absent=["large vehicle", *craft, *rare]),
-    factories=dict(weight=1.3, scale=(0.35, 2), absent=craft + rare),
+    factories=dict(weight=0.8, scale=(0.35, 2), absent=craft + rare),
     hrplanes=dict(weight=0.37, scale=(0.4, 3.2), absent=["boat", *turbines, *pools]),
     aerial_airport=dict(weight=0.47, scale=(0.7, 2.8), absent=turbines),
     ucmerced=dict(weight=1.9, scale=(0.25, 2), absent=["boat", *turbines]),
@@ -45,4 +46,4 @@ sources = {name: own | dict(weight=own["weight"] / 5) for name, own in sources.i
 data = dict(root=list(sources), sources=sources)
 del sources, turbines, tanks, pools, rare, craft, traffic
 model = dict(kinds_weight=0.15)
-train_cfg = dict(max_epochs=36)
+train_cfg = dict(max_epochs=72)

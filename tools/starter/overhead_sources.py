@@ -1,4 +1,4 @@
-# `overhead`, from that of format 3. An epoch has about 5,700 samples. It takes a core 7 minutes
+# `overhead`, from that of format 3. An epoch has about 5,700 samples. It takes a core 8 minutes
 # in bfloat16, and 24 with AVX2 alone.
 _base_ = "recipe.py"
 
@@ -46,4 +46,4 @@ sources = {name: own | dict(weight=own["weight"] / 5) for name, own in sources.i
 data = dict(root=list(sources), sources=sources)
 del sources, turbines, tanks, pools, rare, craft, traffic
 model = dict(kinds_weight=0.15)
-train_cfg = dict(max_epochs=72)
+train_cfg = dict(max_epochs=62)

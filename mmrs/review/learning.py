@@ -254,7 +254,8 @@ def starter_for(layer: Layer) -> str | None:
                 name
                 for name in SHIPPED
                 if f"starter model, {name}." in layer.job.terms
-                or SHIPPED[name].terms in layer.job.terms
+                # The credit after the colon grows as a starter learns from more sources.
+                or SHIPPED[name].terms.partition(":")[0] in layer.job.terms
             ),
             None,
         )

@@ -18,6 +18,7 @@ from mmrs.inference.job.without_model import write_empty_layer
 from mmrs.quick.learner import Learner
 from mmrs.quick.scoring import Hits
 from mmrs.review.editing import Unchecked
+from mmrs.review.learning import starter_for
 from mmrs.review.session import Session
 
 pytestmark = pytest.mark.slow
@@ -181,6 +182,13 @@ def test_it_offers_to_map_again_only_where_left_out_plots_show_a_gain(begin, tmp
 
 def test_another_models_layer_is_not_put_under_a_starters_terms(town, begin):
     assert begin(town.predict()).assistant.learning is None
+
+
+def test_a_layer_keeps_its_starter_when_that_has_gained_sources(town):
+    terms = "It and the models made from it may be used for any purpose, with this credit: one map."
+    session = Session(town.predict(card={"terms": terms}))
+    assert starter_for(session.plots.layer) == "overhead-open"
+    session.close()
 
 
 def test_the_next_plots_features_are_ready_before_enter(begin, monkeypatch):

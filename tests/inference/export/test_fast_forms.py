@@ -86,8 +86,16 @@ def test_an_int8_export_is_one_file_that_predicts_and_is_tested(
     assert_same_objects(exact, mmrs.Detector(checkpoint)(image), 0.999)
     assert_same_objects(fast, exact, 0.7)
     assert onnxruntime.InferenceSession(done.path).get_outputs()[0].name == "boxes"
-    scores, usual = (mmrs.test(m, data=data, work_dir=tmp_path) for m in (done.path, checkpoint))
-    assert 0 < abs(scores["AP"] - usual["AP"]) < 0.08 and "ran in int8" in scores["notes"][-1]
+
+    def tested(model):
+        metrics = mmrs.test(model, data=data, work_dir=tmp_path)
+        found = json.loads((tmp_path / "test/predictions.json").read_text())
+        return metrics, np.sort([each["score"] for each in found])[-5:]
+
+    (metrics, scores), (usual, usual_scores) = tested(done.path), tested(checkpoint)
+    assert abs(metrics["AP"] - usual["AP"]) < 0.08 and "ran in int8" in metrics["notes"][-1]
+    # So few images can have the very same AP in both. In fp32, no score would differ by this.
+    assert np.abs(scores - usual_scores).max() > 1e-4
     assert str(fixtures.parent).encode() not in done.path.read_bytes()
 
 

@@ -84,23 +84,40 @@ def test_a_bus_is_a_vehicle_and_only_its_cells_raise_large_vehicle(part):
     torch.testing.assert_close(gradient[0, 0, 2:6, 2:6].sum(), gradient[0, 0, 10:14, 10:14].sum())
 
 
-def test_the_backbone_learns_the_teachers_features_and_the_teacher_is_not_stored(
-    part, fixtures, monkeypatch
-):
+@pytest.fixture
+def student(part, fixtures, monkeypatch):
     monkeypatch.setattr(
         "distilling.create_timm_model",
         lambda name, weights, **options: timm.create_model(name, depth=1, **options),
     )
     torch.manual_seed(0)
     distilling = {"teacher": "vit_tiny_patch16_224", "channels": (16 + 32, 192), "side": 32}
-    model = {"type": "StarterDetector", "distilling": distilling}
-    student = build_detector(
-        model_settings(load_config(fixtures / "tiny_plus.py", {"model": model}), 5)
+    model = {"type": "StarterDetector", "distilling": distilling, "kinds_weight": 1}
+    return build_detector(
+        model_settings(load_config(fixtures / "tiny_plus.py", {"model": model}), 19)
     )
-    labels = {
-        "bboxes_labels": torch.tensor([[0, 1, 10, 12, 30, 40.0]]),
-        "unlabelled": torch.zeros(2, 5).bool(),
+
+
+def one_box(label):
+    return {
+        "bboxes_labels": torch.tensor([[0, label, 10, 12, 30, 40.0]]),
+        "unlabelled": torch.zeros(2, 19).bool(),
     }
+
+
+def test_the_losses_keep_their_proportions_on_several_ranks(part, student, monkeypatch):
+    inputs, labels = torch.rand(2, 3, 64, 64), one_box(part("starter_training").LARGE_KINDS[0])
+    alone = student.loss(inputs, labels)
+    for module in ("starter_training", "mmrs.models.heads.anchor_free"):
+        monkeypatch.setattr(f"{module}.get_world_size", lambda: 3)
+    assert len(alone) == 5 and all(loss > 0 for loss in alone.values())
+    torch.testing.assert_close(
+        student.loss(inputs, labels), {name: 3 * loss for name, loss in alone.items()}
+    )
+
+
+def test_the_backbone_learns_the_teachers_features_and_the_teacher_is_not_stored(student):
+    labels = one_box(1)
     inputs, losses = torch.rand(2, 3, 64, 64), []
     optimizer = torch.optim.Adam(student.parameters(), 0.01)
     for _ in range(12):

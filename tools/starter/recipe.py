@@ -16,7 +16,7 @@ data = dict(format="auto", mode="crop")
 img_scale = 384
 # The images are already sheets of small ones.
 augmentation = dict(mosaic=0.6, mosaic9=0.0, aim=0.3, scale=(0.84, 1.25))
-train_dataloader = dict(batch_size=16)
+train_dataloader = dict(batch_size=8)  # on each of two ranks
 optim_wrapper = dict(optimizer=dict(lr=0.006))
 default_hooks = dict(param_scheduler=dict(every_step=True, warmup_epochs=1.5))
 # pack.py scores the held-out sites, with the kinds made one class.

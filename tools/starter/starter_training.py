@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from distilling import Distilling
+from mmengine.dist import get_world_size
 from mmyolo.registry import MODELS
 from torch import Tensor
 
@@ -56,6 +57,9 @@ class StarterDetector(OneStageDetector):
         losses = self.head_loss(self.bbox_head(self.neck(levels)), batch_inputs, batch_data_samples)
         if self.distilling:
             losses["loss_distilling"] = self.distilling(batch_inputs, levels)
+        # The head's own losses are summed over ranks, where DistributedDataParallel would average.
+        for name in losses.keys() & {"loss_large", "loss_kinds", "loss_distilling"}:
+            losses[name] = losses[name] * get_world_size()
         return losses
 
     def head_loss(self, outputs: Any, batch_inputs: Tensor, samples: Mapping | list) -> dict:

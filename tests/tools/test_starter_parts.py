@@ -221,3 +221,15 @@ def test_a_decoy_is_cut_from_a_long_thing_and_never_from_a_labelled_one(part):
     strips = list(part("pasting").strips(image, is_free, rng))
     assert strips and all(each[..., 0].max() < 150 < 200 < each[..., 1].max() for each in strips)
     assert not list(part("pasting").strips(image[..., [2, 2, 2]] // 8, is_free, rng))
+
+
+def test_some_training_images_get_another_sensors_look_and_no_other_image_does(part):
+    preprocessor = part("starter_training").SensorPreprocessor()
+    torch.manual_seed(0)
+    pixels = torch.randint(256, (400, 3, 16, 16), dtype=torch.uint8)
+    plain, changed = (preprocessor({"inputs": pixels}, flag)["inputs"] for flag in (False, True))
+    assert plain.equal(pixels / 255) and changed.min() >= 0 and changed.max() <= 1
+    is_same = (changed == plain).flatten(1).all(1)
+    is_grey = (changed == changed[:, :1]).flatten(1).all(1)
+    assert is_same.float().mean() == pytest.approx(0.17, abs=0.06)
+    assert is_grey.float().mean() == pytest.approx(0.1, abs=0.04)

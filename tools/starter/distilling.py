@@ -44,7 +44,11 @@ class Distilling(nn.Module):
     def teacher(self) -> Any:
         """Cached past `nn.Module`'s registration, so no optimiser or checkpoint meets it."""
         network = create_timm_model(self.teacher_name, "timm", dynamic_img_size=True)
-        return network.eval().requires_grad_(False).to(self.projector[0].weight.device)
+        device = self.projector[0].weight.device
+        for block in network.blocks:
+            # For so few tokens, a CPU is faster with plain matrix products.
+            block.attn.fused_attn = device.type != "cpu"
+        return network.eval().requires_grad_(False).to(device)
 
     def forward(self, images: Tensor, levels: Sequence[Tensor]) -> Tensor:
         """`images` are from 0 to 1, and `levels` are their maps from stride 4 on."""

@@ -1,5 +1,7 @@
 """What only the starters' training has: further tasks for the head, and other sensors' looks."""
 
+import math
+import random
 from collections.abc import Mapping
 from typing import Any
 
@@ -132,32 +134,35 @@ class SensorPreprocessor(SteppedPreprocessor):
 
     def forward(self, data: dict, training: bool = False) -> dict:
         data = super().forward(data, training)
-        if not training:
-            return data
-        images, rng = data["inputs"], self.next_draws()
-        generator = torch.Generator(images.device).manual_seed(rng.getrandbits(32))
-        draws = torch.rand(12, len(images), 1, 1, 1, generator=generator, device=images.device)
-        chances, amounts = iter(draws[:7]), iter(draws[7:])
-
-        def sometimes(share: float, changed: Tensor) -> None:
-            images.copy_(torch.where(next(chances) < share, changed, images))
-
-        def between(least: float, most: float) -> Tensor:
-            return least + (most - least) * next(amounts)
-
-        # Near infrared, red and green, with plants made as bright as they are in the first.
-        red, green, blue = images.split(1, 1)
-        plants = ((2 * green - red - blue) / (green + 0.1)).clamp(0, 0.4)
-        infrared = torch.maximum(red, 0.8 * green) + between(0.4, 1.5) * plants
-        sometimes(0.12, torch.cat([infrared, red, green], 1))
-        sometimes(0.08, images.roll(1, 1).flip(1) if rng.random() < 0.5 else images.roll(1, 1))
-        sometimes(0.1, images.mean(1, keepdim=True))
-        coarse = F.interpolate(images, None, rng.uniform(0.45, 0.9), "bilinear", antialias=True)
-        blurred = F.interpolate(coarse, images.shape[2:], mode="bilinear")
-        sometimes(0.35, images.lerp(blurred, between(-0.8, 1.4).clamp(max=1)))
-        sometimes(0.3, images.lerp(images.mean((1, 2, 3), keepdim=True), between(-0.3, 0.5)))
-        sometimes(0.3, images.clamp(0, 1) ** between(-0.5, 0.5).exp())
-        grain = torch.randn(red.shape, generator=generator, device=images.device)
-        sometimes(0.25, images + grain * between(0, 0.04))
-        images.clamp_(0, 1)
+        if training:
+            rng = self.next_draws()
+            for image in data["inputs"].split(1):
+                image.copy_(as_another_sensor(image, rng))
         return data
+
+
+def as_another_sensor(image: Tensor, rng: random.Random) -> Tensor:
+    """`image` is a batch of one, from 0 to 1."""
+    if rng.random() < 0.12:
+        # Near infrared, red and green, with plants made as bright as they are in the first.
+        red, green, blue = image.split(1, 1)
+        plants = ((2 * green - red - blue) / (green + 0.1)).clamp(0, 0.4)
+        infrared = torch.maximum(red, 0.8 * green) + rng.uniform(0.4, 1.5) * plants
+        image = torch.cat([infrared, red, green], 1)
+    if rng.random() < 0.08:
+        image = image[:, rng.choice([[1, 0, 2], [2, 0, 1]])]
+    if rng.random() < 0.1:
+        image = image.mean(1, keepdim=True).expand_as(image)
+    if rng.random() < 0.35:
+        coarse = F.interpolate(image, None, rng.uniform(0.45, 0.9), "bilinear", antialias=True)
+        blurred = F.interpolate(coarse, image.shape[2:], mode="bilinear")
+        image = image.lerp(blurred, min(rng.uniform(-0.8, 1.4), 1))  # below 0, it sharpens
+    if rng.random() < 0.3:
+        image = image.lerp(image.mean(), rng.uniform(-0.3, 0.5))
+    if rng.random() < 0.3:
+        image = image.clamp(0, 1) ** math.exp(rng.uniform(-0.5, 0.5))
+    if rng.random() < 0.25:
+        generator = torch.Generator(image.device).manual_seed(rng.getrandbits(32))
+        grain = torch.randn(image.shape[2:], generator=generator, device=image.device)
+        image = image + grain * rng.uniform(0, 0.04)
+    return image.clamp(0, 1)

@@ -24,4 +24,4 @@ sources = dict(
 sources = {name: own | dict(weight=own["weight"] / 5) for name, own in sources.items()}
 data = dict(root=list(sources), sources=sources)
 del sources, rare, traffic
-train_cfg = dict(max_epochs=60)
+train_cfg = dict(max_epochs=36)

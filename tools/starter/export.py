@@ -55,8 +55,7 @@ model, card = load_model(NAME)
 trained_on = load_config(Path(__file__).with_name(f"{SHIPPED[NAME].configs[-1]}.py")).data.root
 sheets = [labelled(PREPARED / name, "train") for name in trained_on]
 sheets = [own[index] for index in range(4) for own in sheets if index < len(own)][:32]
-# The open sites alone have too few aircraft and boats for their AP to be steady.
-names = dict.fromkeys(name for own in map(HELD_OUT["overhead"].get, FAMILIES) for name in own)
+names = dict.fromkeys(name for family in FAMILIES for name in HELD_OUT[NAME][family])
 held_out = [record for name in names for record in labelled(PREPARED / name, "val")]
 file = to_onnx(model, card, NAME)[0]
 counts = SourceCounts(

@@ -21,7 +21,7 @@ from mmrs.models.checkpoints import Checkpoint, read_checkpoint
 from mmrs.models.zoo import SHIPPED
 
 NAME, PREPARED = sys.argv[1], Path(sys.argv[3])
-THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5)
+THRESHOLDS = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6)
 # A crown has no sharp box, so its score is low. The held-out sites have too little empty ground to
 # show that such thresholds are safe for the classes that every user gets.
 LOWER_IF_OPTIONAL = (0.1, 0.15)
@@ -37,7 +37,7 @@ CAR, AIRLINER = 3.2, 45  # metres: the root of a box's area, and a length
 OPEN = (
     "Estonian orthophotos, UC Merced's aircraft, marinas and streets (model-labelled), NAIP trees "
     "and turbines, NEON crowns, Sentinel-2 ships, Aerial Maritime, generated scenes of their cars, "
-    "buses and boats, and generated lettering and roof fittings"
+    "buses, boats and roofs, and generated lettering and roof fittings"
 )
 SOURCES = {
     "overhead": f"{OPEN}; a sample of SIMD, HRPlanes, and other sets of aircraft, ships, cars, "

@@ -38,8 +38,9 @@ HELD_OUT = {
     },
     "overhead-open": {
         "vehicle": ["estonia"],
-        "aircraft": ["ucmerced"],
-        "boat": ["aerial_maritime"],
+        # Its own sites have too few of these to choose by. It learns nothing from the others.
+        "aircraft": ["hrplanes", "aerial_airport", "ucmerced"],
+        "boat": ["aerial_maritime", "ge_ships", "ships_aerial", "planet_ships"],
         LARGE_VEHICLE: ["simd"],
         "tree": ["naip_urban_trees", "neon_crowns"],
         "wind turbine": ["naip_turbines"],

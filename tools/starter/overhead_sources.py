@@ -13,7 +13,7 @@ sources = dict(
     estonia=dict(weight=6.4, scale=(0.25, 3.4), absent=rare),
     streets=dict(weight=1.3, scale=(0.5, 3.4), absent=craft + turbines),
     cats_drone_cars=dict(weight=0.87, scale=(0.3, 1.7), absent=craft + rare),
-    depots_open=dict(weight=0.7, scale=(0.3, 2), absent=craft + rare),
+    depots_open=dict(weight=0.23, scale=(0.3, 2), absent=craft + rare),
     depots_research=dict(weight=1, scale=(0.3, 2), absent=craft + rare),
     decoys_research=dict(weight=1.6, scale=(0.5, 1.7), absent=craft + rare),
     clutter=dict(weight=1.5, scale=(0.5, 1.7), absent=["large vehicle", *craft, *rare]),

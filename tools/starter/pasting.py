@@ -86,6 +86,16 @@ def buses_aslant(image: np.ndarray, boxes: np.ndarray, width: float) -> Iterator
             )
 
 
+def with_plain_roof(bus: Cutout, paint: np.ndarray, rng: Generator) -> Cutout:
+    """Its own sides and ends, round a roof of one colour, as school buses and trailers have."""
+    length, width = bus.shape[:2]
+    side, cab = round(0.15 * width), round(rng.uniform(0.04, 0.16) * length)
+    roof = np.zeros((length, width), np.float32)
+    roof[cab : length - side, side : width - side] = rng.uniform(0.85, 1)
+    roof = cv2.GaussianBlur(roof, (0, 0), 0.6)[..., None]
+    return np.dstack([np.uint8(bus[..., :3] * (1 - roof) + paint * roof), bus[..., 3]])
+
+
 def strips(image: np.ndarray, is_free: np.ndarray, rng: Generator) -> Iterator[Cutout]:
     """What has a bus's shape and a clear edge along both sides, as skylights and sheds have.
 

@@ -288,13 +288,18 @@ def paving(rng: np.random.Generator) -> np.ndarray:
     return ground * rng.uniform(60, 180) / ground.mean()
 
 
-def depots(buses: list, count: int) -> Iterator[Sample]:
+def depots(buses: list, count: int, plain_roofs: bool = False) -> Iterator[Sample]:
     """Buses and lorries are rare in the sources, and never parked as closely as a drone sees."""
     rng = np.random.default_rng(0)
     print(f"Pasting {len(buses)} buses and lorries")
     for index in range(count):
-        zoom = rng.uniform(1.6, 3.4)
-        pixels, boxes = pasting.packed_scene(buses, paving(rng), False, False, rng, zoom)
+        zoom, fleet = rng.uniform(1.6, 3.4), buses
+        # Estonia's buses have fittings on top. If the only rows of plain, bright boxes that a
+        # model sees are skylights, it misses whole depots of school buses.
+        if plain_roofs and index % 3:
+            paint = (rng.uniform(190, 250) + rng.normal(0, 4, 3)).clip(0, 255)
+            fleet = [pasting.with_plain_roof(bus, paint, rng) for bus in buses]
+        pixels, boxes = pasting.packed_scene(fleet, paving(rng), False, False, rng, zoom)
         yield Sample("generated", pixels, Objects.of(boxes, 1), index < 2)
 
 
@@ -410,7 +415,10 @@ SOURCES = {
     "cafo": (["barn"], plain("cafo", r"_\d+", every=2, zoom=0.5)),
     "zebra_crossings": (["crossing"], plain("zebra_crossings", r"_\d+", every=2, zoom=0.6)),
     "drone_solar": (["solar panel"], plain("drone_solar")),
-    "depots_open": (["vehicle", LARGE_VEHICLE], lambda: depots(estonian_buses(), 160)),
+    "depots_open": (
+        ["vehicle", LARGE_VEHICLE],
+        lambda: depots(estonian_buses(), 480, plain_roofs=True),
+    ),
     "depots_research": (["vehicle", LARGE_VEHICLE], lambda: depots(simd_buses(), 320)),
     "decoys_open": (
         ["vehicle", LARGE_VEHICLE],

@@ -223,6 +223,18 @@ def test_a_decoy_is_cut_from_a_long_thing_and_never_from_a_labelled_one(part):
     assert not list(part("pasting").strips(image[..., [2, 2, 2]] // 8, is_free, rng))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_plain_roof_hides_a_buses_fittings_and_keeps_its_outline_and_ends(part, seed):
+    rng = np.random.default_rng(seed)
+    bus = rng.integers(0, 120, (100, 24, 4), dtype=np.uint8)
+    plain = part("pasting").with_plain_roof(bus, np.array([240, 240, 240]), rng)
+    roof = plain[20:90, 7:17, :3]
+    assert roof.min() > 200 and roof.std() < 0.2 * bus.std()
+    assert np.array_equal(plain[..., 3], bus[..., 3])
+    for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+        assert np.array_equal(plain[edge], bus[edge])
+
+
 def test_some_training_images_get_another_sensors_look_and_no_other_image_does(part):
     preprocessor = part("starter_training").SensorPreprocessor()
     torch.manual_seed(0)
